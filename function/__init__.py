@@ -1,0 +1,1 @@
+"""Functions: tracing, FunctionDef conversion, inlining and structured control flow."""

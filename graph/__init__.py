@@ -1,0 +1,1 @@
+"""Graphs and their tensors: building, importing, exporting and rewriting them."""

@@ -1,0 +1,29 @@
+"""A part of a graph, seen as a computation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from .order import needed_by
+
+if TYPE_CHECKING:
+    from .graph import Graph
+    from .operation import GraphTensor, Operation
+
+
+class Body(NamedTuple):
+    """What it takes to compute `outputs` and run `targets`, given `inputs`.
+
+    A Session's request, a function's body and every stage of a plan are all one of these.
+    """
+
+    graph: Graph
+    inputs: tuple[GraphTensor, ...]
+    outputs: tuple[GraphTensor, ...]
+    targets: tuple[Operation, ...] = ()
+
+    def operations(self) -> list[Operation]:
+        """The operations that must run, each after those it depends on."""
+        given = set(self.inputs)
+        roots = [tensor.op for tensor in self.outputs if tensor not in given]
+        return needed_by([*roots, *self.targets], given)

@@ -1,0 +1,196 @@
+"""Graph: operations, the functions that they call, and versions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from ..schemas import protos
+from ..schemas.attrs import Attrs
+from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
+from ..schemas.tensors import Literal
+from . import builder, export, strict_import
+from .library import FunctionLibrary
+from .nodes import NodeTable, check_name
+from .operation import GraphTensor, Operation
+from .seam import OpType, handled_by
+from .strict_import import ImportResult
+from .tensor import EagerTensor, Tensor
+from .versions import Versions
+
+
+class Graph:
+    """A dataflow graph. Iterating gives its operations in the order in which they were added."""
+
+    def __init__(self) -> None:
+        self.nodes = NodeTable()
+        self.library = FunctionLibrary()
+        self.versions = Versions()
+        self.scopes = builder.Scopes()
+        self.unread_fields: protos.GraphDef | None = None
+        """What a loaded file held besides nodes, functions and versions."""
+
+    def __iter__(self) -> Iterator[Operation]:
+        return iter(list(self.nodes.by_name.values()))
+
+    def __len__(self) -> int:
+        return len(self.nodes.by_name)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, name: str) -> bool:
+        return self._find(name) is not None
+
+    def __getitem__(self, name: str) -> Any:
+        """The tensor named like 'y:0', or the operation named like 'y'."""
+        found = self._find(name)
+        if found is not None:
+            return found
+        base, colon, index = str(name).partition(":")
+        if op := self.nodes.by_name.get(base):
+            raise NotFoundError(f"there is no {name!r}: {base!r} has {len(op.outputs)} outputs")
+        raise NotFoundError(
+            f"the graph has no {'tensor' if colon else 'operation'} named {name!r}",
+            hint=did_you_mean(f"{base}{colon}{index}", (x + colon + index for x in self.nodes.by_name)),
+        )
+
+    def _find(self, name: str) -> Operation | GraphTensor | None:
+        if name in self.nodes.by_name:
+            return self.nodes.by_name[name]
+        base, _, index = str(name).rpartition(":")
+        op = self.nodes.by_name.get(base)
+        is_output = op and index.isdecimal() and len(index) < 10 and int(index) < len(op.outputs)
+        return op.outputs[int(index)] if op and is_output else None
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[Self]:
+        """Make `ops`, operators and traced functions build into this graph."""
+        with handled_by(self):
+            yield self
+
+    @contextlib.contextmanager
+    def name_scope(self, name: str) -> Iterator[str]:
+        """Put the operations built inside under `name/`, made unique."""
+        check_name(self.scopes.prefix + name)
+        scope = self.nodes.free_name(self.scopes.prefix + name.rstrip("/"))
+        self.nodes.reserve(scope)
+        with self.scopes.using(prefix=f"{scope}/"):
+            yield scope
+
+    def device(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Request a device for the operations built inside."""
+        return self.scopes.using(device=name)
+
+    def control_dependencies(
+        self, sources: Iterable[Operation | Tensor]
+    ) -> contextlib.AbstractContextManager[None]:
+        """Make the operations built inside run after `sources`."""
+        controls = builder.as_operations(self, (*self.scopes.controls, *sources))
+        return self.scopes.using(controls=controls)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """If the block fails, take back the operations and functions that it added."""
+        nodes, library, versions = self.nodes.mark(), self.library.mark(), self.versions
+        try:
+            yield
+        except BaseException:
+            self.nodes.roll_back(nodes)
+            self.library.roll_back(library)
+            self.versions = versions
+            raise
+
+    def create_op(
+        self,
+        op_type: str,
+        inputs: Sequence[Any] = (),
+        attrs: Attrs | None = None,
+        *,
+        name: str | None = None,
+        control_inputs: Iterable[Operation | Tensor] = (),
+        device: str | None = None,
+    ) -> Operation:
+        """Add an operation of a registered op type, or a call to a function of the library.
+
+        `inputs` has an entry for each input argument, and a list for a list argument.
+        `name` is used exactly, with no scope or suffix, and must be free.
+        """
+        with (
+            self.as_default(),
+            self.control_dependencies(control_inputs),
+            self.device(self.scopes.device if device is None else device),
+        ):
+            return builder.build(self, op_type, inputs, attrs, name, exact_name=name is not None)
+
+    def apply(
+        self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
+    ) -> Operation:
+        if isinstance(op_type, str):
+            return builder.build(self, op_type, inputs, attrs, name)
+        spec = op_type.spec
+        types = {"Tin": [x.dtype for x in spec.inputs], "Tout": [x.dtype for x in spec.outputs]}
+        call_type = "StatefulPartitionedCall" if spec.is_stateful else "PartitionedCall"
+        op = builder.build(self, call_type, [list(inputs)], {"f": op_type, **types, **(attrs or {})}, name)
+        for tensor, fact in zip(op.outputs, op_type.output_facts, strict=False):
+            tensor.fact.shape, tensor.fact.contents = fact.shape, fact.contents
+        return op
+
+    def adopt(self, tensor: Tensor, name: str) -> GraphTensor:
+        """This graph's tensor for one from elsewhere. A value becomes a constant."""
+        if isinstance(tensor, GraphTensor) and tensor.op.graph is self:
+            return tensor
+        if isinstance(tensor, EagerTensor) and not tensor.dtype.is_handle:
+            return builder.add_constant(self, Literal.adopt(tensor.array, tensor.dtype), name)
+        raise InvalidArgumentError(f"its input {tensor.describe()} is not part of this graph")
+
+    def add_function(self, function: Any, gradient: Any = None) -> str:
+        """Store a copy of a function, which then works as an op type, and return its name.
+
+        It may be a `Function`, a concrete function, a FunctionDef or the bytes of one.
+        """
+        return self.library.add(function, gradient)
+
+    def as_graph_def(self, *, add_shapes: bool = False) -> protos.GraphDef:
+        """`add_shapes` records each node's inferred shapes in the attr `_output_shapes`."""
+        return export.as_graph_def(self, add_shapes)
+
+    def import_graph_def(
+        self,
+        graph_def: Any,
+        *,
+        prefix: str = "",
+        input_map: Mapping[str, Tensor | Operation] | None = None,
+        return_elements: Sequence[str] = (),
+        control_inputs: Iterable[Operation | Tensor] = (),
+        uniquify_names: bool = False,
+        uniquify_prefix: bool = False,
+        default_device: str = "",
+        validate_colocation: bool = True,
+    ) -> ImportResult:
+        """Add the nodes and functions of a GraphDef or its bytes: all of them, or none.
+
+        `input_map` replaces the GraphDef's tensors ('x:0') and control sources ('^a') by this
+        graph's. `return_elements` names tensors and operations to return. Both use the names in
+        the GraphDef, without the prefix.
+        """
+        options = strict_import.Options(
+            prefix,
+            input_map or {},
+            return_elements,
+            builder.as_operations(self, control_inputs),
+            uniquify_names,
+            uniquify_prefix,
+            default_device,
+            validate_colocation,
+        )
+        with self.transaction():
+            return strict_import.import_graph_def(self, graph_def, options)
+
+    def to_networkx(self) -> Any:
+        """A `networkx.MultiDiGraph` with a node for each operation and an edge for each input."""
+        return export.to_networkx(self)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} operations and {len(self.library)} functions>"

@@ -1,0 +1,212 @@
+"""Function definitions, and the library that holds them by name."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+from ..opdefs import registry
+from ..opdefs.facts import Fact
+from ..opdefs.spec import OpSpec
+from ..schemas import protos
+from ..schemas.attrs import FunctionRef
+from ..schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
+from ..schemas.messages import as_message
+
+
+class Definition:
+    """An immutable function, and the library in which the functions that it calls are found."""
+
+    output_facts: Sequence[Fact] = ()
+    """What is known of its results, if anything is without reading its body."""
+
+    def __init__(self, function_def: protos.FunctionDef, library: FunctionLibrary) -> None:
+        self._function_def = function_def
+        self.library = library
+        self.bodies: dict[Any, Any] = {}
+        """Its graph for each binding of its attrs, once that has been needed."""
+
+    @property
+    def function_def(self) -> protos.FunctionDef:
+        """Shared: copy it before handing it to a user."""
+        return self._function_def
+
+    @property
+    def name(self) -> str:
+        return self.function_def.signature.name
+
+    @functools.cached_property
+    def spec(self) -> OpSpec:
+        try:
+            return OpSpec(self.function_def.signature, is_function=True)
+        except Error as error:
+            raise error.within(f"function {self.name!r}") from None
+
+    def as_definition(self) -> Self:
+        return self
+
+    def as_function_ref(self) -> FunctionRef:
+        return FunctionRef(self.name, None, self)
+
+    def held_by(self, library: FunctionLibrary) -> Definition:
+        """The same function as `library` stores it."""
+        return Definition(self.function_def, library)
+
+    def callees(self) -> list[Definition]:
+        """The functions of its library that its nodes name."""
+        names = []
+        for node in self.function_def.node_def if len(self.library) else ():
+            names.append(node.op)
+            for attr in node.attr.values():
+                names += [function.name for function in (attr.func, *attr.list.func)]
+        return [callee for name in dict.fromkeys(names) if (callee := self.library.find(name))]
+
+    def __repr__(self) -> str:
+        return f"<function {self.name!r}>"
+
+
+def as_definition(function: Any) -> Definition:
+    """A snapshot of a function given as an object, a FunctionDef or its bytes."""
+    if hasattr(function, "as_definition"):
+        return function.as_definition()
+    return Definition(as_message(protos.FunctionDef, function), FunctionLibrary())
+
+
+class FunctionLibrary:
+    """Functions by name, with their gradient links. It also answers for registered ops."""
+
+    def __init__(self) -> None:
+        self._definitions: dict[str, Definition] = {}
+        self.gradients: dict[str, str] = {}
+        """The name of each function's gradient function, where it has one."""
+        self._registered_gradients: list[tuple[str, str]] = []
+        self.removal_count = 0
+
+    @classmethod
+    def from_graph_def(cls, graph_def: Any) -> Self:
+        """The library of a GraphDef, or of its bytes."""
+        library = cls()
+        library.add_proto(as_message(protos.GraphDef, graph_def).library)
+        return library
+
+    def __len__(self) -> int:
+        return len(self._definitions)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._definitions))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._definitions
+
+    def find(self, name: str) -> Definition | None:
+        return self._definitions.get(name)
+
+    def get(self, name: str) -> Definition:
+        if name not in self._definitions:
+            hint = did_you_mean(name, self._definitions)
+            raise NotFoundError(f"there is no function named {name!r}", hint=hint)
+        return self._definitions[name]
+
+    def get_spec(self, op_type: str) -> OpSpec:
+        definition = self._definitions.get(op_type)
+        return definition.spec if definition else registry.get_spec(op_type)
+
+    def get_op_def(self, op_type: str) -> protos.OpDef:
+        """The signature of a function or a registered op."""
+        return as_message(protos.OpDef, self.get_spec(op_type).op_def)
+
+    def get_function_def(self, name: str) -> protos.FunctionDef:
+        return as_message(protos.FunctionDef, self.get(name).function_def)
+
+    def add(self, function: Any, gradient: Any = None) -> str:
+        """Store a copy of a function and of all it calls, and return its name."""
+        definition = as_definition(function)
+        mark = self.mark()
+        try:
+            self._add_with_callees(definition)
+            if gradient is not None:
+                gradient = self.get(gradient) if isinstance(gradient, str) else gradient
+                self._link(definition.name, self.add(gradient))
+        except Error:
+            self.roll_back(mark)
+            raise
+        return definition.name
+
+    def remove(self, name: str) -> None:
+        if name not in self._definitions:
+            raise InvalidArgumentError(f"cannot remove {name!r}: there is no such function")
+        del self._definitions[name]
+        self.gradients.pop(name, None)
+        self.removal_count += 1
+
+    def add_proto(self, proto: protos.FunctionDefLibrary, *, tolerant: bool = False) -> None:
+        """Adopt a message that nobody else holds."""
+        for function_def in proto.function:
+            definition = Definition(function_def, self)
+            if tolerant:
+                self._definitions.setdefault(definition.name, definition)
+            elif self._is_new(definition):
+                self._definitions[definition.name] = definition
+        for link in proto.gradient:
+            if not tolerant or link.function_name not in self.gradients:
+                self._link(link.function_name, link.gradient_func)
+        for entry in proto.registered_gradients:
+            self._registered_gradients.append((entry.gradient_func, entry.registered_op_type))
+
+    def write_to(self, proto: protos.FunctionDefLibrary) -> None:
+        for definition in self._definitions.values():
+            proto.function.add().CopyFrom(definition.function_def)
+        for name, gradient in self.gradients.items():
+            proto.gradient.add(function_name=name, gradient_func=gradient)
+        for gradient, op_type in dict.fromkeys(self._registered_gradients):
+            proto.registered_gradients.add(gradient_func=gradient, registered_op_type=op_type)
+
+    def mark(self) -> tuple[int, int, int]:
+        return len(self._definitions), len(self.gradients), len(self._registered_gradients)
+
+    def roll_back(self, mark: tuple[int, int, int]) -> None:
+        """Forget what was added since `mark`."""
+        for table, length in ((self._definitions, mark[0]), (self.gradients, mark[1])):
+            while len(table) > length:
+                table.popitem()
+        del self._registered_gradients[mark[2] :]
+
+    def _add_with_callees(self, definition: Definition) -> None:
+        pending = [definition]
+        while pending:
+            function = pending.pop()
+            if not self._is_new(function):
+                continue
+            self._definitions[function.name] = function.held_by(self)
+            pending += function.callees()
+            if gradient := function.library.find(function.library.gradients.get(function.name, "")):
+                self._link(function.name, gradient.name)
+                pending.append(gradient)
+
+    def _is_new(self, definition: Definition) -> bool:
+        name = definition.name
+        existing = self._definitions.get(name)
+        if existing is None:
+            if not name or registry.find_spec(name):
+                raise InvalidArgumentError(f"a function needs a name that no op has, not {name!r}")
+            _ = definition.spec  # Refuses a malformed signature.
+            return True
+        ours, theirs = existing.function_def, definition.function_def
+        if ours is not theirs and _canonical(ours) != _canonical(theirs):
+            raise InvalidArgumentError(f"a different function named {name!r} is already present")
+        return False
+
+    def _link(self, name: str, gradient: str) -> None:
+        if self.gradients.setdefault(name, gradient) != gradient:
+            raise InvalidArgumentError(
+                f"the gradient of {name!r} is {self.gradients[name]!r}, and cannot become "
+                f"{gradient!r}"
+            )
+
+
+def _canonical(function_def: protos.FunctionDef) -> bytes:
+    """Equal for equal functions, whatever the order of their nodes."""
+    copy = as_message(protos.FunctionDef, function_def)
+    copy.node_def.sort(key=lambda node: node.name)
+    return copy.SerializeToString(deterministic=True)

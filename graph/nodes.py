@@ -1,0 +1,100 @@
+"""A graph's operations: their order, their names, and who reads whom."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ..schemas.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from .operation import GraphTensor, Operation
+
+is_valid_name = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*").fullmatch
+
+
+def check_name(name: str) -> None:
+    if not isinstance(name, str) or not is_valid_name(name):
+        raise InvalidArgumentError(
+            f"{name!r} is not a valid node name",
+            hint="Names use letters, digits and _ . / > -, and start with a letter, digit or dot.",
+        )
+
+
+class NodeTable:
+    def __init__(self) -> None:
+        self.by_name: dict[str, Operation] = {}
+        self.edit_count = 0
+        """Rises with every change that could alter the result of an existing operation."""
+        self._taken: dict[str, None] = {}  # Lowercased, in order, so that it can be rolled back.
+        self._next_suffix: dict[str, int] = {}
+        # Most graphs are never asked for consumers, so this is made on the first request.
+        self._readers: dict[GraphTensor | Operation, dict[Operation, None]] | None = None
+
+    def free_name(self, base: str) -> str:
+        """`base`, or else `base_1`, `base_2`, ...: the first that is unused in any case."""
+        key = base.lower()
+        if key not in self._taken:
+            return base
+        suffix = self._next_suffix.get(key, 1)
+        while f"{key}_{suffix}" in self._taken:
+            suffix += 1
+        self._next_suffix[key] = suffix
+        return f"{base}_{suffix}"
+
+    def reserve(self, name: str) -> None:
+        self._taken[name.lower()] = None
+
+    def add(self, op: Operation) -> None:
+        self.by_name[op.name] = op
+        self._taken[op.name.lower()] = None
+        if self._readers is not None:
+            self._link(op)
+
+    def remove(self, op: Operation) -> None:
+        self._unlink(op)
+        del self.by_name[op.name]
+        for source in (op, *op.outputs) if self._readers else ():
+            self._readers.pop(source, None)  # type: ignore[union-attr]
+
+    def rewire(
+        self, op: Operation, inputs: tuple[GraphTensor, ...], controls: tuple[Operation, ...]
+    ) -> None:
+        self._unlink(op)
+        op.inputs, op.control_inputs = inputs, controls
+        self._link(op)
+        self.note_edit(op)
+
+    def note_edit(self, op: Operation) -> None:
+        op.is_as_loaded = False
+        self.edit_count += 1
+
+    def readers_of(self, source: GraphTensor | Operation) -> Iterable[Operation]:
+        """The consumers of a tensor, or the control outputs of an operation."""
+        if self._readers is None:
+            self._readers = {}
+            for op in self.by_name.values():
+                self._link(op)
+        return self._readers.get(source, ())
+
+    def mark(self) -> tuple[int, int]:
+        return len(self.by_name), len(self._taken)
+
+    def roll_back(self, mark: tuple[int, int]) -> None:
+        """Forget the operations and names added since `mark`."""
+        while len(self.by_name) > mark[0]:
+            self.remove(self.by_name[next(reversed(self.by_name))])
+        while len(self._taken) > mark[1]:
+            self._taken.popitem()
+        self._next_suffix.clear()
+
+    def _link(self, op: Operation) -> None:
+        if self._readers is not None:
+            for source in (*op.inputs, *op.control_inputs):
+                self._readers.setdefault(source, {})[op] = None
+
+    def _unlink(self, op: Operation) -> None:
+        if self._readers is not None:
+            for source in (*op.inputs, *op.control_inputs):
+                self._readers.get(source, {}).pop(op, None)

@@ -1,0 +1,106 @@
+"""NodeDefs read into plain records, and put in an order in which they can be built."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from ..schemas import protos
+from ..schemas.attrs import decode_attr
+from ..schemas.errors import Error, InvalidArgumentError
+from .order import MERGES, NEXT_ITERATIONS
+
+Reference: TypeAlias = tuple[str, int]
+"""A node's name, and the index of one of its outputs."""
+CONTROL = -1
+"""The index in a reference to a node itself."""
+
+
+def parse_reference(text: str) -> Reference:
+    if text[:1] == "^":
+        return text[1:], CONTROL
+    name, colon, index = text.rpartition(":")
+    if colon and index.isascii() and index.isdecimal() and len(index) < 10:
+        return name, int(index)
+    return text, 0
+
+
+class Record:
+    """One node as a file states it."""
+
+    __slots__ = ("attrs", "controls", "defect", "inputs", "is_misordered", "name", "node", "type")
+
+    def __init__(self, node: protos.NodeDef) -> None:
+        self.node = node
+        self.name, self.type = node.name, node.op
+        self.defect: Error | None = None
+        self.inputs: list[Reference] = []
+        self.controls: list[str] = []
+        self.is_misordered = False
+        for text in node.input:
+            reference = parse_reference(text)
+            if reference[1] == CONTROL:
+                self.controls.append(reference[0])
+            else:
+                self.inputs.append(reference)
+                self.is_misordered |= bool(self.controls)
+        self.attrs: dict[str, Any] = {}
+        stored = node.attr
+        for name in stored:
+            try:
+                self.attrs[name] = decode_attr(stored[name])
+            except Error as error:
+                if name != "_output_shapes":
+                    self.defect = error.within(f"attr {name!r}")
+
+
+def read_records(nodes: Iterable[protos.NodeDef]) -> dict[str, Record]:
+    records: dict[str, Record] = {}
+    for node in nodes:
+        record = Record(node)
+        if records.setdefault(record.name, record) is not record:
+            raise InvalidArgumentError(f"two nodes are named {record.name!r}")
+    return records
+
+
+def in_building_order(records: Mapping[str, Record]) -> list[Record]:
+    """Each record after its sources, back edges aside. Those on an illegal cycle get a defect."""
+    ordered: list[Record] = []
+    placed: set[str] = set()
+    for start in records.values():
+        if start.name in placed:
+            continue
+        if all(name in placed for name, _ in start.inputs) and placed.issuperset(start.controls):
+            ordered.append(start)
+            placed.add(start.name)
+            continue
+        path = {start.name: _sources(start, records)}
+        while path:
+            name, rest = next(reversed(path.items()))
+            source = rest.popleft() if rest else None
+            if source is None:
+                path.popitem()
+                ordered.append(records[name])
+                placed.add(name)
+            elif source in path:
+                records[name].defect = records[name].defect or _cycle(list(path), source)
+            elif source not in placed:
+                path[source] = _sources(records[source], records)
+    return ordered
+
+
+def _sources(record: Record, records: Mapping[str, Record]) -> collections.deque[str]:
+    names = [name for name, _ in record.inputs if name in records]
+    if record.type in MERGES:
+        names = [name for name in names if records[name].type not in NEXT_ITERATIONS]
+    return collections.deque(names + [name for name in record.controls if name in records])
+
+
+def _cycle(path: list[str], start: str) -> Error:
+    members = [repr(name) for name in reversed(path[path.index(start) :])]
+    shown = members if len(members) <= 6 else [*members[:3], "...", *members[-2:]]
+    return InvalidArgumentError(
+        f"is on the cycle {' -> '.join([*shown, members[0]])}",
+        hint="Only an edge from NextIteration to Merge may close a cycle.",
+    )

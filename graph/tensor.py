@@ -1,0 +1,210 @@
+"""What every tensor can do, whether it is a graph's or holds a value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..opdefs.facts import Fact
+from ..schemas import dtypes
+from ..schemas.arrays import as_array, read_only
+from ..schemas.dtypes import Array, DType
+from ..schemas.errors import InvalidArgumentError, ShapeError
+from ..schemas.shapes import Shape
+from . import indexing
+from .seam import apply, call
+
+_QUOTIENT_TYPES = dict.fromkeys(("int8", "uint8", "int16", "uint16"), dtypes.float32)
+
+
+def _operators(op_type: str, for_bools: str = "") -> tuple[Callable[[Tensor, Any], Tensor], ...]:
+    """A binary operator and its reflection."""
+    for_bools = for_bools or op_type
+
+    def forward(self: Tensor, other: Any) -> Tensor:
+        return apply(for_bools if self.dtype is dtypes.bool_ else op_type, (self, other)).outputs[0]
+
+    def reflected(self: Tensor, other: Any) -> Tensor:
+        return apply(for_bools if self.dtype is dtypes.bool_ else op_type, (other, self)).outputs[0]
+
+    return forward, reflected
+
+
+class Tensor:
+    """A value with a dtype and a shape. In a graph it is symbolic; outside one it holds data."""
+
+    __slots__ = ("__weakref__", "dtype")
+
+    dtype: DType
+    __array_ufunc__ = None  # Makes `array + tensor` come here, not to numpy.
+
+    @property
+    def fact(self) -> Fact:
+        """What shape rules see of this tensor."""
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape:
+        return self.fact.shape
+
+    @property
+    def ndim(self) -> int | None:
+        return self.shape.rank
+
+    def describe(self) -> str:
+        return f"{self.dtype}{self.shape}"
+
+    __sub__, __rsub__ = _operators("Sub")
+    __mul__, __rmul__ = _operators("Mul")
+    __floordiv__, __rfloordiv__ = _operators("FloorDiv")
+    __mod__, __rmod__ = _operators("FloorMod")
+    __pow__, __rpow__ = _operators("Pow")
+    __and__, __rand__ = _operators("BitwiseAnd", "LogicalAnd")
+    __or__, __ror__ = _operators("BitwiseOr", "LogicalOr")
+    __xor__, __rxor__ = _operators("BitwiseXor", "NotEqual")
+    __lshift__, __rlshift__ = _operators("LeftShift")
+    __rshift__, __rrshift__ = _operators("RightShift")
+    __lt__ = _operators("Less")[0]
+    __le__ = _operators("LessEqual")[0]
+    __gt__ = _operators("Greater")[0]
+    __ge__ = _operators("GreaterEqual")[0]
+
+    def __add__(self, other: Any) -> Tensor:
+        return apply("Add" if self.dtype is dtypes.string else "AddV2", (self, other)).outputs[0]
+
+    def __radd__(self, other: Any) -> Tensor:
+        return apply("Add" if self.dtype is dtypes.string else "AddV2", (other, self)).outputs[0]
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return _divide(self, other, self.dtype.base)
+
+    def __rtruediv__(self, other: Any) -> Tensor:
+        return _divide(other, self, self.dtype.base)
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return call(matmul_op_type(self, other), self, other)
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return call(matmul_op_type(other, self), other, self)
+
+    def __neg__(self) -> Tensor:
+        return call("Neg", self)
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __abs__(self) -> Tensor:
+        if self.dtype.is_complex:
+            return call("ComplexAbs", self, Tout=np.finfo(self.dtype.numpy).dtype)
+        return call("Abs", self)
+
+    def __invert__(self) -> Tensor:
+        return call("LogicalNot" if self.dtype.base is dtypes.bool_ else "Invert", self)
+
+    def __eq__(self, other: object) -> Any:
+        return call("Equal", self, other) if self._compares_elements(other) else self is other
+
+    def __ne__(self, other: object) -> Any:
+        return call("NotEqual", self, other) if self._compares_elements(other) else self is not other
+
+    def _compares_elements(self, other: object) -> bool:
+        if isinstance(other, str | bytes):
+            return self.dtype is dtypes.string
+        return isinstance(other, Tensor | np.ndarray | np.generic | int | float | complex | list)
+
+    __hash__ = object.__hash__
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return indexing.index_tensor(self, index)
+
+    def __len__(self) -> int:
+        length = self.shape[0] if self.shape.rank else None
+        if length is None:
+            raise _NoLengthError(f"a tensor of shape {self.shape} has no known length")
+        return length
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(apply("Unpack", (self,), {"num": len(self)}).outputs)
+
+
+class _NoLengthError(ShapeError, TypeError):
+    """A TypeError too, which is how Python code asks whether something has a length."""
+
+
+class EagerTensor(Tensor):
+    """An immutable value."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array, dtype: DType) -> None:
+        self.array = array
+        self.dtype = dtype
+
+    @staticmethod
+    def of(value: Any, dtype: DType | None = None) -> EagerTensor:
+        array, dtype = as_array(value, dtype)
+        return EagerTensor(array.copy(), dtype)
+
+    @property
+    def fact(self) -> Fact:
+        return Fact.of_array(self.array, self.dtype)
+
+    def numpy(self) -> Array:
+        """A copy of the value. `np.asarray` gives a read-only view."""
+        return self.array.copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(read_only(self.array.view()), dtype=dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if self.array.dtype.hasobject:
+            raise InvalidArgumentError(f"DLPack cannot carry a tensor of dtype {self.dtype}")
+        return read_only(np.asarray(self.array, order="C").view()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.array.__dlpack_device__()
+
+    def _item(self) -> Any:
+        if self.array.size != 1:
+            raise ShapeError(f"a tensor of shape {self.shape} is not a single value")
+        return self.array.item()
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __complex__(self) -> complex:
+        return complex(self._item())
+
+    def __index__(self) -> int:
+        return self.array.__index__()
+
+    def __format__(self, spec: str) -> str:
+        return format(self._item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        text = np.array2string(self.array, separator=", ", prefix="Tensor(")
+        return f"Tensor({text}, dtype={self.dtype})"
+
+
+def matmul_op_type(a: Any, b: Any) -> str:
+    ranks = [x.ndim if isinstance(x, Tensor) else np.ndim(x) for x in (a, b)]
+    return "MatMul" if all(rank is not None and rank <= 2 for rank in ranks) else "BatchMatMulV2"
+
+
+def _divide(x: Any, y: Any, dtype: DType) -> Tensor:
+    """Like Python's `/`, this gives floats for integers."""
+    if dtype.is_integer:
+        wide = _QUOTIENT_TYPES.get(dtype.name, dtypes.float64)
+        x, y = (
+            call("Cast", v, DstT=wide) if isinstance(v, Tensor) and v.dtype.base is dtype else v
+            for v in (x, y)
+        )
+    return call("RealDiv", x, y)

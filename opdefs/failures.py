@@ -1,0 +1,61 @@
+"""The one place where a failure gains its node, its inputs and the user's line."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from ..schemas.errors import (
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+)
+
+Location: TypeAlias = tuple[str, int]
+
+_LIBRARY = f"{__name__.partition('.')[0]}."
+_MAX_INPUTS_SHOWN = 8
+
+
+def user_location() -> Location | None:
+    """The innermost line on the call stack that is outside opweave."""
+    frame = sys._getframe(2)
+    while frame.f_globals.get("__name__", "").startswith(_LIBRARY):
+        if frame.f_back is None:
+            return None
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def as_error(exception: Exception) -> Error:
+    """What an exception from a built-in kernel or rule means to a user."""
+    if isinstance(exception, Error):
+        return exception
+    error: Error
+    if isinstance(exception, MemoryError | RecursionError):
+        error = ResourceExhaustedError(str(exception) or "ran out of memory")
+    elif isinstance(exception, ValueError | IndexError | ArithmeticError):
+        error = InvalidArgumentError(str(exception))
+    else:
+        error = InternalError(f"{type(exception).__name__}: {exception}")
+    error.__cause__ = exception
+    return error
+
+
+def node_failure(
+    exception: Exception,
+    op_type: str,
+    name: str | None,
+    inputs: Iterable[tuple[str, str]] = (),
+    location: Location | None = None,
+) -> Error:
+    """`inputs` pairs each input's label with a description of it."""
+    details = [f"{label}: {description}" for label, description in inputs]
+    if len(details) > _MAX_INPUTS_SHOWN:
+        details[_MAX_INPUTS_SHOWN:] = [f"and {len(details) - _MAX_INPUTS_SHOWN} more inputs"]
+    if location:
+        details.append(f"created at {location[0]}:{location[1]}")
+    subject = op_type if op_type.isidentifier() else repr(op_type)
+    return as_error(exception).within(f"{subject} {name!r}" if name else subject, details)

@@ -1,0 +1,61 @@
+"""Every op that is known by name: TensorFlow's catalogue, and those that users register."""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+import threading
+
+from ..schemas import protos
+from ..schemas.errors import AlreadyExistsError, NotFoundError, did_you_mean
+from ..schemas.messages import as_message
+from .spec import OpSpec
+
+_specs: dict[str, OpSpec] = {}
+_lock = threading.Lock()
+
+
+@functools.cache
+def _op_defs() -> dict[str, protos.OpDef]:
+    data = pkgutil.get_data(__package__, "catalogue.binpb")
+    return {op.name: op for op in as_message(protos.OpList, data).op}
+
+
+def find_spec(op_type: str) -> OpSpec | None:
+    spec = _specs.get(op_type)
+    if spec is None and op_type in _op_defs():
+        spec = _specs.setdefault(op_type, OpSpec(_op_defs()[op_type]))
+    return spec
+
+
+def get_spec(op_type: str) -> OpSpec:
+    spec = _specs.get(op_type) or find_spec(op_type)
+    if spec is None:
+        raise unknown_op(op_type)
+    return spec
+
+
+def unknown_op(op_type: str) -> NotFoundError:
+    advice = "A custom op is defined with opweave.register_op and register_kernel."
+    return NotFoundError(
+        f"there is no op or function named {op_type!r}",
+        hint=lambda: f"{did_you_mean(op_type, _op_defs())} {advice}".strip(),
+    )
+
+
+def add_spec(spec: OpSpec) -> None:
+    with _lock:
+        if spec.name in _op_defs():
+            raise AlreadyExistsError(f"an op named {spec.name!r} is already registered")
+        _op_defs()[spec.name] = spec.op_def
+        _specs[spec.name] = spec
+
+
+def list_ops() -> list[str]:
+    """The names of all registered ops."""
+    return list(_op_defs())
+
+
+def get_op_def(op_type: str) -> protos.OpDef:
+    """A copy of a registered op's signature."""
+    return as_message(protos.OpDef, get_spec(op_type).op_def)

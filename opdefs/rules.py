@@ -1,0 +1,110 @@
+"""The table of shape rules, and inference with them.
+
+A rule follows the convention in calling.py, with a `Fact` for each input. For each output it
+gives a `Shape`, or a `Fact` where a resource or variant has contents. It must accept unknown
+shapes and values, and raise for inputs that provably cannot fit. It is also the op's validator:
+what could not be checked beforehand is checked by the same rule when the op runs.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..schemas.dtypes import Array
+from ..schemas.errors import InternalError, ShapeError
+from ..schemas.shapes import UNKNOWN, Shape, as_shape
+from .binding import Binding
+from .calling import attrs_for, flattened, keywords_of
+from .facts import Fact
+from .families import find_in_families
+from .kernels import Compute
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_rules: dict[str, Callable[..., Any]] = {}
+_MAX_ACCEPTED = 256
+_MAX_REMEMBERED_BYTES = 1024
+
+
+def shape_rule(*op_types: str) -> Callable[[F], F]:
+    def register(rule: F) -> F:
+        for op_type in op_types:
+            if op_type in _rules:
+                raise InternalError(f"{op_type} has two shape rules")
+            _rules[op_type] = rule
+        return rule
+
+    return register
+
+
+def has_shape_rule(op_type: str) -> bool:
+    return find_in_families(_rules, op_type) is not None
+
+
+def infer(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
+    """The facts about an op's flat outputs."""
+    result = (binding.rule or _prepare(binding))(*inputs)
+    dtypes = binding.output_dtypes
+    if type(result) is Shape and len(dtypes) == 1:
+        return [Fact(dtypes[0], result, (), (binding, inputs, 0))]
+    results = (result,) if len(dtypes) == 1 else result
+    if len(results) != len(dtypes):
+        raise ShapeError(f"has {len(dtypes)} outputs, but its inputs make {len(results)}")
+    facts = []
+    for index, (dtype, item) in enumerate(zip(dtypes, results, strict=True)):
+        shape, contents = (item.shape, item.contents) if type(item) is Fact else (as_shape(item), ())
+        facts.append(Fact(dtype, shape, contents, (binding, inputs, index)))
+    if binding.spec.name == "Const" and not binding.is_template:
+        facts[0].origin = binding.attrs["value"]
+    return facts
+
+
+def validated(compute: Compute, binding: Binding) -> Compute:
+    """Put the shape rule in front of a kernel. Inputs like earlier ones skip it."""
+    accepted: set[Any] = set()
+    inspected: tuple[int, ...] = ()  # The inputs whose values the rule has asked for.
+
+    def check(inputs: Sequence[Array]) -> None:
+        nonlocal inspected
+        facts = [
+            Fact(dtype, UNKNOWN) if dtype.is_ref else Fact.of_array(array, dtype)
+            for array, dtype in zip(inputs, binding.input_dtypes, strict=True)
+        ]
+        infer(binding, facts)
+        wanted = {i for i, fact in enumerate(facts) if fact.value_was_wanted and fact.partial}
+        if len(accepted) >= _MAX_ACCEPTED or not wanted.issubset(inspected):
+            accepted.clear()
+            inspected = tuple(wanted.union(inspected))
+        if (key := key_of(inputs)) is not None:
+            accepted.add(key)
+
+    def key_of(inputs: Sequence[Array]) -> Any:
+        key: list[Any] = [x.shape if type(x) is np.ndarray else None for x in inputs]
+        for index in inspected:
+            if inputs[index].nbytes > _MAX_REMEMBERED_BYTES or inputs[index].dtype.hasobject:
+                return None
+            key.append((index, inputs[index].tobytes()))
+        return tuple(key)
+
+    def checked(*inputs: Array) -> Any:
+        if key_of(inputs) not in accepted:
+            check(inputs)
+        return compute(*inputs)
+
+    return checked
+
+
+def _prepare(binding: Binding) -> Callable[..., Any]:
+    spec = binding.spec
+    rule = None if spec.is_function or binding.is_template else find_in_families(_rules, spec.name)
+    if rule is None:
+        count = len(binding.output_dtypes)
+        binding.rule = lambda *_: UNKNOWN if count == 1 else [UNKNOWN] * count
+    else:
+        keywords = attrs_for(keywords_of(rule), binding)
+        binding.rule = flattened(functools.partial(rule, **keywords) if keywords else rule, binding)
+    return binding.rule

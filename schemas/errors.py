@@ -1,0 +1,149 @@
+"""Exceptions, each with one of TensorFlow's canonical codes."""
+
+from __future__ import annotations
+
+import enum
+import importlib
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Self
+
+
+class Code(enum.IntEnum):
+    CANCELLED = 1
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    DATA_LOSS = 15
+    UNAUTHENTICATED = 16
+
+
+class Error(Exception):
+    """The base of every failure caused by a user's input. `code` is its canonical code."""
+
+    code: ClassVar[Code] = Code.UNKNOWN
+
+    def __init__(self, message: str, *, hint: str | Callable[[], str] = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self._hint = hint
+
+    @property
+    def hint(self) -> str:
+        """What to do about it. One that takes a search is worked out only if it is read."""
+        return self._hint if isinstance(self._hint, str) else self._hint()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message,), {"_hint": self.hint}
+
+    def __str__(self) -> str:
+        return f"{self.message}\n  {hint}" if (hint := self.hint) else self.message
+
+    def within(self, subject: str, details: Iterable[str] = ()) -> Self:
+        """The same failure, told as part of `subject` and followed by lines of detail."""
+        error = type(self)("\n  ".join([f"{subject}: {self.message}", *details]), hint=self._hint)
+        error.__cause__ = self.__cause__
+        return error
+
+
+class CancelledError(Error):
+    code = Code.CANCELLED
+
+
+class UnknownError(Error):
+    code = Code.UNKNOWN
+
+
+class InvalidArgumentError(Error):
+    code = Code.INVALID_ARGUMENT
+
+
+class ShapeError(InvalidArgumentError):
+    """Shapes that provably cannot fit."""
+
+
+class DeadlineExceededError(Error):
+    code = Code.DEADLINE_EXCEEDED
+
+
+class NotFoundError(Error):
+    code = Code.NOT_FOUND
+
+
+class AlreadyExistsError(Error):
+    code = Code.ALREADY_EXISTS
+
+
+class PermissionDeniedError(Error):
+    code = Code.PERMISSION_DENIED
+
+
+class ResourceExhaustedError(Error):
+    code = Code.RESOURCE_EXHAUSTED
+
+
+class FailedPreconditionError(Error):
+    code = Code.FAILED_PRECONDITION
+
+
+class AbortedError(Error):
+    code = Code.ABORTED
+
+
+class OutOfRangeError(Error):
+    code = Code.OUT_OF_RANGE
+
+
+class UnimplementedError(Error):
+    code = Code.UNIMPLEMENTED
+
+
+class InternalError(Error):
+    code = Code.INTERNAL
+
+
+class UnavailableError(Error):
+    code = Code.UNAVAILABLE
+
+
+class DataLossError(Error):
+    code = Code.DATA_LOSS
+
+
+class UnauthenticatedError(Error):
+    code = Code.UNAUTHENTICATED
+
+
+def did_you_mean(name: str, candidates: Iterable[str]) -> str:
+    """A hint naming the candidates that `name` resembles, or nothing."""
+    import difflib  # Only failures need it.
+
+    candidates = list(candidates)
+    unscoped = "/" + name.lower()
+    close = [
+        other
+        for other in candidates
+        if f"/{other.lower()}".endswith(unscoped) or unscoped.endswith(f"/{other.lower()}")
+    ]
+    close = close[:3] or difflib.get_close_matches(name, candidates, cutoff=0.7)
+    return f"Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say how to install the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UnimplementedError(
+            f"needs the package {error.name!r}, which is not installed",
+            hint=f'Install it with: pip install ".[{extra}]" in a checkout of opweave',
+        ) from None

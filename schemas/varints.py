@@ -1,0 +1,13 @@
+"""Base-128 varints, for the byte formats that use them outside any protobuf message."""
+
+from .errors import DataLossError
+
+
+def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
+    """The value that starts at `position`, and the position after it."""
+    value = 0
+    for count, byte in enumerate(data[position : position + 10]):
+        value |= (byte & 0x7F) << (7 * count)
+        if byte < 0x80:
+            return value, position + count + 1
+    raise DataLossError(f"the varint at byte {position} does not end")

@@ -1,0 +1,1 @@
+"""Kernels that need a runtime: state, randomness, files and control flow."""

@@ -1,0 +1,155 @@
+"""Array operations on views, which append fused steps to a sequence."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from .expressions import PRODUCED, Load, Node, Reduce, Store
+from .fusion import append_fused
+from .kernels.border import Border
+from .kernels.elementwise import Map, copy
+from .kernels.indexed import IndexedCopy
+from .kernels.product import Product
+from .kernels.tiling import choose_tile, pack_constant, packed_shape, packing_copies
+from .kernels.window import Window
+from .memory import UnsupportedError, View, allocate, allocate_in_order, inverse
+from .steps import Step
+from .target import Target
+
+Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after.
+
+_LONG_COLUMN = 256
+
+
+class Builder:
+    """A straight run of steps under construction."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.steps: list[Step] = []
+        self._padded: dict[tuple[View, tuple[tuple[int, int], ...], float], View] = {}
+
+    def add(self, step: Step) -> None:
+        append_fused(self.steps, step)
+
+    def compute(self, node: Node, result: View) -> View:
+        self.add(Map([Store(result, node)]))
+        return result
+
+    def copy(self, source: View, result: View) -> View:
+        if source != result:
+            self.add(copy(source, result))
+        return result
+
+    def contiguous(self, view: View) -> View:
+        """Copy a view to row-major order, at compile time if it is constant."""
+        if view.is_constant:
+            return allocate(view.dtype, view.shape, view.read)
+        return self.copy(view, allocate(view.dtype, view.shape))
+
+    def reshape(self, view: View, shape: Sequence[int]) -> View:
+        return view.try_reshape(shape) or self.contiguous(view).reshaped(shape)
+
+    def with_dense_rows(self, view: View) -> View:
+        """Copy a view unless its last axis is contiguous."""
+        return view if view.strides[-1] == 1 or view.shape[-1] == 1 else self.contiguous(view)
+
+    def pad(self, view: View, margins: Margins, number: float) -> View:
+        """Surround a view. Once fused, its producer writes straight into the interior."""
+        if not any(before or after for before, after in margins):
+            return view
+        key = view, tuple(margins), number
+        if key not in self._padded:
+            axes = list(zip(view.shape, margins, strict=True))
+            interior = padded = allocate(view.dtype, [n + sum(margin) for n, margin in axes])
+            for axis, (extent, (before, _)) in enumerate(axes):
+                interior = interior.sliced(axis, before, extent)
+            self.copy(view, interior)
+            self.add(Border(interior, number))
+            self._padded[key] = padded
+        return self._padded[key]
+
+    def take(self, table: View, axis: int, indices: View) -> View:
+        """Gather along an axis, which the indices' shape replaces."""
+        before, after = table.shape[:axis], table.shape[axis + 1 :]
+        entries = self.reshape(table, [math.prod(before), table.shape[axis], math.prod(after)])
+        rows = allocate(table.dtype, [entries.shape[0], indices.size, entries.shape[2]])
+        self.add(IndexedCopy(entries, self.reshape(indices, [indices.size]), rows, False))
+        return rows.reshaped([*before, *indices.shape, *after])
+
+    def put(self, table: View, index: View, item: View) -> None:
+        """Overwrite table[index] in place."""
+        entries = table.reshaped([1, table.shape[0], item.size])
+        row = self.reshape(item, [1, 1, item.size])
+        self.add(IndexedCopy(entries, index.reshaped([1]), row, True))
+
+    def multiply(self, left: View, right: View, result: View, label: str) -> None:
+        """result[*batch, *rows, column] = left[*batch, *rows, *depth] @ right[*batch, :, column]
+
+        The right operand's batch axes may have one element, and are then broadcast.
+        """
+        batch_rank, row_rank = right.rank - 2, result.rank - 1
+        if (
+            left.shape[:row_rank] != result.shape[:-1]
+            or (math.prod(left.shape[row_rank:]), result.shape[-1]) != right.shape[-2:]
+        ):
+            raise UnsupportedError("its operands' sizes do not fit together")
+        tile = choose_tile(math.prod(result.shape[batch_rank:-1]), result.shape[-1], self.target)
+        if right.is_constant:
+            packed = pack_constant(right, tile)
+        else:
+            packed = allocate("float32", packed_shape(right, tile))
+            for source, destination in packing_copies(right, packed, tile):
+                self.copy(source, destination)
+        packed = packed.broadcast(result.shape[:batch_rank] + packed.shape[batch_rank:])
+        self.add(Product([Store(result, PRODUCED)], left, packed, tile, label))
+
+    def matmul(self, left: View, right: View, result: View) -> None:
+        """Multiply matrices, broadcasting over their leading axes."""
+        left = self.with_dense_rows(left).broadcast(result.shape[:-1] + left.shape[-1:])
+        if math.prod(right.shape[:-2]) == 1:  # Then the batch is only more rows.
+            right = right.reshaped(right.shape[-2:])
+        else:
+            right = right.reshaped((1,) * (result.rank - right.rank) + right.shape)
+        self.multiply(left, right, result, "matmul")
+
+    def reduce(self, view: View, axes: Sequence[int], combiner: str) -> View:
+        """Reduce along some axes, which stay with one element each."""
+        shape = [1 if axis in axes else extent for axis, extent in enumerate(view.shape)]
+        order = view.memory_order()
+        # Neighbouring axes that are all reduced, or all kept, are treated as one.
+        runs = [
+            (reduced, math.prod(view.shape[axis] for axis in run))
+            for reduced, run in itertools.groupby(
+                (axis for axis in order if view.shape[axis] > 1), lambda axis: axis in axes
+            )
+        ]
+        if [axis for axis in axes if view.shape[axis] > 1] == [view.rank - 1] == order[-1:]:
+            return self._reduce_rows(view, combiner)
+        partial = self.reshape(view.transposed(order), [extent for _, extent in runs])
+        for axis, (reduced, _) in enumerate(runs):
+            if reduced and axis == partial.rank - 1:
+                partial = self._reduce_rows(partial, combiner)
+            elif reduced:
+                partial = self._reduce_columns(partial, axis, combiner)
+        return self.reshape(partial, [shape[axis] for axis in order]).transposed(inverse(order))
+
+    def _reduce_rows(self, view: View, combiner: str) -> View:
+        result = allocate_in_order(view.dtype, [*view.shape[:-1], 1], view.memory_order())
+        self.compute(Reduce(combiner, Load(view), view.dtype), result.broadcast(view.shape))
+        return result
+
+    def _reduce_columns(self, view: View, axis: int, combiner: str) -> View:
+        before, length, after = view.shape[:axis], view.shape[axis], view.shape[axis + 1 :]
+        # Two stages share a long, narrow reduction among threads, and round less.
+        parts = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
+        stages = [parts, length // parts] if length >= _LONG_COLUMN and parts > 1 else [length]
+        outer, inner = math.prod(before), view.size // math.prod(before)
+        for count in stages:
+            inner //= count
+            source = self.reshape(view, [outer, count, inner, 1]).transposed([0, 2, 1, 3])
+            view = allocate(view.dtype, [outer, inner])
+            self.add(Window([Store(view, PRODUCED)], source, None, combiner, "reduce"))
+        return view.reshaped([*before, 1, *after])

@@ -1,0 +1,156 @@
+"""Convolutions and pooling over channels-last views, in terms of the kernels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .builder import Builder
+from .expressions import PRODUCED, Literal, Store
+from .kernels.window import Window
+from .kernels.winograd import Winograd, choose_scheme
+from .memory import UnsupportedError, View, ceil_div
+
+
+class Slide(NamedTuple):
+    """How a window moves along one spatial axis. The result's shape gives the final margin."""
+
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    def span(self, positions: int) -> int:
+        """Count the padded elements that this many positions cover."""
+        return (positions - 1) * self.stride + (self.size - 1) * self.dilation + 1
+
+
+def _cover(
+    builder: Builder, image: View, slides: Sequence[Slide], positions: Sequence[int], number: float
+) -> View:
+    """Pad an image to what the windows cover. A negative margin crops."""
+    margins = [(0, 0)]
+    for axis, (slide, count) in enumerate(zip(slides, positions, strict=True), 1):
+        if slide.before < 0:
+            image = image.sliced(axis, -slide.before, image.shape[axis] + slide.before)
+        before = max(slide.before, 0)
+        margins.append((before, max(slide.span(count) - before - image.shape[axis], 0)))
+    return builder.with_dense_rows(builder.pad(image, [*margins, (0, 0)], number))
+
+
+def windows(
+    builder: Builder, image: View, slides: Sequence[Slide], positions: Sequence[int], number: float
+) -> View:
+    """View an image as (batch, *positions, *window, channels)."""
+    padded = _cover(builder, image, slides, positions, number)
+    steps = list(zip(slides, padded.strides[1:-1], strict=True))
+    return padded.restrided(
+        [padded.shape[0], *positions, *(slide.size for slide in slides), padded.shape[-1]],
+        [
+            padded.strides[0],
+            *(slide.stride * step for slide, step in steps),
+            *(slide.dilation * step for slide, step in steps),
+            padded.strides[-1],
+        ],
+    )
+
+
+def convolve(
+    builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
+) -> None:
+    """Convolve with weights of shape (*window, channels of a group, filters), in any rank."""
+    *window, group_channels, filters = weights.shape
+    groups, uneven = divmod(image.shape[-1], group_channels)
+    if uneven or filters % groups or filters != result.shape[-1]:
+        raise UnsupportedError("its channels do not divide into groups")
+    if groups > 1 and group_channels == 1 and len(slides) == 2:
+        multiplied = builder.reshape(weights, [*window, groups, filters // groups])
+        convolve_depthwise(builder, image, multiplied, slides, result)
+        return
+    if groups == 1 and _try_winograd(builder, image, weights, slides, result):
+        return
+    left = windows(builder, image, slides, result.shape[1:-1], 0)
+    right = builder.reshape(weights, [math.prod(window) * group_channels, filters])
+    if groups > 1:
+        left, right, result = (_groups_first(view, groups) for view in (left, right, result))
+    builder.multiply(left, right, result, "convolution")
+
+
+def _groups_first(view: View, groups: int) -> View:
+    split = view.reshaped([*view.shape[:-1], groups, view.shape[-1] // groups])
+    return split.transposed([view.rank - 1, *range(view.rank - 1), view.rank])
+
+
+def _try_winograd(
+    builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
+) -> bool:
+    if not weights.is_constant or [slide[:3] for slide in slides] != [(3, 1, 1)] * 2:
+        return False
+    scheme = choose_scheme(result.shape, image.shape[-1], builder.target)
+    if scheme is None or image.shape[0] != result.shape[0]:
+        return False
+    positions = [count * scheme.side for count in scheme.patches(result.shape)[1:]]
+    source = _cover(builder, image, slides, positions, 0)
+    builder.add(Winograd([Store(result, PRODUCED)], source, weights, scheme))
+    return True
+
+
+def convolve_depthwise(
+    builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
+) -> None:
+    """Convolve each channel with its own weights, of shape (rows, columns, channels, copies)."""
+    rows, columns, channels, copies = weights.shape
+    if copies > 1:
+        repeated = image.reshaped([*image.shape, 1]).broadcast([*image.shape, copies])
+        image = builder.reshape(repeated, [*image.shape[:-1], channels * copies])
+    taps = builder.with_dense_rows(builder.reshape(weights, [rows, columns, channels * copies]))
+    source = _channels_before_window(windows(builder, image, slides, result.shape[1:-1], 0), result)
+    taps = taps.transposed([2, 0, 1]).broadcast(source.shape[-3:])
+    builder.add(Window([Store(result, PRODUCED)], source, taps, "Add", "depthwise"))
+
+
+def pool(
+    builder: Builder, image: View, slides: Sequence[Slide], combiner: str, result: View
+) -> None:
+    """Take the sum ("Add") or the "Maximum" of each two-dimensional window."""
+    number = -math.inf if combiner == "Maximum" else 0
+    source = windows(builder, image, slides, result.shape[1:-1], number)
+    source = _channels_before_window(source, result)
+    builder.add(Window([Store(result, PRODUCED)], source, None, combiner, "pooling"))
+
+
+def _channels_before_window(source: View, result: View) -> View:
+    return source.transposed([0, 1, 2, 5, 3, 4]).broadcast(result.shape + source.shape[3:5])
+
+
+def convolve_transposed(
+    builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
+) -> None:
+    """Apply the transpose of the convolution that would turn `result` into `image`.
+
+    Positions that are equal modulo the strides meet the same taps, so each such phase of the
+    result is an ordinary convolution, and no zeros are multiplied.
+    """
+    rank = len(slides)
+    weights = weights.transposed([*range(rank), rank + 1, rank])
+    if weights.shape[rank] != image.shape[-1]:
+        raise UnsupportedError("it has groups")
+    phases = [range(min(slide.stride, n)) for slide, n in zip(slides, result.shape[1:], strict=False)]
+    for phase in itertools.product(*phases):
+        part, taps, inner = result, weights, []
+        for axis, (slide, start) in enumerate(zip(slides, phase, strict=True)):
+            count = ceil_div(result.shape[axis + 1] - start, slide.stride)
+            part = part.sliced(axis + 1, start, count, slide.stride)
+            reach = [start + slide.before - tap * slide.dilation for tap in range(slide.size)]
+            met = [tap for tap, distance in enumerate(reach) if distance % slide.stride == 0]
+            if met:
+                common = math.gcd(slide.stride, slide.dilation)
+                taps = taps.sliced(axis, met[-1], len(met), -(slide.stride // common))
+                before = -reach[met[-1]] // slide.stride
+                inner.append(Slide(len(met), 1, slide.dilation // common, before))
+        if len(inner) < rank:
+            builder.compute(Literal("float32", 0), part)
+        else:
+            convolve(builder, image, taps, inner, part)

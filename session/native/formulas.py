@@ -1,0 +1,165 @@
+"""The table of elementwise ops. Each row serves fused loops, epilogues and reductions alike."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from . import transcendental
+from .emit import ELEMENT_TYPES, Value
+from .launch import Kernel
+
+FLOAT32 = frozenset({"float32"})
+FLOATS = FLOAT32 | {"float64"}
+BOOL = frozenset({"bool"})
+NUMBERS = ELEMENT_TYPES - BOOL
+INTEGERS = NUMBERS - FLOATS
+SIGNED = frozenset(name for name in NUMBERS if not name.startswith("u"))
+
+_SELU_SCALE = 1.0507009873554805
+_SELU_ALPHA = 1.6732632423543772
+
+
+class Formula(NamedTuple):
+    """How to compute an op on vectors."""
+
+    dtypes: frozenset[str]  # Those that its last input may have.
+    compute: Callable[..., Value]
+    cost: int = 1  # Roughly, in instructions.
+    attrs: tuple[str, ...] = ()  # Numbers that follow the inputs as operands.
+
+
+def _require(condition: Value) -> None:
+    cast(Kernel, condition.code).require(condition)
+
+
+def _maximum(x: Value, y: Value) -> Value:
+    return y.differs(y).choose(y, x.at_least(y))
+
+
+def _minimum(x: Value, y: Value) -> Value:
+    return y.differs(y).choose(y, x.at_most(y))
+
+
+def _absolute(x: Value) -> Value:
+    return x.call("fabs") if x.type.kind == "f" else (x < 0).choose(-x, x)
+
+
+def _sign(x: Value) -> Value:
+    return (x > 0).choose(x.like(1), (x < 0).choose(x.like(-1), x + 0))
+
+
+def _is_finite(x: Value) -> Value:
+    return x.call("fabs") < np.inf
+
+
+def _square(x: Value) -> Value:
+    return x * x
+
+
+def _safe_divisor(x: Value, y: Value) -> Value:
+    """Replace the divisors on which the processor traps, and leave such runs to numpy."""
+    safe = y.differs(0)
+    if y.type.kind == "i":
+        safe &= y.differs(-1) | x.differs(np.iinfo(x.type.element).min)
+    _require(safe)
+    return safe.choose(y, 1)
+
+
+def _divide(x: Value, y: Value) -> Value:
+    return x / y if x.type.kind == "f" else x // _safe_divisor(x, y)
+
+
+def _floor_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    y = _safe_divisor(x, y)
+    quotient, rest = x // y, x % y
+    rounded_up = rest.differs(0) & ((rest < 0) ^ (y < 0))
+    return rounded_up.choose(quotient - 1, quotient), rounded_up.choose(rest + y, rest)
+
+
+def cast_to(dtype: str) -> Formula:
+    def compute(x: Value) -> Value:
+        if x.type.kind == "f" and dtype in INTEGERS:
+            limits = np.iinfo(dtype)
+            _require((x > limits.min - 1) & (x < limits.max + 1))
+        return x.convert(dtype)
+
+    return Formula(ELEMENT_TYPES, compute)
+
+
+FORMULAS: dict[str, Formula] = {
+    "Add": Formula(NUMBERS, operator.add),
+    "AddV2": Formula(NUMBERS, operator.add),
+    "Sub": Formula(NUMBERS, operator.sub),
+    "Mul": Formula(NUMBERS, operator.mul),
+    "Div": Formula(NUMBERS, _divide, 6),
+    "RealDiv": Formula(FLOATS, operator.truediv, 6),
+    "DivNoNan": Formula(FLOATS, lambda x, y: y.differs(0).choose(x / y, 0), 8),
+    "MulNoNan": Formula(FLOATS, lambda x, y: y.differs(0).choose(x * y, 0), 3),
+    "FloorDiv": Formula(INTEGERS, lambda x, y: _floor_divmod(x, y)[0], 80),
+    "FloorMod": Formula(INTEGERS, lambda x, y: _floor_divmod(x, y)[1], 80),
+    "Maximum": Formula(NUMBERS, _maximum, 3),
+    "Minimum": Formula(NUMBERS, _minimum, 3),
+    "SquaredDifference": Formula(NUMBERS, lambda x, y: _square(x - y), 2),
+    "Neg": Formula(SIGNED, operator.neg),
+    "Abs": Formula(SIGNED, _absolute),
+    "Sign": Formula(SIGNED, _sign, 5),
+    "Square": Formula(NUMBERS, _square),
+    "Reciprocal": Formula(FLOATS, lambda x: x.like(1) / x, 6),
+    "Inv": Formula(FLOATS, lambda x: x.like(1) / x, 6),
+    "Sqrt": Formula(FLOATS, lambda x: x.call("sqrt"), 8),
+    "Rsqrt": Formula(FLOATS, lambda x: x.like(1) / x.call("sqrt"), 14),
+    "Floor": Formula(FLOATS, lambda x: x.call("floor")),
+    "Ceil": Formula(FLOATS, lambda x: x.call("ceil")),
+    "Rint": Formula(FLOATS, lambda x: x.call("rint")),
+    "Round": Formula(FLOATS, lambda x: x.call("rint")),
+    "Exp": Formula(FLOAT32, transcendental.exp, 20),
+    "Expm1": Formula(FLOAT32, transcendental.expm1, 40),
+    "Log": Formula(FLOAT32, transcendental.log, 34),
+    "Log1p": Formula(FLOAT32, transcendental.log1p, 46),
+    "Tanh": Formula(FLOAT32, transcendental.tanh, 24),
+    "Sigmoid": Formula(FLOAT32, transcendental.sigmoid, 24),
+    "Erf": Formula(FLOAT32, transcendental.erf, 34),
+    "Erfc": Formula(FLOAT32, transcendental.erfc, 40),
+    "Softplus": Formula(FLOAT32, transcendental.softplus, 70),
+    "Softsign": Formula(FLOATS, lambda x: x / (_absolute(x) + 1), 8),
+    "Relu": Formula(NUMBERS, lambda x: x.at_least(0)),
+    "Relu6": Formula(NUMBERS, lambda x: x.at_least(0).at_most(6), 2),
+    "LeakyRelu": Formula(FLOATS, lambda x, alpha: (x > 0).choose(x, x * alpha), 3, ("alpha",)),
+    "Elu": Formula(FLOAT32, lambda x: (x < 0).choose(transcendental.negative_expm1(x), x), 18),
+    "Selu": Formula(
+        FLOAT32,
+        lambda x: (x < 0).choose(transcendental.negative_expm1(x) * _SELU_ALPHA, x) * _SELU_SCALE,
+        20,
+    ),
+    "ClipByValue": Formula(NUMBERS, lambda x, low, high: _maximum(_minimum(x, high), low), 6),
+    "Less": Formula(NUMBERS, operator.lt),
+    "LessEqual": Formula(NUMBERS, operator.le),
+    "Greater": Formula(NUMBERS, operator.gt),
+    "GreaterEqual": Formula(NUMBERS, operator.ge),
+    "Equal": Formula(ELEMENT_TYPES, Value.equals),
+    "NotEqual": Formula(ELEMENT_TYPES, Value.differs),
+    "IsNan": Formula(FLOATS, lambda x: x.differs(x)),
+    "IsInf": Formula(FLOATS, lambda x: _absolute(x).equals(np.inf), 2),
+    "IsFinite": Formula(FLOATS, _is_finite, 2),
+    "LogicalAnd": Formula(BOOL, operator.and_),
+    "LogicalOr": Formula(BOOL, operator.or_),
+    "LogicalNot": Formula(BOOL, operator.invert),
+    "BitwiseAnd": Formula(INTEGERS, operator.and_),
+    "BitwiseOr": Formula(INTEGERS, operator.or_),
+    "BitwiseXor": Formula(INTEGERS, operator.xor),
+    "Invert": Formula(INTEGERS, operator.invert),
+    "SelectV2": Formula(ELEMENT_TYPES, Value.choose),
+}
+
+
+def identity_of(combiner: str, dtype: str) -> float:
+    """Return the value that a reduction with this row of the table starts from."""
+    if combiner not in ("Maximum", "Minimum"):
+        return int(combiner in ("Mul", "LogicalAnd"))
+    if dtype in FLOATS:
+        return -np.inf if combiner == "Maximum" else np.inf
+    return np.iinfo(dtype).min if combiner == "Maximum" else np.iinfo(dtype).max

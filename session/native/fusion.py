@@ -1,0 +1,117 @@
+"""Fuse each elementwise step into an earlier step, as it is added.
+
+A Map is moved back to the last step that it depends on. If it reads that step's results
+position for position, the loads become the stored expressions and the two are one step.
+Stores that lose their last reader this way are pruned later.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from .expressions import Load, Store, cost_of, replace_loads, replace_views
+from .kernels.elementwise import Map
+from .memory import View, inverse
+from .steps import FusingStep, Step
+
+_LOOK_BACK = 48
+_MAX_NODES = 96
+_MAX_EPILOGUE_COST = 160
+_SMALL_ELEMENTS = 1024  # Below this, a step costs mostly its call.
+
+
+def append_fused(steps: list[Step], new: Step) -> None:
+    """Add a step to a sequence, fusing it where possible."""
+    if not (isinstance(new, Map) and _fuse_backwards(steps, new)):
+        steps.append(new)
+
+
+def _fuse_backwards(steps: list[Step], new: Map) -> bool:
+    reads, writes = new.reads(), new.writes()
+    siblings: list[Map] = []
+    for step in reversed(steps[-_LOOK_BACK:]):
+        if not writes.isdisjoint(step.reads()):
+            break
+        if not reads.isdisjoint(step.writes()):
+            if isinstance(step, FusingStep) and _join_producer(step, new):
+                return True
+            break
+        if isinstance(step, Map) and _belong_together(step, new):
+            siblings.append(step)
+    return any(_merge(sibling, new.stores) for sibling in siblings)
+
+
+def _belong_together(step: Map, new: Map) -> bool:
+    if step.shape != new.shape or step.reduces != new.reduces:
+        return False
+    if math.prod(new.shape) <= _SMALL_ELEMENTS:
+        return True
+    return not step.reads().isdisjoint(new.reads()) and _same_order(step.views()[0], new.views()[0])
+
+
+def _same_order(first: View, second: View) -> bool:
+    return first.memory_order() == second.memory_order()
+
+
+def _join_producer(producer: FusingStep, new: Map) -> bool:
+    if new.reduces and not (isinstance(producer, Map) and producer.shape[-1:] == new.shape[-1:]):
+        return False
+    written = producer.writes()
+    link = next(view for view in new.views()[len(new.stores) :] if view.buffer in written)
+    for stored, _ in producer.stores:
+        if stored.buffer is link.buffer:
+            for carry_over in _mappings(link, stored, new.reduces):
+                stores = _forward(producer, new, carry_over)
+                if stores and _merge(producer, stores):
+                    return True
+    return False
+
+
+def _mappings(link: View, stored: View, reduces: bool) -> list[Callable[[View], View | None]]:
+    """List ways to give a consumer's views the producer's shape, that may turn link to stored."""
+    shape = stored.shape
+
+    def reshape(view: View) -> View | None:
+        return view.try_reshape(shape)
+
+    def permute(view: View) -> View | None:
+        order = stored.memory_order()
+        ordered = view.transposed(link.memory_order()).try_reshape([shape[a] for a in order])
+        return ordered and ordered.transposed(inverse(order))
+
+    def repeat_along_rows(view: View) -> View | None:
+        column = view.try_reshape([*shape[:-1], 1])
+        return column and column.broadcast(shape)
+
+    if link.size == stored.size:
+        return [reshape] if reduces else [reshape, permute]
+    return [repeat_along_rows] if stored.strides[-1:] == (0,) and not reduces else []
+
+
+def _forward(
+    producer: FusingStep, new: Map, carry_over: Callable[[View], View | None]
+) -> list[Store] | None:
+    """Express the consumer's stores over the producer's shape and expressions, if possible."""
+    written, stored = producer.writes(), dict(producer.stores)
+    views: dict[View, View] = {}
+    for view in new.views():
+        moved = carry_over(view)
+        # Only a Map can choose which axis its vectors run along.
+        if moved is None or not (isinstance(producer, Map) or moved.strides[-1] in (0, 1)):
+            return None
+        views[view] = moved
+    loads = new.views()[len(new.stores) :]
+    if any(view.buffer in written and views[view] not in stored for view in loads):
+        return None
+    stores = replace_views(new.stores, views)
+    return replace_loads(stores, lambda view: stored.get(view) or Load(view))
+
+
+def _merge(step: FusingStep, stores: list[Store]) -> bool:
+    merged = Map(step.stores + stores)
+    too_costly = not isinstance(step, Map) and cost_of(merged.nodes) > _MAX_EPILOGUE_COST
+    if too_costly or len(merged.nodes) > _MAX_NODES or len(merged.stores) > _MAX_NODES:
+        return False
+    step.set_stores(merged.stores)
+    return True

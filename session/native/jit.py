@@ -1,0 +1,85 @@
+"""Turn LLVM assembly into functions in this process. Each distinct text is compiled once."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from . import cache
+from .emit import ENTRY
+from .target import Target
+
+_lock = threading.Lock()
+_addresses: dict[tuple[str, Target], int] = {}
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in mid-compilation.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def load(texts: Iterable[str], target: Target) -> dict[str, int]:
+    """Return the address of each text's function. Code stays loaded until the process ends."""
+    unique = dict.fromkeys(texts)
+    with _lock:
+        if missing := [text for text in unique if (text, target) not in _addresses]:
+            _load_missing(missing, target)
+        return {text: _addresses[text, target] for text in unique}
+
+
+def _load_missing(texts: list[str], target: Target) -> None:
+    engine, directory = _engine(target), cache.private_directory()
+    symbols, compiled_any = {}, False
+    for text in texts:
+        key = hashlib.sha256(f"{target} {llvm.llvm_version_info} {text}".encode()).hexdigest()
+        symbols[text] = symbol = f"opweave_{key[:32]}"
+        code = cache.read(directory, key) if directory else None
+        if code is None:
+            machine = target_machine(target)
+            code = machine.emit_object(optimised(text.replace(ENTRY, symbol), machine))
+            compiled_any = True
+            if directory:
+                cache.write(directory, key, code)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    for text, symbol in symbols.items():
+        _addresses[text, target] = engine.get_function_address(symbol)
+    if directory and compiled_any:
+        cache.trim(directory)
+
+
+def optimised(text: str, machine: Any) -> Any:
+    """Parse and tidy a module. Kernels are already vectorized and unrolled, so little is left."""
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_sccp_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def _new_machine(target: Target) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, codemodel="jitdefault", jit=True
+    )
+
+
+target_machine = functools.cache(_new_machine)
+
+
+@functools.cache
+def _engine(target: Target) -> Any:
+    # An engine takes ownership of its machine, so it gets one of its own.
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))

@@ -1,0 +1,1 @@
+"""The kinds of step, each with the code that it emits."""

@@ -1,0 +1,156 @@
+"""Fused elementwise work, with reductions along the last axis. Copies are the simplest case."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from ..emit import Pointer, Type, Value, Variable
+from ..expressions import (
+    Apply,
+    Evaluator,
+    Load,
+    Node,
+    Reduce,
+    Store,
+    cost_of,
+    operands_of,
+    replace_views,
+)
+from ..formulas import FORMULAS, identity_of
+from ..launch import Kernel, Launch, Strip
+from ..memory import View, ceil_div, coalesce
+from ..steps import FusingStep
+from ..target import Target
+
+_ITEM_ELEMENTS = 2048
+_PARTIAL_SUM_ELEMENTS = 2048  # Long rows are reduced in two levels, which bounds rounding errors.
+_MAX_REMEMBERED_ROW = 4096
+_WORTH_REMEMBERING = 10  # A formula's cost above which storing a value beats recomputing it.
+
+
+class Map(FusingStep):
+    """A step that is nothing but its expressions."""
+
+    @property
+    def reduces(self) -> bool:
+        return any(isinstance(node, Reduce) for node in self.nodes)
+
+    def launches(self, target: Target) -> list[Launch]:
+        kernel = Kernel(target)
+        _RowWriter(kernel, self._as_rows()).emit()
+        *rows, length = self._as_rows().shape
+        vectors = math.prod(rows) * ceil_div(length, target.lanes)
+        cycles = vectors * (cost_of(self.nodes) / 2 + 2 * len(self.views()))
+        return [kernel.launch("reduce" if self.reduces else "elementwise", cycles)]
+
+    def _as_rows(self) -> Map:
+        """Rewrite the step with few, long axes in the order of memory, and at least two."""
+        views = self.views()
+        if self.reduces:
+            merged = coalesce(views, keep_last=1)
+        else:
+            order = views[0].memory_order()
+            merged = coalesce([view.transposed(order) for view in views])
+        shape = (1,) * (2 - merged[0].rank) + merged[0].shape
+        rows = {view: new.broadcast(shape) for view, new in zip(views, merged, strict=True)}
+        return Map(replace_views(self.stores, rows))
+
+
+def copy(source: View, destination: View) -> Map:
+    return Map([Store(destination, Load(source.broadcast(destination.shape)))])
+
+
+class _RowWriter:
+    """Emits a Map: for each row, a pass for each reduction and then one for the stores."""
+
+    def __init__(self, kernel: Kernel, step: Map) -> None:
+        self._kernel, self._step = kernel, step
+        self._length = step.shape[-1]
+        lanes = kernel.target.lanes
+        # Two registers at a time keep more of the processor busy.
+        self._strip = Strip.covering(self._length, lanes * (2 if self._length >= 8 * lanes else 1))
+        self._row_values: dict[Node, Value] = {}  # Those that do not change along the row.
+        self._remembered: dict[Node, Pointer] = {}
+
+    def emit(self) -> None:
+        kernel, step = self._kernel, self._step
+        *outer, rows, length = step.shape
+        chunk = length if step.reduces else min(length, _ITEM_ELEMENTS)
+        block = max(1, _ITEM_ELEMENTS // length)
+        with kernel.grid(*outer, ceil_div(rows, block), ceil_div(length, chunk)) as position:
+            *plane, row_block, chunk_number = position
+            with kernel.block(row_block, block, rows) as row_number:
+                row = {view: kernel.locate(view, [*plane, row_number]) for view in step.views()}
+                self._evaluate_row_values(row)
+                once = [store for store in step.stores if store.view.strides[-1] == 0]
+                self._evaluator(row, kernel.index(0), remembered=False).store(once)
+                if others := [store for store in step.stores if store.view.strides[-1]]:
+                    with kernel.block(chunk_number, chunk, length, self._strip.count) as column:
+                        self._evaluator(row, self._stepped_back(column)).store(others)
+
+    def _stepped_back(self, column: Value) -> Value:
+        if self._length % self._strip.count == 0:
+            return column
+        return column.at_most(self._kernel.size(self._length - self._strip.count))
+
+    def _evaluator(
+        self, row: Mapping[View, Pointer], column: Value, remembered: bool = True
+    ) -> Evaluator:
+        known = dict(self._row_values)
+        if remembered:
+            known |= {node: self._strip.load(at, column) for node, at in self._remembered.items()}
+        return Evaluator(self._kernel, self._strip, row, column, known)
+
+    def _evaluate_row_values(self, row: Mapping[View, Pointer]) -> None:
+        for node in self._step.nodes:
+            if isinstance(node, Reduce):
+                self._row_values[node] = self._reduce(node, row).splat(self._strip.lanes)
+            elif self._is_same_along_row(node):
+                evaluator = self._evaluator(row, self._kernel.index(0), remembered=False)
+                self._row_values[node] = evaluator.value(node)
+
+    def _is_same_along_row(self, node: Node) -> bool:
+        if isinstance(node, Load):
+            return node.view.strides[-1] == 0
+        return all(operand in self._row_values for operand in operands_of(node))
+
+    def _reduce(self, node: Reduce, row: Mapping[View, Pointer]) -> Value:
+        kernel, strip = self._kernel, self._strip
+        combine = FORMULAS[node.combiner].compute
+        identity = kernel.literal(
+            Type(node.dtype, strip.lanes), identity_of(node.combiner, node.dtype)
+        )
+        memory = self._memory_for(node)
+        total = Variable(identity)
+        parts = ceil_div(self._length, _PARTIAL_SUM_ELEMENTS)
+        with kernel.block(kernel.index(0), parts, parts) as part:
+            partial = Variable(identity)
+            with kernel.block(part, _PARTIAL_SUM_ELEMENTS, self._length, strip.count) as start:
+                column = self._stepped_back(start)
+                value = self._evaluator(row, column).value(node.operand)
+                if memory:
+                    strip.store(value, memory, column)
+                partial.set(combine(partial.get(), self._masked(value, start - column, identity)))
+            total.set(combine(total.get(), partial.get()) if parts > 1 else partial.get())
+        if memory:
+            self._remembered[node.operand] = memory
+        return total.get().across_lanes(combine)
+
+    def _memory_for(self, node: Reduce) -> Pointer | None:
+        """Reserve a row for a costly operand that a later pass may need, such as softmax's."""
+        operand = node.operand
+        costly = isinstance(operand, Apply) and operand.formula.cost > _WORTH_REMEMBERING
+        if costly and node.dtype == "float32" and self._length <= _MAX_REMEMBERED_ROW:
+            return self._kernel.scratch(node.dtype, _MAX_REMEMBERED_ROW)
+        return None
+
+    def _masked(self, value: Value, repeated: Value, identity: Value) -> Value:
+        """Blank the lanes that are beyond the row, or that an earlier vector has covered."""
+        strip = self._strip
+        lane = self._kernel.vector("int32", range(strip.lanes))
+        if strip.count < strip.lanes:
+            return (lane < strip.count).choose(value, identity)
+        if self._length % strip.count:
+            return (lane >= repeated.convert("int32").splat(strip.lanes)).choose(value, identity)
+        return value

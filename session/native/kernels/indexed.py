@@ -1,0 +1,45 @@
+"""Copies whose position is known only at run time: gathers, and list reads and writes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..launch import Kernel, Launch, Strip
+from ..memory import Buffer, View, ceil_div
+from ..steps import Step
+from ..target import Target
+
+
+@dataclass(eq=False)
+class IndexedCopy(Step):
+    """Copy between rows[:, i] and table[:, indices[i]]. A bad index leaves the run to numpy."""
+
+    table: View  # (outer, entries, length)
+    indices: View  # (count,)
+    rows: View  # (outer, count, length)
+    into_table: bool
+
+    def reads(self) -> set[Buffer]:
+        return {self.indices.buffer, (self.rows if self.into_table else self.table).buffer}
+
+    def writes(self) -> set[Buffer]:
+        return {(self.table if self.into_table else self.rows).buffer}
+
+    def launches(self, target: Target) -> list[Launch]:
+        kernel = Kernel(target)
+        outer, count, length = self.rows.shape
+        strip = Strip.covering(length, target.lanes)
+        with kernel.grid(outer, count) as (plane, number):
+            index = kernel.index(kernel.locate(self.indices, [number]).load())
+            in_range = (index >= 0) & (index < kernel.size(self.table.shape[1]))
+            kernel.require(in_range)
+            ends = [
+                (kernel.locate(self.table, [plane, index]), self.table.strides[2]),
+                (kernel.locate(self.rows, [plane, number]), self.rows.strides[2]),
+            ]
+            (source, source_stride), (result, stride) = ends[::-1] if self.into_table else ends
+            with kernel.when(in_range), kernel.loop(0, kernel.size(length), strip.count) as start:
+                column = start.at_most(kernel.size(length - strip.count))
+                strip.store(strip.load(source, column, source_stride), result, column, stride)
+        label = "scatter" if self.into_table else "gather"
+        return [kernel.launch(label, outer * count * (10 + 3 * ceil_div(length, strip.lanes)))]

@@ -1,0 +1,160 @@
+"""The register-tiled kernel behind every matrix product and dense convolution.
+
+Rows are addressed through offset tables, so strides, dilation, groups and transposes need no
+copy of the input.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..emit import Pointer, Type, Value, Variable
+from ..expressions import PRODUCED, Evaluator, cost_of
+from ..launch import Kernel, Launch
+from ..memory import View, ceil_div, coalesce
+from ..steps import FusingStep
+from ..target import Target
+from .tiling import Tile, choose_blocks
+
+_LINE_ELEMENTS = 16
+_MAX_UNROLLED_EPILOGUE = 12  # A costlier one loops over the tile, to keep the code small.
+_MIN_PREFETCHED_ELEMENTS = 16 * 1024
+
+
+@dataclass(eq=False)
+class Product(FusingStep):
+    """produced[batch, row, column] = the sum over depth of left * right.
+
+    The step's shape is (*batch, *rows, columns).
+    """
+
+    left: View  # (*batch, *rows, *depth)
+    right: View  # (*batch, panels, depth, the tile's width)
+    tile: Tile
+    label: str
+
+    def operands(self) -> Sequence[View]:
+        return self.left, self.right
+
+    def launches(self, target: Target) -> list[Launch]:
+        return [_ProductWriter(Kernel(target), self).emit()]
+
+
+class _ProductWriter:
+    def __init__(self, kernel: Kernel, step: Product) -> None:
+        self._kernel, self._step, self._tile = kernel, step, step.tile
+        *batch, self._panels, self._depth, _ = step.right.shape
+        self._batch_rank, self._row_rank = len(batch), len(step.shape) - 1
+        self._batches = math.prod(batch)
+        self._rows = math.prod(step.shape[len(batch) : -1])
+        self._columns = step.shape[-1]
+
+        # The depth is a list of taps, each the start of a contiguous run.
+        (taps,) = coalesce([step.left.axes(range(self._row_rank, step.left.rank))])
+        contiguous = taps.strides[-1:] == (1,)
+        self._run = taps.shape[-1] if contiguous else 1
+        self._taps = taps.axes(range(taps.rank - contiguous))
+        self._unroll = next(count for count in (4, 3, 2, 1) if self._run % count == 0)
+
+        covered = ceil_div(step.left.buffer.size, self._batches * self._rows)
+        self._blocks = choose_blocks(
+            self._batches, self._rows, self._panels, self._tile, self._depth, min(covered, self._depth)
+        )
+
+    def emit(self) -> Launch:
+        kernel, step, tile, blocks = self._kernel, self._step, self._tile, self._blocks
+        panel_size = kernel.size(self._depth * tile.width)
+        grid = ceil_div(self._rows, blocks.rows), ceil_div(self._panels, blocks.panels)
+        with kernel.grid(self._batches, *grid) as (batch, row_block, panel_block):
+            right = kernel.locate(step.right, kernel.unravel(batch, step.shape[: self._batch_rank]))
+            ahead = Variable((panel_block + 1) * kernel.size(blocks.panels) * panel_size)
+            first_of_batch = batch * kernel.size(self._rows)
+            last_row = first_of_batch + kernel.size(self._rows - 1)
+            with kernel.block(row_block, blocks.rows, self._rows, tile.rows) as row_in_batch:
+                first_row = first_of_batch + row_in_batch
+                # A tile that hangs over the end repeats the last row.
+                rows = [(first_row + row).at_most(last_row) for row in range(tile.rows)]
+                lefts = self._row_pointers(step.left, rows)
+                with kernel.block(panel_block, blocks.panels, self._panels) as panel:
+                    sums = self._multiply(lefts, right, panel * panel_size, ahead)
+                    if cost_of(step.nodes) <= _MAX_UNROLLED_EPILOGUE:
+                        self._finish(rows, panel, sums)
+                    else:
+                        self._finish_row_by_row(first_row, last_row, panel, sums)
+        cycles = self._batches * tile.cycles(self._rows, self._columns) * (self._depth + 4)
+        return kernel.launch(step.label, cycles)
+
+    def _row_pointers(self, view: View, rows: Sequence[Value]) -> list[Pointer]:
+        kernel = self._kernel
+        base = kernel.pointer(view)
+        (merged,) = coalesce([view.axes(range(self._row_rank))])
+        if not any(merged.strides):
+            return [base] * len(rows)
+        table = kernel.offset_table(merged.shape, merged.strides)
+        return [base + table[row] for row in rows]
+
+    def _multiply(
+        self, lefts: Sequence[Pointer], right: Pointer, start: Value, ahead: Variable
+    ) -> list[list[Value]]:
+        kernel, tile, lanes = self._kernel, self._tile, self._tile.strip.lanes
+        zero = kernel.literal(Type("float32", lanes), 0)
+        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in lefts]
+        cursor = Variable(start)
+        taps = self._taps
+        with kernel.block(kernel.index(0), taps.size, taps.size) as tap:
+            first = kernel.index(0)
+            if taps.size > 1:
+                first = kernel.index(kernel.offset_table(taps.shape, taps.strides)[tap])
+            with kernel.loop(first, first + kernel.size(self._run), self._unroll) as position:
+                self._prefetch(right, ahead)
+                weights = right + cursor.get()
+                cursor.set(cursor.get() + self._unroll * tile.width)
+                factors = [left + position for left in lefts]
+                totals = [[total.get() for total in row] for row in sums]
+                for turn in range(self._unroll):
+                    starts = range(turn * tile.width, (turn + 1) * tile.width, lanes)
+                    vectors = [(weights + lane).load(lanes) for lane in starts]
+                    for row, factor in zip(totals, factors, strict=True):
+                        spread = factor[turn].splat(lanes)
+                        row[:] = map(spread.times_plus, vectors, row)
+                for variables, values in zip(sums, totals, strict=True):
+                    for variable, value in zip(variables, values, strict=True):
+                        variable.set(value)
+        return [[total.get() for total in row] for row in sums]
+
+    def _prefetch(self, right: Pointer, ahead: Variable) -> None:
+        """Fetch the next item's panels, at a pace that ends with this item."""
+        row_tiles = ceil_div(min(self._rows, self._blocks.rows), self._tile.rows)
+        if row_tiles == 1 or self._step.right.buffer.size < _MIN_PREFETCHED_ELEMENTS:
+            return
+        pace = ceil_div(self._unroll * self._tile.width, row_tiles)
+        for line in range(0, pace, _LINE_ELEMENTS):
+            (right + ahead.get() + line).prefetch()
+        ahead.set(ahead.get() + self._kernel.size(pace))
+
+    def _finish(self, rows: Sequence[Value], panel: Value, sums: Sequence[Sequence[Value]]) -> None:
+        kernel, step, tile = self._kernel, self._step, self._tile
+        first = panel * tile.width
+        columns = [first + lane for lane in range(0, tile.width, tile.strip.lanes)]
+        if self._columns % tile.width:
+            last = kernel.size(self._columns - tile.strip.count)
+            columns = [column.at_most(last) for column in columns]
+        pointers = {view: self._row_pointers(view, rows) for view in step.views()}
+        for number, values in enumerate(sums):
+            row = {view: each[number] for view, each in pointers.items()}
+            for column, value in zip(columns, values, strict=True):
+                Evaluator(kernel, tile.strip, row, column, {PRODUCED: value}).store(step.stores)
+
+    def _finish_row_by_row(
+        self, first_row: Value, last_row: Value, panel: Value, sums: Sequence[Sequence[Value]]
+    ) -> None:
+        kernel, tile, lanes = self._kernel, self._tile, self._tile.strip.lanes
+        parked = kernel.scratch("float32", tile.rows * tile.width)
+        for number, value in enumerate(value for row in sums for value in row):
+            (parked + number * lanes).store(value)
+        with kernel.loop(0, (last_row - first_row + 1).at_most(tile.rows)) as row:
+            start = parked + row * tile.width
+            values = [(start + lane).load(lanes) for lane in range(0, tile.width, lanes)]
+            self._finish([first_row + row], panel, [values])

@@ -1,0 +1,113 @@
+"""How a matrix product is cut into register tiles and cache blocks, and its packed operand."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..launch import Strip
+from ..memory import Array, View, allocate, ceil_div
+from ..target import Target
+
+_MAX_TILE_ROWS = 8  # Each needs a pointer in a register.
+_MAX_TILE_VECTORS = 8
+_FMA_LATENCY = 4.5
+_RIGHT_BLOCK_ELEMENTS = 32 * 1024  # With the left block, well inside a second-level cache.
+_LEFT_BLOCK_ELEMENTS = 56 * 1024
+_ITEMS_WANTED = 32  # Enough for threads to finish together.
+
+
+class Tile(NamedTuple):
+    """The block of results that is kept in registers: `rows` by `vectors`."""
+
+    rows: int
+    vectors: int
+    strip: Strip
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.strip.lanes
+
+    def cycles(self, rows: int, columns: int) -> float:
+        """Estimate the cost of a product for each element of its depth."""
+        loads = self.rows + 1.5 * self.vectors  # The right operand comes from a further cache.
+        each = max(self.rows * self.vectors / 2, loads / 2, _FMA_LATENCY) + loads / 16
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.width) * each
+
+
+@functools.lru_cache(maxsize=1024)
+def choose_tile(rows: int, columns: int, target: Target) -> Tile:
+    strip = Strip.covering(columns, target.lanes)
+    tiles = [
+        Tile(height, vectors, strip)
+        for height in range(1, min(rows, _MAX_TILE_ROWS) + 1)
+        for vectors in range(1, min(ceil_div(columns, strip.lanes), _MAX_TILE_VECTORS) + 1)
+        if (height + (height > 1)) * vectors + 1 <= target.registers
+    ]
+    return min(tiles, key=lambda tile: tile.cycles(rows, columns))
+
+
+class Blocks(NamedTuple):
+    """The rows and panels of one work item."""
+
+    rows: int
+    panels: int
+
+
+def choose_blocks(
+    batches: int, rows: int, panels: int, tile: Tile, depth: int, row_elements: int
+) -> Blocks:
+    """Fit blocks to the cache. Each row adds `row_elements` to what the left operand covers."""
+    row_tiles = ceil_div(rows, tile.rows)
+    panel_blocks = ceil_div(panels, max(1, _RIGHT_BLOCK_ELEMENTS // (depth * tile.width)))
+    row_blocks = ceil_div(row_tiles, max(4, _LEFT_BLOCK_ELEMENTS // (row_elements * tile.rows)))
+    wanted = ceil_div(_ITEMS_WANTED, batches)
+    # Threads divide the larger operand between them, and each reads all of the other.
+    if rows * row_elements >= panels * tile.width * depth:
+        row_blocks = max(row_blocks, min(row_tiles, ceil_div(wanted, panel_blocks)))
+    else:
+        panel_blocks = max(panel_blocks, min(panels, ceil_div(wanted, row_blocks)))
+    return Blocks(ceil_div(row_tiles, row_blocks) * tile.rows, ceil_div(panels, panel_blocks))
+
+
+def packed_shape(matrix: View, tile: Tile) -> tuple[int, ...]:
+    """[..., depth, columns] is packed as [..., panels, depth, the tile's width]."""
+    *batch, depth, columns = matrix.shape
+    return (*batch, ceil_div(columns, tile.width), depth, tile.width)
+
+
+def packing_copies(matrix: View, packed: View, tile: Tile) -> Iterator[tuple[View, View]]:
+    """Yield the (source, destination) pairs that fill every element of the packed matrix."""
+    *batch, depth, columns = matrix.shape
+    rank, strip = len(batch), tile.strip
+    whole = columns // tile.width
+    if whole:
+        panels = matrix.sliced(rank + 1, 0, whole * tile.width)
+        source = panels.reshaped([*batch, depth, whole, tile.width])
+        order = [*range(rank), rank + 1, rank, rank + 2]
+        yield source.transposed(order), packed.sliced(rank, 0, whole)
+    if columns % tile.width == 0:
+        return
+    last = packed.item(rank, whole)
+    for lane in range(0, tile.width, strip.lanes):
+        start = min(whole * tile.width + lane, columns - strip.count)
+        yield matrix.sliced(rank + 1, start, strip.count), last.sliced(rank + 1, lane, strip.count)
+    if spare := strip.lanes - strip.count:
+        yield matrix.sliced(rank + 1, 0, 1), last.sliced(rank + 1, strip.count, spare)
+
+
+def pack_constant(matrix: View, tile: Tile) -> View:
+    shape = packed_shape(matrix, tile)
+
+    def contents() -> Array:
+        source = np.ascontiguousarray(matrix.whole().read())
+        result = np.empty(shape, np.float32)
+        for part, destination in packing_copies(matrix, packed, tile):
+            destination.over(result)[...] = part.over(source)
+        return result
+
+    packed = allocate("float32", shape, contents)
+    return packed

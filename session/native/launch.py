@@ -1,0 +1,175 @@
+"""The calling convention of kernels, and the builder that they are written with.
+
+A kernel is `kernel(arguments, frame, first, last)`. It computes the work items in
+[first, last), which are independent of each other. Sizes and addresses come from `arguments`,
+so layers that differ only in size share their machine code. An address is an offset from one
+of the bases in `frame`, which is all that differs from run to run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from .emit import Code, Pointer, Value
+from .memory import Array, Buffer, Dims, View, allocate, offsets
+from .target import Target
+
+# The words of a frame. The bases of the inputs and outputs follow them.
+DECLINED, CONSTANTS_BASE, ARENA_BASE, FIRST_EXTERNAL_BASE = range(4)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One call of a kernel, shared out among the threads."""
+
+    text: str
+    arguments: Sequence[int | View]  # A view takes two words: which base, and a byte offset.
+    items: range
+    cycles: float  # A rough cost on one core.
+    label: str
+    jump: int = 0  # Added to the position in the program if the kernel returns non-zero.
+
+    def buffers(self) -> list[Buffer]:
+        return [argument.buffer for argument in self.arguments if isinstance(argument, View)]
+
+
+@dataclass(frozen=True)
+class OffsetTable:
+    """The contents of a table of offsets. Equal tables are stored once in a program."""
+
+    shape: Dims
+    strides: Dims
+
+    def __call__(self) -> Array:
+        return offsets(self.shape, self.strides)
+
+
+class Kernel(Code):
+    """A kernel under construction, together with the arguments of one launch."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(4)
+        self.target = target
+        self._bound: list[int | View] = []
+        self._word_count = 0
+        self._item_count = 1
+        self._words = self.pointer_at_entry(self.arguments[0])
+        self._frame = self.pointer_at_entry(self.arguments[1])
+
+    def pointer_at_entry(self, address: Value) -> Pointer:
+        with self.at_entry():
+            return self.pointer_at(address, "int64")
+
+    def size(self, number: int) -> Value:
+        """Pass a number at run time instead of writing it into the code."""
+        self._bound.append(number)
+        with self.at_entry():
+            return self._next_word()
+
+    def pointer(self, view: View) -> Pointer:
+        """Pass the address of a view's first element."""
+        self._bound.append(view)
+        with self.at_entry():
+            return self.pointer_at(self._frame[self._next_word()] + self._next_word(), view.dtype)
+
+    def offset_table(self, shape: Dims, strides: Dims) -> Pointer:
+        """Pass the offsets of all positions in a shape, in row-major order."""
+        return self.pointer(allocate("int32", [math.prod(shape)], OffsetTable(shape, strides)))
+
+    def locate(self, view: View, position: Sequence[Value]) -> Pointer:
+        """Address a position along a view's leading axes."""
+        pointer = self.pointer(view)
+        for coordinate, stride in zip(position, view.strides, strict=False):
+            if stride:
+                pointer += coordinate * self.size(stride)
+        return pointer
+
+    def unravel(self, flat: Value, extents: Sequence[int]) -> list[Value]:
+        """Split a row-major position into coordinates."""
+        position: list[Value] = []
+        for axis in reversed(range(len(extents))):
+            if extents[axis] == 1:
+                position.append(self.index(0))
+            elif math.prod(extents[:axis]) == 1:
+                position.append(flat)
+            else:
+                extent = self.size(extents[axis]).convert("uint32")  # Faster to divide by.
+                narrow = flat.convert("uint32")
+                position.append(self.index(narrow % extent))
+                flat = self.index(narrow // extent)
+        return position[::-1]
+
+    @contextlib.contextmanager
+    def grid(self, *extents: int) -> Iterator[list[Value]]:
+        """Declare the work items, and loop over the coordinates of those that are asked for."""
+        self._item_count = math.prod(extents)
+        with self.loop(*self.arguments[2:]) as item:
+            yield self.unravel(item, extents)
+
+    @contextlib.contextmanager
+    def block(self, number: Value, length: int, total: int, step: int = 1) -> Iterator[Value]:
+        """Loop over one of the blocks of `length` that make up range(total)."""
+        if total <= step:
+            yield self.index(0)
+            return
+        size = self.size(length)
+        start = number * size
+        with self.loop(start, (start + size).at_most(self.size(total)), step) as position:
+            yield position
+
+    def require(self, condition: Value) -> None:
+        """Hand the whole run back to numpy unless the condition holds in every lane."""
+        holds = condition.across_lanes(Value.__and__) if condition.type.lanes else condition
+        with self.when(~holds):
+            (self._frame + DECLINED).store(self.index(1))
+
+    def launch(self, label: str, cycles: float) -> Launch:
+        return Launch(self.text(), self._bound, range(self._item_count), cycles, label)
+
+    def _next_word(self) -> Value:
+        self._word_count += 1
+        return self._words[self._word_count - 1]
+
+
+@dataclass(frozen=True)
+class Strip:
+    """How vectors cover an axis.
+
+    The last vector steps back to end with the axis, so nothing needs a mask: a few elements
+    are computed twice instead. An axis shorter than a vector fills the first `count` lanes.
+    """
+
+    lanes: int
+    count: int
+
+    @staticmethod
+    def covering(extent: int, lanes: int) -> Strip:
+        if extent >= lanes:
+            return Strip(lanes, lanes)
+        return Strip(1 << (extent - 1).bit_length(), extent)
+
+    def load(self, row: Pointer, column: Value | int, stride: int = 1) -> Value:
+        if stride == 0:
+            return row.load().splat(self.lanes)
+        first = row + (column if stride == 1 else column * stride)
+        if stride == 1:
+            vector = first.load(self.count)
+        else:
+            vector = first.load().splat(self.count)
+            for lane in range(1, self.count):
+                vector = vector.with_lane(lane, first[lane * stride])
+        if self.count == self.lanes:
+            return vector
+        return vector.shuffle([min(lane, self.count - 1) for lane in range(self.lanes)])
+
+    def store(self, vector: Value, row: Pointer, column: Value | int, stride: int = 1) -> None:
+        if stride == 1:
+            whole = self.count == self.lanes
+            (row + column).store(vector if whole else vector.shuffle(range(self.count)))
+            return
+        first = row + column * stride
+        for lane in range(self.count if stride else 1):
+            (first + lane * stride).store(vector.lane(lane))

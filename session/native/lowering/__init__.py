@@ -1,0 +1,1 @@
+"""Rules that turn graph operations into views and steps."""

@@ -1,0 +1,152 @@
+"""Ops that only move elements. Most become a different view of the same memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....graph.operation import Operation
+from ..memory import UnsupportedError, View
+from .scope import Lowered, Scope, rule, static_shape
+
+
+@rule("Identity", "Snapshot", "StopGradient", "PreventGradient")
+def _identity(scope: Scope, op: Operation) -> Lowered:
+    return scope.value(op.inputs[0])
+
+
+@rule("Reshape", "Squeeze", "ExpandDims")
+def _reshape(scope: Scope, op: Operation) -> View:
+    for argument in op.inputs[1:]:
+        scope.known(argument)  # One that is computed could be wrong, which numpy must report.
+    return scope.builder.reshape(scope.view(op.inputs[0]), static_shape(op.outputs[0]))
+
+
+@rule("Transpose")
+def _transpose(scope: Scope, op: Operation) -> View:
+    view = scope.view(op.inputs[0])
+    return view.transposed(scope.axes(op.inputs[1], view.rank))
+
+
+@rule("BroadcastTo")
+def _broadcast(scope: Scope, op: Operation) -> View:
+    return scope.view(op.inputs[0]).broadcast(scope.known(op.inputs[1]))
+
+
+@rule("Fill")
+def _fill(scope: Scope, op: Operation) -> View:
+    return scope.view(op.inputs[1]).broadcast(scope.known(op.inputs[0]))
+
+
+@rule("Tile")
+def _tile(scope: Scope, op: Operation) -> View:
+    view, counts = scope.view(op.inputs[0]), scope.known(op.inputs[1])
+    spaced = view.reshaped([size for extent in view.shape for size in (1, extent)])
+    repeated = [size for pair in zip(counts, view.shape, strict=True) for size in pair]
+    return scope.builder.reshape(spaced.broadcast(repeated), static_shape(op.outputs[0]))
+
+
+@rule("ReverseV2")
+def _reverse(scope: Scope, op: Operation) -> View:
+    view = scope.view(op.inputs[0])
+    for axis in scope.axes(op.inputs[1], view.rank):
+        view = view.sliced(axis, view.shape[axis] - 1, view.shape[axis], -1)
+    return view
+
+
+@rule("ConcatV2")
+def _concat(scope: Scope, op: Operation) -> View:
+    parts = [scope.view(tensor) for tensor in op.inputs[:-1]]
+    axis = scope.axis(op.inputs[-1], parts[0].rank)
+    result, start = scope.result(op.outputs[0], _shared_order(parts)), 0
+    for part in parts:
+        scope.builder.copy(part, result.sliced(axis, start, part.shape[axis]))
+        start += part.shape[axis]
+    return result
+
+
+def _shared_order(parts: Sequence[View]) -> list[int] | None:
+    """Keep the parts' layout if it says where every axis goes."""
+    return next((part.memory_order() for part in parts if all(part.strides[1:])), None)
+
+
+@rule("Pack")
+def _pack(scope: Scope, op: Operation) -> View:
+    result = scope.result(op.outputs[0])
+    for position, tensor in enumerate(op.inputs):
+        slot = result.item(op.attrs["axis"] % result.rank, position)
+        scope.builder.copy(scope.view(tensor), slot)
+    return result
+
+
+@rule("Pad", "PadV2")
+def _pad(scope: Scope, op: Operation) -> View:
+    number = scope.known(op.inputs[2]) if op.type == "PadV2" else 0
+    return scope.builder.pad(scope.view(op.inputs[0]), _margins(scope, op, 1), number)
+
+
+def _margins(scope: Scope, op: Operation, position: int) -> list[tuple[int, int]]:
+    return [(before, after) for before, after in scope.known(op.inputs[position])]
+
+
+@rule("MirrorPad")
+def _mirror_pad(scope: Scope, op: Operation) -> View:
+    view, skipped = scope.view(op.inputs[0]), int(op.attrs["mode"] == "REFLECT")
+    margins = _margins(scope, op, 1)
+    result = filled = scope.result(op.outputs[0])
+    for axis, (before, _) in enumerate(margins):
+        filled = filled.sliced(axis, before, view.shape[axis])
+    scope.builder.copy(view, filled)
+    for axis, (before, after) in enumerate(margins):
+        extent = view.shape[axis]
+        shape = (*result.shape[: axis + 1], *view.shape[axis + 1 :])
+        wider = filled.restrided(shape, result.strides, -before * result.strides[axis])
+        if before:
+            mirrored = filled.sliced(axis, before - 1 + skipped, before, -1)
+            scope.builder.copy(mirrored, wider.sliced(axis, 0, before))
+        if after:
+            mirrored = filled.sliced(axis, extent - 1 - skipped, after, -1)
+            scope.builder.copy(mirrored, wider.sliced(axis, before + extent, after))
+        filled = wider
+    return result
+
+
+@rule("DepthToSpace", "SpaceToDepth")
+def _move_blocks(scope: Scope, op: Operation) -> View:
+    if op.attrs["data_format"] != "NHWC":
+        raise UnsupportedError("its channels are not last")
+    view, block = scope.view(op.inputs[0]), op.attrs["block_size"]
+    batch, height, width, channels = view.shape
+    if op.type == "DepthToSpace":
+        split = [batch, height, width, block, block, channels // block**2]
+    else:
+        split = [batch, height // block, block, width // block, block, channels]
+    moved = scope.builder.reshape(view, split).transposed([0, 1, 3, 2, 4, 5])
+    return scope.builder.reshape(moved, static_shape(op.outputs[0]))
+
+
+@rule("SpaceToBatchND")
+def _space_to_batch(scope: Scope, op: Operation) -> View:
+    view, blocks = scope.view(op.inputs[0]), scope.known(op.inputs[1])
+    end = len(blocks) + 1
+    margins = [(0, 0), *_margins(scope, op, 2), *[(0, 0)] * (view.rank - end)]
+    padded = scope.builder.pad(view, margins, 0)
+    pairs = zip(padded.shape[1:end], blocks, strict=True)
+    spatial = [size for extent, block in pairs for size in (extent // block, block)]
+    split = scope.builder.reshape(padded, [view.shape[0], *spatial, *view.shape[end:]])
+    stop = 2 * end - 1
+    order = [*range(2, stop, 2), 0, *range(1, stop, 2), *range(stop, split.rank)]
+    return scope.builder.reshape(split.transposed(order), static_shape(op.outputs[0]))
+
+
+@rule("BatchToSpaceND")
+def _batch_to_space(scope: Scope, op: Operation) -> View:
+    view, blocks = scope.view(op.inputs[0]), scope.known(op.inputs[1])
+    shape, count = static_shape(op.outputs[0]), len(blocks)
+    split = scope.builder.reshape(view, [*blocks, shape[0], *view.shape[1:]])
+    spatial = [axis for block in range(count) for axis in (count + 1 + block, block)]
+    moved = split.transposed([count, *spatial, *range(2 * count + 1, split.rank)])
+    grown = [extent * block for extent, block in zip(view.shape[1:], blocks, strict=False)]
+    result = scope.builder.reshape(moved, [shape[0], *grown, *shape[count + 1 :]])
+    for axis, (before, _) in enumerate(_margins(scope, op, 2), 1):
+        result = result.sliced(axis, before, shape[axis])
+    return result

@@ -1,0 +1,161 @@
+"""The table of lowering rules, and what a rule works with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from ....graph.operation import Operation
+from ....graph.tensor import Tensor
+from ....graph.values import known_value
+from ..builder import Builder
+from ..emit import ELEMENT_TYPES
+from ..expressions import Literal, Load, Node
+from ..memory import Dims, UnsupportedError, View, allocate_in_order, constant
+
+
+@dataclass(eq=False)
+class Items:
+    """A tensor list of fixed length, as one array that is updated in place."""
+
+    length: int
+    owner: Builder  # Where it was made.
+    array: View | None = None  # None until an element's shape is known.
+    version: int = 0
+    is_shared: bool = False  # Then a tensor is a view of the array, which must not change.
+
+
+class Handle(NamedTuple):
+    """A list as a graph tensor saw it. It is stale once the list has been written again."""
+
+    items: Items
+    version: int
+
+
+Lowered: TypeAlias = View | Handle
+Rule: TypeAlias = Callable[["Scope", Operation], "Lowered | list[Lowered]"]
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*op_types: str) -> Callable[[Rule], Rule]:
+    """Register a function that returns an op's output, or a list of its leading outputs."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+def static_shape(tensor: Tensor) -> Dims:
+    if not tensor.shape.is_fully_defined:
+        raise UnsupportedError("a shape is not known until it runs")
+    return tensor.shape.sizes
+
+
+def element_type(tensor: Tensor) -> str:
+    if tensor.dtype.name not in ELEMENT_TYPES:
+        raise UnsupportedError(f"there is no native code for {tensor.dtype.name}")
+    return tensor.dtype.name
+
+
+class Scope:
+    """The values of a region's or loop body's tensors, as its operations are lowered."""
+
+    def __init__(self, builder: Builder, operations: Sequence[Operation], planning: Any) -> None:
+        self.builder = builder
+        self.planning = planning
+        self.values: dict[Tensor, Lowered] = {}
+        self.taken: dict[View, tuple[View, int, View]] = {}  # The arguments of `take`.
+        self._allocated: dict[Tensor, View] = {}
+        self._joined_by = {
+            tensor: op for op in operations if op.type == "ConcatV2" for tensor in op.inputs[:-1]
+        }
+
+    def lower(self, op: Operation) -> None:
+        if op.type not in RULES:
+            raise UnsupportedError(f"there is no native code for {op.type}")
+        results = RULES[op.type](self, op)
+        results = results if isinstance(results, list) else [results]
+        for tensor, result in zip(op.outputs, results, strict=False):
+            fits = isinstance(result, Handle) or (
+                result.dtype == tensor.dtype.name and tensor.shape.is_compatible_with(result.shape)
+            )
+            if not fits:
+                raise UnsupportedError("its result does not have the inferred type and shape")
+            self.values[tensor] = result
+
+    def value(self, tensor: Tensor) -> Lowered:
+        if tensor not in self.values:
+            array = known_value(tensor)
+            if array is None:
+                raise UnsupportedError("one of its inputs has no native form")
+            element_type(tensor)
+            self.values[tensor] = constant(array)
+        return self.values[tensor]
+
+    def view(self, tensor: Tensor) -> View:
+        value = self.value(tensor)
+        if isinstance(value, Handle):
+            raise UnsupportedError("it takes a tensor list")
+        return value
+
+    def floats(self, tensor: Tensor) -> View:
+        if tensor.dtype.name != "float32":
+            raise UnsupportedError(f"there is no native code for it in {tensor.dtype.name}")
+        return self.view(tensor)
+
+    def known(self, tensor: Tensor) -> Any:
+        """Return a constant input as Python numbers or lists."""
+        array = known_value(tensor)
+        return (self.view(tensor).read() if array is None else array).tolist()
+
+    def axis(self, tensor: Tensor, rank: int) -> int:
+        (axis,) = self.axes(tensor, rank)
+        return axis
+
+    def axes(self, tensor: Tensor, rank: int) -> list[int]:
+        known = self.known(tensor)
+        axes = known if isinstance(known, list) else [known]
+        if not all(isinstance(axis, int) and -rank <= axis < rank for axis in axes):
+            raise UnsupportedError("an axis is out of range")
+        return [axis % rank for axis in axes]
+
+    def take(self, table: View, axis: int, indices: View) -> View:
+        rows = self.builder.take(table, axis, indices)
+        self.taken[rows] = table, axis, indices
+        return rows
+
+    def result(self, tensor: Tensor, order: Sequence[int] | None = None) -> View:
+        """Find room for a tensor: inside the concatenation that it is part of, if there is one."""
+        chain = [tensor]
+        while chain[-1] not in self._allocated and self._can_place(chain[-1]):
+            chain.append(self._joined_by[chain[-1]].outputs[0])
+        whole = chain.pop()
+        if whole not in self._allocated:
+            shape = static_shape(whole)
+            order = range(len(shape)) if order is None else order
+            self._allocated[whole] = allocate_in_order(element_type(whole), shape, order)
+        view = self._allocated[whole]
+        for part in reversed(chain):
+            *parts, axis_input = self._joined_by[part].inputs
+            axis = self.axis(axis_input, view.rank)
+            start = sum(static_shape(other)[axis] for other in parts[: parts.index(part)])
+            view = self._allocated[part] = view.sliced(axis, start, static_shape(part)[axis])
+        return view
+
+    def _can_place(self, tensor: Tensor) -> bool:
+        concat = self._joined_by.get(tensor)
+        if concat is None or known_value(concat.inputs[-1]) is None:
+            return False
+        return all(part.shape.is_fully_defined for part in concat.inputs)
+
+
+def operand(view: View, shape: Dims) -> Node:
+    """Read a view at every position of a shape. A constant scalar becomes part of the code."""
+    spread = view.broadcast(shape)
+    if view.is_constant and view.size == 1:
+        return Literal(view.dtype, view.read().item())
+    return Load(spread)

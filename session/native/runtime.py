@@ -1,0 +1,154 @@
+"""The two native functions that run programs: the driver and the workers' loop.
+
+For each launch the driver deals every thread a range of items. A thread works from the front
+of its own range, which keeps its data in its cache from layer to layer, and then from the back
+of the others'. The driver waits only for items that were claimed, never for a thread, so a
+worker that is asleep, descheduled or missing just means that the others do more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .emit import INDEX, Code, Pointer, Value, Variable
+from .launch import DECLINED
+from .target import Target
+
+# The words of an instruction. One with no kernel ends the program.
+KERNEL, ARGUMENTS, FIRST, LAST, CYCLES, JUMP, INSTRUCTION_WORDS = range(7)
+
+# The words of a pool. Those that different threads write are on different cache lines.
+LINE_WORDS = 16
+_JOB_KERNEL, _JOB_ARGUMENTS, _JOB_FRAME, _JOB_THREADS = range(4)
+_PENDING = LINE_WORDS
+RUNNING, YIELD_FUNCTION = 2 * LINE_WORDS, 2 * LINE_WORDS + 1
+RANGES = 3 * LINE_WORDS  # A line for each thread, holding first + (last << 32).
+
+CYCLES_PER_THREAD = 4000  # Less work than this does not repay handing it over.
+_CYCLES_PER_SLICE = 100_000_000  # Then Python gets a turn to see signals and deadlines.
+_CYCLES_PER_CALL = 20
+_SPINS_PER_YIELD = 256
+_IDLE_SPINS = 32 * _SPINS_PER_YIELD
+
+
+def _load(word: Pointer) -> Value:
+    return word.code.value(INDEX, f"load atomic i64, ptr {word.name} acquire, align 8")
+
+
+def _store(word: Pointer, value: Value) -> None:
+    word.code.do(f"store atomic {value}, ptr {word.name} release, align 8")
+
+
+def _swap_if_equal(word: Pointer, expected: Value, new: Value) -> Value:
+    code = word.code
+    outcome = code.assign(f"cmpxchg ptr {word.name}, {expected}, {new} acq_rel acquire")
+    return code.value(INDEX.of("bool"), f"extractvalue {{i64, i1}} {outcome}, 1")
+
+
+def _range_of(pool: Pointer, thread: Value) -> Pointer:
+    return pool + RANGES + thread * LINE_WORDS
+
+
+def _unpack(packed: Value) -> tuple[Value, Value]:
+    return packed & 0xFFFFFFFF, packed >> 32
+
+
+def _relax(pool: Pointer, spins: Value, target: Target) -> None:
+    """Wait a moment, and now and then let another process have the core."""
+    code = pool.code
+    if target.is_x86:
+        code.declare("void @llvm.x86.sse2.pause()")
+        code.do("call void @llvm.x86.sse2.pause()")
+    with code.when((spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
+        code.call_address(pool[YIELD_FUNCTION])
+
+
+def _drain(pool: Pointer, own: Value) -> None:
+    """Claim and run items until none is left."""
+    code = pool.code
+    done, visited = Variable(code.index(0)), Variable(code.index(0))
+    with code.repeat() as leave_if:
+        threads = _load(pool + _JOB_THREADS)
+        leave_if(visited.get() >= threads)
+        owner = (own + visited.get()) % threads
+        word = _range_of(pool, owner)
+        seen = _load(word)
+        first, last = _unpack(seen)
+        with code.when(first >= last):
+            visited.set(visited.get() + 1)
+        with code.when(first < last):
+            count = (last - first + 3) >> 2
+            start = owner.equals(own).choose(first, last - count)
+            rest = owner.equals(own).choose(seen + count, seen - (count << 32))
+            with code.when(_swap_if_equal(word, seen, rest)):
+                # The job cannot change while this thread has items to report.
+                job = pool[_JOB_ARGUMENTS], pool[_JOB_FRAME]
+                code.call_address(pool[_JOB_KERNEL], *job, start, start + count)
+                done.set(done.get() + count)
+    with code.when(done.get() > 0):
+        code.assign(f"atomicrmw sub ptr {(pool + _PENDING).name}, {done.get()} acq_rel")
+
+
+def _spin_until(pool: Pointer, target: Target, finished: Callable[[Value], Value]) -> None:
+    spins = Variable(pool.code.index(0))
+    with pool.code.repeat() as leave_if:
+        leave_if(finished(spins.get()))
+        _relax(pool, spins.get(), target)
+        spins.set(spins.get() + 1)
+
+
+def _share(pool: Pointer, instruction: Pointer, frame: Value, threads: Value) -> None:
+    code = pool.code
+    first, count = instruction[FIRST], instruction[LAST] - instruction[FIRST]
+    (pool + _JOB_KERNEL).store(instruction[KERNEL])
+    (pool + _JOB_ARGUMENTS).store(instruction[ARGUMENTS])
+    (pool + _JOB_FRAME).store(frame)
+    _store(pool + _JOB_THREADS, threads)
+    _store(pool + _PENDING, count)
+    with code.loop(0, threads) as thread:
+        start, stop = (first + count * (thread + end) // threads for end in (0, 1))
+        _store(_range_of(pool, thread), start + (stop << 32))
+    _drain(pool, code.index(0))
+
+
+def driver_text(target: Target) -> str:
+    """driver(instruction, frame, pool, threads) returns where to resume, or 0 at the end."""
+    code = Code(4)
+    start, frame, pool_address, most_threads = code.arguments
+    pool = code.pointer_at(pool_address, "int64")
+    address, spent = Variable(start), Variable(code.index(0))
+    with code.repeat() as leave_if:
+        instruction = code.pointer_at(address.get(), "int64")
+        declined = code.pointer_at(frame, "int64")[DECLINED]
+        leave_if(instruction[KERNEL].equals(0) | declined.differs(0))
+        with code.when(spent.get() > _CYCLES_PER_SLICE):
+            code.finish(address.get())
+        first, last, cycles = instruction[FIRST], instruction[LAST], instruction[CYCLES]
+        spent.set(spent.get() + cycles + _CYCLES_PER_CALL)
+        address.set(address.get() + INSTRUCTION_WORDS * 8)
+        threads = (cycles // CYCLES_PER_THREAD).at_most(most_threads).at_most(last - first)
+        with code.when(threads <= 1):
+            job = instruction[ARGUMENTS], frame, first, last
+            with code.when(code.call_address(instruction[KERNEL], *job).differs(0)):
+                address.set(address.get() + instruction[JUMP] * (INSTRUCTION_WORDS * 8))
+        with code.when(threads > 1):
+            _share(pool, instruction, frame, threads)
+            _spin_until(pool, target, lambda _: _load(pool + _PENDING).equals(0))
+    return code.text()
+
+
+def worker_text(target: Target) -> str:
+    """worker(pool, thread) helps with launches, and returns once it has been idle for a while."""
+    code = Code(2)
+    pool, own = code.pointer_at(code.arguments[0], "int64"), code.arguments[1]
+
+    def has_work(spins: Value) -> Value:
+        with code.when((spins > _IDLE_SPINS) & (_load(pool + RUNNING) <= own)):
+            code.finish(0)
+        first, last = _unpack(_load(_range_of(pool, own)))
+        return first < last
+
+    with code.repeat():
+        _spin_until(pool, target, has_work)
+        _drain(pool, own)
+    return code.text()

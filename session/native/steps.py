@@ -1,0 +1,82 @@
+"""Steps: the units of work that a region is lowered to."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .expressions import Load, Node, Store, walk
+from .launch import Launch
+from .memory import Buffer, Dims, View
+from .target import Target
+
+
+class Step(abc.ABC):
+    """Work that reads some buffers and writes others."""
+
+    @abc.abstractmethod
+    def reads(self) -> set[Buffer]: ...
+
+    @abc.abstractmethod
+    def writes(self) -> set[Buffer]: ...
+
+    @abc.abstractmethod
+    def launches(self, target: Target) -> list[Launch]: ...
+
+    def keep_only(self, needed: set[Buffer]) -> bool:
+        """Drop what no needed buffer depends on, and say whether anything is left."""
+        return not needed.isdisjoint(self.writes())
+
+
+@dataclass(eq=False)
+class FusingStep(Step):
+    """A step that ends by evaluating expressions at every position of a shape.
+
+    All views in `stores` have that shape. A position may be computed twice, so a step never
+    writes an element that it reads.
+    """
+
+    stores: list[Store]
+    _loads: set[View] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.set_stores(self.stores)
+
+    def set_stores(self, stores: list[Store]) -> None:
+        self.stores = stores
+        self.nodes: list[Node] = walk(node for _, node in stores)
+        self._loads = {node.view for node in self.nodes if isinstance(node, Load)}
+
+    @property
+    def shape(self) -> Dims:
+        return self.stores[0].view.shape
+
+    def views(self) -> list[View]:
+        """List the views that the expressions store to and load from."""
+        loads = [node.view for node in self.nodes if isinstance(node, Load)]
+        return list(dict.fromkeys([view for view, _ in self.stores] + loads))
+
+    def operands(self) -> Sequence[View]:
+        """List the views that the main work reads."""
+        return ()
+
+    def reads(self) -> set[Buffer]:
+        return {view.buffer for view in (*self._loads, *self.operands())}
+
+    def writes(self) -> set[Buffer]:
+        return {view.buffer for view, _ in self.stores}
+
+    def keep_only(self, needed: set[Buffer]) -> bool:
+        self.set_stores([store for store in self.stores if store.view.buffer in needed])
+        return bool(self.stores)
+
+
+def prune(steps: Sequence[Step], needed: set[Buffer]) -> list[Step]:
+    """Remove the stores that nothing reads. What the other steps read is added to `needed`."""
+    kept = []
+    for step in reversed(steps):
+        if step.keep_only(needed):
+            needed |= step.reads()
+            kept.append(step)
+    return kept[::-1]

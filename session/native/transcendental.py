@@ -1,0 +1,136 @@
+"""float32 functions as inline polynomials, with numpy's answers for NaN and infinity.
+
+The coefficients are minimax fits for relative error, by Lawson's iteration.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from .emit import Value
+
+# (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, giving expm1 within 1.4e-8.
+_EXP_TAIL = (0.499999982, 0.166665435, 0.0416672004, 0.00836654141, 0.0013882526)
+# atanh(erf(x)) / x as a polynomial in x^2 for |x| <= 4, giving erf within 1e-7.
+_ERF_AS_TANH = (
+    1.12837927,
+    0.102769056,
+    -1.91830619e-4,
+    -6.19784804e-4,
+    8.76373775e-5,
+    -5.66848315e-6,
+    1.41852622e-7,
+)
+# erfc(x) exp(x^2) / t as a polynomial in t = 2 / (2 + x) for 0 <= x <= 10.2, within 5e-8.
+_SCALED_ERFC = (
+    0.282086039,
+    0.282381927,
+    0.243055846,
+    0.20287558,
+    -0.0270696994,
+    0.278709003,
+    -0.487758659,
+    0.284843771,
+    -0.0591238505,
+)
+_LN2_HIGH = 355 / 512  # Short enough that its product with an exponent is exact.
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
+_ROUNDER_BITS = 0x4B400000
+_SQRT_HALF_BITS = 0x3F3504F3
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.times_plus(x, coefficient)
+    return result
+
+
+def _split_exp(x: Value) -> tuple[Value, Value]:
+    """Return the integer n and the float p for which exp(x) = 2^n * (1 + p)."""
+    shifted = x.times_plus(1 / math.log(2), _ROUNDER)
+    whole = shifted - _ROUNDER
+    rest = whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x))
+    exponent = shifted.reinterpret("int32") - _ROUNDER_BITS
+    return exponent, (rest * rest).times_plus(_polynomial(rest, _EXP_TAIL), rest)
+
+
+def _power_of_two(exponent: Value) -> Value:
+    return ((exponent + _EXPONENT_BIAS) << _MANTISSA_BITS).reinterpret("float32")
+
+
+def exp(x: Value) -> Value:
+    vanishes = x < -104  # Computing an underflow is slow on some processors.
+    exponent, fraction = _split_exp(vanishes.choose(x.like(0), x.at_most(89)))
+    # Two factors reach both the subnormal numbers and infinity.
+    half = exponent >> 1
+    scale = _power_of_two(half)
+    result = fraction.times_plus(scale, scale) * _power_of_two(exponent - half)
+    return vanishes.choose(x.like(0), result)
+
+
+def _small_expm1(x: Value) -> Value:
+    """exp(x) - 1 for |x| <= 88."""
+    exponent, fraction = _split_exp(x)
+    scale = _power_of_two(exponent)
+    return fraction.times_plus(scale, scale - 1)
+
+
+def negative_expm1(x: Value) -> Value:
+    """exp(x) - 1 for x <= 0."""
+    return _small_expm1(x.at_least(-20).at_most(0))
+
+
+def expm1(x: Value) -> Value:
+    return (x > 20).choose(exp(x), _small_expm1(x.at_least(-20).at_most(20))).call("copysign", x)
+
+
+def tanh(x: Value) -> Value:
+    grown = _small_expm1((x.call("fabs") * 2).at_most(20))
+    return (grown / (grown + 2)).call("copysign", x)
+
+
+def sigmoid(x: Value) -> Value:
+    exponent, fraction = _split_exp((-x).at_least(-20).at_most(87))
+    scale = _power_of_two(exponent)
+    return (x < -87).choose(x.like(0), x.like(1) / fraction.times_plus(scale, scale + 1))
+
+
+def erf(x: Value) -> Value:
+    bounded = x.at_least(-4.2).at_most(4.2)
+    return tanh(bounded * _polynomial(bounded * bounded, _ERF_AS_TANH))
+
+
+def erfc(x: Value) -> Value:
+    squeezed = x.like(2) / (x.call("fabs") + 2)
+    tail = exp(-(x * x)) * (squeezed * _polynomial(squeezed, _SCALED_ERFC))
+    return (x < 0).choose(x.like(2) - tail, tail)
+
+
+def log(x: Value) -> Value:
+    subnormal = x < 2.0**-126
+    bits = subnormal.choose(x * 2.0**_MANTISSA_BITS, x).reinterpret("int32")
+    exponent = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
+    mantissa = (bits - (exponent << _MANTISSA_BITS)).reinterpret("float32")
+    whole = subnormal.choose(exponent - _MANTISSA_BITS, exponent).convert("float32")
+    # log(m) = 2 atanh((m - 1) / (m + 1)), whose series converges quickly near m = 1.
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = ratio * _polynomial(ratio * ratio, [2 / odd for odd in (1, 3, 5, 7, 9)])
+    result = whole.times_plus(_LN2_HIGH, whole.times_plus(_LN2_LOW, series))
+    special = x.equals(0).choose(x.like(-math.inf), (x < 0).choose(x.like(math.nan), x))
+    return ((x > 0) & (x < math.inf)).choose(result, special)
+
+
+def log1p(x: Value) -> Value:
+    rounded = x + 1
+    # The quotient undoes the rounding of the sum.
+    corrected = log(rounded) * (x / (rounded - 1))
+    return (rounded.equals(1) | x.equals(math.inf)).choose(x, corrected)
+
+
+def softplus(x: Value) -> Value:
+    return x.at_least(0) + log1p(exp(-x.call("fabs")))

@@ -1,0 +1,47 @@
+"""What passes between a plan and a back end.
+
+A back end is a module with a function `schedule(body, planning) -> Schedule`. The body is pruned,
+inlined and folded, and its facts are as exact as the shapes of this run's feeds make them. The
+functions of its If, Case and While nodes are prepared likewise: `function.bodies.body_of` gives
+them. A back end takes the operations that it can do better, and leaves the rest to their kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from ...graph.operation import GraphTensor, Operation
+from ...schemas.dtypes import Array
+
+
+class Planning(NamedTuple):
+    threads: int
+    """How many threads the user allows, or 0 for as many as the process may use."""
+
+
+class Region(NamedTuple):
+    """Operations without effects that a back end computes as one step."""
+
+    operations: Sequence[Operation]
+    """In an order in which they can run."""
+    inputs: Sequence[GraphTensor]
+    """What `run` takes. It leaves out constants that the region holds for itself."""
+    outputs: Sequence[GraphTensor]
+    run: Callable[..., Sequence[Array] | None]
+    """Gives arrays that it will not touch again, and never writes to its inputs.
+
+    It may be called from several threads at once. None declines the call, for a bad index say:
+    the operations' kernels then run in its place, and raise the error.
+    """
+    label: str
+    """One line for `Session.explain`, starting with the back end's name."""
+    details: Callable[[], Sequence[str]] = tuple
+    """Further lines for `Session.explain`."""
+
+
+class Schedule(NamedTuple):
+    steps: Sequence[Operation | Region]
+    """In running order. Constants may be left out."""
+    reasons: Mapping[Operation, str]
+    """Why operations were left to their kernels."""
