@@ -1,0 +1,61 @@
+"""What the kernels of one Session or eager context share.
+
+A resource tensor is a scalar that holds the resource itself, so a handle works wherever it is
+passed, and an unnamed resource lives as long as its handles. A ref tensor is an object with a
+`read()` method, which is called wherever the ref feeds a plain input.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from ..opdefs.kernels import Site
+from ..schemas.attrs import FunctionRef
+from ..schemas.dtypes import Array
+from ..schemas.errors import InvalidArgumentError
+from .access import FileAccess
+
+T = TypeVar("T")
+Function: TypeAlias = Callable[..., Sequence[Array]]
+
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""The shared name that asks for a fresh resource each time."""
+
+
+class Runtime:
+    def __init__(
+        self, prepare: Callable[[FunctionRef], Function], files: FileAccess, *, is_eager: bool
+    ) -> None:
+        self.prepare = prepare
+        """Turns the value of a func attr into a callable from flat inputs to flat outputs."""
+        self.files = files
+        self.is_eager = is_eager
+        self._state: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def resource(self, kind: type[T], container: str, name: str, create: Callable[[], T]) -> T:
+        """The resource of this kind and name, made on first use."""
+        return create() if name == ANONYMOUS else self._once((kind, container, name), create)
+
+    def state_of(self, site: Site, create: Callable[[], T]) -> T:
+        """What one node keeps from run to run, whichever plan it is part of."""
+        return self._once((site.name, site.binding.key), create)
+
+    def clear(self) -> None:
+        self._state.clear()
+
+    def _once(self, key: Hashable, create: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._state:
+                self._state[key] = create()
+            return self._state[key]
+
+
+def held(handle: Array, kind: type[T]) -> T:
+    """The resource or variant in a scalar tensor, which must be of this kind."""
+    item = handle.flat[0] if handle.size else None
+    if not isinstance(item, kind):
+        raise InvalidArgumentError(f"needs a {kind.__name__}, but got a {type(item).__name__}")
+    return item
