@@ -4,11 +4,19 @@
 class Limits:
     """Assign to an attribute of `opweave.limits` to change it for the whole process."""
 
-    __slots__ = ("call_depth", "inlined_nodes", "tensor_bytes", "text_nesting")
+    __slots__ = (
+        "call_depth",
+        "decompressed_bytes",
+        "inlined_nodes",
+        "tensor_bytes",
+        "text_nesting",
+    )
 
     def __init__(self) -> None:
         self.tensor_bytes = 2 << 30
         """The size of one tensor expanded from repeated values."""
+        self.decompressed_bytes = 256 << 20
+        """How much larger than its file a checkpoint's index may become."""
         self.call_depth = 1000
         """How deeply function calls nest."""
         self.inlined_nodes = 1_000_000

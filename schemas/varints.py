@@ -11,3 +11,13 @@ def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
         if byte < 0x80:
             return value, position + count + 1
     raise DataLossError(f"the varint at byte {position} does not end")
+
+
+def varint(value: int) -> bytes:
+    """The encoding of a value that is not negative."""
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)

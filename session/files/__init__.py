@@ -1,0 +1,1 @@
+"""Model files: loading, saving and freezing GraphDefs, MetaGraphs, SavedModels and checkpoints."""
