@@ -1,0 +1,152 @@
+"""What variant tensors hold. These values are immutable, like all others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..schemas import dtypes
+from ..schemas.dtypes import Array, DType
+from ..schemas.errors import InvalidArgumentError, ShapeError
+from ..schemas.shapes import Shape
+from .trie import Trie
+
+T = TypeVar("T")
+
+
+class TensorList:
+    """A sequence of tensors. An element that was never set stands for zeros."""
+
+    __slots__ = ("capacity", "dtype", "element_shape", "elements", "length")
+
+    def __init__(
+        self,
+        dtype: DType,
+        element_shape: Shape,
+        elements: Trie[Array],
+        length: int,
+        capacity: int = -1,
+    ) -> None:
+        self.dtype, self.element_shape = dtype, element_shape
+        self.elements, self.length = elements, length
+        self.capacity = capacity
+        """How long pushing may make the list, or -1."""
+
+    def holding(self, elements: Trie[Array], length: int) -> TensorList:
+        return TensorList(self.dtype, self.element_shape, elements, length, self.capacity)
+
+    def with_items(self, items: Iterable[tuple[int, Array]]) -> TensorList:
+        """The list with these elements set, and grown to hold them."""
+        elements, length = self.elements, self.length
+        for index, item in items:
+            elements, length = elements.with_item(index, item), max(length, index + 1)
+        return self.holding(elements, length)
+
+    def map(self, function: Callable[[Array], Array]) -> TensorList:
+        return self.with_items((index, function(item)) for index, item in self.elements.items())
+
+    def zeros_like(self) -> TensorList:
+        return self.map(lambda item: _zeros_like(item, self.dtype))
+
+    def added_to(self, other: object) -> TensorList:
+        if not isinstance(other, TensorList) or other.dtype is not self.dtype:
+            raise InvalidArgumentError(f"cannot add {self} to {other}")
+        if other.length != self.length:
+            raise ShapeError(f"cannot add lists of {self.length} and {other.length} elements")
+        shape = self.element_shape.merge(other.element_shape, "element shapes")
+        return TensorList(self.dtype, shape, self.elements, self.length).with_items(
+            (index, _sum(self.elements.get(index), item, self.dtype))
+            for index, item in other.elements.items()
+        )
+
+    def __repr__(self) -> str:
+        return f"<list of {self.length} {self.dtype}{self.element_shape}>"
+
+
+class OptionalValue:
+    """Some tensors, or nothing."""
+
+    __slots__ = ("dtypes", "values")
+
+    def __init__(self, values: list[Array] | None = None, types: tuple[DType, ...] = ()) -> None:
+        self.values, self.dtypes = values, types
+
+    def map(self, function: Callable[[Array], Array]) -> OptionalValue:
+        return OptionalValue(self.values and list(map(function, self.values)), self.dtypes)
+
+    def zeros_like(self) -> OptionalValue:
+        values = self.values and list(map(_zeros_like, self.values, self.dtypes))
+        return OptionalValue(values, self.dtypes)
+
+    def added_to(self, other: object) -> OptionalValue:
+        if not isinstance(other, OptionalValue) or other.dtypes != self.dtypes:
+            raise InvalidArgumentError(f"cannot add {self} to {other}")
+        if self.values is None or other.values is None:
+            return self
+        return OptionalValue(list(map(_sum, self.values, other.values, self.dtypes)), self.dtypes)
+
+    def __repr__(self) -> str:
+        return f"<optional {'with no value' if self.values is None else list(self.dtypes)}>"
+
+
+def held(handle: Array, kind: type[T]) -> T:
+    """The resource or variant in a scalar tensor, which must be of this kind."""
+    item = handle.item(0) if handle.size else None
+    if not isinstance(item, kind):
+        raise InvalidArgumentError(f"needs a {kind.__name__}, but got a {type(item).__name__}")
+    return item
+
+
+def zeros(shape: Iterable[int], dtype: DType) -> Array:
+    """Zeros, empty strings, or variants that hold nothing."""
+    if dtype.numpy.hasobject:
+        return np.full(tuple(shape), b"" if dtype is dtypes.string else None, object)
+    return np.zeros(tuple(shape), dtype.numpy)
+
+
+def rows(tensor: Array) -> list[Array]:
+    """Views along the first axis, which are arrays even if they are scalars."""
+    return [tensor[index, ...] for index in range(len(tensor))]
+
+
+def stacked(items: Iterable[tuple[int, Array]], shape: Iterable[int], dtype: DType) -> Array:
+    """A tensor with these rows, and zeros elsewhere."""
+    result = zeros(shape, dtype)
+    for index, item in items:
+        result[index, ...] = item
+    return result
+
+
+def deep_copy(tensor: Array) -> Array:
+    """A copy of a variant tensor, or of any other, that shares no memory with it."""
+    if not tensor.dtype.hasobject:
+        return tensor.copy()
+    return _each(
+        lambda x: x.map(deep_copy) if isinstance(x, TensorList | OptionalValue) else x, tensor
+    )
+
+
+def _each(function: Callable[..., Any], *tensors: Array) -> Array:
+    return np.frompyfunc(function, len(tensors), 1)(
+        *tensors, out=np.empty(tensors[0].shape, object)
+    )
+
+
+def _zeros_like(tensor: Array, dtype: DType) -> Array:
+    if dtype is dtypes.variant:
+        return _each(lambda item: None if item is None else item.zeros_like(), tensor)
+    return zeros(tensor.shape, dtype)
+
+
+def _sum(a: Array | None, b: Array, dtype: DType) -> Array:
+    if a is None:
+        return b
+    if a.shape != b.shape:
+        raise ShapeError(f"cannot add elements of shapes {Shape(a.shape)} and {Shape(b.shape)}")
+    if dtype is dtypes.variant:
+        return _each(lambda x, y: y if x is None else x if y is None else x.added_to(y), a, b)
+    if dtype.numpy.kind in "Ob":
+        raise InvalidArgumentError(f"cannot add elements of type {dtype}")
+    return np.asarray(a + b)
