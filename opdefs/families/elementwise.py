@@ -1,41 +1,223 @@
-"""Arithmetic, comparisons and logic, element by element."""
+"""Arithmetic, comparisons and logic, element by element.
+
+Every function in `UNARY` and `BINARY` takes `out` as a ufunc does: an array of the result's shape
+and dtype, which may be one of the inputs. Half and bfloat16 inputs must be widened first.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...schemas.dtypes import Array, DType
+from ...schemas.arrays import boxed
+from ...schemas.dtypes import Array
+from ...schemas.errors import InvalidArgumentError
 from ...schemas.shapes import Shape
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 
-# A bare ufunc is the cheapest kernel to call, and back ends can give it a buffer to write to.
-UNARY: dict[str, Callable[..., Any]] = {
+Out: TypeAlias = "Array | None"
+Table: TypeAlias = dict[str, Callable[..., Any]]
+
+
+def stored(result: Any, out: Out) -> Array:
+    """Deliver a result that could not be computed in place."""
+    if out is None:
+        return result
+    out[...] = result
+    return out
+
+
+def buffer_of(result: Any) -> Out:
+    """A fresh result as the next step's `out`. Ufuncs unwrap scalars, which cannot serve."""
+    return result if result.ndim else None
+
+
+def conjugate(x: Array) -> Array:
+    return x.conj() if x.dtype.kind == "c" else x
+
+
+def _reciprocal(x: Array, out: Out = None) -> Array:
+    if x.dtype.kind == "i":
+        return _divide(np.ones_like(x), x, out)
+    return np.divide(1, x, out=out)
+
+
+def _rsqrt(x: Array, out: Out = None) -> Array:
+    root = np.sqrt(x, out=out)
+    return np.divide(1, root, out=buffer_of(root))
+
+
+def _round(x: Array, out: Out = None) -> Array:
+    return stored(x.copy(), out) if x.dtype.kind == "i" else np.rint(x, out=out)
+
+
+def _sigmoid(x: Array, out: Out = None) -> Array:
+    y = np.negative(x, out=out)
+    out = buffer_of(y)
+    return np.divide(1, np.add(np.exp(y, out=out), 1, out=out), out=out)
+
+
+def _count_bits(x: Array, out: Out = None) -> Array:
+    # numpy would count the bits of the absolute value.
+    return np.bitwise_count(x.view(f"u{x.itemsize}"), out=out)
+
+
+def _check_divisor(x: Array, y: Array) -> None:
+    if x.size and not y.all():
+        raise InvalidArgumentError("cannot compute an integer division by zero")
+
+
+def _divide(x: Array, y: Array, out: Out = None) -> Array:
+    if x.dtype.kind in "fc":
+        return np.divide(x, y, out=out)
+    return np.floor_divide(np.subtract(x, _truncate_mod(x, y)), y, out=out)
+
+
+def _truncate_divide(x: Array, y: Array, out: Out = None) -> Array:
+    quotient = _divide(x, y, out)
+    return np.trunc(quotient, out=out) if x.dtype.kind == "f" else quotient
+
+
+def _floor_divide(x: Array, y: Array, out: Out = None) -> Array:
+    if x.dtype.kind == "f":
+        # The quotient is rounded first, so 1 // 0.1 is 10 here and 9 in numpy.
+        return np.floor(np.divide(x, y, out=out), out=out)
+    if x.dtype.kind == "c":
+        raise InvalidArgumentError("cannot round a complex quotient down")
+    _check_divisor(x, y)
+    return np.floor_divide(x, y, out=out)
+
+
+def _truncate_mod(x: Array, y: Array, out: Out = None) -> Array:
+    if x.dtype.kind != "f":
+        _check_divisor(x, y)
+    return np.fmod(x, y, out=out)
+
+
+def _floor_mod(x: Array, y: Array, out: Out = None) -> Array:
+    if x.dtype.kind != "f":
+        _check_divisor(x, y)
+        return np.remainder(x, y, out=out)
+    # Unlike numpy's, a remainder of zero keeps the sign of x.
+    rest = np.fmod(x, y)
+    return stored(np.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest), out)
+
+
+def _power(x: Array, y: Array, out: Out = None) -> Array:
+    if x.dtype.kind == "i" and x.size and (y < 0).any():
+        raise InvalidArgumentError("cannot raise an integer to a negative integer power")
+    return np.power(x, y, out=out)
+
+
+def _squared_difference(x: Array, y: Array, out: Out = None) -> Array:
+    difference = np.subtract(x, y, out=out)
+    return np.multiply(conjugate(difference), difference, out=buffer_of(difference))
+
+
+def _shift(direction: np.ufunc) -> Callable[..., Array]:
+    def shift(x: Array, y: Array, out: Out = None) -> Array:
+        return direction(x, np.clip(y, 0, 8 * x.itemsize - 1), out=out)
+
+    return shift
+
+
+def _formula(function: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+    return lambda x, y, out=None: stored(function(x, y), out)
+
+
+# A bare ufunc is the cheapest kernel to call.
+UNARY: Table = {
     "Abs": np.absolute,
+    "Acos": np.arccos,
+    "Acosh": np.arccosh,
+    "Asin": np.arcsin,
+    "Asinh": np.arcsinh,
+    "Atan": np.arctan,
+    "Atanh": np.arctanh,
+    "Ceil": np.ceil,
+    "Cos": np.cos,
+    "Cosh": np.cosh,
     "Exp": np.exp,
+    "Expm1": np.expm1,
+    "Floor": np.floor,
+    "Inv": _reciprocal,
+    "Invert": np.invert,
+    "IsFinite": np.isfinite,
+    "IsInf": np.isinf,
+    "IsNan": np.isnan,
+    "Log": np.log,
+    "Log1p": np.log1p,
     "LogicalNot": np.logical_not,
     "Neg": np.negative,
+    "PopulationCount": _count_bits,
+    "Reciprocal": _reciprocal,
+    "Rint": np.rint,
+    "Round": _round,
+    "Rsqrt": _rsqrt,
+    "Sigmoid": _sigmoid,
+    "Sign": np.sign,
+    "Sin": np.sin,
+    "Sinh": np.sinh,
+    "Sqrt": np.sqrt,
+    "Square": np.square,
+    "Tan": np.tan,
     "Tanh": np.tanh,
 }
-BINARY: dict[str, Callable[..., Any]] = {
+BINARY: Table = {
     "Add": np.add,
     "AddV2": np.add,
+    "Atan2": np.arctan2,
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
+    "Div": _divide,
+    "DivNoNan": _formula(lambda x, y: np.where(y == 0, 0, x / y)),
+    "FloorDiv": _floor_divide,
+    "FloorMod": _floor_mod,
     "Greater": np.greater,
+    "GreaterEqual": np.greater_equal,
+    "LeftShift": _shift(np.left_shift),
     "Less": np.less,
+    "LessEqual": np.less_equal,
     "LogicalAnd": np.logical_and,
+    "LogicalOr": np.logical_or,
+    "Maximum": np.maximum,
+    "Minimum": np.minimum,
+    "Mod": _truncate_mod,
     "Mul": np.multiply,
+    "MulNoNan": _formula(lambda x, y: np.where(y == 0, 0, x * y)),
+    "NextAfter": np.nextafter,
+    "Pow": _power,
+    "RealDiv": _divide,
+    "RightShift": _shift(np.right_shift),
+    "SquaredDifference": _squared_difference,
     "Sub": np.subtract,
+    "TruncateDiv": _truncate_divide,
+    "TruncateMod": _truncate_mod,
+    "Xdivy": _formula(lambda x, y: np.where(x == 0, x, x / y)),
+    "Xlog1py": _formula(lambda x, y: np.where(x == 0, x, x * np.log1p(y))),
+    "Xlogy": _formula(lambda x, y: np.where(x == 0, x, x * np.log(y))),
+}
+# Each takes the forward op's result and that result's gradient.
+_GRADIENTS: Table = {
+    "InvGrad": lambda y, dy: -dy * conjugate(y * y),
+    "ReciprocalGrad": lambda y, dy: -dy * conjugate(y * y),
+    "RsqrtGrad": lambda y, dy: -0.5 * (dy * conjugate(y)) * conjugate(y * y),
+    "SigmoidGrad": lambda y, dy: dy * conjugate(y) * conjugate(1 - y),
+    "SqrtGrad": lambda y, dy: 0.5 * dy / conjugate(y),
+    "TanhGrad": lambda y, dy: dy * conjugate(1 - y * y),
 }
 
-for _op_type, _function in (UNARY | BINARY).items():
-    kernel(_op_type)(_function)
+for _op_type, _function in (UNARY | BINARY | _GRADIENTS).items():
+    kernel(_op_type, widen=True)(_function)
 
 
-@shape_rule(*UNARY, "Cast")
+@shape_rule(*UNARY)
 def unchanged(x: Fact) -> Shape:
     return x.shape
 
@@ -45,6 +227,35 @@ def broadcast(x: Fact, y: Fact) -> Shape:
     return x.shape.broadcast(y.shape)
 
 
-@kernel("Cast")
-def _cast(x: Array, *, DstT: DType) -> Array:
-    return x.astype(DstT.numpy, copy=False)
+@shape_rule(*_GRADIENTS)
+def same_shapes(x: Fact, y: Fact) -> Shape:
+    return x.shape.merge(y.shape)
+
+
+@shape_rule("AddN")
+def _common_shape(terms: list[Fact]) -> Fact:
+    shape = functools.reduce(Shape.merge, [term.shape for term in terms])
+    return Fact(terms[0].dtype, shape, functools.reduce(Fact.generalize, terms).contents)
+
+
+@shape_rule("AccumulateNV2")
+def _declared_shape(terms: list[Fact], *, shape: Shape) -> Shape:
+    return _common_shape(terms).shape.merge(shape)
+
+
+@kernel("AddN", "AccumulateNV2", widen=True)
+def _add_n(terms: list[Array]) -> Array:
+    if len(terms) == 1:
+        return terms[0]
+    if terms[0].dtype == object:
+        return functools.reduce(_add_variants, terms)
+    total = np.add(terms[0], terms[1])
+    for term in terms[2:]:
+        total += term
+    return total
+
+
+def _add_variants(x: Array, y: Array) -> Array:
+    if x.ndim:
+        raise InvalidArgumentError(f"adds only scalar variants, but got shape {Shape(x.shape)}")
+    return boxed(x[()].added_to(y[()]))

@@ -1,1 +1,153 @@
-"""Reductions along axes."""
+"""Reductions and running totals along axes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...schemas.dtypes import Array, DType
+from ...schemas.errors import ShapeError
+from ...schemas.shapes import SCALAR, UNKNOWN, Shape, normalize_axis
+from ..facts import Fact
+from ..kernels import kernel
+from ..rules import shape_rule
+from .elementwise import BINARY, conjugate
+
+_COMBINERS: dict[str, np.ufunc] = {
+    "All": np.logical_and,
+    "Any": np.logical_or,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Prod": np.multiply,
+    "Sum": np.add,
+}
+_ACCUMULATORS: dict[str, np.ufunc] = {
+    "Cumprod": np.multiply,
+    "Cumsum": np.add,
+    "CumulativeLogsumexp": np.logaddexp,
+}
+
+
+@functools.cache
+def identity_of(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
+    """What combining no values gives."""
+    if combine.identity is not None:
+        return combine.identity
+    low, high = (
+        (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
+    )
+    return low if combine is np.maximum else high
+
+
+@shape_rule(*_COMBINERS, "Mean", "EuclideanNorm")
+def reduced_shape(x: Fact, axes: Fact, *, keep_dims: bool) -> Shape:
+    dims, listed = x.shape.dims, axes.elements()
+    if dims is None:
+        return UNKNOWN
+    if listed is None:
+        return Shape.of_rank(len(dims)) if keep_dims else UNKNOWN
+    known = [normalize_axis(axis, len(dims)) for axis in listed if axis is not None]
+    if len(set(known)) < len(known) or len(listed) > len(dims):
+        raise ShapeError(f"needs distinct axes of shape {x.shape}, but got {listed}")
+    if len(known) < len(listed):
+        return Shape.of_rank(len(dims) if keep_dims else len(dims) - len(listed))
+    if keep_dims:
+        return Shape(1 if axis in known else size for axis, size in enumerate(dims))
+    return Shape(size for axis, size in enumerate(dims) if axis not in known)
+
+
+def _listed(axes: Array) -> tuple[int, ...]:
+    return tuple(axes.ravel().tolist())
+
+
+def _reduction(combine: np.ufunc) -> Callable[..., Array]:
+    def reduce(x: Array, axes: Array, *, keep_dims: bool) -> Array:
+        if x.size:
+            return combine.reduce(x, _listed(axes), x.dtype, None, keep_dims)
+        return combine.reduce(
+            x, _listed(axes), x.dtype, None, keep_dims, identity_of(combine, x.dtype)
+        )
+
+    return reduce
+
+
+@kernel("Mean", widen=True)
+def _mean(x: Array, axes: Array, *, keep_dims: bool) -> Array:
+    listed = _listed(axes)
+    count = math.prod([x.shape[axis] for axis in listed])
+    if x.dtype.kind in "fc":
+        return np.add.reduce(x, listed, None, None, keep_dims) / count
+    total = np.add.reduce(x, listed, f"{x.dtype.kind}8", None, keep_dims)
+    return BINARY["Div"](total, np.array(max(count, 1), total.dtype)).astype(x.dtype)
+
+
+@kernel("EuclideanNorm", widen=True)
+def _euclidean_norm(x: Array, axes: Array, *, keep_dims: bool) -> Array:
+    total = np.add.reduce(x * conjugate(x), _listed(axes), x.dtype, None, keep_dims)
+    return np.sqrt(total if x.dtype.kind in "fc" else total.astype(float)).astype(x.dtype)
+
+
+@shape_rule("L2Loss")
+def _scalar(x: Fact) -> Shape:
+    return SCALAR
+
+
+@kernel("L2Loss", widen=True)
+def _l2_loss(x: Array) -> Array:
+    return np.square(x).sum() / 2
+
+
+@shape_rule("ArgMax", "ArgMin")
+def _position_shape(x: Fact, axis: Fact) -> Shape:
+    index, shape = axis.scalar("an axis"), x.shape.with_rank_at_least(1)
+    if shape.rank is None:
+        return UNKNOWN
+    if index is None:
+        return Shape.of_rank(shape.rank - 1)
+    index = normalize_axis(index, shape.rank)
+    if shape[index] == 0:
+        raise ShapeError(f"needs a value to choose, but axis {index} of shape {shape} is empty")
+    return shape[:index] + shape[index + 1 :]
+
+
+def _position_of_extreme(find: Callable[..., Any], never_chosen: float) -> Callable[..., Array]:
+    def position(x: Array, axis: Array, *, output_type: DType) -> Array:
+        # numpy would choose the first NaN.
+        if x.dtype.kind == "f" and (is_nan := np.isnan(x)).any():
+            x = np.where(is_nan, never_chosen, x)
+        return find(x, int(axis)).astype(output_type.numpy, copy=False)
+
+    return position
+
+
+@shape_rule(*_ACCUMULATORS)
+def _running_shape(x: Fact, axis: Fact) -> Shape:
+    index, shape = axis.scalar("an axis"), x.shape.with_rank_at_least(1)
+    if index is not None and shape.rank is not None:
+        normalize_axis(index, shape.rank)
+    return shape
+
+
+def _running(combine: np.ufunc) -> Callable[..., Array]:
+    def accumulate(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
+        result = np.empty(x.shape, x.dtype)
+        source, target = (a.swapaxes(0, int(axis))[:: -1 if reverse else 1] for a in (x, result))
+        if exclusive:
+            target[:1] = combine.identity
+            source, target = source[:-1], target[1:]
+        combine.accumulate(source, 0, x.dtype, target)
+        return result
+
+    return accumulate
+
+
+kernel("ArgMax", widen=True)(_position_of_extreme(np.ndarray.argmax, -np.inf))
+kernel("ArgMin", widen=True)(_position_of_extreme(np.ndarray.argmin, np.inf))
+for _op_type, _combine in _COMBINERS.items():
+    kernel(_op_type, widen=True)(_reduction(_combine))
+for _op_type, _combine in _ACCUMULATORS.items():
+    kernel(_op_type, widen=True)(_running(_combine))

@@ -1,0 +1,130 @@
+"""Conversions between element types, complex parts, and tensors filled like another."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...schemas import dtypes
+from ...schemas.arrays import boxed
+from ...schemas.dtypes import Array, DType
+from ...schemas.errors import InvalidArgumentError, ShapeError, UnimplementedError
+from ...schemas.shapes import UNKNOWN, Shape
+from ..facts import Fact
+from ..kernels import kernel
+from ..rules import shape_rule
+from .elementwise import broadcast, unchanged
+
+_MANTISSA_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
+
+shape_rule("Cast", "Conj", "OnesLike")(unchanged)
+
+
+@kernel("Cast")
+def _cast(x: Array, *, SrcT: DType, DstT: DType, Truncate: bool) -> Array:
+    if SrcT is DstT:
+        return x
+    if x.dtype == object or DstT.numpy == object:
+        raise UnimplementedError(f"cannot cast {SrcT} to {DstT}")
+    if SrcT.is_complex and not DstT.is_complex:
+        x = x.real
+    if Truncate:
+        x = _truncated(x, DstT.numpy)
+    return x.astype(DstT.numpy, copy=False)
+
+
+def _truncated(x: Array, target: np.dtype[np.generic]) -> Array:
+    """Without the bits of the mantissa that the target has no room for."""
+    if x.dtype.kind == "c":
+        parts = _truncated(np.stack([x.real, x.imag], axis=-1), target)
+        return parts.view(x.dtype)[..., 0]
+    kept = _MANTISSA_BITS.get(np.empty(0, target).real.dtype.name, 64)
+    dropped = _MANTISSA_BITS.get(x.dtype.name, 0) - kept
+    if dropped <= 0:
+        return x
+    bits = x.view(f"u{x.itemsize}") >> dropped << dropped
+    return np.where(np.isnan(x), x, bits.view(x.dtype))
+
+
+@shape_rule("Bitcast")
+def _reinterpreted_shape(x: Fact, *, T: DType, type: DType) -> Shape:
+    source, target = T.numpy.itemsize, type.numpy.itemsize
+    if source == target:
+        return x.shape
+    if source > target:
+        return x.shape + Shape([source // target])
+    if x.shape.rank is None:
+        return UNKNOWN
+    if x.shape.rank == 0 or x.shape[-1] not in (None, target // source):
+        raise ShapeError(
+            f"needs a last axis of size {target // source} to make {type} of {T}, "
+            f"but got shape {x.shape}"
+        )
+    return x.shape[:-1]
+
+
+@kernel("Bitcast")
+def _bitcast(x: Array, *, type: DType) -> Array:
+    source, target = x.itemsize, type.numpy.itemsize
+    if source == target:
+        return x.view(type.numpy)
+    shape = (*x.shape, source // target) if source > target else x.shape[:-1]
+    return np.ascontiguousarray(x).reshape(-1).view(type.numpy).reshape(shape)
+
+
+def check_precisions_match(real: DType, complex_: DType) -> None:
+    if (real is dtypes.float32) != (complex_ is dtypes.complex64):
+        raise InvalidArgumentError(f"needs types of one precision, but got {real} and {complex_}")
+
+
+@shape_rule("Complex")
+def _complex_shape(real: Fact, imag: Fact, *, T: DType, Tout: DType) -> Shape:
+    check_precisions_match(T, Tout)
+    return broadcast(real, imag)
+
+
+@kernel("Complex")
+def _complex(real: Array, imag: Array, *, Tout: DType) -> Array:
+    # Multiplying by 1j would turn an infinity into NaN.
+    result = np.empty(np.broadcast_shapes(real.shape, imag.shape), Tout.numpy)
+    result.real, result.imag = real, imag
+    return result
+
+
+@shape_rule("Real", "Imag", "Angle", "ComplexAbs")
+def _part_shape(x: Fact, *, T: DType, Tout: DType) -> Shape:
+    check_precisions_match(Tout, T)
+    return x.shape
+
+
+kernel("Real")(lambda x: x.real)
+kernel("Imag")(lambda x: x.imag)
+kernel("Angle")(lambda x: np.arctan2(x.imag, x.real))
+kernel("ComplexAbs")(np.absolute)
+
+
+@kernel("Conj")
+def _conjugate(x: Array) -> Array:
+    if x.dtype == object:
+        raise UnimplementedError("cannot conjugate a variant")
+    return x.conj()
+
+
+@shape_rule("ZerosLike")
+def _same_contents(x: Fact) -> Fact:
+    return x.without_value()
+
+
+@kernel("ZerosLike")
+def _zeros_like(x: Array, *, T: DType) -> Array:
+    if T is dtypes.string:
+        return np.full(x.shape, b"", object)
+    if T is dtypes.variant and not x.ndim:
+        return boxed(x[()].zeros_like())
+    if T.is_handle:
+        raise InvalidArgumentError(f"cannot make zeros of {T}{Shape(x.shape)}")
+    return np.zeros(x.shape, x.dtype)
+
+
+@kernel("OnesLike")
+def _ones_like(x: Array) -> Array:
+    return np.ones(x.shape, x.dtype)
