@@ -79,6 +79,10 @@ class NotFoundError(Error):
     code = Code.NOT_FOUND
 
 
+class MissingKeyError(NotFoundError, KeyError):
+    """A KeyError too, which is what Python expects of a mapping."""
+
+
 class AlreadyExistsError(Error):
     code = Code.ALREADY_EXISTS
 

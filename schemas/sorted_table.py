@@ -126,7 +126,7 @@ def _append_block(data: bytearray, entries: list[tuple[bytes, bytes]]) -> bytes:
         if count and count % _RESTART_INTERVAL == 0:
             restarts.append(len(block))
             previous = b""
-        shared = len(os.path.commonprefix([previous, key]))
+        shared = len(os.path.commonprefix([previous, key]))  # noqa: RUF071
         block += b"".join(map(varint, (shared, len(key) - shared, len(value))))
         block += key[shared:] + value
         previous = key

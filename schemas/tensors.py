@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,16 +39,27 @@ _MAX_NUMPY_RANK = 64
 class Literal:
     """An immutable constant: the value of a tensor attr.
 
-    One that came from a file is decoded when asked for, and a large one is kept only while
-    someone holds the array. So weights that a plan folds or repacks do not stay in memory twice.
+    One that is given as a message or a function is decoded or computed when asked for, and a large
+    one is kept only while someone holds the array. So weights that a plan folds or repacks do not
+    stay in memory twice.
     """
 
-    __slots__ = ("_array", "_proto", "_recent", "dtype", "shape")
+    __slots__ = ("_array", "_compute", "_proto", "_recent", "dtype", "shape")
 
-    def __init__(self, dtype: DType, shape: Shape, source: Array | protos.TensorProto) -> None:
+    def __init__(
+        self, dtype: DType, shape: Shape, source: Array | protos.TensorProto | Callable[[], Array]
+    ) -> None:
         self.dtype, self.shape = dtype, shape
-        self._array = read_only(source) if isinstance(source, np.ndarray) else None
-        self._proto = None if isinstance(source, np.ndarray) else source
+        self._array: Array | None = None
+        self._proto: protos.TensorProto | None = None
+        self._compute: Callable[[], Array]
+        if isinstance(source, np.ndarray):
+            self._array = read_only(source)
+        elif callable(source):
+            self._compute = source
+        else:
+            self._proto = source
+            self._compute = functools.partial(_decode, source, dtype, shape.sizes)
         self._recent: weakref.ref[Array] | None = None
 
     @staticmethod
@@ -72,11 +85,11 @@ class Literal:
     @property
     def array(self) -> Array:
         """The value, read-only."""
-        if self._proto is None or self._array is not None:
-            return self._array  # type: ignore[return-value]
+        if self._array is not None:
+            return self._array
         array = self._recent() if self._recent else None
         if array is None:
-            array = read_only(_decode(self._proto, self.dtype, self.shape.sizes))
+            array = read_only(self._compute())
             if array.nbytes <= _ALWAYS_KEPT_BYTES:
                 self._array = array
             self._recent = weakref.ref(array)
@@ -113,11 +126,26 @@ def _encode(array: Array, dtype: DType, proto: protos.TensorProto) -> None:
         proto.tensor_content = array.tobytes()
 
 
+def write_typed_values(array: Array, dtype: DType, proto: protos.TensorProto) -> None:
+    """Store the elements in the field for their type, for readers that look nowhere else."""
+    field, flat = _FIELDS.get(dtype, "int_val"), array.ravel()
+    if field == "half_val":
+        flat = flat.view(np.uint16)
+    elif dtype.is_complex:
+        flat = flat.view(flat.real.dtype)
+    getattr(proto, field).extend(flat.tolist())
+
+
+def check_array_shape(dtype: DType, shape: tuple[int, ...]) -> None:
+    if len(shape) > _MAX_NUMPY_RANK or math.prod(filter(None, shape)) >= 1 << 59:
+        described = f"a {dtype} tensor of shape {list(shape)}"
+        raise ResourceExhaustedError(f"{described} is beyond what an array can be")
+
+
 def _decode(proto: protos.TensorProto, dtype: DType, shape: tuple[int, ...]) -> Array:
     count = math.prod(shape)
     described = f"a {dtype} tensor of shape {list(shape)}"
-    if len(shape) > _MAX_NUMPY_RANK or math.prod(filter(None, shape)) >= 1 << 59:
-        raise ResourceExhaustedError(f"{described} is beyond what an array can be")
+    check_array_shape(dtype, shape)
     if dtype.is_handle and count:
         raise UnimplementedError(f"cannot decode a constant of dtype {dtype}")
     if not count:

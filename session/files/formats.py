@@ -17,7 +17,7 @@ from .diagnosis import MAX_MESSAGE_BYTES, binary_fault, is_text, text_fault
 ModelMessage: TypeAlias = "protos.GraphDef | protos.MetaGraphDef | protos.SavedModel"
 
 _KINDS = ("GraphDef", "SavedModel", "MetaGraphDef")
-_FIRST_FIELD = r"(?:\s|#.*+)*+(\w*)"
+_FIRST_FIELD = r"(?:\s|#.*+)*+(\w*)(\s*[:{<\[#])?"
 _ALL_BUT_BRACKETS = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?|#.*|[^"'#{}<>]++"""
 
 
@@ -48,9 +48,9 @@ def _decode(data: bytes) -> ModelMessage:
     if not is_text(data):
         raise binary_fault(data)
     text = decode_text(data)
-    first_field = re.match(_FIRST_FIELD, text)[1]  # type: ignore[index]
+    first_field, separator = re.match(_FIRST_FIELD, text).groups()  # type: ignore[union-attr]
     for kind in _KINDS:
-        if first_field in getattr(protos, kind).DESCRIPTOR.fields_by_name:
+        if separator and first_field in getattr(protos, kind).DESCRIPTOR.fields_by_name:
             return parse_text(text, getattr(protos, kind)())
     raise text_fault(text, first_field)
 

@@ -9,14 +9,16 @@ from pathlib import Path
 
 from ...graph.tolerant_import import load_graph
 from ...schemas import protos
+from ...schemas.checkpoints.reading import CHECKPOINT_SUFFIX
 from ...schemas.errors import Error, NotFoundError, did_you_mean
 from ...schemas.files import as_path, file_errors
 from ..access import PathLike
-from .formats import decode_text, parse_text, read_model_file
+from .checkpoints import latest_checkpoint
+from .formats import read_model_file
+from .metadata import SAVED_MODEL_CHECKPOINT, Metadata
 from .model import Model
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-_CHECKPOINT_SUFFIX = r"\.(index|data-\d{5}-of-\d{5})$"
 
 
 def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
@@ -30,15 +32,16 @@ def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
         file = _model_file(given)
     message = read_model_file(file)
     try:
-        if isinstance(message, protos.GraphDef):
-            return Model(load_graph(message))
-        folder = file.parent.absolute()
         if isinstance(message, protos.SavedModel):
-            meta_graph = _with_tags(message.meta_graphs, tags)
-            checkpoint = folder / "variables" / "variables"
+            metadata = Metadata(_with_tags(message.meta_graphs, tags), file, SAVED_MODEL_CHECKPOINT)
+        elif isinstance(message, protos.MetaGraphDef):
+            metadata = Metadata(message, file, file.stem)
         else:
-            meta_graph, checkpoint = message, folder / file.stem
-        return Model(load_graph(meta_graph.graph_def), meta_graph, checkpoint, folder / "assets")
+            metadata = Metadata()
+        is_bare = isinstance(message, protos.GraphDef)
+        graph = load_graph(message if is_bare else metadata.proto.graph_def)  # type: ignore[arg-type]
+        graph.own_files = metadata.own_files()
+        return Model(graph, metadata)
     except Error as error:
         raise error.within(f"cannot load {str(file)!r}") from None
 
@@ -46,7 +49,7 @@ def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
 def _model_file(path: Path) -> Path:
     if path.is_dir():
         return _model_file_in(path)
-    prefix = re.sub(_CHECKPOINT_SUFFIX, "", str(path))
+    prefix = re.sub(f"({CHECKPOINT_SUFFIX})$", "", str(path))
     meta = Path(f"{prefix}.meta")
     if meta.is_file() and (prefix != str(path) or not path.exists()):
         return meta
@@ -67,8 +70,8 @@ def _model_file_in(folder: Path) -> Path:
     for name in _SAVED_MODEL_FILES:
         if (folder / name).is_file():
             return folder / name
-    if latest := _latest_meta_graph(folder):
-        return latest
+    if (latest := latest_checkpoint(folder)) and Path(f"{latest}.meta").is_file():
+        return Path(f"{latest}.meta")
     models = [
         name
         for name in _names_in(folder)
@@ -79,17 +82,6 @@ def _model_file_in(folder: Path) -> Path:
         f"cannot load {str(folder)!r}: the folder has no saved_model.pb or saved_model.pbtxt",
         hint=f"Did you mean {' or '.join(map(repr, models[-3:]))} inside it?" if models else "",
     )
-
-
-def _latest_meta_graph(folder: Path) -> Path | None:
-    """A training run names its newest checkpoint in a file, often by a path on another machine."""
-    try:
-        text = decode_text((folder / "checkpoint").read_bytes())
-        prefix = parse_text(text, protos.CheckpointState()).model_checkpoint_path
-    except (OSError, Error):
-        return None
-    meta = folder / (re.split(r"[/\\]", prefix)[-1] + ".meta")
-    return meta if meta.is_file() else None
 
 
 def _names_in(folder: Path) -> list[str]:

@@ -2,29 +2,127 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Any
+import contextlib
+import os
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from ...graph.graph import Graph
 from ...schemas import protos
+from ...schemas.checkpoints.reading import checkpoint_files, open_checkpoint
+from ...schemas.errors import Error, FailedPreconditionError, InvalidArgumentError
+from .metadata import INIT_SIGNATURE, TRAIN_SIGNATURE, Metadata
+from .signatures import Signature, Signatures
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+PREDICT_METHOD = "tensorflow/serving/predict"
 
 
 class Model:
     """What `load` returns: a graph, with the values and entry points that came with it."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        meta_graph: protos.MetaGraphDef | None = None,
-        checkpoint: Path | None = None,
-        assets: Path | None = None,
-    ) -> None:
+    def __init__(self, graph: Graph, metadata: Metadata | None = None) -> None:
         self.graph = graph
-        self.signatures: dict[str, Any] = {}
-        graph.own_files = ()
+        self.metadata = metadata or Metadata()
+        stored = self.metadata.proto.signature_def
+        self.signatures = Signatures(
+            (name, Signature(self, name, stored[name]))
+            for name in sorted(stored)
+            if name not in (INIT_SIGNATURE, TRAIN_SIGNATURE)
+        )
+        self._shared: Session | None = None
+        self._lock = threading.Lock()
 
-    def session(self, **options: Any) -> Any:
+    @property
+    def tags(self) -> list[str]:
+        return sorted(self.metadata.proto.meta_info_def.tags)
+
+    def session(self, config: Any = None, **options: Any) -> Session:
         """A new Session, with variables restored and tables filled."""
-        from ..session import Session
+        from ..session import Session  # Inspecting a model needs none of the planner.
 
-        return Session(self.graph, **options)
+        session = Session(self.graph, config, **options)
+        try:
+            self._initialize(session)
+        except Error as error:
+            session.close()
+            raise error.within(f"cannot restore {str(self.metadata.file)!r}") from None
+        return session
+
+    def shared_session(self) -> Session:
+        """The Session in which the signatures run, so that each sees what the others change."""
+        with self._lock:
+            if self._shared is None:
+                self._shared = self.session()
+            return self._shared
+
+    def run_shared(self, fetches: Any, feeds: Mapping[str, Any]) -> Any:
+        try:
+            return (self._shared or self.shared_session()).run(fetches, feeds)
+        except FailedPreconditionError as error:
+            prefix = self.metadata.checkpoint
+            if not prefix or checkpoint_files(prefix) or "variable" not in error.message:
+                raise
+            hint = f"The model came without its checkpoint: {f'{prefix}.index'!r} is missing."
+            raise FailedPreconditionError(error.message, hint=hint) from None
+
+    def add_signature(
+        self, name: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    ) -> Signature:
+        """Name an entry point, or replace one. Each key maps to a tensor, or to its name."""
+        signature = Signature(self, name, protos.SignatureDef(method_name=PREDICT_METHOD))
+        signature.inputs, signature.outputs = self._named(inputs), self._named(outputs)
+        self.signatures[name] = Signature(self, name, signature.as_proto())
+        return self.signatures[name]
+
+    def _named(self, tensors: Any) -> dict[str, Any]:
+        if not isinstance(tensors, Mapping) or not all(isinstance(key, str) for key in tensors):
+            raise InvalidArgumentError(f"needs a dict from keys to tensors, not {tensors!r:.60}")
+
+        def name_of(tensor: Any) -> Any:
+            if isinstance(tensor, tuple):
+                return tuple(map(name_of, tensor))
+            if isinstance(tensor, str) or getattr(tensor, "graph", None) is self.graph:
+                return getattr(tensor, "name", tensor)
+            raise InvalidArgumentError(f"{tensor!r:.60} is not a tensor of the model's graph")
+
+        return {key: name_of(tensor) for key, tensor in tensors.items()}
+
+    def _initialize(self, session: Session) -> None:
+        metadata = self.metadata
+        feeds = {
+            tensor: os.fsencode(metadata.asset_path(name))
+            for tensor, name in metadata.assets().items()
+            if tensor in self.graph
+        }
+        if metadata.checkpoint and checkpoint_files(metadata.checkpoint):
+            self._restore(session, feeds)
+        if init_op := metadata.init_op():
+            session.run(init_op, feeds)
+            return
+        for name in metadata.collection("table_initializer").node_list.value:
+            # A training graph may fill a table from a file that did not travel with it.
+            with contextlib.suppress(Error):
+                session.run(name, feeds)
+
+    def _restore(self, session: Session, feeds: dict[str, Any]) -> None:
+        saver, prefix = self.metadata.proto.saver_def, self.metadata.checkpoint
+        if saver.restore_op_name:
+            feeds = {**feeds, saver.filename_tensor_name: os.fsencode(prefix)}
+            session.run(saver.restore_op_name, feeds)
+            return
+        # With no saver, each variable is stored under its own name.
+        checkpoint = open_checkpoint(prefix)
+        values = {
+            self.graph[variable.initializer_name]: checkpoint[variable.variable_name.split(":")[0]]
+            for variable in self.metadata.variables()
+        }
+        for op, value in values.items():
+            for stored in op.inputs[1:2]:
+                session.run(op, {stored: value})
+
+    def __repr__(self) -> str:
+        return f"<Model of {len(self.graph)} operations, with signatures {list(self.signatures)}>"

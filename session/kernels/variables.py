@@ -1,20 +1,27 @@
-"""Resource variables. A ref tensor is the same object, without the scalar around it."""
+"""Resource and ref variables. A ref tensor is the same object, without the scalar around it."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from ...opdefs.facts import Fact
+from ...opdefs.families.gather import gather, gather_nd, gather_nd_shape, gather_shape
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
+from ...opdefs.variants import deep_copy, held, zeros
 from ...schemas.arrays import boxed, read_only
-from ...schemas.dtypes import Array, DType, resource
-from ...schemas.errors import FailedPreconditionError, InvalidArgumentError, ShapeError
+from ...schemas.dtypes import Array, DType, resource, variant
+from ...schemas.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    ShapeError,
+)
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape
-from ..runtime import held
 
 
 class Variable:
@@ -23,10 +30,10 @@ class Variable:
     Plans rely on that: while `value` is the same array, they may treat it as a constant.
     """
 
-    __slots__ = ("__weakref__", "dtype", "lock", "name", "value")
+    __slots__ = ("__weakref__", "declared_shape", "dtype", "lock", "name", "value")
 
-    def __init__(self, name: str, dtype: DType) -> None:
-        self.name, self.dtype = name, dtype
+    def __init__(self, name: str, dtype: DType, declared_shape: Shape = UNKNOWN) -> None:
+        self.name, self.dtype, self.declared_shape = name, dtype, declared_shape
         self.value: Array | None = None
         self.lock = threading.RLock()
 
@@ -39,14 +46,22 @@ class Variable:
             )
         return value
 
+    def require_existing(self) -> None:
+        """A resource variable comes into being when it is first assigned."""
+        if self.value is None:
+            raise NotFoundError(f"the variable {self.name!r} is not initialized, or was destroyed")
+
     def adopt(self, value: Array) -> None:
         """Hold an array that nobody else will change."""
         self.value = read_only(np.asarray(value, self.dtype.numpy))
 
-    def assign(self, value: Array) -> None:
+    def assign(self, value: Array, *, validate_shape: bool = False) -> None:
         """Hold a copy: the array may be a caller's feed, or a buffer that a plan reuses."""
         with self.lock:
-            self.adopt(value.copy())
+            if validate_shape:
+                shape = self.declared_shape if self.value is None else Shape(self.value.shape)
+                _check_assignable(shape, Shape(value.shape))
+            self.adopt(deep_copy(value) if self.dtype is variant else value.copy())
 
     def update(self, change: Callable[[Array], Array]) -> None:
         """Replace the value by a new array computed from it, as one step."""
@@ -54,20 +69,40 @@ class Variable:
             self.adopt(change(self.read()))
 
 
-def variable_of(handle: Array, dtype: DType) -> Variable:
-    variable = held(handle, Variable)
+Target: TypeAlias = Array | Variable
+"""A resource handle or a ref."""
+
+
+def variable_of(target: Target, dtype: DType) -> Variable:
+    variable = target if isinstance(target, Variable) else held(target, Variable)
     if variable.dtype is not dtype:
-        raise InvalidArgumentError(f"the variable {variable.name!r} is {variable.dtype}, not {dtype}")
+        raise InvalidArgumentError(
+            f"the variable {variable.name!r} is {variable.dtype}, not {dtype}"
+        )
     return variable
 
 
-def value_shape(handle: Fact, dtype: DType) -> Shape:
-    """The static shape of the variable behind a handle."""
-    if not handle.contents:
+def existing_variable(target: Target, dtype: DType) -> Variable:
+    variable = variable_of(target, dtype)
+    if variable is not target:
+        variable.require_existing()
+    return variable
+
+
+def value_shape(target: Fact, dtype: DType) -> Shape:
+    """The static shape of the variable behind a handle or ref."""
+    if target.dtype is not resource:
+        return target.shape
+    if not target.contents:
         return UNKNOWN
-    if handle.contents[0].dtype is not dtype:
-        raise InvalidArgumentError(f"the variable is {handle.contents[0].dtype}, not {dtype}")
-    return handle.contents[0].shape
+    if target.contents[0].dtype is not dtype:
+        raise InvalidArgumentError(f"the variable is {target.contents[0].dtype}, not {dtype}")
+    return target.contents[0].shape
+
+
+def _check_assignable(variable: Shape, value: Shape) -> None:
+    if not variable.is_compatible_with(value):
+        raise ShapeError(f"cannot assign shape {value} to a variable of shape {variable}")
 
 
 @shape_rule("VarHandleOp")
@@ -76,10 +111,55 @@ def _handle_shape(*, dtype: DType, shape: Shape) -> Fact:
 
 
 @kernel("VarHandleOp")
-def _var_handle(*, site: Site, container: str, shared_name: str, dtype: DType) -> Array:
-    label = site.binding.attrs["debug_name"] or shared_name or site.name
-    create = lambda: Variable(label, dtype)  # noqa: E731
-    return boxed(site.runtime.resource(Variable, container, shared_name, create))
+def _var_handle(
+    *, site: Site, container: str, shared_name: str, debug_name: str, dtype: DType
+) -> Array:
+    label = debug_name or shared_name or site.name
+    variable = site.runtime.resource(Variable, container, shared_name, lambda: Variable(label, dtype))
+    if variable.dtype is not dtype:
+        with variable.lock:
+            if variable.value is None:  # The name is free again.
+                variable.dtype = dtype
+    return boxed(variable)
+
+
+@shape_rule("VariableV2", "TemporaryVariable")
+def _declared_shape(*, shape: Shape) -> Shape:
+    return shape
+
+
+@shape_rule("Variable")
+def _legacy_shape(*, shape: Shape) -> Shape:
+    """This op is older than the difference between a scalar and an unknown shape."""
+    return shape if shape.rank else UNKNOWN
+
+
+@kernel("Variable", "VariableV2")
+def _ref_variable(
+    *, site: Site, container: str, shared_name: str, dtype: DType, shape: Shape
+) -> Variable:
+    name = shared_name or site.name
+    if site.binding.spec.name == "Variable":
+        shape = _legacy_shape(shape=shape)
+    variable = site.runtime.resource(Variable, container, name, lambda: Variable(name, dtype, shape))
+    return variable_of(variable, dtype)
+
+
+@kernel("TemporaryVariable")
+def _temporary_variable(*, site: Site, dtype: DType, shape: Shape) -> Variable:
+    variable = Variable(site.name, dtype, shape)
+    variable.adopt(np.broadcast_to(zeros((), dtype), shape.sizes))
+    return variable
+
+
+@shape_rule("DestroyTemporaryVariable")
+def _last_shape(ref: Fact) -> Shape:
+    return ref.shape
+
+
+@kernel("DestroyTemporaryVariable")
+def _last_value(ref: Target, *, T: DType) -> Array:
+    return variable_of(ref, T).read()
 
 
 @shape_rule("ReadVariableOp")
@@ -92,6 +172,16 @@ def _read(handle: Array, *, dtype: DType) -> Array:
     return variable_of(handle, dtype).read()
 
 
+@shape_rule("_ReadVariablesOp")
+def _read_shapes(handles: list[Fact], *, dtypes: tuple[DType, ...]) -> list[Shape]:
+    return list(map(value_shape, handles, dtypes))
+
+
+@kernel("_ReadVariablesOp")
+def _read_each(handles: list[Array], *, dtypes: tuple[DType, ...]) -> list[Array]:
+    return [_read(handle, dtype=dtype) for handle, dtype in zip(handles, dtypes, strict=True)]
+
+
 @shape_rule("AssignVariableOp")
 def _assign_shape(handle: Fact, value: Fact, *, dtype: DType) -> None:
     value_shape(handle, dtype)
@@ -99,8 +189,92 @@ def _assign_shape(handle: Fact, value: Fact, *, dtype: DType) -> None:
 
 @kernel("AssignVariableOp")
 def _assign(handle: Array, value: Array, *, dtype: DType, validate_shape: bool) -> None:
-    variable = variable_of(handle, dtype)
-    if validate_shape and variable.value is not None and variable.value.shape != value.shape:
-        shapes = Shape(value.shape), Shape(variable.value.shape)
-        raise ShapeError("cannot assign shape {} to a variable of shape {}".format(*shapes))
-    variable.assign(value)
+    variable_of(handle, dtype).assign(value, validate_shape=validate_shape)
+
+
+@shape_rule("Assign")
+def _assign_ref_shape(ref: Fact, value: Fact, *, validate_shape: bool) -> Shape:
+    if not validate_shape:
+        return value.shape
+    _check_assignable(ref.shape, value.shape)
+    return ref.shape.merge(value.shape)
+
+
+@kernel("Assign")
+def _assign_ref(ref: Target, value: Array, *, T: DType, validate_shape: bool) -> Variable:
+    variable = variable_of(ref, T)
+    variable.assign(value, validate_shape=validate_shape)
+    return variable
+
+
+@shape_rule("VarIsInitializedOp", "IsVariableInitialized")
+@shape_rule("DestroyResourceOp", "DisableCopyOnRead")
+def _scalar(target: Fact) -> Shape:
+    return SCALAR
+
+
+@kernel("VarIsInitializedOp", "IsVariableInitialized")
+def _is_initialized(target: Target) -> Array:
+    variable = target if isinstance(target, Variable) else target.item(0)
+    return np.array(isinstance(variable, Variable) and variable.value is not None)
+
+
+@kernel("DestroyResourceOp")
+def _destroy(handle: Array, *, ignore_lookup_error: bool) -> None:
+    item = held(handle, object)
+    if isinstance(item, Variable):
+        with item.lock:
+            if not ignore_lookup_error:
+                item.require_existing()
+            item.value = None
+    elif clear := getattr(item, "clear", None):
+        clear()
+
+
+@kernel("DisableCopyOnRead")
+def _disable_copy_on_read(handle: Array) -> None:
+    """No read ever copies."""
+    held(handle, Variable).read()
+
+
+@shape_rule("VariableShape")
+def _one_size_per_axis(handle: Fact) -> Shape:
+    return Shape([handle.contents[0].shape.rank if handle.contents else None])
+
+
+@kernel("VariableShape")
+def _variable_shape(handle: Array, *, out_type: DType) -> Array:
+    variable = held(handle, Variable)
+    variable.require_existing()
+    return np.array(variable.read().shape, out_type.numpy)
+
+
+@shape_rule("ResourceGather")
+def _gather_shape(handle: Fact, indices: Fact, *, dtype: DType, batch_dims: int) -> Shape:
+    return _gathered(value_shape(handle, dtype), indices.shape, batch_dims)
+
+
+def _gathered(params: Shape, indices: Shape, batch_dims: int) -> Shape:
+    if batch_dims < 0:
+        raise InvalidArgumentError(f"needs batch_dims of 0 or more, but got {batch_dims}")
+    return gather_shape(params, indices, batch_dims, batch_dims)
+
+
+@kernel("ResourceGather")
+def _gather(handle: Array, indices: Array, *, dtype: DType, batch_dims: int) -> Array:
+    params = existing_variable(handle, dtype).read()
+    if batch_dims or not params.ndim:
+        _gathered(Shape(params.shape), Shape(indices.shape), batch_dims)
+    return gather(params, indices, batch_dims, batch_dims)
+
+
+@shape_rule("ResourceGatherNd")
+def _gather_nd_shape(handle: Fact, indices: Fact, *, dtype: DType) -> Shape:
+    return gather_nd_shape(value_shape(handle, dtype), indices.shape)
+
+
+@kernel("ResourceGatherNd")
+def _gather_nd(handle: Array, indices: Array, *, dtype: DType) -> Array:
+    params = existing_variable(handle, dtype).read()
+    gather_nd_shape(Shape(params.shape), Shape(indices.shape))
+    return gather_nd(params, indices)

@@ -1,0 +1,1 @@
+"""The byte format of checkpoints: an index of tensors, and shards that hold their values."""
