@@ -23,7 +23,7 @@ shape_rule("Cast", "Conj", "OnesLike")(unchanged)
 def _cast(x: Array, *, SrcT: DType, DstT: DType, Truncate: bool) -> Array:
     if SrcT is DstT:
         return x
-    if x.dtype == object or DstT.numpy == object:
+    if x.dtype.hasobject or DstT.numpy.hasobject:
         raise UnimplementedError(f"cannot cast {SrcT} to {DstT}")
     if SrcT.is_complex and not DstT.is_complex:
         x = x.real
@@ -104,7 +104,7 @@ kernel("ComplexAbs")(np.absolute)
 
 @kernel("Conj")
 def _conjugate(x: Array) -> Array:
-    if x.dtype == object:
+    if x.dtype.hasobject:
         raise UnimplementedError("cannot conjugate a variant")
     return x.conj()
 

@@ -23,17 +23,16 @@ _ERF = (
     0.102769056,
     1.12837927,
 )
-# erfc(x) = t * exp(P(t) - x ** 2) with t = 2 / (2 + x), to 3e-7 for x from 0 until it underflows.
+# erfc(x) = t * exp((1 - t) * P(1 - t) - x ** 2) with t = 2 / (2 + x), to 3e-7 for x >= 0.
 _ERFC = (
-    0.0721741011,
-    -0.525290098,
-    1.41674459,
-    -1.71937422,
-    0.812361987,
-    -0.220449967,
-    0.43561215,
-    0.993437571,
-    -1.26521635,
+    0.0755752379,
+    -0.0643269917,
+    -0.221291395,
+    0.193971521,
+    0.140113471,
+    0.171615343,
+    -0.304133806,
+    -1.25673199,
 )
 
 shape_rule("Erf", "Erfc")(unchanged)
@@ -62,6 +61,6 @@ def erfc(x: Array, out: Out = None) -> Array:
     if x.dtype != np.float32:
         return import_extra("scipy.special", "ops").erfc(x, out=out)
     t = 2 / (2 + np.abs(x))
-    tail = t * np.exp(_polynomial(t, _ERFC) - x * x)
+    tail = t * np.exp((1 - t) * _polynomial(1 - t, _ERFC) - x * x)
     # erfc(-x) = 2 - erfc(x), without the cost of choosing element by element.
     return stored(np.copysign(tail, x) + (1 - np.copysign(1, x)), out)

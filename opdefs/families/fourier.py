@@ -1,0 +1,68 @@
+"""Fourier transforms over the last one, two or three axes."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from ...schemas.dtypes import Array, DType
+from ...schemas.errors import ShapeError
+from ...schemas.shapes import Dim, Shape
+from ..facts import Fact
+from ..kernels import kernel
+from ..rules import shape_rule
+from .casts import check_precisions_match
+
+_RANKS = {"": 1, "2D": 2, "3D": 3}
+
+
+def _complex_shape(rank: int, x: Fact) -> Shape:
+    return x.shape.with_rank_at_least(rank)
+
+
+def _complex_transform(rank: int, inverse: bool, x: Array) -> Array:
+    transform = np.fft.ifftn if inverse else np.fft.fftn
+    return transform(x, axes=range(-rank, 0)) if x.size else x
+
+
+def _spectrum_sizes(lengths: list[Dim]) -> list[Dim]:
+    """A real signal's spectrum is symmetric, so half of the last axis says all."""
+    return [*lengths[:-1], lengths[-1] and lengths[-1] // 2 + 1]
+
+
+def _real_shape(
+    rank: int, inverse: bool, x: Fact, fft_length: Fact, *, Treal: DType, Tcomplex: DType
+) -> Shape:
+    check_precisions_match(Treal, Tcomplex)
+    shape = x.shape.with_rank_at_least(rank)
+    if not fft_length.shape.is_compatible_with([rank]):
+        raise ShapeError(f"needs an fft_length of shape [{rank}], but got {fft_length.shape}")
+    signal = list(fft_length.as_shape("an fft_length").with_rank(rank))
+    spectrum = _spectrum_sizes(signal)
+    needed, result = (spectrum, signal) if inverse else (signal, spectrum)
+    for axis, least in enumerate(needed, -rank):
+        if (size := shape[axis]) and least and size < least:
+            raise ShapeError(
+                f"needs at least {least} values along axis {axis}, but got shape {shape}"
+            )
+    return shape[:-rank] + result
+
+
+def _real_transform(
+    inverse: bool, x: Array, fft_length: Array, *, Treal: DType, Tcomplex: DType
+) -> Array:
+    lengths = fft_length.tolist()
+    if not x.size or 0 in lengths:
+        shape = Shape(x.shape[: -len(lengths)]) + (lengths if inverse else _spectrum_sizes(lengths))
+        return np.zeros(shape.sizes, (Treal if inverse else Tcomplex).numpy)
+    return (np.fft.irfftn if inverse else np.fft.rfftn)(x, lengths, range(-len(lengths), 0))
+
+
+for _suffix, _rank in _RANKS.items():
+    for _prefix, _inverse in (("", False), ("I", True)):
+        _complex, _real = f"{_prefix}FFT{_suffix}", f"{_prefix}RFFT{_suffix}"
+        shape_rule(_complex, f"Batch{_complex}")(functools.partial(_complex_shape, _rank))
+        kernel(_complex, f"Batch{_complex}")(functools.partial(_complex_transform, _rank, _inverse))
+        shape_rule(_real)(functools.partial(_real_shape, _rank, _inverse))
+        kernel(_real)(functools.partial(_real_transform, _inverse))

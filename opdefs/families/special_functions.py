@@ -1,0 +1,106 @@
+"""Gamma, beta, zeta and Bessel functions. scipy computes them; the edge cases are TensorFlow's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...schemas.dtypes import Array
+from ...schemas.errors import import_extra
+from ...schemas.shapes import SCALAR, UNKNOWN, Shape
+from ..facts import Fact
+from ..kernels import kernel
+from ..rules import shape_rule
+from .elementwise import Table, broadcast, unchanged
+
+
+def _scipy() -> Any:
+    return import_extra("scipy.special", "ops")
+
+
+def _named(name: str) -> Callable[..., Array]:
+    return lambda *inputs: getattr(_scipy(), name)(*inputs)
+
+
+def _is_pole(x: Array) -> Array:
+    return (x <= 0) & (x == np.floor(x))
+
+
+def _incomplete_gamma(name: str, at_zero: float) -> Callable[[Array, Array], Array]:
+    def incomplete_gamma(a: Array, x: Array) -> Array:
+        return np.where(a > 0, np.where(x == 0, at_zero, _named(name)(a, x)), np.nan)
+
+    return incomplete_gamma
+
+
+def _igamma_slope(a: Array, x: Array) -> Array:
+    """By a sixth-order central difference of the smaller tail, which has the more digits."""
+    lower, upper = _scipy().gammainc, _scipy().gammaincc
+    step = np.minimum(a, np.sqrt(a)) / 256
+
+    def slope(tail: Callable[[Array, Array], Array]) -> Array:
+        weights = enumerate((45, -9, 1), 1)
+        return sum(w * (tail(a + k * step, x) - tail(a - k * step, x)) for k, w in weights) / (
+            60 * step
+        )
+
+    return np.where(x == 0, 0, np.where(lower(a, x) < 0.5, slope(lower), -slope(upper)))
+
+
+def _polygamma(n: Array, x: Array) -> Array:
+    factor = np.where(n % 2 == 0, -1, 1) * _scipy().gamma(n + 1)
+    result = np.where(n == 0, _UNARY["Digamma"](x), factor * _zeta(n + 1, x))
+    return np.where((n >= 0) & (n == np.floor(n)), result, np.nan)
+
+
+def _zeta(x: Array, q: Array) -> Array:
+    # At a pole the two sides agree only for an even power.
+    return np.where((x > 1) & _is_pole(q) & (x % 2 != 0), np.nan, _scipy().zeta(x, q))
+
+
+def _betainc(a: Array, b: Array, x: Array) -> Array:
+    return np.where((a > 0) & (b > 0), _scipy().betainc(a, b, x), np.nan)
+
+
+_BESSEL = ("I0", "I0e", "I1", "I1e", "J0", "J1", "K0", "K0e", "K1", "K1e", "Y0", "Y1")
+_UNARY: Table = {
+    **{f"Bessel{kind}": _named(kind.lower()) for kind in _BESSEL},
+    "Dawsn": _named("dawsn"),
+    "Digamma": lambda x: np.where(_is_pole(x), np.nan, _scipy().psi(x)),
+    "Erfinv": _named("erfinv"),
+    "Expint": lambda x: np.where(x < 0, np.nan, _scipy().expi(x)),
+    "FresnelCos": lambda x: _scipy().fresnel(x)[1],
+    "FresnelSin": lambda x: _scipy().fresnel(x)[0],
+    "Lgamma": lambda x: np.where(np.isinf(x), np.inf, _scipy().gammaln(x)),
+    "Ndtri": _named("ndtri"),
+    "Spence": _named("spence"),
+}
+_BINARY: Table = {
+    "Igamma": _incomplete_gamma("gammainc", 0),
+    "IgammaGradA": _igamma_slope,
+    "Igammac": _incomplete_gamma("gammaincc", 1),
+    "Polygamma": _polygamma,
+    "Zeta": _zeta,
+}
+
+
+def _in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
+    def compute(*inputs: Array) -> Array:
+        return function(*(x.astype(np.float64) for x in inputs)).astype(inputs[0].dtype)
+
+    return compute
+
+
+shape_rule(*_UNARY)(unchanged)
+shape_rule(*_BINARY)(broadcast)
+for _op_type, _function in (_UNARY | _BINARY | {"Betainc": _betainc}).items():
+    kernel(_op_type)(_in_float64(_function))
+
+
+@shape_rule("Betainc")
+def _equal_or_scalar(a: Fact, b: Fact, x: Fact) -> Shape:
+    shapes = [fact.shape for fact in (a, b, x) if fact.shape.rank != 0]
+    return functools.reduce(Shape.merge, shapes, UNKNOWN) if shapes else SCALAR
