@@ -14,6 +14,7 @@ from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
 from ...opdefs.variants import deep_copy, held, zeros
 from ...schemas.arrays import boxed, read_only
+from ...schemas.checkpoints.shards import is_immutable
 from ...schemas.dtypes import Array, DType, resource, variant
 from ...schemas.errors import (
     FailedPreconditionError,
@@ -61,7 +62,9 @@ class Variable:
             if validate_shape:
                 shape = self.declared_shape if self.value is None else Shape(self.value.shape)
                 _check_assignable(shape, Shape(value.shape))
-            self.adopt(deep_copy(value) if self.dtype is variant else value.copy())
+            if not is_immutable(value):  # Restored weights stay mapped.
+                value = deep_copy(value) if self.dtype is variant else value.copy()
+            self.adopt(value)
 
     def update(self, change: Callable[[Array], Array]) -> None:
         """Replace the value by a new array computed from it, as one step."""
