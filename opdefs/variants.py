@@ -16,6 +16,19 @@ from .trie import Trie
 T = TypeVar("T")
 
 
+class _Blank:
+    """The variant that is zero, as an unset element of a list of lists is."""
+
+    def zeros_like(self) -> _Blank:
+        return self
+
+    def added_to(self, other: T) -> T:
+        return other
+
+
+_BLANK = _Blank()
+
+
 class TensorList:
     """A sequence of tensors. An element that was never set stands for zeros."""
 
@@ -51,13 +64,15 @@ class TensorList:
         return self.map(lambda item: _zeros_like(item, self.dtype))
 
     def added_to(self, other: object) -> TensorList:
+        if other is _BLANK:
+            return self
         if not isinstance(other, TensorList) or other.dtype is not self.dtype:
             raise InvalidArgumentError(f"cannot add {self} to {other}")
         if other.length != self.length:
             raise ShapeError(f"cannot add lists of {self.length} and {other.length} elements")
         shape = self.element_shape.merge(other.element_shape, "element shapes")
         return TensorList(self.dtype, shape, self.elements, self.length).with_items(
-            (index, _sum(self.elements.get(index), item, self.dtype))
+            (index, add(self.elements.get(index), item, self.dtype))
             for index, item in other.elements.items()
         )
 
@@ -81,11 +96,13 @@ class OptionalValue:
         return OptionalValue(values, self.dtypes)
 
     def added_to(self, other: object) -> OptionalValue:
+        if other is _BLANK:
+            return self
         if not isinstance(other, OptionalValue) or other.dtypes != self.dtypes:
             raise InvalidArgumentError(f"cannot add {self} to {other}")
         if self.values is None or other.values is None:
             return self
-        return OptionalValue(list(map(_sum, self.values, other.values, self.dtypes)), self.dtypes)
+        return OptionalValue(list(map(add, self.values, other.values, self.dtypes)), self.dtypes)
 
     def __repr__(self) -> str:
         return f"<optional {'with no value' if self.values is None else list(self.dtypes)}>"
@@ -102,7 +119,7 @@ def held(handle: Array, kind: type[T]) -> T:
 def zeros(shape: Iterable[int], dtype: DType) -> Array:
     """Zeros, empty strings, or variants that hold nothing."""
     if dtype.numpy.hasobject:
-        return np.full(tuple(shape), b"" if dtype is dtypes.string else None, object)
+        return np.full(tuple(shape), b"" if dtype is dtypes.string else _BLANK, object)
     return np.zeros(tuple(shape), dtype.numpy)
 
 
@@ -136,17 +153,18 @@ def _each(function: Callable[..., Any], *tensors: Array) -> Array:
 
 def _zeros_like(tensor: Array, dtype: DType) -> Array:
     if dtype is dtypes.variant:
-        return _each(lambda item: None if item is None else item.zeros_like(), tensor)
+        return _each(lambda item: item.zeros_like(), tensor)
     return zeros(tensor.shape, dtype)
 
 
-def _sum(a: Array | None, b: Array, dtype: DType) -> Array:
+def add(a: Array | None, b: Array, dtype: DType) -> Array:
+    """The sum of two tensors of one shape, of which the first may be absent."""
     if a is None:
         return b
     if a.shape != b.shape:
         raise ShapeError(f"cannot add elements of shapes {Shape(a.shape)} and {Shape(b.shape)}")
     if dtype is dtypes.variant:
-        return _each(lambda x, y: y if x is None else x if y is None else x.added_to(y), a, b)
+        return _each(lambda x, y: x.added_to(y), a, b)
     if dtype.numpy.kind in "Ob":
         raise InvalidArgumentError(f"cannot add elements of type {dtype}")
     return np.asarray(a + b)

@@ -12,9 +12,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from ..opdefs.kernels import Site
-from ..schemas.attrs import FunctionRef
 from ..schemas.dtypes import Array
-from ..schemas.errors import InvalidArgumentError
 from .access import FileAccess
 
 T = TypeVar("T")
@@ -26,7 +24,7 @@ ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 class Runtime:
     def __init__(
-        self, prepare: Callable[[FunctionRef], Function], files: FileAccess, *, is_eager: bool
+        self, prepare: Callable[..., Function], files: FileAccess, *, is_eager: bool
     ) -> None:
         self.prepare = prepare
         """Turns the value of a func attr into a callable from flat inputs to flat outputs."""
@@ -51,11 +49,3 @@ class Runtime:
             if key not in self._state:
                 self._state[key] = create()
             return self._state[key]
-
-
-def held(handle: Array, kind: type[T]) -> T:
-    """The resource or variant in a scalar tensor, which must be of this kind."""
-    item = handle.flat[0] if handle.size else None
-    if not isinstance(item, kind):
-        raise InvalidArgumentError(f"needs a {kind.__name__}, but got a {type(item).__name__}")
-    return item

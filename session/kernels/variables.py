@@ -118,7 +118,9 @@ def _var_handle(
     *, site: Site, container: str, shared_name: str, debug_name: str, dtype: DType
 ) -> Array:
     label = debug_name or shared_name or site.name
-    variable = site.runtime.resource(Variable, container, shared_name, lambda: Variable(label, dtype))
+    variable = site.runtime.resource(
+        Variable, container, shared_name, lambda: Variable(label, dtype)
+    )
     if variable.dtype is not dtype:
         with variable.lock:
             if variable.value is None:  # The name is free again.
@@ -144,7 +146,9 @@ def _ref_variable(
     name = shared_name or site.name
     if site.binding.spec.name == "Variable":
         shape = _legacy_shape(shape=shape)
-    variable = site.runtime.resource(Variable, container, name, lambda: Variable(name, dtype, shape))
+    variable = site.runtime.resource(
+        Variable, container, name, lambda: Variable(name, dtype, shape)
+    )
     return variable_of(variable, dtype)
 
 
