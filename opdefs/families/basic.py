@@ -14,7 +14,14 @@ from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 
-IDENTITIES = ("Identity", "StopGradient", "PreventGradient", "Snapshot", "DeepCopy", "GuaranteeConst")
+IDENTITIES = (
+    "Identity",
+    "StopGradient",
+    "PreventGradient",
+    "Snapshot",
+    "DeepCopy",
+    "GuaranteeConst",
+)
 """They pass one value on. Arrays are never written to, so not even a copy needs to copy."""
 
 
@@ -138,11 +145,12 @@ def _assert_shape(condition: Fact, data: list[Fact]) -> None:
 @kernel("Assert")
 def _assert(condition: Array, data: list[Array], *, summarize: int) -> None:
     if not condition:
-        shown = " ".join(_summary(value, summarize) for value in data)
+        shown = " ".join(summary(value, summarize) for value in data)
         raise InvalidArgumentError(f"assertion failed: {shown}")
 
 
-def _summary(value: Array, limit: int) -> str:
+def summary(value: Array, limit: int) -> str:
+    """The first elements as text, or all of them for a negative limit."""
     items = value.ravel()[: None if limit < 0 else limit].tolist()
     texts = [repr(x.decode(errors="replace")) if type(x) is bytes else str(x) for x in items]
     return f"[{' '.join(texts)}{'...' if len(items) < value.size else ''}]"

@@ -17,7 +17,7 @@ from ..rules import shape_rule
 from ..trie import Trie
 from ..variants import TensorList, held, rows, stacked, zeros
 
-_ELEMENT_SHAPES = "shapes for the list's elements"
+_ELEMENT_SHAPES = "shapes for the elements"
 
 
 def _list_fact(dtype: DType, element_shape: Shape) -> Fact:
@@ -68,7 +68,7 @@ def _count(value: Array) -> int:
     return int(value)
 
 
-def _settled(shape: Shape, seen: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+def settled_shape(shape: Shape, seen: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
     """The one shape that fits what was declared and the elements that are set."""
     for sizes in dict.fromkeys(seen):
         shape = shape.merge(sizes, _ELEMENT_SHAPES)
@@ -193,7 +193,7 @@ def _pop(handle: Array, element_shape: Array, *, element_dtype: DType) -> tuple[
     if (last := items.length - 1) < 0:
         raise InvalidArgumentError("cannot pop from an empty list")
     if (item := items.elements.get(last)) is None:
-        item = zeros(_settled(_declared(items, element_shape), ()), element_dtype)
+        item = zeros(settled_shape(_declared(items, element_shape), ()), element_dtype)
     return boxed(items.holding(items.elements.with_item(last, None), last)), item
 
 
@@ -214,7 +214,7 @@ def _get_item(handle: Array, index: Array, element_shape: Array, *, element_dtyp
         return item
     shape = _declared(items, element_shape)
     seen = () if shape.is_fully_defined else (other.shape for other in items.elements)
-    return zeros(_settled(shape, seen), element_dtype)
+    return zeros(settled_shape(shape, seen), element_dtype)
 
 
 @shape_rule("TensorListSetItem")
@@ -258,7 +258,7 @@ def _stack(
     if num_elements not in (-1, items.length):
         raise ShapeError(f"expects {num_elements} elements, but the list has {items.length}")
     present = items.elements.items()
-    shape = _settled(_declared(items, element_shape), [item.shape for _, item in present])
+    shape = settled_shape(_declared(items, element_shape), [item.shape for _, item in present])
     return stacked(present, (items.length, *shape), element_dtype)
 
 
@@ -275,7 +275,7 @@ def _gather(handle: Array, indices: Array, element_shape: Array, *, element_dtyp
     items = _list_in(handle, element_dtype)
     chosen = map(items.elements.get, _positions(indices, items.length))
     present = [(row, item) for row, item in enumerate(chosen) if item is not None]
-    shape = _settled(_declared(items, element_shape), [item.shape for _, item in present])
+    shape = settled_shape(_declared(items, element_shape), [item.shape for _, item in present])
     return stacked(present, (indices.size, *shape), element_dtype)
 
 
@@ -287,7 +287,7 @@ def _positions(indices: Array, length: int, *, may_grow: bool = False) -> list[i
     return positions
 
 
-def _scattered_rows(tensor: Fact, indices: Fact) -> Shape:
+def scattered_row_shape(tensor: Fact, indices: Fact) -> Shape:
     shape = tensor.shape.with_rank_at_least(1, "a tensor")
     merge_dims(shape[0], indices.shape.with_rank(1, "indices")[0], "numbers of rows and indices")
     return shape[1:]
@@ -297,7 +297,7 @@ def _scattered_rows(tensor: Fact, indices: Fact) -> Shape:
 def _scatter_shape(
     tensor: Fact, indices: Fact, element_shape: Fact, *count: Fact, element_dtype: DType
 ) -> Fact:
-    _scattered_rows(tensor, indices)
+    scattered_row_shape(tensor, indices)
     if count:
         count[0].shape.with_rank(0, "a number of elements")
     return _from_tensor_shape(tensor, element_shape, element_dtype=element_dtype)
@@ -316,7 +316,7 @@ def _scatter(
 
 @shape_rule("TensorListScatterIntoExistingList")
 def _scatter_into_shape(handle: Fact, tensor: Fact, indices: Fact, *, element_dtype: DType) -> Fact:
-    row = Fact(element_dtype, _scattered_rows(tensor, indices))
+    row = Fact(element_dtype, scattered_row_shape(tensor, indices))
     return _push_shape(handle, row, element_dtype=element_dtype)
 
 
@@ -385,7 +385,7 @@ def _joined(items: TensorList, shape: Shape, unset_lengths: list[int]) -> tuple[
     seen = dict.fromkeys(item.shape for item in items.elements)
     for sizes in [shape.dims, *seen]:
         shape.merge(sizes, _ELEMENT_SHAPES).with_rank_at_least(1, "elements")
-    rest = _settled(shape[1:], [sizes[1:] for sizes in seen])
+    rest = settled_shape(shape[1:], [sizes[1:] for sizes in seen])
     known = {shape[0], *(sizes[0] for sizes in seen)} - {None}
     common = known.pop() if len(known) == 1 else None
     pieces = []

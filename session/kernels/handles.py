@@ -1,0 +1,57 @@
+"""Handles of tables, arrays and stacks, in each form that the versions of their ops use.
+
+The newest ops pass a resource. Older ones pass a container and a name as two strings, or a ref to
+those. Here the name carries the object with it, so that no registry has to keep it alive.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from ...opdefs.kernels import Site
+from ...opdefs.variants import held
+from ...schemas.arrays import boxed, read_only
+from ...schemas.dtypes import Array, resource
+from ...schemas.shapes import Shape
+
+T = TypeVar("T")
+
+PAIR = Shape([2])
+"""The shape of a handle made of strings. TensorFlow gives it to stacks and arrays of any age."""
+
+
+class _Name(bytes):
+    item: object
+
+
+class _Ref:
+    def __init__(self, strings: Array) -> None:
+        self.strings = strings
+
+    def read(self) -> Array:
+        return self.strings
+
+
+Handle: TypeAlias = Array | _Ref
+
+
+def handle_of(item: object, site: Site, *, is_pair: bool = True) -> Any:
+    """The op's first output, for this object."""
+    dtype = site.binding.output_dtypes[0]
+    if dtype is resource:
+        return boxed(item).repeat(2) if is_pair else boxed(item)
+    name = _Name(site.name.encode(errors="replace"))
+    name.item = item
+    strings = np.empty(2, object)
+    strings[0], strings[1] = b"localhost", name
+    return _Ref(read_only(strings)) if dtype.is_ref else strings
+
+
+def behind(handle: Handle, kind: type[T]) -> T:
+    """The object that a handle stands for, which must be of this kind."""
+    array = handle if isinstance(handle, np.ndarray) else handle.read()
+    if array.size and type(name := array.item(-1)) is _Name:
+        array = boxed(name.item)
+    return held(array, kind)

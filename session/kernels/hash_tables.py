@@ -1,0 +1,274 @@
+"""The tables behind the lookup ops. A dict finds each key's row in an array of values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ...opdefs.variants import zeros
+from ...schemas.dtypes import Array, DType
+from ...schemas.errors import (
+    AbortedError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ShapeError,
+    UnimplementedError,
+)
+from ...schemas.shapes import Shape
+
+_UINT64 = (1 << 64) - 1
+_MAX_SPAN_PER_KEY = 4
+
+
+class Table:
+    """A table that can be changed. Keys are scalars, except in a `DenseTable`."""
+
+    key_shape: tuple[int, ...] = ()
+
+    def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: tuple[int, ...]) -> None:
+        self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, value_shape
+        self._lock = threading.RLock()
+        self.clear()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._rows: dict[Hashable, int] = {}
+            self._free_rows: list[int] = []
+            # Row 0 belongs to no key, so that absent keys can be looked up with the rest.
+            self._values = zeros((1, *self.value_shape), self.value_dtype)
+
+    def size(self) -> int:
+        return len(self._rows)
+
+    def find(self, keys: Array, default: Array) -> Array:
+        shape = self._shape_of_values(keys)
+        if default.shape not in (self.value_shape, shape):
+            wanted, given = Shape(self.value_shape), Shape(default.shape)
+            raise ShapeError(f"needs a default value of shape {wanted}, but got {given}")
+        with self._lock:
+            rows = self._find_rows(keys)
+            values = self._values.take(rows, 0)
+        if np.count_nonzero(rows) < len(rows):
+            is_absent = (rows == 0).reshape(-1, *[1] * len(self.value_shape))
+            np.copyto(values, default.reshape(-1, *self.value_shape), where=is_absent)
+        return values.reshape(shape)
+
+    def insert(self, keys: Array, values: Array) -> None:
+        self._check_pairs(keys, values)
+        with self._lock:
+            new = [key for key in dict.fromkeys(self._listed(keys)) if key not in self._rows]
+            if (lacking := len(new) - len(self._free_rows)) > 0:
+                used = len(self._values)
+                more = zeros((max(lacking, used), *self.value_shape), self.value_dtype)
+                self._values = np.concatenate([self._values, more])
+                self._free_rows += range(used, len(self._values))
+            kept = len(self._free_rows) - len(new)
+            self._rows.update(zip(new, self._free_rows[kept:], strict=True))
+            del self._free_rows[kept:]
+            rows = self._find_rows(keys)
+            self._values[rows] = values.reshape(len(rows), *self.value_shape)
+
+    def remove(self, keys: Array) -> None:
+        self._shape_of_values(keys)
+        with self._lock:
+            self._free_rows += filter(None, [self._rows.pop(key, 0) for key in self._listed(keys)])
+
+    def load(self, keys: Array, values: Array) -> None:
+        """Replace the contents by what `export` gave."""
+        self._check_pairs(keys, values)
+        with self._lock:
+            self.clear()
+            Table.insert(self, keys, values)
+
+    def export(self) -> tuple[Array, Array]:
+        with self._lock:
+            keys = np.array(list(self._rows), self.key_dtype.numpy)
+            return keys, self._values.take(np.fromiter(self._rows.values(), np.intp), 0)
+
+    def _listed(self, keys: Array) -> list[Any]:
+        return keys.ravel().tolist()
+
+    def _find_rows(self, keys: Array) -> Array:
+        listed = self._listed(keys)
+        return np.fromiter(map(self._rows.get, listed, itertools.repeat(0)), np.intp, len(listed))
+
+    def _shape_of_values(self, keys: Array) -> tuple[int, ...]:
+        batch = keys.shape[: keys.ndim - len(self.key_shape)]
+        if keys.shape != batch + self.key_shape:
+            wanted, given = Shape(self.key_shape), Shape(keys.shape)
+            raise ShapeError(f"needs keys whose shape ends with {wanted}, but got {given}")
+        return batch + self.value_shape
+
+    def _check_pairs(self, keys: Array, values: Array) -> None:
+        if values.shape != (shape := self._shape_of_values(keys)):
+            raise ShapeError(f"needs values of shape {Shape(shape)}, but got {Shape(values.shape)}")
+
+
+class StaticTable(Table):
+    """A table that is filled once."""
+
+    def clear(self) -> None:
+        with self._lock:
+            super().clear()
+            self.is_initialized = False
+            self._row_by_offset: Array | None = None
+            self._origin = np.uint64(0)
+
+    def find(self, keys: Array, default: Array) -> Array:
+        if not self.is_initialized:
+            raise FailedPreconditionError(
+                "the table is not initialized", hint="Run its initializer first."
+            )
+        if default.ndim and default.size and default.shape == keys.shape:
+            default = default.reshape(-1)[0, ...]  # TensorFlow's takes only the first.
+        return super().find(keys, default)
+
+    def insert(self, keys: Array, values: Array) -> None:
+        raise UnimplementedError("cannot insert into a static table")
+
+    def remove(self, keys: Array) -> None:
+        raise UnimplementedError("cannot remove from a static table")
+
+    def load(self, keys: Array, values: Array) -> None:
+        self._check_pairs(keys, values)
+        if not keys.size:
+            raise InvalidArgumentError("cannot initialize a table with no keys")
+        with self._lock:
+            if self.is_initialized:
+                if keys.size != self.size():
+                    raise FailedPreconditionError(
+                        "the table is already initialized, with other data"
+                    )
+                return
+            super().load(keys, values)
+            if self.size() < keys.size:
+                self._refuse_conflicts(keys.ravel(), values.ravel())
+            if self.key_dtype.is_integer:
+                self._index_if_compact(keys.ravel())
+            self.is_initialized = True
+
+    def export(self) -> tuple[Array, Array]:
+        if not self.is_initialized:
+            raise AbortedError("the table is not initialized")
+        return super().export()
+
+    def _refuse_conflicts(self, keys: Array, values: Array) -> None:
+        kept = self._values[self._find_rows(keys)]
+        if (conflicts := np.flatnonzero(kept != values)).size:
+            key, first, second = (x.item(conflicts[0]) for x in (keys, values, kept))
+            self.clear()
+            raise FailedPreconditionError(
+                f"the key {key!r} has two values: {first!r} and {second!r}"
+            )
+
+    def _index_if_compact(self, keys: Array) -> None:
+        """Keys such as token numbers lie close together, and then an array beats a dict."""
+        span = int(keys.max()) - int(keys.min()) + 1
+        if span <= _MAX_SPAN_PER_KEY * len(keys):
+            self._origin = np.uint64(int(keys.min()) & _UINT64)
+            index = np.zeros(span + 1, np.intp)
+            index[keys.astype(np.uint64) - self._origin] = self._find_rows(keys)
+            self._row_by_offset = index
+
+    def _find_rows(self, keys: Array) -> Array:
+        if (index := self._row_by_offset) is None:
+            return super()._find_rows(keys)
+        offsets = keys.ravel().astype(np.uint64) - self._origin  # Smaller keys wrap around.
+        return index.take(np.minimum(offsets, len(index) - 1).view(np.intp))
+
+
+class DenseTable(Table):
+    """Its exported form, which checkpoints hold, is TensorFlow's array of hash buckets."""
+
+    def __init__(
+        self,
+        key_dtype: DType,
+        value_dtype: DType,
+        value_shape: tuple[int, ...],
+        reserved_keys: tuple[Array, ...],
+        buckets: int,
+        max_load: float,
+    ) -> None:
+        if buckets < 4 or buckets & (buckets - 1) or not 0 < max_load < 1:
+            raise InvalidArgumentError(
+                "needs a power of two from 4 up as the number of buckets, and a load factor "
+                f"between 0 and 1, but got {buckets} and {max_load}"
+            )
+        super().__init__(key_dtype, value_dtype, value_shape)
+        self.key_shape, self._empty_key = reserved_keys[0].shape, reserved_keys[0].copy()
+        self._reserved = {key for keys in reserved_keys for key in self._as_tuples(keys)}
+        if len(self._reserved) < len(reserved_keys):
+            raise InvalidArgumentError("needs an empty key and a deleted key that differ")
+        self._buckets, self._max_load = buckets, max_load
+
+    def insert(self, keys: Array, values: Array) -> None:
+        with self._lock:
+            needed = self.size() + keys.size // self._empty_key.size
+            super().insert(keys, values)
+            while needed > self._buckets * self._max_load:
+                self._buckets *= 2
+
+    def load(self, keys: Array, values: Array) -> None:
+        count = len(keys) if keys.ndim else 0
+        if count < 4 or count & (count - 1):
+            raise ShapeError(
+                f"needs a power of two from 4 up as the number of buckets, not {count}"
+            )
+        keys = keys.reshape(count, *self.key_shape)
+        is_used = np.array([key not in self._reserved for key in self._as_tuples(keys)])
+        with self._lock:
+            super().load(keys[is_used], values.reshape(count, *self.value_shape)[is_used])
+            self._buckets = count
+
+    def export(self) -> tuple[Array, Array]:
+        with self._lock:
+            row_of_bucket: dict[int, int] = {}
+            keys = np.tile(self._empty_key.ravel(), (self._buckets, 1))
+            for key, row in self._rows.items():
+                bucket = _key_hash(key) % self._buckets
+                for probes in itertools.count(1):
+                    if bucket not in row_of_bucket:
+                        break
+                    bucket = (bucket + probes) % self._buckets
+                row_of_bucket[bucket], keys[bucket] = row, np.array(key, keys.dtype)
+            values = zeros((self._buckets, *self.value_shape), self.value_dtype)
+            values[list(row_of_bucket)] = self._values[list(row_of_bucket.values())]
+            return keys, values.reshape(len(keys), math.prod(self.value_shape))
+
+    def _as_tuples(self, keys: Array) -> list[tuple[Any, ...]]:
+        return list(zip(*keys.reshape(-1, self._empty_key.size).T.tolist(), strict=True))
+
+    def _listed(self, keys: Array) -> list[Any]:
+        listed = self._as_tuples(keys)
+        if not self._reserved.isdisjoint(listed):
+            raise InvalidArgumentError("cannot use the empty key or the deleted key as a key")
+        return listed
+
+
+def _key_hash(key: Any) -> int:
+    parts = [_murmur(part) if isinstance(part, bytes) else part & _UINT64 for part in key]
+    if len(parts) == 1:
+        return parts[0]
+    result = 0
+    for part in parts:
+        result ^= (part + 0x9E3779B97F4A7800 + (result << 10) + (result >> 4)) & _UINT64
+    return result
+
+
+def _murmur(data: bytes) -> int:
+    """MurmurHash64A, with TensorFlow's seed."""
+    factor, whole = 0xC6A4A7935BD1E995, len(data) // 8 * 8
+    result = 0xDECAFCAFFE ^ len(data) * factor & _UINT64
+    for (word,) in struct.iter_unpack("<Q", data[:whole]):
+        mixed = word * factor & _UINT64
+        result = (result ^ (mixed ^ mixed >> 47) * factor) * factor & _UINT64
+    if data[whole:]:
+        result = (result ^ int.from_bytes(data[whole:], "little")) * factor & _UINT64
+    result = (result ^ result >> 47) * factor & _UINT64
+    return result ^ result >> 47
