@@ -49,7 +49,7 @@ class Convolution(NamedTuple):
         self.output_shape(x, filters).merge(gradient, "shapes for the result and its gradient")
 
     def input_shape(self, sizes: Shape, filters: Shape, gradient: Shape) -> Shape:
-        """The input that `sizes` describes: all its axes or, in two dimensions, the spatial ones."""
+        """The input that `sizes` describes: all its axes or, in 2-D, only the spatial ones."""
         layout = self.sliding.layout
         batch = layout.split_shape(gradient, "a gradient")[0]
         if layout.rank == sizes.rank == 2:
@@ -106,7 +106,7 @@ def _check_groups(channels: Dim, inputs: Dim, outputs: Dim) -> None:
         return
     if inputs == 0 or channels % inputs:
         raise ShapeError(
-            f"needs an input with the filter's {inputs} channels, or a multiple, but it has {channels}"
+            f"needs the filter's {inputs} channels, or a multiple, but the input has {channels}"
         )
     if channels and outputs is not None and outputs % (channels // inputs):
         raise ShapeError(

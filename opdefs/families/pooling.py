@@ -61,12 +61,15 @@ class Pooling(NamedTuple):
         return self.sliding.over(self.sliding.layout.split(shape)[1], self.taps)
 
     def maximum(self, x: Array) -> Array:
-        layout, windows = self.sliding.layout, self.windows(x.shape)
+        """As in TensorFlow, NaN is passed over and no result is below the lowest finite value."""
+        layout, windows, floor = self.sliding.layout, self.windows(x.shape), lowest(x.dtype)
         x = layout.to_last(x)
         if self.channel_taps > 1:
             runs = x.reshape(*x.shape[:-1], x.shape[-1] // self.channel_taps, self.channel_taps)
-            return layout.from_last(runs.max(axis=-1))
-        return layout.from_last(_reduce(np.maximum, windows, windows.pad(x, lowest(x.dtype))))
+            peaks = np.fmax.reduce(runs, axis=-1)
+        else:
+            peaks = _reduce(np.fmax, windows, windows.pad(x, floor))
+        return layout.from_last(np.fmax(peaks, np.full(peaks.shape[2:], floor, x.dtype)))
 
     def average(self, x: Array) -> Array:
         layout, windows = self.sliding.layout, self.windows(x.shape)
@@ -81,13 +84,14 @@ class Pooling(NamedTuple):
     def argmax(self, x: Array) -> Array:
         """Where in the flattened input each window's first maximum is."""
         layout, windows = self.sliding.layout, self.windows(x.shape)
-        peaks = layout.to_last(self.maximum(x))
         places = windows.pad(layout.to_last(np.arange(x.size).reshape(x.shape)), -1)
-        padded, found = windows.pad(layout.to_last(x)), np.full(peaks.shape, -1)
-        for _, positions in windows.each_tap() if peaks.size else ():
-            values = padded[positions]
-            is_peak = (values == peaks) | (values != values)
-            np.copyto(found, places[positions], where=is_peak & (found < 0))
+        padded = windows.pad(layout.to_last(x), lowest(x.dtype))
+        found = np.full((len(x), *windows.counts, padded.shape[-1]), -1)
+        peaks = np.zeros(found.shape, x.dtype)
+        for _, positions in windows.each_tap() if found.size else ():
+            wins = ((padded[positions] > peaks) | (found < 0)) & (places[positions] >= 0)
+            np.copyto(peaks, padded[positions], where=wins)
+            np.copyto(found, places[positions], where=wins)
         return layout.from_last(found)
 
 
@@ -155,7 +159,7 @@ def _define(op_type: str, shape: Callable[..., Shape], compute: Callable[..., Ar
     def rule(*inputs: Fact, **attrs: Any) -> Shape:
         return shape(Pooling.of(op_type, attrs), *inputs)
 
-    @kernel(op_type, widen=True)
+    @kernel(op_type, widen=op_type.startswith("Avg"))
     class Kernel:
         def __init__(self, **attrs: Any) -> None:
             self.pooling = Pooling.of(op_type, attrs)
@@ -177,7 +181,7 @@ def _define_v2(op_type: str, shape: Callable[..., Shape], compute: Callable[...,
             return x if shape is _max_gradient_shape else Shape.of_rank(4)
         return shape(pooling(attrs, ksize.value, strides.value), *tensors)
 
-    @kernel(op_type, widen=True)
+    @kernel(op_type)
     def run(*inputs: Array, **attrs: Any) -> Array:
         return compute(pooling(attrs, *inputs[-2:]), *inputs[:-2])
 

@@ -130,7 +130,7 @@ def _padding(layout: Layout, padding: str, amounts: Sizes) -> Pads | None:
         return None if padding == "SAME" else ((0, 0),) * layout.rank
     if len(amounts) != 2 * (layout.rank + 2) or min(amounts) < 0:
         raise InvalidArgumentError(
-            f"needs {2 * (layout.rank + 2)} explicit_paddings, none negative, but got {list(amounts)}"
+            f"needs {2 * (layout.rank + 2)} explicit_paddings of 0 or more, not {list(amounts)}"
         )
     batch, spatial, channels = layout.split(list(zip(amounts[::2], amounts[1::2], strict=True)))
     if any(batch + channels):
@@ -203,5 +203,7 @@ class Windows(NamedTuple):
 
 
 def lowest(dtype: np.dtype[Any]) -> Any:
-    """What padding holds where windows look for a maximum."""
-    return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
+    """The lowest finite value, which is where TensorFlow starts to look for a maximum."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min
+    return np.nextafter(np.array(-np.inf, dtype), np.zeros((), dtype))
