@@ -1,0 +1,262 @@
+"""Ops that read features out of serialized tf.Example records."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from ...schemas import dtypes, protos
+from ...schemas.attrs import attr_bytes
+from ...schemas.dtypes import Array, DType
+from ...schemas.errors import InvalidArgumentError, ShapeError
+from ...schemas.shapes import SCALAR, Shape, add_dims, merge_dims
+from ..facts import Fact
+from ..kernels import kernel
+from ..rules import shape_rule
+from .ragged import rows_and_columns, splits_of
+from .sparse import Sparse, sparse_rows
+from .strings import quoted
+
+_KINDS = {dtypes.float32: "float_list", dtypes.int64: "int64_list", dtypes.string: "bytes_list"}
+
+
+class _Batch:
+    """A vector of records, or a single one, from which to take features by key."""
+
+    def __init__(self, serialized: Array) -> None:
+        self._shape = serialized.shape
+        self._records = [self._parse(index, data) for index, data in enumerate(serialized.flat)]
+
+    @staticmethod
+    def _parse(index: int, data: bytes) -> Any:
+        try:
+            return protos.Example.FromString(data).features.feature
+        except DecodeError:
+            raise InvalidArgumentError(
+                f"cannot read record {index}, {quoted(data)}, as an Example"
+            ) from None
+
+    def _rows(self, key: bytes, dtype: DType) -> list[Sequence[Any] | None]:
+        """The feature's values in each record, or None where it is absent."""
+        name, wanted = key.decode(errors="replace"), _KINDS[dtype]
+        rows: list[Sequence[Any] | None] = []
+        for index, record in enumerate(self._records):
+            feature = record.get(name)
+            kind = None if feature is None else feature.WhichOneof("kind")
+            if kind not in (wanted, None):
+                raise InvalidArgumentError(
+                    f"needs a {wanted} for feature {quoted(key)}, but record {index} has a {kind}"
+                )
+            rows.append(getattr(feature, wanted).value[:] if kind else None)
+        return rows
+
+    def _lengths_and_values(self, key: bytes, dtype: DType) -> tuple[list[int], Array]:
+        rows = [row or () for row in self._rows(key, dtype)]
+        return [len(row) for row in rows], _flat(rows, dtype)
+
+    def sparse(self, key: bytes, dtype: DType) -> Sparse:
+        lengths, values = self._lengths_and_values(key, dtype)
+        indices, shape = sparse_rows(lengths)
+        return (indices, values, shape) if self._shape else (indices[:, 1:], values, shape[1:])
+
+    def ragged(self, key: bytes, dtype: DType, split_type: DType) -> tuple[Array, Array]:
+        lengths, values = self._lengths_and_values(key, dtype)
+        return values, splits_of(lengths, split_type)
+
+    def dense(self, key: bytes, default: Array, shape: Shape) -> Array:
+        dtype = dtypes.of_numpy(default.dtype)
+        if not shape.is_fully_defined:
+            return self._padded(key, dtype, default, shape[1:].sizes)
+        rows, fallback = self._rows(key, dtype), default.ravel().tolist()
+        size = math.prod(shape.sizes)
+        for index, row in enumerate(rows):
+            if row is None and not fallback:
+                raise InvalidArgumentError(
+                    f"has no default for feature {quoted(key)}, which record {index} lacks"
+                )
+            if row is not None and len(row) != size:
+                raise _miscounted(key, f"{size}", index, len(row))
+        values = _flat((fallback if row is None else row for row in rows), dtype)
+        return values.reshape(self._shape + shape.sizes)
+
+    def _padded(self, key: bytes, dtype: DType, padding: Array, item: tuple[int, ...]) -> Array:
+        lengths, values = self._lengths_and_values(key, dtype)
+        size = math.prod(item)
+        for index, length in enumerate(lengths):
+            if length and (not size or length % size):
+                raise _miscounted(key, f"a multiple of {size}", index, length)
+        longest = max(lengths, default=0)
+        result = np.full((len(lengths), longest), padding.reshape(()), padding.dtype)
+        result[rows_and_columns(np.array(lengths, np.int64))] = values
+        return result.reshape(*self._shape, longest // max(size, 1), *item)
+
+    def sparse_and_dense(
+        self,
+        sparse_keys: Iterable[bytes],
+        sparse_types: Sequence[DType],
+        dense_keys: Iterable[bytes],
+        defaults: list[Array],
+        dense_shapes: Sequence[Shape],
+    ) -> tuple[list[Array], ...]:
+        """The outputs that every version of the op has."""
+        sparse = list(map(self.sparse, sparse_keys, sparse_types))
+        dense = list(map(self.dense, dense_keys, defaults, dense_shapes))
+        return *([parts[i] for parts in sparse] for i in range(3)), dense
+
+
+def _flat(rows: Iterable[Sequence[Any]], dtype: DType) -> Array:
+    return np.fromiter(itertools.chain.from_iterable(rows), dtype.numpy)
+
+
+def _miscounted(key: bytes, wanted: str, index: int, count: int) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"needs {wanted} values for feature {quoted(key)}, but record {index} has {count}"
+    )
+
+
+def _sparse_and_dense_shapes(
+    batch: Shape, sparse_count: int, defaults: list[Fact], dense_shapes: Sequence[Shape]
+) -> tuple[list[Shape], ...]:
+    merge_dims(len(defaults), len(dense_shapes), "numbers of defaults and of dense shapes")
+    for default, shape in zip(defaults, dense_shapes, strict=True):
+        if not shape[1:].is_fully_defined:
+            raise ShapeError(
+                f"needs dense shapes that are known past their first axis, not {shape}"
+            )
+        if not shape.is_fully_defined and default.shape.size not in (1, None):
+            raise ShapeError(f"needs one value to pad shape {shape} with, but got {default.shape}")
+        if shape.is_fully_defined and default.shape.size:
+            shape.merge(default.shape, "shapes for a feature and its default")
+    rank = add_dims(batch.rank, 1)
+    sparse = ([Shape(sizes)] * sparse_count for sizes in ([None, rank], [None], [rank]))
+    return *sparse, [batch + shape for shape in dense_shapes]
+
+
+def _check_names(names: Fact, batch: Shape) -> None:
+    if names.shape.with_rank_at_most(1, "names").size:
+        merge_dims(names.shape.size, batch.size, "numbers of names and of records")
+
+
+@shape_rule("ParseExample")
+def _example_shapes(
+    serialized: Fact,
+    names: Fact,
+    sparse_keys: list[Fact],
+    dense_keys: list[Fact],
+    defaults: list[Fact],
+    *,
+    sparse_types: tuple[DType, ...],
+    dense_shapes: tuple[Shape, ...],
+) -> tuple[list[Shape], ...]:
+    batch = serialized.shape.with_rank_at_most(1, "records")
+    _check_names(names, batch)
+    for key in sparse_keys + dense_keys:
+        key.shape.with_rank(0, "keys")
+    merge_dims(len(dense_keys), len(defaults), "numbers of dense keys and of defaults")
+    merge_dims(len(sparse_keys), len(sparse_types), "numbers of sparse keys and of types")
+    return _sparse_and_dense_shapes(
+        batch.with_rank(1, "records"), len(sparse_keys), defaults, dense_shapes
+    )
+
+
+@kernel("ParseExample")
+def _parse_example(
+    serialized: Array,
+    names: Array,
+    sparse_keys: list[Array],
+    dense_keys: list[Array],
+    defaults: list[Array],
+    *,
+    sparse_types: tuple[DType, ...],
+    dense_shapes: tuple[Shape, ...],
+) -> tuple[list[Array], ...]:
+    sparse, dense = ([key.item() for key in keys] for keys in (sparse_keys, dense_keys))
+    return _Batch(serialized).sparse_and_dense(sparse, sparse_types, dense, defaults, dense_shapes)
+
+
+@shape_rule("ParseExampleV2")
+def _example_v2_shapes(
+    serialized: Fact,
+    names: Fact,
+    sparse_keys: Fact,
+    dense_keys: Fact,
+    ragged_keys: Fact,
+    defaults: list[Fact],
+    *,
+    num_sparse: int,
+    sparse_types: tuple[DType, ...],
+    dense_shapes: tuple[Shape, ...],
+    ragged_value_types: tuple[DType, ...],
+    ragged_split_types: tuple[DType, ...],
+) -> tuple[list[Shape], ...]:
+    batch, ragged_count = serialized.shape.with_rank_at_most(1, "records"), len(ragged_value_types)
+    _check_names(names, batch)
+    for what, counts in {
+        "sparse": (sparse_keys.shape.size, num_sparse, len(sparse_types)),
+        "dense": (dense_keys.shape.size, len(defaults)),
+        "ragged": (ragged_keys.shape.size, ragged_count, len(ragged_split_types)),
+    }.items():
+        for a, b in itertools.pairwise(counts):
+            merge_dims(a, b, f"numbers of {what} keys and of types")
+    shapes = _sparse_and_dense_shapes(batch, num_sparse, defaults, dense_shapes)
+    splits = Shape([add_dims(batch.size, 1)])
+    return *shapes, [Shape([None])] * ragged_count, [splits] * ragged_count
+
+
+@kernel("ParseExampleV2")
+def _parse_example_v2(
+    serialized: Array,
+    names: Array,
+    sparse_keys: Array,
+    dense_keys: Array,
+    ragged_keys: Array,
+    defaults: list[Array],
+    *,
+    sparse_types: tuple[DType, ...],
+    dense_shapes: tuple[Shape, ...],
+    ragged_value_types: tuple[DType, ...],
+    ragged_split_types: tuple[DType, ...],
+) -> tuple[list[Array], ...]:
+    batch = _Batch(serialized)
+    outputs = batch.sparse_and_dense(
+        sparse_keys.flat, sparse_types, dense_keys.flat, defaults, dense_shapes
+    )
+    ragged = list(map(batch.ragged, ragged_keys.flat, ragged_value_types, ragged_split_types))
+    return *outputs, [values for values, _ in ragged], [splits for _, splits in ragged]
+
+
+@shape_rule("ParseSingleExample")
+def _single_example_shapes(
+    serialized: Fact,
+    defaults: list[Fact],
+    *,
+    num_sparse: int,
+    sparse_keys: tuple[str, ...],
+    dense_keys: tuple[str, ...],
+    sparse_types: tuple[DType, ...],
+    dense_shapes: tuple[Shape, ...],
+) -> tuple[list[Shape], ...]:
+    serialized.shape.with_rank(0, "a record")
+    merge_dims(len(dense_keys), len(defaults), "numbers of dense keys and of defaults")
+    for count in (num_sparse, len(sparse_types)):
+        merge_dims(len(sparse_keys), count, "numbers of sparse keys and of types")
+    return _sparse_and_dense_shapes(SCALAR, num_sparse, defaults, dense_shapes)
+
+
+@kernel("ParseSingleExample")
+def _parse_single_example(
+    serialized: Array,
+    defaults: list[Array],
+    *,
+    sparse_keys: tuple[str, ...],
+    dense_keys: tuple[str, ...],
+    sparse_types: tuple[DType, ...],
+    dense_shapes: tuple[Shape, ...],
+) -> tuple[list[Array], ...]:
+    sparse, dense = map(attr_bytes, sparse_keys), map(attr_bytes, dense_keys)
+    return _Batch(serialized).sparse_and_dense(sparse, sparse_types, dense, defaults, dense_shapes)
