@@ -121,7 +121,8 @@ def _adopted(
     graph.nodes.reserve(name)
     labels = (label.replace("[", "_").rstrip("]") for label in binding.input_names())
     return tuple(
-        graph.adopt(tensor, f"{name}/{label}") for tensor, label in zip(tensors, labels, strict=True)
+        graph.adopt(tensor, f"{name}/{label}")
+        for tensor, label in zip(tensors, labels, strict=True)
     )
 
 

@@ -30,6 +30,12 @@ class Graph:
         self.scopes = builder.Scopes()
         self.unread_fields: protos.GraphDef | None = None
         """What a loaded file held besides nodes, functions and versions."""
+        self.own_files: tuple[Any, ...] | None = None
+        """The paths that a loaded graph may read. None, for one built in code, allows any."""
+
+    @property
+    def destination(self) -> Self:
+        return self
 
     def __iter__(self) -> Iterator[Operation]:
         return iter(list(self.nodes.by_name.values()))
@@ -53,7 +59,9 @@ class Graph:
             raise NotFoundError(f"there is no {name!r}: {base!r} has {len(op.outputs)} outputs")
         raise NotFoundError(
             f"the graph has no {'tensor' if colon else 'operation'} named {name!r}",
-            hint=did_you_mean(f"{base}{colon}{index}", (x + colon + index for x in self.nodes.by_name)),
+            hint=did_you_mean(
+                f"{base}{colon}{index}", (x + colon + index for x in self.nodes.by_name)
+            ),
         )
 
     def _find(self, name: str) -> Operation | GraphTensor | None:
@@ -132,7 +140,9 @@ class Graph:
         spec = op_type.spec
         types = {"Tin": [x.dtype for x in spec.inputs], "Tout": [x.dtype for x in spec.outputs]}
         call_type = "StatefulPartitionedCall" if spec.is_stateful else "PartitionedCall"
-        op = builder.build(self, call_type, [list(inputs)], {"f": op_type, **types, **(attrs or {})}, name)
+        op = builder.build(
+            self, call_type, [list(inputs)], {"f": op_type, **types, **(attrs or {})}, name
+        )
         for tensor, fact in zip(op.outputs, op_type.output_facts, strict=False):
             tensor.fact.shape, tensor.fact.contents = fact.shape, fact.contents
         return op
@@ -187,6 +197,11 @@ class Graph:
         )
         with self.transaction():
             return strict_import.import_graph_def(self, graph_def, options)
+
+    def extend(self, graph_def: Any) -> None:
+        """Add the nodes of a GraphDef under their own names. They may read this graph's nodes."""
+        with self.transaction():
+            strict_import.extend(self, graph_def)
 
     def to_networkx(self) -> Any:
         """A `networkx.MultiDiGraph` with a node for each operation and an edge for each input."""

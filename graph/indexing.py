@@ -95,7 +95,9 @@ def _index_with_array(tensor: Tensor, items: list[Any], position: int) -> Tensor
     if not is_mask:
         size = call("Shape", tensor, out_type=dtypes.int64)[axis]
         indices = call("Cast", indices, DstT=dtypes.int64)
-        return call("GatherV2", tensor, call("SelectV2", indices < 0, indices + size, indices), axis)
+        return call(
+            "GatherV2", tensor, call("SelectV2", indices < 0, indices + size, indices), axis
+        )
     tensor.shape[axis:][:width].merge(indices.shape, "shapes for the mask and the axes it covers")
     if width == 1:
         return call("GatherV2", tensor, call("Where", indices)[:, 0], axis)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -80,6 +81,9 @@ class NodeTable:
 
     def mark(self) -> tuple[int, int]:
         return len(self.by_name), len(self._taken)
+
+    def added_since(self, mark: tuple[int, int]) -> list[Operation]:
+        return list(itertools.islice(reversed(self.by_name.values()), len(self.by_name) - mark[0]))
 
     def roll_back(self, mark: tuple[int, int]) -> None:
         """Forget the operations and names added since `mark`."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -28,7 +29,11 @@ class Applied(Protocol):
 
 
 class Handler(Protocol):
-    """A graph, a function being traced, or an eager context."""
+    """A graph, a function being traced, an eager context, or a recorder in front of one."""
+
+    @property
+    def destination(self) -> Handler:
+        """The graph or context in which ops end up: the handler itself, unless it is a recorder."""
 
     def apply(
         self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
@@ -36,7 +41,9 @@ class Handler(Protocol):
 
 
 _handler: ContextVar[Handler] = ContextVar("opweave handler")
-_default_handler: Handler
+_default_handler: Handler | None = None
+_create_default_handler: Callable[[], Handler]
+_lock = threading.Lock()
 
 
 def apply(
@@ -47,7 +54,7 @@ def apply(
     `inputs` has an entry for each of the op's input arguments: a tensor or anything convertible
     to one, or a list of those for a list argument.
     """
-    return _handler.get(_default_handler).apply(op_type, inputs, attrs, name)
+    return (_handler.get(_default_handler) or default_handler()).apply(op_type, inputs, attrs, name)
 
 
 def call(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) -> Tensor:
@@ -56,13 +63,20 @@ def call(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) -
 
 
 def current_handler() -> Handler:
-    return _handler.get(_default_handler)
+    return _handler.get(_default_handler) or default_handler()
 
 
-def set_default_handler(handler: Handler) -> None:
-    """Choose what handles ops outside any graph or trace."""
+def default_handler() -> Handler:
+    """What handles ops outside any graph or trace. It is made on first use."""
     global _default_handler
-    _default_handler = handler
+    with _lock:
+        _default_handler = _default_handler or _create_default_handler()
+    return _default_handler
+
+
+def set_default_handler(create: Callable[[], Handler]) -> None:
+    global _create_default_handler
+    _create_default_handler = create
 
 
 @contextlib.contextmanager

@@ -58,6 +58,18 @@ def import_graph_def(graph: Graph, source: Any, options: Options) -> ImportResul
     return ImportResult(elements, unused)
 
 
+def extend(graph: Graph, source: Any) -> None:
+    graph_def = as_message(protos.GraphDef, source)
+    existing = graph.nodes.by_name
+    read = {text: parse_reference(text) for node in graph_def.node for text in node.input}
+    input_map = {
+        text: existing[name] if index == CONTROL else find_output(existing, (name, index))
+        for text, (name, index) in read.items()
+        if name in existing
+    }
+    import_graph_def(graph, graph_def, Options("", input_map, (), (), False, False, "", False))
+
+
 class _Importer:
     def __init__(
         self, graph: Graph, records: dict[str, Record], options: Options, producer: int

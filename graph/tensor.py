@@ -107,7 +107,9 @@ class Tensor:
         return call("Equal", self, other) if self._compares_elements(other) else self is other
 
     def __ne__(self, other: object) -> Any:
-        return call("NotEqual", self, other) if self._compares_elements(other) else self is not other
+        return (
+            call("NotEqual", self, other) if self._compares_elements(other) else self is not other
+        )
 
     def _compares_elements(self, other: object) -> bool:
         if isinstance(other, str | bytes):
@@ -145,7 +147,7 @@ class EagerTensor(Tensor):
     @staticmethod
     def of(value: Any, dtype: DType | None = None) -> EagerTensor:
         array, dtype = as_array(value, dtype)
-        return EagerTensor(array.copy(), dtype)
+        return Immediate(array.copy(), dtype)
 
     @property
     def fact(self) -> Fact:
@@ -192,6 +194,12 @@ class EagerTensor(Tensor):
     def __repr__(self) -> str:
         text = np.array2string(self.array, separator=", ", prefix="Tensor(")
         return f"Tensor({text}, dtype={self.dtype})"
+
+
+class Immediate(EagerTensor):
+    """A Python or numpy value on its way into an op. No user holds it, so no tape watches it."""
+
+    __slots__ = ()
 
 
 def matmul_op_type(a: Any, b: Any) -> str:

@@ -29,7 +29,9 @@ class Versions(NamedTuple):
                 f"is {GRAPH_DEF_VERSION}"
             )
         if GRAPH_DEF_VERSION in self.bad_consumers:
-            raise InvalidArgumentError(f"the graph rules out readers of version {GRAPH_DEF_VERSION}")
+            raise InvalidArgumentError(
+                f"the graph rules out readers of version {GRAPH_DEF_VERSION}"
+            )
 
     def joined_with(self, other: Versions) -> Versions:
         return Versions(

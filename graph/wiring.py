@@ -19,6 +19,8 @@ from .versions import LAST_WITH_AMBIGUOUS_PLACEHOLDERS
 if TYPE_CHECKING:
     from .graph import Graph
 
+MISSING_NODE = "MissingNode"
+
 
 def input_facts(binding: Binding, inputs: Sequence[GraphTensor | None]) -> list[Fact]:
     """Check the inputs' types. None is a back edge, of which nothing is known yet."""
@@ -67,6 +69,6 @@ def opaque_binding(op_type: str, attrs: Attrs) -> Binding:
 
 def stand_in(graph: Graph, name: str) -> Operation:
     """For a node that a file refers to and does not hold. It is in no graph's list."""
-    op = Operation(graph, name, opaque_binding("MissingNode", {}), (), ())
+    op = Operation(graph, name, opaque_binding(MISSING_NODE, {}), (), ())
     op.defect = InvalidArgumentError("is read by another node, but is not in the graph")
     return op

@@ -98,7 +98,9 @@ def coerce_attrs(spec: OpSpec, attrs: Attrs) -> dict[str, Any]:
     coerced = {}
     for name, value in attrs.items():
         try:
-            coerced[name] = coerce_attr(value, spec.attrs[name].kind if name in spec.attrs else None)
+            coerced[name] = coerce_attr(
+                value, spec.attrs[name].kind if name in spec.attrs else None
+            )
         except Error as error:
             raise error.within(f"attr {name!r}") from None
     return coerced

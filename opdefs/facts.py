@@ -71,7 +71,9 @@ class Fact:
         items = values.ravel().tolist()
         if known is None:
             return items
-        return [item if is_known else None for item, is_known in zip(items, known.flat, strict=True)]
+        return [
+            item if is_known else None for item, is_known in zip(items, known.flat, strict=True)
+        ]
 
     def as_shape(self, what: str = "a shape") -> Shape:
         """The shape that this vector of sizes describes."""
@@ -89,7 +91,9 @@ class Fact:
     def generalize(self, other: Fact) -> Fact:
         """The dtype, shape and contents of a tensor that is either this one or the other."""
         pairs = list(zip(self.contents, other.contents, strict=False))
-        same = len(self.contents) == len(other.contents) and all(a.dtype is b.dtype for a, b in pairs)
+        same = len(self.contents) == len(other.contents) and all(
+            a.dtype is b.dtype for a, b in pairs
+        )
         contents = tuple(a.generalize(b) for a, b in pairs) if same else ()
         return Fact(self.dtype, self.shape.generalize(other.shape), contents)
 

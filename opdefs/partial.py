@@ -35,7 +35,9 @@ _MOVERS = {
     **dict.fromkeys(("Squeeze", "StridedSlice", "Slice", "Unpack", "SplitV"), _FIRST),
     **dict.fromkeys(("Gather", "GatherV2", "ReverseV2", "Transpose", "Tile"), _FIRST),
 }
-_ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "FloorDiv", "FloorMod", "Maximum", "Minimum"})
+_ARITHMETIC = frozenset(
+    {"Add", "AddV2", "Sub", "Mul", "FloorDiv", "FloorMod", "Maximum", "Minimum"}
+)
 
 
 class Partial(NamedTuple):

@@ -56,7 +56,9 @@ def infer(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
         raise ShapeError(f"has {len(dtypes)} outputs, but its inputs make {len(results)}")
     facts = []
     for index, (dtype, item) in enumerate(zip(dtypes, results, strict=True)):
-        shape, contents = (item.shape, item.contents) if type(item) is Fact else (as_shape(item), ())
+        shape, contents = (
+            (item.shape, item.contents) if type(item) is Fact else (as_shape(item), ())
+        )
         facts.append(Fact(dtype, shape, contents, (binding, inputs, index)))
     if binding.spec.name == "Const" and not binding.is_template:
         facts[0].origin = binding.attrs["value"]

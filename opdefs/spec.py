@@ -30,7 +30,12 @@ class Argument(NamedTuple):
         if not (dtype or proto.type_attr or proto.type_list_attr):
             raise InvalidArgumentError(f"argument {proto.name!r} has no type")
         return Argument(
-            proto.name, dtype, proto.type_attr, proto.number_attr, proto.type_list_attr, proto.is_ref
+            proto.name,
+            dtype,
+            proto.type_attr,
+            proto.number_attr,
+            proto.type_list_attr,
+            proto.is_ref,
         )
 
 
@@ -84,6 +89,7 @@ class OpSpec:
         "op_def",
         "outputs",
         "removed_in",
+        "takes_refs",
     )
 
     def __init__(self, op_def: protos.OpDef, *, is_function: bool = False) -> None:
@@ -96,6 +102,7 @@ class OpSpec:
         self.outputs = tuple(map(Argument.from_proto, op_def.output_arg))
         self.attrs = {attr.name: AttrSpec.from_proto(attr) for attr in op_def.attr}
         self.has_list_input = any(argument.is_list for argument in self.inputs)
+        self.takes_refs = any(argument.is_ref for argument in self.inputs)
         self.bindings: dict[Any, Any] = {}
         """Recent results of binding, which most nodes of one type share."""
         for argument in self.inputs + self.outputs:

@@ -48,7 +48,7 @@ def parse_device(name: str) -> DeviceName:
         if not match or match["type"] in ("job", "replica", "task", "device"):
             raise InvalidArgumentError(
                 f"{name!r} is not a device name",
-                hint="A full name is /job:J/replica:R/task:T/device:TYPE:N; any part may be left out.",
+                hint="A full name is /job:J/replica:R/task:T/device:TYPE:N. Any part is optional.",
             )
         for key, text in match.groupdict().items():
             if text not in (None, "*"):

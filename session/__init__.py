@@ -1,5 +1,16 @@
 """Running graphs: Sessions, plans, back ends, stateful kernels, eager execution and model files."""
 
+from ..graph import seam
 from ..opdefs.families import add_family_package
 
-add_family_package(f"{__name__}.kernels")
+
+def install() -> None:
+    """Give the lower layers what they need from this one, without loading it yet."""
+    add_family_package(f"{__name__}.kernels")
+    seam.set_default_handler(_default_context)
+
+
+def _default_context() -> seam.Handler:
+    from .eager.context import Context
+
+    return Context()

@@ -1,0 +1,125 @@
+"""Build, trace, load, edit and run TensorFlow graphs without TensorFlow."""
+
+import importlib as _importlib
+import sys as _sys
+from typing import TYPE_CHECKING, Any
+
+from . import session as _session
+from .graph import ops
+from .graph.graph import Graph
+from .graph.operation import Operation
+from .graph.seam import apply
+from .graph.tensor import Tensor
+from .opdefs.facts import Fact
+from .opdefs.registry import get_op_def, list_ops
+from .schemas import protos
+from .schemas.attrs import AttrPlaceholder, FunctionRef
+from .schemas.dtypes import DType, as_dtype
+from .schemas.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    CancelledError,
+    Code,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    ShapeError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnimplementedError,
+    UnknownError,
+)
+from .schemas.limits import limits
+from .schemas.shapes import Shape
+
+__version__ = "0.1.0"
+
+# These load on first use, which keeps start-up short. Each is listed for type checkers too.
+_LAZY_MODULES = {
+    "opdefs.custom": ("infer_shapes", "register_kernel", "register_op"),
+    "session.eager.context": ("Context",),
+    "session.files.checkpoints": ("load_checkpoint", "save_checkpoint"),
+    "session.files.loading": ("load",),
+    "session.files.model": ("Model",),
+    "session.files.saving": ("save",),
+    "session.session": ("Session",),
+}
+if TYPE_CHECKING:
+    from .opdefs.custom import infer_shapes, register_kernel, register_op
+    from .session.eager.context import Context
+    from .session.files.checkpoints import load_checkpoint, save_checkpoint
+    from .session.files.loading import load
+    from .session.files.model import Model
+    from .session.files.saving import save
+    from .session.session import Session
+
+__all__ = [
+    "AbortedError",
+    "AlreadyExistsError",
+    "AttrPlaceholder",
+    "CancelledError",
+    "Code",
+    "Context",
+    "DType",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Error",
+    "Fact",
+    "FailedPreconditionError",
+    "FunctionRef",
+    "Graph",
+    "InternalError",
+    "InvalidArgumentError",
+    "Model",
+    "NotFoundError",
+    "Operation",
+    "OutOfRangeError",
+    "PermissionDeniedError",
+    "ResourceExhaustedError",
+    "Session",
+    "Shape",
+    "ShapeError",
+    "Tensor",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnimplementedError",
+    "UnknownError",
+    "apply",
+    "as_dtype",
+    "get_op_def",
+    "infer_shapes",
+    "limits",
+    "list_ops",
+    "load",
+    "load_checkpoint",
+    "ops",
+    "protos",
+    "register_kernel",
+    "register_op",
+    "save",
+    "save_checkpoint",
+]
+
+_session.install()
+_sys.modules[f"{__name__}.ops"] = ops  # For `from opweave.ops import tanh`.
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _LAZY_MODULES.items():
+            if name in names:
+                globals()[name] = getattr(_importlib.import_module(f".{module}", __name__), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

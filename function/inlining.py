@@ -1,0 +1,261 @@
+"""Simplification across functions: calls are inlined, and branches and loops are specialised."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..graph.body import Body
+from ..graph.library import FunctionLibrary
+from ..graph.operation import GraphTensor, Operation
+from ..graph.order import ENTERS
+from ..graph.rewrites.draft import Controls, Copied, Options, Tensors, joined
+from ..graph.rewrites.folding import literal_of
+from ..graph.rewrites.simplify import Scope, Simplifier, Walk
+from ..opdefs import registry
+from ..opdefs.binding import Binding, bind_node
+from ..opdefs.facts import Fact
+from ..opdefs.families.basic import IDENTITIES
+from ..schemas.attrs import FunctionRef
+from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.limits import limits
+from ..schemas.shapes import UNKNOWN
+from .bodies import body_of, definition_of
+from .branching import BRANCHES, CALLS, LOOPS, branches_of, check_signature, chosen_branch
+from .tracing import trace_flat
+from .writing import prepared_function
+
+_MAX_NESTING = 24
+
+
+class Inliner(Simplifier):
+    """Afterwards every func attr carries its definition, so the copy needs no library."""
+
+    def __init__(
+        self,
+        options: Options,
+        variables: Mapping[GraphTensor, Fact] | None = None,
+        outer: Inliner | None = None,
+    ) -> None:
+        super().__init__(options, variables)
+        self._active: list[Body] = outer._active if outer else []
+        self._budget: list[int] = outer._budget if outer else [limits.inlined_nodes]
+        self._nesting: int = outer._nesting + 1 if outer else 0
+
+    def before_copying(self, body: Body) -> Body:
+        """A chance to reshape each function's body."""
+        return body
+
+    def after_copying(self, body: Body) -> Body:
+        """A chance to improve each specialised branch and loop body."""
+        return body
+
+    def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
+        try:
+            binding = with_definitions(op.binding, op.graph.library)
+            kind = binding.spec.name
+            arguments = inputs[1:] if kind in BRANCHES else inputs
+            callee = binding.attrs["f"] if kind in CALLS else None
+            if kind in BRANCHES and (selector := literal_of(inputs[0])) and self.options.tidy:
+                callee = chosen_branch(binding, selector.array)
+                controls = joined(controls, self.waits_for(inputs[:1]))
+            body = callee and self._checked_body(callee, op, arguments, binding.output_dtypes)
+        except Error as error:
+            return self.failing(error, op.binding, name, inputs, controls, op)
+        if body and self._may_enter(body) and not self.liveness.of_all((*inputs, *controls)):
+            return (yield from self._inline(body, op, name, arguments, controls))
+        facts = [Fact(dtype, UNKNOWN) for dtype in binding.output_dtypes]
+        unchanged: Sequence[int] = ()
+        if self.options.inline and self._nesting < _MAX_NESTING:
+            try:
+                if kind in LOOPS:
+                    binding, facts, unchanged = self._specialised_loop(binding, op, inputs)
+                elif kind in BRANCHES:
+                    binding, facts = self._specialised_branches(binding, op, arguments)
+            except Error:
+                pass  # Its kernel finds the same fault, if that branch ever runs.
+        copy = self.place(binding, name, inputs, facts, controls, op)
+        outputs = list(copy.outputs)
+        for index in unchanged:
+            outputs[index] = self.forward(inputs[index], f"{name}/unchanged", (copy,), op)
+        return Copied(outputs, (copy,))
+
+    def _checked_body(
+        self, function: FunctionRef, op: Operation, inputs: Tensors, results: Sequence[Any] | None
+    ) -> Body:
+        body = body_of(function, op.graph.library)
+        check_signature(function, body, [tensor.dtype.base for tensor in inputs], results)
+        return body
+
+    def _may_enter(self, body: Body) -> bool:
+        is_recursive = any(body is other for other in self._active)
+        is_affordable = len(body.graph) <= self._budget[0] and len(self._active) < limits.call_depth
+        return self.options.inline and is_affordable and not is_recursive and self.can_copy(body)
+
+    def can_copy(self, body: Body) -> bool:
+        """Two copies of an Enter/Exit loop would share its frame."""
+        return not any(op.type in ENTERS for op in body.graph)
+
+    def _inline(
+        self, body: Body, op: Operation, name: str, inputs: Tensors, controls: Controls
+    ) -> Walk:
+        self._budget[0] -= len(body.graph)
+        inputs = tuple(
+            self.forward(x, f"{name}/read", (), op) if x.dtype.is_ref else x for x in inputs
+        )
+        gate = joined(controls, self.waits_for(inputs))
+        if body.targets or any(x.binding.spec.is_stateful for x in body.graph):
+            no_op = bind_node(registry.get_spec("NoOp"), {})
+            gate = (self.place(no_op, f"{name}/start", (), (), gate, op),) if gate else ()
+        else:
+            pairs = zip(inputs, body.inputs, strict=True)
+            gate = joined(controls, self.waits_for(x for x, y in pairs if not y.consumers))
+        self._active.append(body)
+        try:
+            inner = self.before_copying(body)
+            result: Copied = yield self.walk(inner, inputs, Scope(f"{name}/", gate))
+        finally:
+            self._active.pop()
+        if any(tensor is None for tensor in result.outputs):
+            dead = InvalidArgumentError("its function returns a tensor from a branch not taken")
+            return self.failing(dead, op.binding, name, inputs, controls, op)
+        waits = joined(gate, result.done or ())
+        outputs = [self.forward(tensor, name, waits, op) for tensor in result.outputs]
+        return Copied(outputs, joined(waits, self.waits_for(outputs)))
+
+    def _specialise(self, body: Body, facts: Sequence[Fact]) -> Body:
+        if not self._may_enter(body):
+            raise InvalidArgumentError("it calls itself")
+        self._budget[0] -= len(body.graph)
+        self._active.append(body)
+        try:
+            nested = type(self)(self.options, None, self)
+            return self.after_copying(nested.simplify(self.before_copying(body), facts))
+        finally:
+            self._active.pop()
+
+    def _specialised_branches(
+        self, binding: Binding, op: Operation, inputs: Tensors
+    ) -> tuple[Binding, list[Fact]]:
+        given = [_passed(tensor, with_value=True) for tensor in inputs]
+        functions = branches_of(binding)
+        bodies = [self._checked_body(x, op, inputs, binding.output_dtypes) for x in functions]
+        bodies = [self._specialise(body, given) for body in bodies]
+        facts = [tensor.fact.without_value() for tensor in bodies[0].outputs]
+        for body in bodies:
+            facts = [a.generalize(b.fact) for a, b in zip(facts, body.outputs, strict=True)]
+        prepared = tuple(
+            prepared_function(x.name, y) for x, y in zip(functions, bodies, strict=True)
+        )
+        names = ("then_branch", "else_branch")
+        attrs = (
+            {"branches": prepared}
+            if "branches" in binding.attrs
+            else dict(zip(names, prepared, strict=True))
+        )
+        return _rebound(binding, attrs, facts), facts
+
+    def _specialised_loop(
+        self, binding: Binding, op: Operation, inputs: Tensors
+    ) -> tuple[Binding, list[Fact], list[int]]:
+        cond = self._checked_body(binding.attrs["cond"], op, inputs, None)
+        body = self._checked_body(binding.attrs["body"], op, inputs, binding.output_dtypes)
+        unchanged = unchanged_positions(body)
+        facts = [_passed(x, with_value=i in unchanged) for i, x in enumerate(inputs)]
+        while True:  # Each round can only make the facts vaguer.
+            step = self._specialise(body, facts)
+            widened = [
+                fact if index in unchanged else fact.generalize(tensor.fact)
+                for index, (fact, tensor) in enumerate(zip(facts, step.outputs, strict=True))
+            ]
+            if repr(widened) == repr(facts):
+                break
+            facts = widened
+        outputs = [step.inputs[i] if i in unchanged else x for i, x in enumerate(step.outputs)]
+        kept = [step.outputs[i].op for i in unchanged if step.outputs[i] is not step.inputs[i]]
+        step = step._replace(
+            outputs=tuple(outputs), targets=joined(step.targets, _with_effects(kept))
+        )
+        attrs = {
+            "cond": prepared_function(binding.attrs["cond"].name, self._specialise(cond, facts)),
+            "body": prepared_function(binding.attrs["body"].name, step),
+        }
+        facts = [fact.without_value() for fact in facts]
+        return (
+            _rebound(binding, attrs, facts),
+            facts,
+            [i for i in unchanged if not inputs[i].dtype.is_ref],
+        )
+
+
+def unchanged_positions(body: Body) -> list[int]:
+    """The loop variables that a body passes on as they are."""
+    positions = []
+    for index, (given, tensor) in enumerate(zip(body.inputs, body.outputs, strict=True)):
+        while tensor is not given and tensor.op.type in IDENTITIES and not tensor.op.defect:
+            tensor = tensor.op.inputs[0]
+        if tensor is given:
+            positions.append(index)
+    return positions
+
+
+def simplified(body: Body, options: Options | None = None) -> Body:
+    """A copy with calls inlined and constants folded, in a graph whose library has all it needs."""
+    result = Inliner(options or Options()).simplify(body)
+    for op in result.operations():
+        for function in op.binding.functions:
+            result.graph.library.add(function.definition)
+    return result
+
+
+def _with_effects(ops: Sequence[Operation]) -> list[Operation]:
+    """What a dropped pass-through waited for."""
+    return [source for op in ops for source in op.control_inputs]
+
+
+def _passed(tensor: GraphTensor, *, with_value: bool) -> Fact:
+    """What a function can rely on when it is given this tensor."""
+    if with_value and (literal := literal_of(tensor)):
+        return Fact.of_literal(literal)
+    return Fact(tensor.dtype.base, tensor.fact.shape, tensor.fact.contents)
+
+
+def _rebound(binding: Binding, functions: Mapping[str, Any], facts: Sequence[Fact]) -> Binding:
+    shapes = tuple(fact.shape for fact in facts)
+    return Binding(binding.spec, {**binding.attrs, **functions, "output_shapes": shapes})
+
+
+def with_definitions(binding: Binding, library: FunctionLibrary) -> Binding:
+    """The binding with its functions resolved. A call by name or to a gradient becomes indirect."""
+    spec = binding.spec
+    if spec.is_function:
+        attrs = {name: binding.attrs[name] for name in spec.attrs}
+        return _call(FunctionRef(spec.name, attrs, library.get(spec.name)), binding)
+    if spec.name == "SymbolicGradient":
+        return _gradient_call(binding, library)
+
+    def resolved(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(resolved, value))
+        if type(value) is not FunctionRef or value.definition:
+            return value
+        return FunctionRef(value.name, value.attrs, definition_of(value, library))
+
+    declared = {name: resolved(binding.attrs[name]) for name in binding.spec.attrs}
+    return Binding(binding.spec, {**binding.attrs, **declared})
+
+
+def _call(function: FunctionRef, like: Binding) -> Binding:
+    is_stateful = function.definition.spec.is_stateful
+    spec = registry.get_spec("StatefulPartitionedCall" if is_stateful else "PartitionedCall")
+    return Binding(spec, {"f": function, "Tin": like.input_dtypes, "Tout": like.output_dtypes})
+
+
+def _gradient_call(binding: Binding, library: FunctionLibrary) -> Binding:
+    from .gradients.symbolic import expand  # It brings every gradient with it.
+
+    facts = [Fact(dtype, UNKNOWN) for dtype in binding.input_dtypes]
+    gradient = trace_flat(
+        lambda *inputs: expand(binding.attrs["f"], library, inputs), "gradient", facts
+    )
+    return _call(gradient.as_function_ref(), binding)

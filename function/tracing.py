@@ -1,0 +1,152 @@
+"""The graph of a function that is being traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..graph.body import Body
+from ..graph.builder import add_constant, add_placeholder
+from ..graph.graph import Graph
+from ..graph.operands import as_tensor
+from ..graph.operation import GraphTensor, Operation
+from ..graph.seam import OpType, current_handler
+from ..graph.tensor import EagerTensor, Immediate, Tensor
+from ..opdefs.facts import Fact
+from ..schemas.attrs import Attrs
+from ..schemas.errors import InvalidArgumentError
+from ..schemas.tensors import Literal
+from .writing import GraphFunction
+
+
+class FunctionGraph(Graph):
+    """Tensors from outside become further inputs, and stateful ops run in program order."""
+
+    is_tracing = True
+
+    def __init__(self, label: str) -> None:
+        super().__init__()
+        self.label = label
+        outer = current_handler().destination
+        self.outer = outer if isinstance(outer, Graph) else None
+        self.parameters: list[GraphTensor] = []
+        self.captures: dict[Tensor, GraphTensor] = {}
+        """What stands here for each outer tensor. For a plain eager value, that is a Const."""
+        self.variables: dict[Any, None] = {}
+        """The Variables that it uses, at any depth."""
+        self._known_functions = getattr(outer, "library", None)
+        self._last_effect: tuple[Operation, ...] = ()
+        self._is_finished = False
+
+    def add_parameter(self, fact: Fact, name: str) -> GraphTensor:
+        self.parameters.append(add_placeholder(self, fact, name))
+        return self.parameters[-1]
+
+    def apply(
+        self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
+    ) -> Operation:
+        if self._is_finished:
+            raise _outlived("a tensor", self)
+        if self._known_functions and op_type in self._known_functions:
+            self.library.add(self._known_functions.get(op_type))  # type: ignore[arg-type]
+        op = super().apply(op_type, inputs, attrs, name)
+        if op.binding.functions:
+            self._borrow_functions(op)
+        if op.binding.spec.is_stateful:
+            controls = tuple(dict.fromkeys(op.control_inputs + self._last_effect))
+            self.nodes.rewire(op, op.inputs, controls)
+            self._last_effect = (op,)
+        return op
+
+    def adopt(self, tensor: Tensor, name: str) -> GraphTensor:
+        if type(tensor) is Immediate or (isinstance(tensor, GraphTensor) and tensor.graph is self):
+            return super().adopt(tensor, name)
+        known = self.captures.get(tensor)
+        if known is None or self.nodes.by_name.get(known.op.name) is not known.op:
+            known = self.captures[tensor] = self._capture(tensor, name)
+        return known
+
+    def finish(self, outputs: Sequence[Any], output_names: Sequence[str] | None = None) -> Traced:
+        """End the trace. Outputs may be anything that converts to a tensor."""
+        with self.as_default():
+            results = tuple(self.adopt(as_tensor(value), "result") for value in outputs)
+        self._is_finished = True
+        captures = {
+            x: y for x, y in self.captures.items() if self.nodes.by_name.get(y.op.name) is y.op
+        }
+        body = Body(self, tuple(self.parameters), results, self._last_effect)
+        traced = Traced(self.label, body, output_names, captures, list(self.variables))
+        # Whoever holds the function should not keep the outer graph or the variables alive.
+        self.outer, self.captures, self.variables, self._known_functions = None, {}, {}, None
+        return traced
+
+    def _capture(self, tensor: Tensor, name: str) -> GraphTensor:
+        if isinstance(tensor, EagerTensor):
+            if not tensor.dtype.is_handle:
+                return add_constant(self, Literal.adopt(tensor.array.view(), tensor.dtype), name)
+            return add_placeholder(self, tensor.fact, name)
+        assert isinstance(tensor, GraphTensor)
+        home, outer = tensor.graph, self.outer
+        while outer is not home and isinstance(outer, FunctionGraph):
+            outer = outer.outer
+        if outer is not home and isinstance(home, FunctionGraph):
+            raise _outlived(repr(tensor.name), home)
+        fact = Fact(tensor.dtype.base, tensor.fact.shape, tensor.fact.contents)
+        captured = add_placeholder(self, fact, tensor.op.name)
+        if not tensor.dtype.is_ref and isinstance(home, FunctionGraph):
+            captured.fact.origin = (
+                tensor.fact.origin
+            )  # Nothing can feed it, so its value holds here.
+        return captured
+
+    def _borrow_functions(self, op: Operation) -> None:
+        for function in op.binding.functions:
+            if function.name not in self.library and function.name in (self._known_functions or ()):
+                self.library.add(self._known_functions.get(function.name))  # type: ignore[union-attr]
+
+
+class Traced:
+    """A finished trace, and the outer tensors that a call must pass after its arguments."""
+
+    def __init__(
+        self,
+        label: str,
+        body: Body,
+        output_names: Sequence[str] | None,
+        captures: dict[Tensor, GraphTensor],
+        variables: list[Any],
+    ) -> None:
+        self.label, self.body, self.output_names = label, body, output_names
+        self.variables = variables
+        self.captures = {x: y for x, y in captures.items() if y.op.type == "Placeholder"}
+        self.definition = self.taking(list(self.captures.values()))
+        """Eager values are constants in it."""
+        floats = {x: y for x, y in captures.items() if x.dtype.is_floating or x.dtype.is_complex}
+        self.all_captures = self.captures | floats
+        """With the eager values that a gradient could be asked for."""
+        is_same = len(self.all_captures) == len(self.captures)
+        self.open_definition = (
+            self.definition if is_same else self.taking(list(self.all_captures.values()))
+        )
+        """It takes all of those as inputs, so that a tape or an outer trace sees them used."""
+
+    def taking(self, captured: Sequence[GraphTensor]) -> GraphFunction:
+        body = self.body._replace(inputs=(*self.body.inputs, *captured))
+        return GraphFunction(self.label, body, self.output_names)
+
+
+def trace_flat(
+    function: Callable[..., Sequence[Any]], label: str, facts: Sequence[Fact]
+) -> GraphFunction:
+    """Trace a function from tensors to a list of tensors, which captures nothing."""
+    graph = FunctionGraph(label)
+    with graph.as_default():
+        outputs = function(*[graph.add_parameter(fact, "input") for fact in facts])
+    return graph.finish(outputs).definition
+
+
+def _outlived(subject: str, graph: FunctionGraph) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{subject} from the trace of {graph.label!r} is used outside that trace",
+        hint="Return it from the function, in place of keeping it in a list or an attribute.",
+    )

@@ -1,0 +1,1 @@
+"""Passes that turn a Body into a cheaper one with the same results."""

@@ -1,0 +1,182 @@
+"""A private graph under construction, which folds and shares nodes as they are added."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from ...opdefs import registry
+from ...opdefs.binding import Binding, bind_node
+from ...opdefs.facts import Fact
+from ...opdefs.failures import as_error
+from ...opdefs.kernels import is_pure
+from ...opdefs.rules import infer
+from ...schemas.errors import Error
+from ...schemas.shapes import UNKNOWN
+from ...schemas.tensors import Literal
+from ..graph import Graph
+from ..liveness import FRAME, Liveness
+from ..operation import GraphTensor, Operation
+from ..order import SWITCHES
+from .folding import DEFAULT_MAX_BYTES, fold, literal_of
+
+Tensors: TypeAlias = tuple[GraphTensor, ...]
+Controls: TypeAlias = tuple[Operation, ...]
+
+_MAX_COMPARED_ELEMENTS = 64
+
+
+class Options(NamedTuple):
+    fold: bool = True
+    tidy: bool = True
+    """Share equal nodes, and drop identities and dead branches."""
+    inline: bool = True
+    max_folded_bytes: int = DEFAULT_MAX_BYTES
+    may_fold: Callable[[Operation], bool] | None = None
+    """Can keep further operations of the original graph from folding."""
+
+
+UNCHANGED = Options(fold=False, tidy=False, inline=False)
+
+
+class Copied(NamedTuple):
+    """What stands for one operation, or for a whole Body, in the copy."""
+
+    outputs: Sequence[Any]
+    """Tensors, with None for one that is certainly dead."""
+    done: Controls | None
+    """What a control edge from it waits for. None if it certainly does not run."""
+
+
+class Draft:
+    """Each method takes the `source` node whose device and location the new node inherits."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.graph = Graph()
+        self.liveness = Liveness()
+        self._shared: dict[Hashable, Operation] = {}
+        self._purity: dict[Binding, bool] = {}
+
+    def add(
+        self, binding: Binding, name: str, inputs: Tensors, controls: Controls, source: Operation
+    ) -> Copied:
+        """Add an operation, or whatever can stand for it."""
+        options = self.options
+        pure = self._purity.get(binding)
+        if pure is None:
+            pure = self._purity[binding] = is_pure(binding)
+        key = (binding.key, inputs, controls) if pure and options.tidy else None
+        for tensor in inputs:
+            if tensor.dtype.is_ref:
+                key = None  # Each reader of a ref sees the value of its own moment.
+        if key and (twin := self._shared.get(key)):
+            return Copied(twin.outputs, (twin,))
+        try:
+            facts = infer(binding, [tensor.fact for tensor in inputs])
+        except Exception as exception:
+            return self.failing(as_error(exception), binding, name, inputs, controls, source)
+        if pure and options.fold:
+            literals = fold(binding, inputs, facts, options.max_folded_bytes)
+            if literals and (options.may_fold is None or options.may_fold(source)):
+                controls = joined(controls, self.waits_for(inputs))
+                return Copied([self.constant(x, name, controls) for x in literals], controls)
+        op = self.place(binding, name, inputs, facts, controls, source)
+        if key:
+            self._shared[key] = op
+        return Copied(op.outputs, (op,))
+
+    def place(
+        self,
+        binding: Binding,
+        name: str,
+        inputs: Tensors,
+        facts: Sequence[Fact],
+        controls: Controls,
+        source: Operation | None,
+    ) -> Operation:
+        """Add an operation as it is."""
+        graph = self.graph
+        name = graph.nodes.free_name(name) if name in graph.nodes.by_name else name
+        device, location = (source.device, source.location) if source else ("", None)
+        op = Operation(graph, name, binding, inputs, facts, controls, device, location)
+        graph.nodes.add(op)
+        self.liveness.add(op)
+        return op
+
+    def failing(
+        self,
+        error: Error,
+        binding: Binding,
+        name: str,
+        inputs: Tensors,
+        controls: Controls,
+        source: Operation,
+    ) -> Copied:
+        """Add an operation that raises `error` if it runs."""
+        facts = [Fact(tensor.dtype, UNKNOWN) for tensor in source.outputs]
+        op = self.place(binding, name, inputs, facts, controls, source)
+        op.type, op.defect = source.type, error
+        return Copied(op.outputs, (op,))
+
+    def constant(self, literal: Literal, name: str, controls: Controls = ()) -> GraphTensor:
+        key = (_constant_key(literal), controls) if self.options.tidy else None
+        if key is None or key not in self._shared:
+            attrs = {"value": literal, "dtype": literal.dtype}
+            binding = Binding(registry.get_spec("Const"), attrs)
+            facts = [Fact.of_literal(literal)]
+            self._shared[key] = self.place(binding, name, (), facts, controls, None)
+        return self._shared[key].outputs[0]
+
+    def forward(
+        self, tensor: GraphTensor, name: str, controls: Controls, source: Operation
+    ) -> GraphTensor:
+        """The same value, available only after `controls`."""
+        if not (controls or tensor.dtype.is_ref or _may_die_alone(tensor)):
+            return tensor
+        if literal := literal_of(tensor):
+            return self.constant(literal, name, joined(tensor.op.control_inputs, controls))
+        binding = bind_node(registry.get_spec("Identity"), {"T": tensor.dtype.base})
+        return self.add(binding, name, (tensor,), controls, source).outputs[0]
+
+    def waits_for(self, tensors: Iterable[GraphTensor | None]) -> Controls:
+        """The control inputs that stand for having computed these."""
+        found: list[Operation] = []
+        for tensor in tensors:
+            if tensor is not None and _may_die_alone(tensor):
+                found.append(self.forward(tensor, f"{tensor.op.name}/pivot", (), tensor.op).op)
+            elif tensor is not None:
+                found += tensor.op.control_inputs if literal_of(tensor) else (tensor.op,)
+        return joined(found)
+
+    def never_live(self, like: GraphTensor, name: str) -> GraphTensor:
+        """A dead tensor of the same type."""
+        false = self.constant(Literal.of(False), f"{name}/never")
+        spec = registry.get_spec("RefSwitch" if like.dtype.is_ref else "Switch")
+        binding = bind_node(spec, {"T": like.dtype.base})
+        facts = [like.fact.without_value(), like.fact.without_value()]
+        return self.place(binding, name, (like, false), facts, (), None).outputs[1]
+
+
+def joined(*groups: Iterable[Operation]) -> Controls:
+    return tuple(dict.fromkeys(op for group in groups for op in group))
+
+
+def _may_die_alone(tensor: GraphTensor) -> bool:
+    """Only a control edge from its Identity, not from its producer, tells whether it is live."""
+    kind = tensor.op.binding.spec.name
+    return kind in SWITCHES or kind == FRAME
+
+
+def _constant_key(literal: Literal) -> Hashable:
+    if (literal.shape.size or 0) > _MAX_COMPARED_ELEMENTS or literal.dtype.is_handle:
+        return literal
+    try:
+        array = literal.array
+    except Error:
+        return literal
+    return (
+        literal.dtype,
+        array.shape,
+        tuple(array.flat) if array.dtype.hasobject else array.tobytes(),
+    )

@@ -1,0 +1,43 @@
+"""Constant folding of one operation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...opdefs.binding import Binding
+from ...opdefs.facts import Fact
+from ...opdefs.kernels import evaluate
+from ...opdefs.partial import SHAPE_OPS, partial_value
+from ...schemas.tensors import Literal
+from ..operation import GraphTensor
+
+DEFAULT_MAX_BYTES = 10 << 20
+
+
+def literal_of(tensor: GraphTensor) -> Literal | None:
+    """The value of a Const node."""
+    origin = tensor.fact.origin
+    return origin if type(origin) is Literal else None
+
+
+def fold(
+    binding: Binding, inputs: Sequence[GraphTensor], facts: Sequence[Fact], max_bytes: int
+) -> list[Literal] | None:
+    """The outputs of a pure op, if constants or static shapes settle them and they are small."""
+    if binding.spec.name in SHAPE_OPS:
+        values = [value for fact in facts if (value := partial_value(fact).whole) is not None]
+    else:
+        for tensor in inputs:
+            if type(tensor.fact.origin) is not Literal:
+                return None
+        if any(fact.dtype.is_handle for fact in facts):
+            return None
+        try:
+            if any((x.shape.size or 0) * x.dtype.numpy.itemsize > max_bytes for x in facts):
+                return None
+            values = evaluate(binding, [x.op.binding.attrs["value"].array for x in inputs])
+        except Exception:
+            return None  # The failure belongs to the node, if it ever runs.
+    if len(values) < len(facts) or any(value.nbytes > max_bytes for value in values):
+        return None
+    return [Literal.adopt(value.view(), x.dtype) for value, x in zip(values, facts, strict=True)]

@@ -1,0 +1,135 @@
+"""Rewrites around convolutions and matrix products. They change rounding at most."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...schemas import dtypes
+from ...schemas.dtypes import Array
+from ...schemas.tensors import Literal
+from ..operation import GraphTensor, Operation
+from ..seam import apply, call
+from ..tensor import Tensor
+from .folding import literal_of
+from .local import only_reader, rewrite
+
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+_ADDS = ("BiasAdd", "Add", "AddV2")
+_FOLDABLE_TYPES = (dtypes.float32, dtypes.float64)
+_LARGEST_SCALE = 1e6  # Beyond it, a scaled weight might overflow where the result would not.
+
+
+@rewrite("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+def fold_batch_norm(norm: Operation) -> Tensor | None:
+    """batch_norm(conv(x, w) + b) -> conv(x, w * s) + c, for a batch norm that is not training"""
+    data, *parameters = norm.inputs
+    literals = [literal for tensor in parameters if (literal := literal_of(tensor))]
+    if (
+        norm.attrs["is_training"]
+        or len(literals) < 4
+        or not norm.attrs["data_format"].endswith("C")
+    ):
+        return None
+    if len({literal.shape for literal in literals}) > 1:
+        return None
+    gain, offset, mean, variance = (literal.array.astype(np.float64) for literal in literals)
+    with np.errstate(all="ignore"):
+        scale = gain / np.sqrt(variance + norm.attrs["epsilon"])
+        return _scaled(data, scale, offset - mean * scale)
+
+
+@rewrite("Mul")
+def fold_channel_scale(product: Operation) -> Tensor | None:
+    """(conv(x, w) + b) * s -> conv(x, w * s) + b * s, which is how a batch norm is often spelled"""
+    data, scale = _split_off_channels(product)
+    return None if scale is None else _scaled(data, scale, None)
+
+
+@rewrite(*_CONVOLUTIONS)
+def fold_padding(conv: Operation) -> Tensor | None:
+    """conv(pad(x), w) -> conv(x, w) with explicit padding"""
+    pad = conv.inputs[0].op
+    margins = literal_of(pad.inputs[1]) if pad.type == "Pad" and not pad.defect else None
+    if not margins or conv.attrs["padding"] != "VALID" or pad.control_inputs:
+        return None
+    spatial = slice(1, 3) if conv.attrs["data_format"] == "NHWC" else slice(2, 4)
+    if margins.shape != (4, 2) or margins.array.sum() != margins.array[spatial].sum():
+        return None
+    attrs = {
+        **conv.attrs,
+        "padding": "EXPLICIT",
+        "explicit_paddings": margins.array.ravel().tolist(),
+    }
+    return apply(conv.type, (pad.inputs[0], conv.inputs[1]), attrs).outputs[0]
+
+
+@rewrite("Transpose")
+def merge_transposes(outer: Operation) -> Tensor | None:
+    """transpose(transpose(x, p), q) -> transpose(x, p[q])"""
+    inner = outer.inputs[0].op
+    if inner.type != "Transpose" or inner.defect or inner.control_inputs:
+        return None
+    first, second = literal_of(inner.inputs[1]), literal_of(outer.inputs[1])
+    if not first or not second or inner.inputs[0].dtype.is_ref:
+        return None
+    order = first.array[second.array]
+    is_unmoved = inner.inputs[0].ndim == len(order) and (order == np.arange(len(order))).all()
+    return inner.inputs[0] if is_unmoved else call("Transpose", inner.inputs[0], order)
+
+
+REWRITES = (fold_padding, fold_batch_norm, fold_channel_scale, merge_transposes)
+
+
+def _split_off_channels(op: Operation) -> tuple[GraphTensor, Array | None]:
+    """One operand, and the other if that is a constant with a value for each channel."""
+    for data, other in (op.inputs, op.inputs[::-1]):
+        literal, rank = literal_of(other), data.shape.rank
+        if not literal or not rank or other.op.control_inputs or other.dtype not in _FOLDABLE_TYPES:
+            continue
+        sizes = literal.shape.sizes
+        if 0 < len(sizes) <= rank and sizes[-1] == literal.shape.size == data.shape[-1]:
+            return data, literal.array.ravel().astype(np.float64)
+    return op.inputs[0], None
+
+
+def _scaled(data: GraphTensor, scale: Array, shift: Array | None) -> Tensor | None:
+    """data * scale + shift along the last axis, with the scale taken into constant weights."""
+    if data.op.type in _ADDS and data.op.attrs.get("data_format", "NHWC") == "NHWC":
+        inner, bias = _split_off_channels(data.op)
+        if bias is None or not only_reader(data) or bias.shape != scale.shape:
+            return None
+        with np.errstate(all="ignore"):
+            data, shift = inner, bias * scale + (0 if shift is None else shift)
+    linear, dtype = data.op, data.dtype
+    weights = literal_of(linear.inputs[1]) if linear.type in (*_CONVOLUTIONS, "MatMul") else None
+    if not weights or not only_reader(data) or linear.inputs[1].op.control_inputs:
+        return None
+    if dtype not in _FOLDABLE_TYPES or linear.attrs.get("data_format", "NHWC") != "NHWC":
+        return None
+    if (
+        not (abs(scale) < _LARGEST_SCALE).all()
+        or scale.shape != (data.shape[-1],)
+        or linear.inputs[0].dtype.is_ref
+    ):
+        return None
+    if shift is not None and not (abs(shift) < np.finfo(dtype.numpy).max).all():
+        return None
+    scaled = Literal(dtype, weights.shape, _scaling(weights, scale.astype(dtype.numpy), linear))
+    inputs = linear.inputs[0], call("Const", value=scaled, dtype=dtype)
+    result = apply(linear.type, inputs, linear.attrs).outputs[0]
+    return result if shift is None else call("BiasAdd", result, shift.astype(dtype.numpy))
+
+
+def _scaling(weights: Literal, scale: Array, linear: Operation) -> Callable[[], Array]:
+    if linear.type == "DepthwiseConv2dNative":
+        scale = scale.reshape(weights.shape.sizes[2:])
+    elif linear.attrs.get("transpose_b"):
+        scale = scale[:, np.newaxis]
+
+    def compute() -> Array:
+        with np.errstate(all="ignore"):
+            return weights.array * scale
+
+    return compute

@@ -1,0 +1,63 @@
+"""A plan in words."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+from ..graph.operation import Operation
+from .plan.backend import Region
+from .plan.program import Program
+from .plan.request import Plan
+from .plan.settings import Settings, is_installed
+from .plan.steps import Step
+
+_MAX_KINDS_SHOWN = 6
+
+
+def explain(plan: Plan, inputs: Sequence[Any], settings: Settings, profile: bool) -> str:
+    program = plan.executable.program_for(inputs, now=True)
+    remaining = [op for op in program.body.operations() if op.type != "Const"]
+    regions = [step.origin for step in program.steps if isinstance(step.origin, Region)]
+    in_regions = sum(op.type != "Const" for region in regions for op in region.operations)
+    lines = [
+        f"The run needs {len(plan.request.body.operations())} operations of the graph; "
+        f"{len(remaining)} are left after inlining and folding.",
+        f"{in_regions} run in {len(regions)} regions, and {len(remaining) - in_regions} on their "
+        f"numpy kernels.",
+    ]
+    if settings.backend == "auto" and not any(x.label.startswith("native") for x in regions):
+        lines.append(
+            "The auto back end moves a plan to native code once it is hot, if that proves faster."
+            if is_installed("native")
+            else "The native back end is not installed."
+        )
+    seconds = _timings(program, inputs) if profile else None
+    for index, step in enumerate(program.steps):
+        timing = f"{seconds[index] * 1e3:9.3f} ms  " if seconds else "  "
+        first, *details = _described(step, program)
+        lines += [timing + first, *(" " * (len(timing) + 2) + line for line in details)]
+    return "\n".join(lines)
+
+
+def _timings(program: Program, inputs: Sequence[Any]) -> list[float]:
+    marks = [perf_counter()]
+    program.interpret(inputs, lambda _: marks.append(perf_counter()))
+    return [end - start for start, end in itertools.pairwise(marks)]
+
+
+def _described(step: Step, program: Program) -> list[str]:
+    origin = step.origin
+    if isinstance(origin, Operation):
+        results = ", ".join(f"{tensor.dtype}{tensor.shape}" for tensor in origin.outputs)
+        reason = origin.defect.message if origin.defect else program.schedule.reasons.get(origin)
+        line = f"numpy: {origin.type!r:.60} {origin.name!r}".replace("'", "", 2)
+        return [line + (f" -> {results}" if results else "") + (f" ({reason})" if reason else "")]
+    counts = collections.Counter(op.type for op in origin.operations if op.type != "Const")
+    kinds = [f"{count} {kind}" for kind, count in counts.most_common(_MAX_KINDS_SHOWN)]
+    kinds += ["..."] * (len(counts) > _MAX_KINDS_SHOWN)
+    summary = f"{origin.label}: {', '.join(kinds)}, ending at {origin.operations[-1].name!r}"
+    return [summary, *origin.details()]

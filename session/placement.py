@@ -1,0 +1,111 @@
+"""A Session's devices, and the check that its graph's requests can be met."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable
+
+from ..graph.body import Body
+from ..graph.edits import COLOCATION
+from ..graph.graph import Graph
+from ..graph.operation import Operation
+from ..schemas import dtypes, protos
+from ..schemas.devices import Device, DeviceName, parse_device
+from ..schemas.errors import Error, InvalidArgumentError
+
+LOCAL_TASK = "/job:localhost/replica:0/task:0"
+_MEMORY_LIMIT_BYTES = 256 << 20  # TensorFlow reports this for a CPU, and it limits nothing.
+_MAX_DEVICES = 1024
+
+
+def local_devices(config: protos.ConfigProto | None) -> list[Device]:
+    count = config.device_count.get("CPU", 1) if config else 1
+    if count > _MAX_DEVICES:
+        raise InvalidArgumentError(
+            f"device_count asks for {count} CPUs; the most is {_MAX_DEVICES}"
+        )
+    return [
+        Device(f"{LOCAL_TASK}/device:CPU:{n}", "CPU", _MEMORY_LIMIT_BYTES, new_incarnation())
+        for n in range(max(count, 1))
+    ]
+
+
+def new_incarnation() -> int:
+    return int.from_bytes(os.urandom(8)) | 1
+
+
+class Placer:
+    """All of a Session's devices share its memory, so placement only has to be possible.
+
+    A request in a node that came from a file is a hint, which is followed if it can be.
+    """
+
+    def __init__(self, graph: Graph, config: protos.ConfigProto | None) -> None:
+        self._graph = graph
+        self.devices = local_devices(config)
+        self._is_soft = bool(config and config.allow_soft_placement)
+        self._is_pruned = bool(config and config.graph_options.place_pruned_graph)
+        self._logs = bool(config and config.log_device_placement)
+
+    def check(self, body: Body) -> None:
+        operations = body.operations() if self._is_pruned else list(self._graph)
+        if self._logs or any(op.device and not op.is_as_loaded for op in operations):
+            for op, device in self.place(operations).items() if self._logs else ():
+                logging.getLogger("opweave").info("%r (%s) is on %s", op.name, op.type, device)
+            self.place(operations)
+
+    def place(self, operations: Iterable[Operation]) -> dict[Operation, str]:
+        """The full name of each operation's device."""
+        placed = {}
+        for members in _colocated(list(operations)):
+            candidates = self.devices
+            for op in sorted(members, key=lambda op: op.is_as_loaded):
+                candidates = self._narrowed(candidates, op, members)
+            placed.update(dict.fromkeys(members, candidates[0].name))
+        return placed
+
+    def _narrowed(
+        self, devices: list[Device], op: Operation, group: list[Operation]
+    ) -> list[Device]:
+        try:
+            wanted = parse_device(op.device)
+        except Error as error:
+            if op.is_as_loaded:
+                return devices
+            raise op.failure(error) from None
+        remaining = _matching(devices, wanted)
+        if remaining or self._is_soft or op.is_as_loaded:
+            return remaining or devices
+        if _matching(self.devices, wanted):
+            others = ", ".join(
+                f"{x.name!r} on {x.device!r}" for x in group if x.device and x is not op
+            )
+            problem = f"asks for {op.device!r}, but must be with {others}"
+        else:
+            names = ", ".join(device.name for device in self.devices)
+            problem = f"asks for the device {op.device!r}, but the Session has only {names}"
+        hint = "With allow_soft_placement in the config, it runs where it can."
+        raise op.failure(InvalidArgumentError(problem, hint=hint))
+
+
+def _matching(devices: list[Device], wanted: DeviceName) -> list[Device]:
+    return [device for device in devices if wanted.matches(parse_device(device.name))]
+
+
+def _colocated(operations: list[Operation]) -> list[list[Operation]]:
+    """Groups that share a device: by `_class`, or because one takes the other's resource or ref."""
+    groups = {op: [op] for op in operations}
+    for op in operations:
+        entries = op.attrs.get(COLOCATION)
+        names = [str(x).removeprefix("loc:@") for x in entries] if type(entries) is tuple else []
+        partners = [op.graph.nodes.by_name.get(name) for name in names]
+        for tensor, wanted in zip(op.inputs, op.binding.input_dtypes, strict=False):
+            if wanted.is_ref or wanted is dtypes.resource:
+                partners.append(tensor.op)
+        for partner in partners:
+            if partner in groups and groups[partner] is not groups[op]:
+                small, large = sorted((groups[op], groups[partner]), key=len)
+                large += small
+                groups.update(dict.fromkeys(small, large))
+    return list({id(members): members for members in groups.values()}.values())

@@ -1,0 +1,180 @@
+"""A Body as a function that gets faster with use.
+
+Its first runs share one general program, which is quick to make. A set of input shapes that keeps
+coming back gets a variant of its own, simplified for those shapes and given to a back end.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Sequence
+from time import perf_counter
+from typing import Any
+
+from ...graph.body import Body
+from ...opdefs.facts import Fact
+from ...schemas import dtypes
+from ...schemas.shapes import Shape
+from ..runtime import Runtime
+from . import variables
+from .passes import optimize
+from .program import Program, plain_schedule
+from .settings import Settings, is_installed
+
+_MAX_VARIANTS = 8
+_MAX_COUNTED = 256
+_RUNS_BEFORE_SPECIALISING = 2
+# `auto` compiles once numpy has spent about as long as compiling would take.
+_SECONDS_BEFORE_COMPILING = 0.1
+_SHORTEST_RUN_WORTH_COMPILING = 20e-6
+_TRIAL_RUNS = 5
+_CHANGES_BEFORE_GIVING_UP = 2
+
+
+class Variant:
+    """The program for one set of input shapes."""
+
+    __slots__ = ("assumptions", "backend", "body", "program", "trial")
+
+    def __init__(self, body: Body, assumptions: list[variables.Assumption]) -> None:
+        self.body, self.assumptions = body, assumptions
+        self.program: Program
+        self.backend = "numpy"
+        self.trial: _Trial | None = None
+
+
+class _Trial:
+    """What `auto` has measured, until it has chosen a back end for good."""
+
+    def __init__(self) -> None:
+        self.spent, self.best, self.runs = 0.0, float("inf"), 0
+        self.rival: tuple[Program, float] | None = None
+        """While the compiled program is on trial, numpy's and its best time."""
+
+
+class Executable:
+    def __init__(self, body: Body, settings: Settings, runtime: Runtime) -> None:
+        """`body` is one that `passes.optimize` made."""
+        self.body, self._settings, self._runtime = body, settings, runtime
+        self._general: Program | None = None
+        self._variants: dict[Hashable, Variant] = {}
+        self._counts: dict[Hashable, int] = {}
+        self._usage: variables.Usage | None = None
+        self._changes: dict[int, int] = {}
+        self._handles = [i for i, x in enumerate(body.inputs) if x.dtype is dtypes.resource]
+        self._lock = threading.RLock()
+
+    @property
+    def general(self) -> Program:
+        """The program for any inputs, on the plain kernels."""
+        if self._general is None:
+            self._general = Program(self.body, plain_schedule(self.body), self._runtime)
+        return self._general
+
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
+        variant = self.variant_for(inputs)
+        if variant is None:
+            return self.general.run(*inputs)
+        if variant.trial is None:
+            return variant.program.run(*inputs)
+        start = perf_counter()
+        results = variant.program.run(*inputs)
+        self._judge(variant, perf_counter() - start)
+        return results
+
+    def program_for(self, inputs: Sequence[Any], *, now: bool = False) -> Program:
+        """`now` gives what a hot plan would run."""
+        variant = self.variant_for(inputs, now)
+        return self.general if variant is None else variant.program
+
+    def variant_for(self, inputs: Sequence[Any], now: bool = False) -> Variant | None:
+        key: Any = tuple([value.shape for value in inputs])
+        if self._handles:
+            key += tuple([id(next(inputs[index].flat, None)) for index in self._handles])
+        variant = self._variants.get(key)
+        if variant is not None:
+            for assumption in variant.assumptions:
+                if not assumption.holds():
+                    break
+            else:
+                return variant
+        with self._lock:
+            if variant is not None:
+                self._retire(key, variant)
+            return self._variants.get(key) or self._when_due(key, inputs, now)
+
+    def _retire(self, key: Hashable, variant: Variant) -> None:
+        self._variants.pop(key, None)
+        for assumption in variant.assumptions:
+            if not assumption.holds():
+                identity = id(assumption.variable)
+                self._changes[identity] = self._changes.get(identity, 0) + 1
+
+    def _when_due(self, key: Hashable, inputs: Sequence[Any], now: bool) -> Variant | None:
+        backend = self._settings.backend
+        is_lazy = backend in ("auto", "numpy")
+        if is_lazy and not self._settings.options.tidy:
+            return None
+        if is_lazy and not now:
+            if len(self._counts) >= _MAX_COUNTED:
+                self._counts.clear()
+            self._counts[key] = self._counts.get(key, 0) + 1
+            # With the table full, shapes must be far commoner to push others out.
+            is_full = len(self._variants) >= _MAX_VARIANTS
+            if self._counts[key] <= _RUNS_BEFORE_SPECIALISING * (32 if is_full else 1):
+                return None
+            del self._counts[key]
+        variant = self._specialised(inputs)
+        self._schedule(variant, "numpy" if is_lazy else backend)
+        if backend == "auto" and is_installed("native"):
+            variant.trial = _Trial()
+        if len(self._variants) >= _MAX_VARIANTS:
+            del self._variants[next(iter(self._variants))]
+        self._variants[key] = variant
+        return variant
+
+    def _specialised(self, inputs: Sequence[Any]) -> Variant:
+        body, options = self.body, self._settings.options
+        if self._usage is None:
+            self._usage = variables.usage_of(body)
+        restless = {x for x, count in self._changes.items() if count >= _CHANGES_BEFORE_GIVING_UP}
+        known, assumptions = variables.assume(self._usage, body, inputs, self._runtime, restless)
+        if not options.fold:
+            known, assumptions = {}, []
+        facts = [
+            variables.handle_fact(known.get(tensor))
+            if tensor.dtype is dtypes.resource and not value.ndim
+            else Fact(tensor.dtype, Shape(value.shape), tensor.fact.contents)
+            for tensor, value in zip(body.inputs, inputs, strict=True)
+        ]
+        if known or any(x.shape != y.shape for x, y in zip(facts, body.inputs, strict=True)):
+            body = optimize(body, facts, options, known)
+        return Variant(body, assumptions)
+
+    def _schedule(self, variant: Variant, backend: str) -> None:
+        schedule = self._settings.schedule(backend, variant.body)
+        variant.program, variant.backend = Program(variant.body, schedule, self._runtime), backend
+        if all(x.shape.is_fully_defined for x in self.body.inputs) and not variant.assumptions:
+            self._general = None  # It would keep a second copy of the weights for nothing.
+
+    def _judge(self, variant: Variant, seconds: float) -> None:
+        """Move to the native back end once that could pay, and back if it proves slower."""
+        with self._lock:
+            trial = variant.trial
+            if trial is None:
+                return
+            trial.spent, trial.best, trial.runs = (
+                trial.spent + seconds,
+                min(trial.best, seconds),
+                trial.runs + 1,
+            )
+            if trial.rival and trial.runs >= _TRIAL_RUNS:
+                if trial.best > trial.rival[1]:
+                    variant.program, variant.backend = trial.rival[0], "numpy"
+                variant.trial = None
+            elif not trial.rival and trial.best < _SHORTEST_RUN_WORTH_COMPILING:
+                variant.trial = None
+            elif not trial.rival and trial.spent > _SECONDS_BEFORE_COMPILING:
+                variant.trial = _Trial()
+                variant.trial.rival = variant.program, trial.best
+                self._schedule(variant, "native")

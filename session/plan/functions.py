@@ -1,0 +1,74 @@
+"""Functions as a runtime calls them: each is planned once, when it is first needed."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from ...function.bodies import body_of
+from ...function.writing import PreparedFunction
+from ...graph.body import Body
+from ...graph.graph import Graph
+from ...graph.library import FunctionLibrary
+from ...graph.liveness import Liveness
+from ...opdefs.facts import Fact
+from ...schemas.attrs import FunctionRef
+from ...schemas.errors import InvalidArgumentError
+from ...schemas.shapes import UNKNOWN
+from ..access import FileAccess
+from ..runtime import Function, Runtime
+from .executable import Executable
+from .passes import optimize
+from .settings import Settings
+from .steps import DEAD
+
+
+class Functions:
+    def __init__(self, settings: Settings, files: FileAccess, *, is_eager: bool) -> None:
+        self.settings = settings
+        self.runtime = Runtime(self.prepare, files, is_eager=is_eager)
+        # Each function has a graph of its own, which lives as long as its definition.
+        self._prepared: weakref.WeakKeyDictionary[Graph, dict[Any, Function]]
+        self._prepared = weakref.WeakKeyDictionary()
+
+    def prepare(self, function: FunctionRef, *, may_be_dead: bool = False) -> Function:
+        """With `may_be_dead`, dead values and refs pass in and out."""
+        body = body_of(function, FunctionLibrary())
+        if isinstance(function.definition, PreparedFunction):
+            return self._callable(body, function.name)
+        table = self._prepared.setdefault(body.graph, {})
+        key = tuple(tensor.op.serial for tensor in body.inputs)
+        if key not in table:
+            facts = [Fact(tensor.dtype, UNKNOWN) for tensor in body.inputs]
+            planned = optimize(body, facts, self.settings.options)
+            if may_be_dead:
+                program = Executable(planned, self.settings, self.runtime).general
+                table[key] = lambda *inputs: program.run(*inputs)
+            else:
+                table[key] = self._callable(planned, function.name)
+        return table[key]
+
+    def clear(self) -> None:
+        self._prepared.clear()
+
+    def _callable(self, body: Body, name: str) -> Function:
+        executable = Executable(body, self.settings, self.runtime)
+        if not needs_settling(body):
+            return executable
+        labels = [f"result {index} of the function {name!r}" for index in range(len(body.outputs))]
+        return lambda *inputs: settled(executable(*inputs), body, labels)
+
+
+def needs_settling(body: Body) -> bool:
+    """Whether an output may be dead or a ref."""
+    has_refs = any(tensor.dtype.is_ref for tensor in body.outputs)
+    return has_refs or bool(Liveness(body.graph.nodes.by_name.values()).of_all(body.outputs))
+
+
+def settled(results: Sequence[Any], body: Body, labels: Sequence[str]) -> list[Any]:
+    """The results as arrays."""
+    for value, label in zip(results, labels, strict=True):
+        if value is DEAD:
+            raise InvalidArgumentError(f"{label} is dead: it lies on a branch that was not taken")
+    return [value.read() if hasattr(value, "read") else value for value in results]

@@ -1,0 +1,98 @@
+"""The passes of a plan, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ...function.inlining import Inliner
+from ...graph.body import Body
+from ...graph.liveness import ALWAYS, Liveness
+from ...graph.operation import GraphTensor, Operation
+from ...graph.order import MERGES
+from ...graph.rewrites.draft import Controls, Copied, Options, Tensors
+from ...graph.rewrites.linear import REWRITES
+from ...graph.rewrites.local import apply_rewrites
+from ...graph.rewrites.simplify import VARIABLES, Simplifier, Walk
+from ...opdefs.facts import Fact
+from ...opdefs.kernels import is_pure
+from .frames import lower_frames
+
+_MAX_ROUNDS = 4
+_HANDLES = VARIABLES - {"TemporaryVariable"}
+
+
+def optimize(
+    body: Body,
+    facts: Sequence[Fact],
+    options: Options,
+    variables: Mapping[GraphTensor, Fact] | None = None,
+) -> Body:
+    """A private copy that is ready to run, one operation after another."""
+    planner = _Planner(options, variables)
+    return planner.after_copying(planner.simplify(planner.before_copying(body), facts))
+
+
+class _Planner(Inliner):
+    def can_copy(self, body: Body) -> bool:
+        return True
+
+    def before_copying(self, body: Body) -> Body:
+        return lower_frames(body)
+
+    def after_copying(self, body: Body) -> Body:
+        if not self.options.tidy:
+            return body
+        for _ in range(_MAX_ROUNDS):
+            body, has_fewer_edges = _without_needless_controls(body)
+            if not has_fewer_edges:
+                body, was_rewritten = apply_rewrites(body, REWRITES)
+                if not was_rewritten:
+                    break
+            facts = [tensor.fact for tensor in body.inputs]
+            known = {op.outputs[0]: _variable_fact(op) for op in body.graph if op.type in VARIABLES}
+            body = _Tidier(self.options, known).simplify(body, facts)
+        return body
+
+
+class _Tidier(Simplifier):
+    """Copies a body whose calls, branches and loops are already as good as they get."""
+
+    def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
+        yield from ()
+        facts = [tensor.fact.without_value() for tensor in op.outputs]
+        copy = self.place(op.binding, name, inputs, facts, controls, op)
+        return Copied(copy.outputs, (copy,))
+
+
+def _variable_fact(op: Operation) -> Fact:
+    fact = op.outputs[0].fact
+    return fact.contents[0] if fact.contents else fact.without_value()
+
+
+def _without_needless_controls(body: Body) -> tuple[Body, bool]:
+    """Drop the control edges that only order operations, which running them in order does too.
+
+    Those that can kill their reader stay. What the others made run becomes a target.
+    """
+    if not body.targets and not any(op.control_inputs for op in body.graph):
+        return body, False
+    operations = body.operations()
+    liveness = Liveness(operations)
+    required = dict.fromkeys(body.targets)
+    has_changed = False
+    for op in operations:
+        if op.control_inputs:
+            given = liveness.of_all(op.inputs) if op.type not in MERGES else ALWAYS
+            kept = tuple(x for x in op.control_inputs if not liveness.of(x) <= given)
+            if len(kept) < len(op.control_inputs):
+                required.update(dict.fromkeys(op.control_inputs))
+                op.graph.nodes.rewire(op, op.inputs, kept)
+                has_changed = True
+    given_ops = {tensor.op for tensor in body.inputs}
+    pending = [op for op in required if op not in given_ops]
+    effects = [op for op in pending if op.defect or not (is_pure(op.binding) or op.type == "NoOp")]
+    needed = set(body._replace(targets=tuple(effects)).operations())
+    # A pure operation that nothing reads still runs, because it may fail.
+    unread = [op for op in pending if op not in needed and (op.inputs or op.control_inputs)]
+    effects = [op for op in effects if op.type not in _HANDLES]
+    return body._replace(targets=(*effects, *unread)), has_changed

@@ -1,0 +1,146 @@
+"""Run a schedule's steps: by interpreting them at first, and as generated Python once that pays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+from ...graph.body import Body
+from ...graph.liveness import Liveness
+from ...graph.operation import GraphTensor, Operation
+from ...schemas.errors import Error
+from ..runtime import Runtime
+from .backend import Region, Schedule
+from .steps import Step, StepMaker
+
+Observer: TypeAlias = Callable[[Step], None]
+"""Is called after each step."""
+
+# Generating a step costs as much as some thirty interpretations of it lose.
+_RUNS_BEFORE_GENERATING = 30
+
+
+class Program:
+    """It keeps no state of a run, so runs may overlap."""
+
+    def __init__(self, body: Body, schedule: Schedule, runtime: Runtime) -> None:
+        self.body, self.schedule, self._runtime = body, schedule, runtime
+        self.constants: dict[Hashable, Any] = {}
+        self.steps = self._make_steps()
+        self._last_reads = _last_reads(self.steps, body.outputs)
+        self._runs = 0
+        self.run: Callable[..., Sequence[Any]] = self._run_while_cold
+
+    def interpret(self, inputs: Sequence[Any], observe: Observer | None = None) -> list[Any]:
+        values = self.constants.copy()
+        values.update(zip(self.body.inputs, inputs, strict=True))
+        for step, last_reads in zip(self.steps, self._last_reads, strict=True):
+            run_step(step, values)
+            for key in last_reads:
+                del values[key]
+            if observe:
+                observe(step)
+        return [values[tensor] for tensor in self.body.outputs]
+
+    def _run_while_cold(self, *inputs: Any) -> Sequence[Any]:
+        self._runs += 1
+        if self._runs >= _RUNS_BEFORE_GENERATING:
+            self.run = self._generated()
+        return self.interpret(inputs)
+
+    def _make_steps(self) -> list[Step]:
+        items = self.schedule.steps
+        liveness = Liveness(op for x in items for op in getattr(x, "operations", None) or (x,))  # type: ignore[misc]
+        operations = [x for x in items if type(x) is Operation]
+        awaited = {x for op in operations for x in op.control_inputs if liveness.of(x)}
+        maker = StepMaker(self._runtime, liveness, awaited)
+        steps = []
+        for item in items:
+            if isinstance(item, Region):
+                steps.append(maker.of_region(item, _fall_back(item, self.body, self._runtime)))
+            elif item.type != "Const" or item.defect or liveness.of(item):
+                steps.append(maker.of_operation(item))
+        known = {*self.body.inputs, *[key for step in steps for key in step.outputs]}
+        wanted = [key for step in steps for key in step.inputs if key not in known]
+        wanted += [tensor for tensor in self.body.outputs if tensor not in known]
+        for tensor in dict.fromkeys(wanted):
+            assert isinstance(tensor, GraphTensor)
+            try:
+                self.constants[tensor] = tensor.op.attrs["value"].array
+            except Error:
+                steps.insert(0, maker.of_operation(tensor.op))  # It raises this under its name.
+        return steps
+
+    def _generated(self) -> Callable[..., Sequence[Any]]:
+        """One line for each step. Only numbered names reach the text, and nothing from a file."""
+        names: dict[Hashable, str] = {}
+
+        def listed(keys: Sequence[Hashable]) -> str:
+            return "".join(f"{names.setdefault(key, f'v{len(names)}')}, " for key in keys)
+
+        listed(list(self.constants))
+        namespace: dict[str, Any] = {names[key]: x for key, x in self.constants.items()}
+        lines = [f"def run({listed(self.body.inputs)}):", " try:"]
+        for index, (step, last_reads) in enumerate(zip(self.steps, self._last_reads, strict=True)):
+            namespace[f"f{index}"] = step.compute
+            targets = listed(step.outputs)[: -2 if len(step.outputs) == 1 else None]
+            freed = listed([key for key in last_reads if key not in self.constants])
+            call = f"f{index}({listed(step.inputs)})"
+            lines.append(f"  {targets and targets + ' = '}{call}{freed and '; del ' + freed}")
+        lines += [f"  return ({listed(self.body.outputs)})", " except Exception as e:"]
+        lines.append("  raise explain(e, locals()) from e.__cause__")
+        steps = self.steps
+
+        def explain(exception: Exception, variables: dict[str, Any]) -> Exception:
+            assert exception.__traceback__
+            step = steps[exception.__traceback__.tb_lineno - 3]
+            visible = namespace | variables
+            return step.failure(exception, [visible[names[key]] for key in step.inputs])
+
+        namespace["explain"] = explain
+        exec(compile("\n".join(lines), "<opweave plan>", "exec"), namespace)
+        return namespace["run"]
+
+
+def run_step(step: Step, values: dict[Hashable, Any]) -> None:
+    compute, inputs, outputs, _ = step
+    arguments = [values[key] for key in inputs]
+    try:
+        result = compute(*arguments)
+    except Exception as exception:
+        error = step.failure(exception, arguments)
+        raise error from error.__cause__
+    if len(outputs) == 1:
+        values[outputs[0]] = result
+    elif outputs:
+        values.update(zip(outputs, result, strict=True))
+
+
+def plain_schedule(body: Body) -> Schedule:
+    return Schedule(body.operations(), {})
+
+
+def _fall_back(region: Region, outer: Body, runtime: Runtime) -> Callable[..., Sequence[Any]]:
+    """The region's own operations, on their kernels."""
+
+    @functools.cache
+    def program() -> Program:
+        body = Body(outer.graph, tuple(region.inputs), tuple(region.outputs))
+        return Program(body, Schedule(region.operations, {}), runtime)
+
+    return lambda *inputs: program().run(*inputs)
+
+
+def _last_reads(steps: Sequence[Step], kept: Sequence[Hashable]) -> list[list[Hashable]]:
+    """For each step, the values that nothing needs afterwards."""
+    seen = set(kept)
+    result = []
+    for step in reversed(steps):
+        last = []
+        for key in step.outputs + step.inputs:
+            if key not in seen:
+                seen.add(key)
+                last.append(key)
+        result.append(last)
+    return result[::-1]

@@ -1,0 +1,64 @@
+"""How plans are made: the choices of a Session or a context, from its keywords and ConfigProto."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+from typing import Any, NamedTuple
+
+from ...graph.body import Body
+from ...graph.rewrites.draft import UNCHANGED, Options
+from ...schemas import protos
+from ...schemas.errors import InvalidArgumentError, did_you_mean, import_extra
+from ...schemas.messages import as_message
+from .backend import Planning, Schedule
+
+# Each back end's package, and the package and extra that it needs.
+_BACK_ENDS = {"numpy": ("numpy_backend", "", ""), "native": ("native", "llvmlite", "native")}
+_OPT_LEVEL_L0 = -1
+
+
+class Settings(NamedTuple):
+    backend: str = "auto"
+    options: Options = Options()
+    planning: Planning = Planning(threads=0)
+
+    @staticmethod
+    def of(config: protos.ConfigProto | None, backend: str, optimize: bool) -> Settings:
+        choices = ["auto", *_BACK_ENDS]
+        if backend not in choices:
+            raise InvalidArgumentError(
+                f"there is no back end named {backend!r}",
+                hint=did_you_mean(str(backend), choices) or f"It may be {', '.join(choices)}.",
+            )
+        if backend != "auto" and not is_installed(backend):
+            import_extra(*_BACK_ENDS[backend][1:])
+        options = Options() if optimize else UNCHANGED
+        if config is None:
+            return Settings(backend, options)
+        wishes = config.graph_options.optimizer_options
+        if optimize and wishes.opt_level == _OPT_LEVEL_L0:
+            options = Options(
+                fold=wishes.do_constant_folding,
+                tidy=wishes.do_common_subexpression_elimination,
+                inline=wishes.do_function_inlining,
+            )
+        if wishes.max_folded_constant_in_bytes:
+            options = options._replace(max_folded_bytes=wishes.max_folded_constant_in_bytes)
+        return Settings(backend, options, Planning(max(config.intra_op_parallelism_threads, 0)))
+
+    def schedule(self, backend: str, body: Body) -> Schedule:
+        package = __package__.rpartition(".")[0]
+        module = importlib.import_module(f"{package}.{_BACK_ENDS[backend][0]}.backend")
+        return module.schedule(body, self.planning)
+
+
+@functools.cache
+def is_installed(backend: str) -> bool:
+    needed = _BACK_ENDS[backend][1]
+    return not needed or importlib.util.find_spec(needed) is not None
+
+
+def as_config(config: Any) -> protos.ConfigProto | None:
+    return None if config is None else as_message(protos.ConfigProto, config)

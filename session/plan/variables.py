@@ -1,0 +1,134 @@
+"""What a plan may assume of variables: one that it never writes is a constant until it changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...function.branching import BRANCHES, LOOPS
+from ...function.writing import PreparedFunction
+from ...graph.body import Body
+from ...graph.operation import GraphTensor, Operation
+from ...graph.rewrites.simplify import VARIABLES
+from ...opdefs.facts import Fact
+from ...opdefs.kernels import instantiate
+from ...schemas import dtypes
+from ...schemas.shapes import SCALAR, Shape
+from ...schemas.tensors import Literal
+from ..kernels.variables import Variable
+from ..runtime import Runtime
+
+_READERS = frozenset(
+    {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarIsInitializedOp", "VariableShape"}
+)
+# These make or take handles to other kinds of resource.
+_OTHER_RESOURCES = ("Table", "TensorArray", "Stack")
+
+
+class Usage(NamedTuple):
+    handles: list[GraphTensor]
+    """The variable nodes' outputs and the resource inputs."""
+    written: set[GraphTensor]
+    """The handles and refs that reach anything but a read."""
+    may_reshape: bool
+    """Whether an assignment might change a variable's shape."""
+
+
+class Assumption(NamedTuple):
+    variable: Variable
+    value: Any
+    """The array that it must still hold, or None where only the shape matters."""
+    shape: tuple[int, ...]
+
+    def holds(self) -> bool:
+        current = self.variable.value
+        if self.value is not None:
+            return current is self.value
+        return current is not None and current.shape == self.shape
+
+
+def usage_of(body: Body) -> Usage:
+    handles = [tensor for tensor in body.inputs if tensor.dtype is dtypes.resource]
+    handles += [op.outputs[0] for op in body.operations() if op.type in VARIABLES and not op.defect]
+    handles = [tensor for tensor in handles if tensor.op.type != "TemporaryVariable"]
+    if not handles:
+        return Usage([], set(), False)
+    writes = list(_writes(body))
+    written = {tensor for tensor, _ in writes}
+    if any(x not in handles and not _is_other_resource(x.op) for x in written):
+        written.update(handles)  # A handle of unknown origin could be any of them.
+    return Usage(handles, written, any(_may_reshape(op) for _, op in writes))
+
+
+def assume(
+    usage: Usage, body: Body, inputs: Sequence[Any], runtime: Runtime, restless: set[int]
+) -> tuple[dict[GraphTensor, Fact], list[Assumption]]:
+    """Facts about the variables' values, and what must stay true for them to hold.
+
+    `restless` has the ids of variables that others keep changing.
+    """
+    given = dict(zip(body.inputs, inputs, strict=True))
+    variables = {}
+    for tensor in usage.handles:
+        op = tensor.op
+        handle = given[tensor] if tensor in given else instantiate(op.binding, op.name, runtime)()
+        variable = handle if tensor.dtype.is_ref else handle.flat[0] if handle.size else None
+        if isinstance(variable, Variable):
+            variables[tensor] = variable
+    changing = restless | {id(x) for tensor, x in variables.items() if tensor in usage.written}
+    facts, assumptions = {}, []
+    for tensor, variable in variables.items():
+        value = variable.value
+        if value is None or variable.dtype.is_handle:
+            continue
+        if id(variable) not in changing:
+            facts[tensor] = Fact.of_literal(Literal.adopt(value, variable.dtype))
+            assumptions.append(Assumption(variable, value, value.shape))
+        elif not usage.may_reshape:
+            facts[tensor] = Fact(variable.dtype, Shape(value.shape))
+            assumptions.append(Assumption(variable, None, value.shape))
+    return facts, assumptions
+
+
+def handle_fact(contents: Fact | None) -> Fact:
+    return Fact(dtypes.resource, SCALAR, (contents,) if contents else ())
+
+
+def _writes(body: Body) -> Iterator[tuple[GraphTensor, Operation]]:
+    """Each handle or ref that may be written through, with the operation that may do it."""
+    for op in body.operations():
+        if op.type in _READERS or _is_other_resource(op):
+            continue
+        inner = [x.definition for x in op.binding.functions]
+        if op.type in LOOPS | BRANCHES and all(isinstance(x, PreparedFunction) for x in inner):
+            yield from _writes_inside(op, [x.body for x in inner])
+            continue
+        for tensor, wanted in zip(op.inputs, op.binding.input_dtypes, strict=False):
+            if wanted.is_ref or wanted is dtypes.resource:
+                yield tensor, op
+        if inner and op.binding.spec.is_stateful:
+            yield from ((tensor, op) for tensor in body.inputs if tensor.dtype is dtypes.resource)
+            yield from ((x.outputs[0], op) for x in body.graph if x.type in VARIABLES and x.outputs)
+
+
+def _writes_inside(op: Operation, bodies: list[Body]) -> Iterator[tuple[GraphTensor, Operation]]:
+    arguments = op.inputs[op.type in BRANCHES :]
+    for body in bodies:
+        outer = dict(zip(body.inputs, arguments, strict=True))
+        for tensor, writer in _writes(body):
+            yield outer.get(tensor, tensor), writer
+        if op.type in LOOPS and len(body.outputs) == len(body.inputs):
+            for given, result in zip(body.inputs, body.outputs, strict=True):
+                if result.dtype is dtypes.resource and result is not given:
+                    yield result, op  # The handle is another one in the next iteration.
+                    yield outer[given], op
+
+
+def _is_other_resource(op: Operation) -> bool:
+    return any(word in op.type for word in _OTHER_RESOURCES)
+
+
+def _may_reshape(writer: Operation) -> bool:
+    if writer.type in ("Assign", "AssignVariableOp"):
+        return not writer.attrs["validate_shape"]
+    return bool(writer.binding.functions) or writer.type == "DestroyResourceOp"

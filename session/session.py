@@ -1,0 +1,188 @@
+"""Session: runs parts of one graph, and holds its variables."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from ..function import nest
+from ..graph.graph import Graph
+from ..opdefs.kernels import quiet_context, replacement_listeners
+from ..schemas.devices import Device
+from ..schemas.errors import CancelledError, InvalidArgumentError, NotFoundError
+from .access import FileAccess, PathLike
+from .explain import explain
+from .observed import run_observed
+from .partial_run import PartialRun
+from .placement import Placer
+from .plan.functions import Functions
+from .plan.request import Plan, Request
+from .plan.settings import Settings, as_config
+
+_MAX_PLANS = 256
+_kernel_changes = [0]
+replacement_listeners.append(lambda: _kernel_changes.append(_kernel_changes.pop() + 1))
+
+
+class Session:
+    """Runs parts of a graph. Several threads may use one Session at once.
+
+    `backend` is 'numpy', 'native' or 'auto', which starts on numpy and compiles what proves hot.
+    With `optimize=False`, every node runs as it is written. A graph that was loaded from a file
+    may touch only its own checkpoint and assets, and the paths in `allow_read` and `allow_write`.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        config: Any = None,
+        *,
+        backend: str = "auto",
+        optimize: bool = True,
+        allow_read: Iterable[PathLike] = (),
+        allow_write: Iterable[PathLike] = (),
+        target: str = "",
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise InvalidArgumentError(f"a Session needs a Graph, not a {type(graph).__name__}")
+        if target:
+            raise NotFoundError(
+                f"there is no Session target {target!r}: Sessions run in this process"
+            )
+        self.graph = graph
+        self._config = as_config(config)
+        self._timeout_ms = self._config.operation_timeout_in_ms if self._config else 0
+        settings = Settings.of(self._config, backend, optimize)
+        files = _file_access(graph, allow_read, allow_write)
+        self._functions = Functions(settings, files, is_eager=False)
+        self._placer = Placer(graph, self._config)
+        self._plans: dict[Hashable, Plan] = {}
+        self._version: Hashable = None
+        self._is_closed = False
+        self._lock = threading.RLock()
+
+    def run(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        options: Any = None,
+        run_metadata: Any = None,
+    ) -> Any:
+        """Compute tensors and run operations, given as objects or names, alone or nested.
+
+        The result nests alike, with an array for each tensor and None for each operation.
+        `options` is a RunOptions, and `run_metadata` a RunMetadata to fill.
+        """
+        plan = self._plan(fetches, tuple(feed_dict or ()))
+        return self._execute(plan, feed_dict.values() if feed_dict else (), options, run_metadata)
+
+    def make_callable(self, fetches: Any, feed_list: Sequence[Any] = ()) -> Callable[..., Any]:
+        """A function from a value for each of `feed_list` to what `run` would return."""
+        feeds = tuple(feed_list)
+        self._plan(fetches, feeds)
+
+        def call(*values: Any) -> Any:
+            if len(values) != len(feeds):
+                raise InvalidArgumentError(f"expected {len(feeds)} feeds, but got {len(values)}")
+            return self._execute(self._plan(fetches, feeds), values, None, None)
+
+        return call
+
+    def partial_run_setup(self, fetches: Any, feeds: Sequence[Any] = ()) -> PartialRun:
+        """Declare everything that the steps of one run will feed and fetch."""
+        self._check_open()
+        request = Request(self.graph, fetches, feeds)
+        self._placer.check(request.body)
+        return PartialRun(self, request, self._functions)
+
+    def partial_run(
+        self, handle: PartialRun, fetches: Any, feed_dict: Mapping[Any, Any] | None = None
+    ) -> Any:
+        """One step of a partial run. It shares intermediate values with the earlier steps."""
+        self._check_open()
+        if not isinstance(handle, PartialRun) or handle.owner is not self:
+            raise InvalidArgumentError("the handle is not from this Session's partial_run_setup")
+        return quiet_context().run(handle.step, fetches, feed_dict or {})
+
+    def explain(
+        self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, *, profile: bool = False
+    ) -> str:
+        """What a run with these feeds does: the steps left after optimizing, and who runs each.
+
+        With `profile` it also does the run, effects included, and times each step.
+        """
+        plan = self._plan(fetches, tuple(feed_dict or ()))
+        inputs = plan.request.arrays(feed_dict.values() if feed_dict else ())
+        return quiet_context().run(explain, plan, inputs, self._functions.settings, profile)
+
+    def extend(self, graph_def: Any) -> None:
+        """Add the nodes of a GraphDef, which may read those already in the graph."""
+        self._check_open()
+        self.graph.extend(graph_def)
+
+    def list_devices(self) -> list[Device]:
+        self._check_open()
+        return list(self._placer.devices)
+
+    def close(self) -> None:
+        """Free the variables and plans. Closing again does nothing."""
+        with self._lock:
+            self._is_closed, self._version = True, None
+            self._plans.clear()
+            self._functions.clear()
+            self._functions.runtime.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise CancelledError("the Session is closed")
+
+    def _plan(self, fetches: Any, feeds: tuple[Any, ...]) -> Plan:
+        graph = self.graph
+        version = graph.nodes.edit_count, graph.library.removal_count, _kernel_changes[0]
+        key = (fetches if type(fetches) is str else _fetch_key(fetches)), feeds
+        if version == self._version and (plan := self._plans.get(key)):
+            return plan
+        with self._lock:
+            self._check_open()
+            if version != self._version or len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+                self._functions.clear()
+                self._version = version
+            if key not in self._plans:
+                request = Request(graph, fetches, feeds)
+                self._placer.check(request.body)
+                self._plans[key] = Plan(request, self._functions)
+            return self._plans[key]
+
+    def _execute(self, plan: Plan, values: Iterable[Any], options: Any, run_metadata: Any) -> Any:
+        inputs = plan.request.arrays(values)
+        if options is None and self._timeout_ms <= 0:
+            return plan.finish(quiet_context().run(plan.executable, *inputs), inputs)
+        arguments = plan, inputs, self._placer, self._timeout_ms, options, run_metadata
+        return plan.finish(quiet_context().run(run_observed, *arguments), inputs)
+
+
+def _fetch_key(fetches: Any) -> Hashable:
+    leaves, structure = nest.flatten(fetches)
+    # A plan holds what it fetches, so these ids stay taken. Anything else is refused by Request.
+    return structure, *[x if isinstance(x, str) else _identity(x) for x in leaves]
+
+
+def _identity(item: Any) -> int:
+    return id(item.as_graph_element() if hasattr(item, "as_graph_element") else item)
+
+
+def _file_access(graph: Graph, read: Iterable[PathLike], write: Iterable[PathLike]) -> FileAccess:
+    if isinstance(read, str | bytes) or isinstance(write, str | bytes):
+        raise InvalidArgumentError("allow_read and allow_write each take a list of paths")
+    if graph.own_files is None:
+        return FileAccess()
+    written = list(write)
+    return FileAccess([*graph.own_files, *read, *written], written)
