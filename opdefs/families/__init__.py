@@ -13,7 +13,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_COMMON = ("basic", "elementwise", "arrays", "slicing", "reductions", "matmul", "activations")
+_COMMON: tuple[str, ...] = ("basic", "elementwise", "arrays", "slicing", "casts", "choices")
+_COMMON += ("reductions", "matmul", "activations")
 _packages = [__name__]
 _lock = threading.RLock()
 

@@ -77,7 +77,7 @@ _GRADIENTS: Table = {
     "LeakyReluGrad": lambda dy, x, *, alpha: np.where(x > 0, dy, dy * alpha),
     "Relu6Grad": lambda dy, x: dy * ((x > 0) & (x < 6)),
     "ReluGrad": lambda dy, x: dy * (x > 0),
-    "SeluGrad": lambda dy, y: dy * np.where(y < 0, y + _SELU_FLOOR, _SELU_SCALE),
+    "SeluGrad": lambda dy, y: dy * np.where(y >= 0, _SELU_SCALE, y + _SELU_FLOOR),
     "SoftplusGrad": lambda dy, x: dy / (np.exp(-x) + 1),
     "SoftsignGrad": lambda dy, x: dy / np.square(np.abs(x) + 1),
 }

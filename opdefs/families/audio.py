@@ -53,7 +53,7 @@ def _chunks(contents: bytes) -> Iterator[tuple[bytes, bytes]]:
 def _decode_wav(
     contents: Array, *, desired_channels: int, desired_samples: int
 ) -> tuple[Array, Array]:
-    chunks = dict(_chunks(contents[()]))
+    chunks = dict(_chunks(contents.item()))
     if len(chunks.get(b"fmt ", b"")) < _FORMAT.size or b"data" not in chunks:
         raise InvalidArgumentError("needs a WAV file with both a format and a data chunk")
     encoding, channels, rate, _, _, bits = _FORMAT.unpack_from(chunks[b"fmt "])
@@ -146,15 +146,21 @@ def _cepstrum_shape(
 
 
 @functools.lru_cache(maxsize=8)
-def _mel_filters(bins: int, rate: int, low: float, high: float, bands: int) -> Array:
-    """Each frequency's weight in each band. The bands are triangles, evenly spaced in mels."""
+def _mel_filters(bins: int, rate: int, low: float, high: float, bands: int) -> Array | None:
+    """Each frequency's weight in each band, or None if the bands reach past the frequencies.
+
+    The bands are triangles, evenly spaced in mels.
+    """
     if rate <= 0 or not 0 <= low < high < np.inf:
         raise InvalidArgumentError(f"cannot filter from {low} to {high} Hz at a rate of {rate} Hz")
     bin_width, index = 0.5 * rate / (bins - 1), np.arange(bins)
+    first, last = int(1.5 + low / bin_width), int(high / bin_width)
+    if last >= bins:
+        return None
     start, stop = np.log1p(np.array([low, high]) / 700)
     place = (np.log1p(index * bin_width / 700) - start) / (stop - start) * (bands + 1)
-    is_used = (index >= int(1.5 + low / bin_width)) & (index <= int(high / bin_width))
-    return np.maximum(0, 1 - np.abs(place[:, None] - np.arange(1, bands + 1))) * is_used[:, None]
+    weights = np.maximum(0, 1 - np.abs(place[:, None] - np.arange(1, bands + 1)))
+    return weights * ((index >= first) & (index <= last))[:, None]
 
 
 @kernel("Mfcc")
@@ -169,6 +175,8 @@ def _mfcc(
 ) -> Array:
     bands, limits = filterbank_channel_count, (lower_frequency_limit, upper_frequency_limit)
     filters = _mel_filters(spectrogram.shape[2], int(sample_rate), *limits, bands)
+    if filters is None:
+        return np.zeros((*spectrogram.shape[:2], dct_coefficient_count), np.float32)
     levels = np.log(np.maximum(np.sqrt(spectrogram, dtype=np.float64) @ filters, _QUIETEST_BAND))
     angles = np.outer(np.arange(bands) + 0.5, np.arange(dct_coefficient_count)) * np.pi / bands
     return (levels @ np.cos(angles) * np.sqrt(2 / bands)).astype(np.float32)

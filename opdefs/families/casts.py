@@ -9,12 +9,15 @@ from ...schemas.arrays import boxed
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError, UnimplementedError
 from ...schemas.shapes import UNKNOWN, Shape
+from .. import variants
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from .elementwise import broadcast, unchanged
 
 _MANTISSA_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
+_MANTISSA_BITS |= {"float8_e4m3fn": 3, "float8_e5m2": 2}
+_HALVES = (dtypes.float16, dtypes.bfloat16)
 
 shape_rule("Cast", "Conj", "OnesLike")(unchanged)
 
@@ -27,9 +30,22 @@ def _cast(x: Array, *, SrcT: DType, DstT: DType, Truncate: bool) -> Array:
         raise UnimplementedError(f"cannot cast {SrcT} to {DstT}")
     if SrcT.is_complex and not DstT.is_complex:
         x = x.real
-    if Truncate:
+    if Truncate and not (SrcT in _HALVES and DstT in _HALVES):
         x = _truncated(x, DstT.numpy)
+    if x.itemsize >= 4 and DstT in _HALVES:
+        x = x.astype(np.float32, copy=False)  # TensorFlow rounds twice.
+    if x.dtype.kind not in "biu" and DstT.numpy.kind in "iu":
+        return _as_integers(x, DstT.numpy)
     return x.astype(DstT.numpy, copy=False)
+
+
+def _as_integers(x: Array, target: np.dtype[np.generic]) -> Array:
+    """Out of range, TensorFlow's result depends on a value's place in its tensor.
+
+    This gives what it gives for a lone value: the processor's conversion, wrapped around.
+    """
+    x = x.astype(np.float32) if x.itemsize < 4 else x
+    return (x.astype(np.int64) if target == np.uint32 else x).astype(target)
 
 
 def _truncated(x: Array, target: np.dtype[np.generic]) -> Array:
@@ -116,13 +132,11 @@ def _same_contents(x: Fact) -> Fact:
 
 @kernel("ZerosLike")
 def _zeros_like(x: Array, *, T: DType) -> Array:
-    if T is dtypes.string:
-        return np.full(x.shape, b"", object)
     if T is dtypes.variant and not x.ndim:
-        return boxed(x[()].zeros_like())
+        return boxed(x.item().zeros_like())
     if T.is_handle:
         raise InvalidArgumentError(f"cannot make zeros of {T}{Shape(x.shape)}")
-    return np.zeros(x.shape, x.dtype)
+    return variants.zeros(x.shape, T)
 
 
 @kernel("OnesLike")

@@ -122,8 +122,10 @@ def _histogram_shape(values: Fact, value_range: Fact, nbins: Fact) -> Shape:
 @kernel("HistogramFixedWidth")
 def _histogram(values: Array, value_range: Array, nbins: Array, *, dtype: DType) -> Array:
     (low, high), bins = value_range, int(nbins)
-    if not low < high:
-        raise InvalidArgumentError(f"needs a range that rises, but got {value_range.tolist()}")
+    if not -np.inf < low < high < np.inf:
+        raise InvalidArgumentError(
+            f"needs a finite range that rises, but got {value_range.tolist()}"
+        )
     if np.isnan(values).any():
         raise InvalidArgumentError("has no bin for NaN")
     step = float(high) / bins - float(low) / bins

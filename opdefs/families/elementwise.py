@@ -12,10 +12,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...schemas.arrays import boxed
+from ...schemas import dtypes
 from ...schemas.dtypes import Array
 from ...schemas.errors import InvalidArgumentError
 from ...schemas.shapes import Shape
+from .. import variants
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
@@ -203,14 +204,15 @@ BINARY: Table = {
     "Xlog1py": _formula(lambda x, y: np.where(x == 0, x, x * np.log1p(y))),
     "Xlogy": _formula(lambda x, y: np.where(x == 0, x, x * np.log(y))),
 }
-# Each takes the forward op's result and that result's gradient.
+# Each takes the forward op's result and that result's gradient. Those with a pole keep a
+# gradient of zero from becoming NaN there.
 _GRADIENTS: Table = {
-    "InvGrad": lambda y, dy: -dy * conjugate(y * y),
-    "ReciprocalGrad": lambda y, dy: -dy * conjugate(y * y),
-    "RsqrtGrad": lambda y, dy: -0.5 * (dy * conjugate(y)) * conjugate(y * y),
-    "SigmoidGrad": lambda y, dy: dy * conjugate(y) * conjugate(1 - y),
-    "SqrtGrad": lambda y, dy: 0.5 * dy / conjugate(y),
-    "TanhGrad": lambda y, dy: dy * conjugate(1 - y * y),
+    "InvGrad": lambda y, dy: np.where(dy == 0, 0, -dy * conjugate(y * y)),
+    "ReciprocalGrad": lambda y, dy: np.where(dy == 0, 0, -dy * conjugate(y * y)),
+    "RsqrtGrad": lambda y, dy: np.where(dy == 0, 0, -0.5 * dy * conjugate(y) * conjugate(y * y)),
+    "SigmoidGrad": lambda y, dy: dy * ((1 - y) * y),
+    "SqrtGrad": lambda y, dy: np.where(dy == 0, 0, 0.5 * dy / conjugate(y)),
+    "TanhGrad": lambda y, dy: dy * (1 - y * y),
 }
 
 for _op_type, _function in (UNARY | BINARY | _GRADIENTS).items():
@@ -247,15 +249,9 @@ def _declared_shape(terms: list[Fact], *, shape: Shape) -> Shape:
 def _add_n(terms: list[Array]) -> Array:
     if len(terms) == 1:
         return terms[0]
-    if terms[0].dtype == object:
-        return functools.reduce(_add_variants, terms)
+    if terms[0].dtype.hasobject:
+        return functools.reduce(lambda x, y: variants.add(x, y, dtypes.variant), terms)
     total = np.add(terms[0], terms[1])
     for term in terms[2:]:
         total += term
     return total
-
-
-def _add_variants(x: Array, y: Array) -> Array:
-    if x.ndim:
-        raise InvalidArgumentError(f"adds only scalar variants, but got shape {Shape(x.shape)}")
-    return boxed(x[()].added_to(y[()]))

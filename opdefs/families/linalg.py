@@ -69,9 +69,14 @@ def _batch_shape(x: Fact) -> Shape:
     return _square_matrices(x)[0]
 
 
+def _has_nan(x: Array) -> Array:
+    """LAPACK may take such a matrix to be singular."""
+    return np.asarray(np.isnan(x).any(axis=(-2, -1)))
+
+
 @kernel("MatrixDeterminant", "BatchMatrixDeterminant", widen=True)
 def _determinant(x: Array) -> Array:
-    return np.linalg.det(x)
+    return np.where(_has_nan(x), np.nan, np.linalg.det(x))
 
 
 @shape_rule("LogMatrixDeterminant")
@@ -81,8 +86,8 @@ def _two_batch_shapes(x: Fact) -> tuple[Shape, Shape]:
 
 @kernel("LogMatrixDeterminant", widen=True)
 def _log_determinant(x: Array) -> tuple[Array, Array]:
-    sign, logarithm = np.linalg.slogdet(x)
-    return sign, logarithm.astype(x.dtype)
+    sign, logarithm = np.where(_has_nan(x), np.nan, np.linalg.slogdet(x))
+    return sign, logarithm
 
 
 def _solution_shape(rows: Dim, columns: Dim, rhs: Fact, combine: Callable[[Shape], Shape]) -> Shape:
@@ -202,7 +207,7 @@ def _qr(x: Array, *, full_matrices: bool) -> tuple[Array, Array]:
 
 def _where_finite(factorize: Callable[[Array], tuple[Array, ...]], x: Array) -> tuple[Array, ...]:
     """LAPACK's iterations fail or hang on a matrix that is not finite. Its factors are NaN."""
-    finite = np.isfinite(x).all(axis=(-2, -1))
+    finite = np.asarray(np.isfinite(x).all(axis=(-2, -1)))
     try:
         factors = factorize(np.where(finite[..., None, None], x, 0))
     except np.linalg.LinAlgError:

@@ -135,7 +135,7 @@ def _quantize(
     else:
         above_low = (_clamped(x, low, high) - low) * (steps / (high - low))
         levels = round_half_away(above_low + least) if least else _round_half_up(above_low)
-    levels = _clamped(levels, least, min(most, _LARGEST_INT32_IN_FLOAT32))
+    levels = _clamped(levels, least, np.minimum(most, _LARGEST_INT32_IN_FLOAT32))
     shape = () if axis == _PER_TENSOR else x.shape[axis]
     return levels.astype(T.numpy), low.reshape(shape), high.reshape(shape)
 

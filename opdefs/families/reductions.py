@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -30,10 +29,10 @@ _ACCUMULATORS: dict[str, np.ufunc] = {
     "Cumsum": np.add,
     "CumulativeLogsumexp": np.logaddexp,
 }
+_sum: Callable[..., Array] = np.add.reduce
 
 
-@functools.cache
-def identity_of(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
+def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
     """What combining no values gives."""
     if combine.identity is not None:
         return combine.identity
@@ -66,11 +65,12 @@ def _listed(axes: Array) -> tuple[int, ...]:
 
 def _reduction(combine: np.ufunc) -> Callable[..., Array]:
     def reduce(x: Array, axes: Array, *, keep_dims: bool) -> Array:
+        if not axes.size:
+            return x
         if x.size:
-            return combine.reduce(x, _listed(axes), x.dtype, None, keep_dims)
-        return combine.reduce(
-            x, _listed(axes), x.dtype, None, keep_dims, identity_of(combine, x.dtype)
-        )
+            return combine.reduce(x, _listed(axes), x.dtype, keepdims=keep_dims)
+        initial = _identity(combine, x.dtype)
+        return combine.reduce(x, _listed(axes), x.dtype, keepdims=keep_dims, initial=initial)
 
     return reduce
 
@@ -79,15 +79,17 @@ def _reduction(combine: np.ufunc) -> Callable[..., Array]:
 def _mean(x: Array, axes: Array, *, keep_dims: bool) -> Array:
     listed = _listed(axes)
     count = math.prod([x.shape[axis] for axis in listed])
+    if x.dtype.kind != "f":
+        count = max(count, 1)  # Only the floats' mean of nothing is NaN.
     if x.dtype.kind in "fc":
-        return np.add.reduce(x, listed, None, None, keep_dims) / count
-    total = np.add.reduce(x, listed, f"{x.dtype.kind}8", None, keep_dims)
-    return BINARY["Div"](total, np.array(max(count, 1), total.dtype)).astype(x.dtype)
+        return _sum(x, listed, keepdims=keep_dims) / count
+    total = _sum(x, listed, f"{x.dtype.kind}8", keepdims=keep_dims)
+    return BINARY["Div"](total, np.array(count, total.dtype)).astype(x.dtype)
 
 
 @kernel("EuclideanNorm", widen=True)
 def _euclidean_norm(x: Array, axes: Array, *, keep_dims: bool) -> Array:
-    total = np.add.reduce(x * conjugate(x), _listed(axes), x.dtype, None, keep_dims)
+    total = _sum(x * conjugate(x), _listed(axes), x.dtype, keepdims=keep_dims)
     return np.sqrt(total if x.dtype.kind in "fc" else total.astype(float)).astype(x.dtype)
 
 

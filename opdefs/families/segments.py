@@ -82,7 +82,8 @@ def _reduce_unsorted(
     combine: np.ufunc, rows: Array, ids: Array, count: int, empty: float = 0
 ) -> Array:
     """Rows with negative ids are dropped."""
-    order = np.argsort(ids, kind="stable")[np.count_nonzero(ids < 0) :]
+    dropped = np.count_nonzero(ids < 0) if rows.size else len(ids)
+    order = np.argsort(ids, kind="stable")[dropped:]
     _check_range(ids[order[-1:]], count, "segment ids")
     return _reduce_runs(combine, rows[order], ids[order], count, empty)
 
@@ -112,7 +113,7 @@ def _row_shape(data: Fact) -> Shape:
 def _sorted_shape(data: Fact, ids: Fact, count: Fact | None = None) -> Shape:
     row = _row_shape(data)
     merge_dims(data.shape[0], ids.shape.with_rank(1, "segment ids")[0], "numbers of rows and ids")
-    return Shape([count and _declared_count(count)]) + row
+    return Shape([_declared_count(count) if count else None]) + row
 
 
 @kernel("SegmentMean", widen=True)
@@ -157,7 +158,7 @@ def _check_pairs(indices: Fact, ids: Fact) -> None:
 @shape_rule(*(f"SparseSegment{name}{form}" for name in _SCALES for form in ("", "WithNumSegments")))
 def _sparse_shape(data: Fact, indices: Fact, ids: Fact, count: Fact | None = None) -> Shape:
     _check_pairs(indices, ids)
-    return Shape([count and _declared_count(count)]) + _row_shape(data)
+    return Shape([_declared_count(count) if count else None]) + _row_shape(data)
 
 
 def _sparse_segment(

@@ -29,11 +29,13 @@ def _is_pole(x: Array) -> Array:
     return (x <= 0) & (x == np.floor(x))
 
 
-def _incomplete_gamma(name: str, at_zero: float) -> Callable[[Array, Array], Array]:
-    def incomplete_gamma(a: Array, x: Array) -> Array:
-        return np.where(a > 0, np.where(x == 0, at_zero, _named(name)(a, x)), np.nan)
+def _beyond_pole(name: str, limit: float) -> Callable[[Array], Array]:
+    """A function whose limit at zero continues to the left of it."""
+    return lambda x: np.where(x < 0, limit, _named(name)(x))
 
-    return incomplete_gamma
+
+def _digamma(x: Array) -> Array:
+    return np.where(_is_pole(x), np.nan, _scipy().psi(x))
 
 
 def _igamma_slope(a: Array, x: Array) -> Array:
@@ -52,7 +54,7 @@ def _igamma_slope(a: Array, x: Array) -> Array:
 
 def _polygamma(n: Array, x: Array) -> Array:
     factor = np.where(n % 2 == 0, -1, 1) * _scipy().gamma(n + 1)
-    result = np.where(n == 0, _UNARY["Digamma"](x), factor * _zeta(n + 1, x))
+    result = np.where(n == 0, _digamma(x), factor * _zeta(n + 1, x))
     return np.where((n >= 0) & (n == np.floor(n)), result, np.nan)
 
 
@@ -62,14 +64,16 @@ def _zeta(x: Array, q: Array) -> Array:
 
 
 def _betainc(a: Array, b: Array, x: Array) -> Array:
-    return np.where((a > 0) & (b > 0), _scipy().betainc(a, b, x), np.nan)
+    is_undefined = (a < 0) | (b < 0) | (a + b == 0) | (x < 0) | (x > 1)
+    return np.select([is_undefined, a == 0, b == 0], [np.nan, 1, 0], _scipy().betainc(a, b, x))
 
 
-_BESSEL = ("I0", "I0e", "I1", "I1e", "J0", "J1", "K0", "K0e", "K1", "K1e", "Y0", "Y1")
 _UNARY: Table = {
-    **{f"Bessel{kind}": _named(kind.lower()) for kind in _BESSEL},
+    **{f"Bessel{kind}": _named(kind.lower()) for kind in ("I0", "I0e", "I1", "I1e", "J0", "J1")},
+    **{f"Bessel{kind}": _beyond_pole(kind.lower(), np.inf) for kind in ("K0", "K0e", "K1", "K1e")},
+    **{f"Bessel{kind}": _beyond_pole(kind.lower(), -np.inf) for kind in ("Y0", "Y1")},
     "Dawsn": _named("dawsn"),
-    "Digamma": lambda x: np.where(_is_pole(x), np.nan, _scipy().psi(x)),
+    "Digamma": lambda x: np.where(x == 0, -np.inf, _digamma(x)),
     "Erfinv": _named("erfinv"),
     "Expint": lambda x: np.where(x < 0, np.nan, _scipy().expi(x)),
     "FresnelCos": lambda x: _scipy().fresnel(x)[1],
@@ -79,9 +83,9 @@ _UNARY: Table = {
     "Spence": _named("spence"),
 }
 _BINARY: Table = {
-    "Igamma": _incomplete_gamma("gammainc", 0),
+    "Igamma": lambda a, x: np.select([x == 0, a > 0], [0, _scipy().gammainc(a, x)], np.nan),
     "IgammaGradA": _igamma_slope,
-    "Igammac": _incomplete_gamma("gammaincc", 1),
+    "Igammac": lambda a, x: np.where(a > 0, _scipy().gammaincc(a, x), np.nan),
     "Polygamma": _polygamma,
     "Zeta": _zeta,
 }
