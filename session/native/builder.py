@@ -13,8 +13,8 @@ from .kernels.elementwise import Map, copy
 from .kernels.indexed import IndexedCopy
 from .kernels.product import Product
 from .kernels.tiling import choose_tile, pack_constant, packed_shape, packing_copies
-from .kernels.window import Window
-from .memory import UnsupportedError, View, allocate, allocate_in_order, inverse
+from .kernels.window import Slide, Window
+from .memory import Buffer, Recipe, UnsupportedError, View, allocate, allocate_in_order, inverse
 from .steps import Step
 from .target import Target
 
@@ -26,13 +26,36 @@ _LONG_COLUMN = 256
 class Builder:
     """A straight run of steps under construction."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, outside_loop: Builder | None = None) -> None:
         self.target = target
         self.steps: list[Step] = []
-        self._padded: dict[tuple[View, tuple[tuple[int, int], ...], float], View] = {}
+        self.origin = ""
+        """The name of the operation that is being lowered."""
+        self.state: set[Buffer] = set()
+        """The buffers that are updated in place."""
+        self._outside_loop = outside_loop
+        self._varying: set[Buffer] = set()
+        self._padded: dict[tuple[View, tuple[tuple[int, int], ...], str], View] = {}
 
     def add(self, step: Step) -> None:
-        append_fused(self.steps, step)
+        """Append a step, outside the loop if it does the same in every turn."""
+        step.origin = step.origin or self.origin
+        if self._outside_loop and self._varying.isdisjoint(step.reads() | step.writes()):
+            self._outside_loop.add(step)
+        else:
+            self._varying |= step.writes()
+            append_fused(self.steps, step)
+
+    def declare_state(self, view: View) -> None:
+        """Say that a buffer is updated in place, and so must be kept from turn to turn."""
+        self.state.add(view.buffer)
+        self._varying.add(view.buffer)
+        if self._outside_loop:
+            self._outside_loop.declare_state(view)
+
+    def is_invariant(self, view: View) -> bool:
+        """Whether this is a loop's body, and the view holds the same in every turn."""
+        return self._outside_loop is not None and view.buffer not in self._varying
 
     def compute(self, node: Node, result: View) -> View:
         self.add(Map([Store(result, node)]))
@@ -46,7 +69,7 @@ class Builder:
     def contiguous(self, view: View) -> View:
         """Copy a view to row-major order, at compile time if it is constant."""
         if view.is_constant:
-            return allocate(view.dtype, view.shape, view.read)
+            return allocate(view.dtype, view.shape, Recipe(View.read, (view,)))
         return self.copy(view, allocate(view.dtype, view.shape))
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
@@ -60,7 +83,7 @@ class Builder:
         """Surround a view. Once fused, its producer writes straight into the interior."""
         if not any(before or after for before, after in margins):
             return view
-        key = view, tuple(margins), number
+        key = view, tuple(margins), repr(number)  # Zeros of either sign are equal as numbers.
         if key not in self._padded:
             axes = list(zip(view.shape, margins, strict=True))
             interior = padded = allocate(view.dtype, [n + sum(margin) for n, margin in axes])
@@ -115,6 +138,23 @@ class Builder:
             right = right.reshaped((1,) * (result.rank - right.rank) + right.shape)
         self.multiply(left, right, result, "matmul")
 
+    def slide(
+        self,
+        image: View,
+        slides: Sequence[Slide],
+        weights: View | None,
+        combiner: str,
+        result: View,
+        label: str,
+    ) -> None:
+        """Combine each two-dimensional window of an NHWC image, channel by channel."""
+        window = tuple(slide.size for slide in slides)
+        if image.shape[::3] != result.shape[::3] or min(map(min, (s[:3] for s in slides))) < 1:
+            raise UnsupportedError("its operands' sizes do not fit together")
+        image = self.contiguous(image) if min(image.strides) < 0 else self.with_dense_rows(image)
+        weights = weights and weights.broadcast(window + image.shape[3:])
+        self.add(Window([Store(result, PRODUCED)], image, slides, weights, combiner, label))
+
     def reduce(self, view: View, axes: Sequence[int], combiner: str) -> View:
         """Reduce along some axes, which stay with one element each."""
         shape = [1 if axis in axes else extent for axis, extent in enumerate(view.shape)]
@@ -149,7 +189,7 @@ class Builder:
         outer, inner = math.prod(before), view.size // math.prod(before)
         for count in stages:
             inner //= count
-            source = self.reshape(view, [outer, count, inner, 1]).transposed([0, 2, 1, 3])
-            view = allocate(view.dtype, [outer, inner])
-            self.add(Window([Store(view, PRODUCED)], source, None, combiner, "reduce"))
+            source = self.reshape(view, [outer, count, 1, inner])
+            view = allocate(view.dtype, [outer, 1, 1, inner])
+            self.slide(source, [Slide(count), Slide(1)], None, combiner, view, "reduce")
         return view.reshaped([*before, 1, *after])

@@ -54,7 +54,7 @@ def write(directory: Path, key: str, code: bytes) -> None:
         descriptor, temporary = tempfile.mkstemp(suffix=".o", dir=directory)
         with os.fdopen(descriptor, "wb") as file:
             file.write(_seal(key, code) + code)
-        os.replace(temporary, directory / f"{key}.o")
+        Path(temporary).replace(directory / f"{key}.o")
 
 
 def trim(directory: Path) -> None:
@@ -64,4 +64,4 @@ def trim(directory: Path) -> None:
         if len(files) > MAX_FILES:
             files.sort(key=lambda entry: entry.stat().st_mtime)
             for entry in files[: len(files) // 2]:
-                os.unlink(entry)
+                Path(entry).unlink()

@@ -5,30 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from .builder import Builder
 from .expressions import PRODUCED, Literal, Store
-from .kernels.window import Window
+from .kernels.window import Slide
 from .kernels.winograd import Winograd, choose_scheme
 from .memory import UnsupportedError, View, ceil_div
 
 
-class Slide(NamedTuple):
-    """How a window moves along one spatial axis. The result's shape gives the final margin."""
-
-    size: int
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-
-    def span(self, positions: int) -> int:
-        """Count the padded elements that this many positions cover."""
-        return (positions - 1) * self.stride + (self.size - 1) * self.dilation + 1
-
-
 def _cover(
-    builder: Builder, image: View, slides: Sequence[Slide], positions: Sequence[int], number: float
+    builder: Builder, image: View, slides: Sequence[Slide], positions: Sequence[int]
 ) -> View:
     """Pad an image to what the windows cover. A negative margin crops."""
     margins = [(0, 0)]
@@ -37,14 +23,14 @@ def _cover(
             image = image.sliced(axis, -slide.before, image.shape[axis] + slide.before)
         before = max(slide.before, 0)
         margins.append((before, max(slide.span(count) - before - image.shape[axis], 0)))
-    return builder.with_dense_rows(builder.pad(image, [*margins, (0, 0)], number))
+    return builder.with_dense_rows(builder.pad(image, [*margins, (0, 0)], 0))
 
 
-def windows(
-    builder: Builder, image: View, slides: Sequence[Slide], positions: Sequence[int], number: float
+def _windows(
+    builder: Builder, image: View, slides: Sequence[Slide], positions: Sequence[int]
 ) -> View:
     """View an image as (batch, *positions, *window, channels)."""
-    padded = _cover(builder, image, slides, positions, number)
+    padded = _cover(builder, image, slides, positions)
     steps = list(zip(slides, padded.strides[1:-1], strict=True))
     return padded.restrided(
         [padded.shape[0], *positions, *(slide.size for slide in slides), padded.shape[-1]],
@@ -71,7 +57,7 @@ def convolve(
         return
     if groups == 1 and _try_winograd(builder, image, weights, slides, result):
         return
-    left = windows(builder, image, slides, result.shape[1:-1], 0)
+    left = _windows(builder, image, slides, result.shape[1:-1])
     right = builder.reshape(weights, [math.prod(window) * group_channels, filters])
     if groups > 1:
         left, right, result = (_groups_first(view, groups) for view in (left, right, result))
@@ -92,7 +78,7 @@ def _try_winograd(
     if scheme is None or image.shape[0] != result.shape[0]:
         return False
     positions = [count * scheme.side for count in scheme.patches(result.shape)[1:]]
-    source = _cover(builder, image, slides, positions, 0)
+    source = _cover(builder, image, slides, positions)
     builder.add(Winograd([Store(result, PRODUCED)], source, weights, scheme))
     return True
 
@@ -106,23 +92,7 @@ def convolve_depthwise(
         repeated = image.reshaped([*image.shape, 1]).broadcast([*image.shape, copies])
         image = builder.reshape(repeated, [*image.shape[:-1], channels * copies])
     taps = builder.with_dense_rows(builder.reshape(weights, [rows, columns, channels * copies]))
-    source = _channels_before_window(windows(builder, image, slides, result.shape[1:-1], 0), result)
-    taps = taps.transposed([2, 0, 1]).broadcast(source.shape[-3:])
-    builder.add(Window([Store(result, PRODUCED)], source, taps, "Add", "depthwise"))
-
-
-def pool(
-    builder: Builder, image: View, slides: Sequence[Slide], combiner: str, result: View
-) -> None:
-    """Take the sum ("Add") or the "Maximum" of each two-dimensional window."""
-    number = -math.inf if combiner == "Maximum" else 0
-    source = windows(builder, image, slides, result.shape[1:-1], number)
-    source = _channels_before_window(source, result)
-    builder.add(Window([Store(result, PRODUCED)], source, None, combiner, "pooling"))
-
-
-def _channels_before_window(source: View, result: View) -> View:
-    return source.transposed([0, 1, 2, 5, 3, 4]).broadcast(result.shape + source.shape[3:5])
+    builder.slide(image, slides, taps, "Add", result, "depthwise")
 
 
 def convolve_transposed(
@@ -137,7 +107,9 @@ def convolve_transposed(
     weights = weights.transposed([*range(rank), rank + 1, rank])
     if weights.shape[rank] != image.shape[-1]:
         raise UnsupportedError("it has groups")
-    phases = [range(min(slide.stride, n)) for slide, n in zip(slides, result.shape[1:], strict=False)]
+    phases = [
+        range(min(slide.stride, n)) for slide, n in zip(slides, result.shape[1:], strict=False)
+    ]
     for phase in itertools.product(*phases):
         part, taps, inner = result, weights, []
         for axis, (slide, start) in enumerate(zip(slides, phase, strict=True)):

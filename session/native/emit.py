@@ -200,6 +200,10 @@ class Pointer:
     def __getitem__(self, index: Value | int) -> Value:
         return (self + index).load()
 
+    def if_else(self, condition: Value, otherwise: Pointer) -> Pointer:
+        name = self.code.assign(f"select {condition}, ptr {self.name}, ptr {otherwise.name}")
+        return Pointer(self.code, self.element, name)
+
     def load(self, lanes: int = 0) -> Value:
         stored = self._stored(lanes)
         loaded = self.code.value(stored, f"load {stored}, ptr {self.name}, align 1")

@@ -60,6 +60,11 @@ def _square(x: Value) -> Value:
     return x * x
 
 
+def _reducible(angle: Value) -> Value:
+    _require(~(_is_finite(angle) & (angle.call("fabs") > transcendental.MAX_ANGLE)))
+    return angle
+
+
 def _safe_divisor(x: Value, y: Value) -> Value:
     """Replace the divisors on which the processor traps, and leave such runs to numpy."""
     safe = y.differs(0)
@@ -124,6 +129,8 @@ FORMULAS: dict[str, Formula] = {
     "Sigmoid": Formula(FLOAT32, transcendental.sigmoid, 24),
     "Erf": Formula(FLOAT32, transcendental.erf, 34),
     "Erfc": Formula(FLOAT32, transcendental.erfc, 40),
+    "Sin": Formula(FLOAT32, lambda x: transcendental.sine(_reducible(x), 0), 36),
+    "Cos": Formula(FLOAT32, lambda x: transcendental.sine(_reducible(x), 1), 36),
     "Softplus": Formula(FLOAT32, transcendental.softplus, 70),
     "Softsign": Formula(FLOATS, lambda x: x / (_absolute(x) + 1), 8),
     "Relu": Formula(NUMBERS, lambda x: x.at_least(0)),
@@ -135,6 +142,9 @@ FORMULAS: dict[str, Formula] = {
         lambda x: (x < 0).choose(transcendental.negative_expm1(x) * _SELU_ALPHA, x) * _SELU_SCALE,
         20,
     ),
+    "ReluGrad": Formula(FLOATS, lambda dy, x: dy * (x > 0).choose(x.like(1), 0), 3),
+    "SigmoidGrad": Formula(FLOATS, lambda y, dy: dy * y * (y.like(1) - y), 3),
+    "TanhGrad": Formula(FLOATS, lambda y, dy: dy * (y.like(1) - y * y), 3),
     "ClipByValue": Formula(NUMBERS, lambda x, low, high: _maximum(_minimum(x, high), low), 6),
     "Less": Formula(NUMBERS, operator.lt),
     "LessEqual": Formula(NUMBERS, operator.le),

@@ -7,7 +7,6 @@ Stores that lose their last reader this way are pruned later.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from .expressions import Load, Store, cost_of, replace_loads, replace_views
@@ -31,7 +30,9 @@ def _fuse_backwards(steps: list[Step], new: Map) -> bool:
     reads, writes = new.reads(), new.writes()
     siblings: list[Map] = []
     for step in reversed(steps[-_LOOK_BACK:]):
-        if not writes.isdisjoint(step.reads()):
+        # A step over one element loads everything before it stores, so it can work in place.
+        overwrites = not writes.isdisjoint(step.reads())
+        if overwrites and not (isinstance(step, Map) and step.size == new.size == 1):
             break
         if not reads.isdisjoint(step.writes()):
             if isinstance(step, FusingStep) and _join_producer(step, new):
@@ -39,13 +40,15 @@ def _fuse_backwards(steps: list[Step], new: Map) -> bool:
             break
         if isinstance(step, Map) and _belong_together(step, new):
             siblings.append(step)
+        if overwrites:
+            break
     return any(_merge(sibling, new.stores) for sibling in siblings)
 
 
 def _belong_together(step: Map, new: Map) -> bool:
     if step.shape != new.shape or step.reduces != new.reduces:
         return False
-    if math.prod(new.shape) <= _SMALL_ELEMENTS:
+    if new.size <= _SMALL_ELEMENTS:
         return True
     return not step.reads().isdisjoint(new.reads()) and _same_order(step.views()[0], new.views()[0])
 

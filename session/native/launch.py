@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .emit import Code, Pointer, Value
-from .memory import Array, Buffer, Dims, View, allocate, offsets
+from .memory import Buffer, Dims, Recipe, View, allocate, offsets
 from .target import Target
 
 # The words of a frame. The bases of the inputs and outputs follow them.
@@ -31,20 +31,10 @@ class Launch:
     cycles: float  # A rough cost on one core.
     label: str
     jump: int = 0  # Added to the position in the program if the kernel returns non-zero.
+    origin: str = ""
 
     def buffers(self) -> list[Buffer]:
         return [argument.buffer for argument in self.arguments if isinstance(argument, View)]
-
-
-@dataclass(frozen=True)
-class OffsetTable:
-    """The contents of a table of offsets. Equal tables are stored once in a program."""
-
-    shape: Dims
-    strides: Dims
-
-    def __call__(self) -> Array:
-        return offsets(self.shape, self.strides)
 
 
 class Kernel(Code):
@@ -53,6 +43,8 @@ class Kernel(Code):
     def __init__(self, target: Target) -> None:
         super().__init__(4)
         self.target = target
+        self.runs_alone = False
+        """Whether each grid is run whole, so that one kernel can hold several steps."""
         self._bound: list[int | View] = []
         self._word_count = 0
         self._item_count = 1
@@ -77,7 +69,9 @@ class Kernel(Code):
 
     def offset_table(self, shape: Dims, strides: Dims) -> Pointer:
         """Pass the offsets of all positions in a shape, in row-major order."""
-        return self.pointer(allocate("int32", [math.prod(shape)], OffsetTable(shape, strides)))
+        return self.pointer(
+            allocate("int32", [math.prod(shape)], Recipe(offsets, (shape, strides)))
+        )
 
     def locate(self, view: View, position: Sequence[Value]) -> Pointer:
         """Address a position along a view's leading axes."""
@@ -105,7 +99,12 @@ class Kernel(Code):
     @contextlib.contextmanager
     def grid(self, *extents: int) -> Iterator[list[Value]]:
         """Declare the work items, and loop over the coordinates of those that are asked for."""
-        self._item_count = math.prod(extents)
+        count = math.prod(extents)
+        if self.runs_alone:
+            with self.block(self.index(0), count, count) as item:
+                yield self.unravel(item, extents)
+            return
+        self._item_count = count
         with self.loop(*self.arguments[2:]) as item:
             yield self.unravel(item, extents)
 
@@ -119,6 +118,22 @@ class Kernel(Code):
         start = number * size
         with self.loop(start, (start + size).at_most(self.size(total)), step) as position:
             yield position
+
+    def each_row(
+        self, tile: Sequence[Sequence[Value]], count: Value | None
+    ) -> Iterator[tuple[Value | int, Sequence[Value]]]:
+        """Visit a tile of vectors: unrolled, or else its first `count` rows in a loop."""
+        if count is None or len(tile) == 1:
+            yield from enumerate(tile)
+            return
+        element, lanes = tile[0][0].type
+        width = len(tile[0]) * lanes
+        parked = self.scratch(element, len(tile) * width)
+        for number, value in enumerate(value for row in tile for value in row):
+            (parked + number * lanes).store(value)
+        with self.loop(0, count) as row:
+            start = parked + row * width
+            yield row, [(start + lane).load(lanes) for lane in range(0, width, lanes)]
 
     def require(self, condition: Value) -> None:
         """Hand the whole run back to numpy unless the condition holds in every lane."""

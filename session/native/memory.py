@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,6 +18,17 @@ MAX_ELEMENTS = 2**31 - 1  # Offset tables hold int32.
 
 class UnsupportedError(Exception):
     """Something cannot be compiled and stays on numpy. The message says why."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The contents of a constant. Those with equal recipes are stored once in a program."""
+
+    function: Callable[..., Array]
+    arguments: tuple[Hashable, ...]
+
+    def __call__(self) -> Array:
+        return self.function(*self.arguments)
 
 
 @dataclass(eq=False)

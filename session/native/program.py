@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..interrupts import check_interrupt
 from . import jit, runtime
 from .arena import aligned_bytes, aligned_size, plan_arena
 from .launch import ARENA_BASE, CONSTANTS_BASE, DECLINED, FIRST_EXTERNAL_BASE, Launch
 from .memory import Array, Buffer, View
-from .steps import Step, prune
+from .steps import Step, launches_of, prune
 from .target import Target
 from .threads import POOL, available_threads
 
@@ -71,9 +72,8 @@ class Program:
         self._thread_limit = thread_limit
         self._idle: list[_Workspace] = []
 
-        needed = prune(steps, {view.buffer for view in outputs})
-        launches = [launch for step in needed for launch in step.launches(target)]
-        self.labels = [launch.label for launch in launches]
+        launches = launches_of(prune(steps, {view.buffer for view in outputs}), target)
+        self.labels = [(launch.label, launch.origin) for launch in launches]
         self._is_parallel = any(
             launch.cycles >= 2 * runtime.CYCLES_PER_THREAD and len(launch.items) > 1
             for launch in launches
@@ -97,7 +97,7 @@ class Program:
         for launch in launches:
             items = launch.items
             kernel, cycles = addresses[launch.text], int(launch.cycles)
-            rows.append([kernel, len(words) * 8, items.start, items.stop, cycles, launch.jump])
+            rows.append([kernel, len(words) * 8, items.start, items.stop, cycles, launch.jump, 0])
             for argument in launch.arguments:
                 if isinstance(argument, View):
                     base, start = places[argument.buffer]
@@ -109,11 +109,26 @@ class Program:
         self._instructions[:, runtime.ARGUMENTS] += self._arguments.ctypes.data
         self._start: int = self._instructions.ctypes.data
 
-    def run(self, arrays: Sequence[Array], check: Callable[[], None]) -> list[Array] | None:
-        """Compute fresh outputs, or return None if these inputs are better left to numpy.
+    def summary(self) -> str:
+        return f"{len(self.labels)} kernel calls in {self.arena_size:,} bytes of workspace"
 
-        `check` is called every few hundredths of a second, and may raise to end the run.
-        """
+    def profile(self, limit: int = 12) -> list[str]:
+        """Say where the runs so far spent their time: by kind of kernel, then by operation."""
+        ticks = self._instructions[:-1, runtime.TICKS].tolist()
+        if not (total := sum(ticks)):
+            counts = Counter(label for label, _ in self.labels)
+            return [", ".join(f"{count} {label}" for label, count in counts.most_common())]
+        kinds, places = Counter[str](), Counter[str]()
+        for (label, origin), count in zip(self.labels, ticks, strict=True):
+            kinds[label] += count
+            places[f"{label} at {origin!r}"] += count
+        return [
+            ", ".join(f"{label} {n / total:.0%}" for label, n in kinds.most_common() if n),
+            *(f"{n / total:6.1%} {place}" for place, n in places.most_common(limit) if n),
+        ]
+
+    def run(self, *arrays: Array) -> list[Array] | None:
+        """Compute fresh outputs, or return None if these inputs are better left to numpy."""
         held = []
         for array, (shape, dtype) in zip(arrays, self._inputs, strict=True):
             if array.shape != shape or array.dtype != dtype:
@@ -127,25 +142,25 @@ class Program:
         frame = workspace.frame
         frame[DECLINED] = 0
         frame[FIRST_EXTERNAL_BASE:] = [_address(array) for array in held + outputs]
-        self._execute(workspace.address, check)
+        self._execute(workspace.address)
         declined = frame[DECLINED]
         self._idle.append(workspace)
         return None if declined else outputs
 
-    def _execute(self, frame: int, check: Callable[[], None]) -> None:
+    def _execute(self, frame: int) -> None:
         threads = available_threads() if self._is_parallel else 1
         threads = min(threads, self._thread_limit or threads)
         if threads == 1 or not POOL.lock.acquire(blocking=False):
-            self._drive(frame, 1, check)
+            self._drive(frame, 1)
             return
         try:
             POOL.engage(threads, self._worker_address)
-            self._drive(frame, threads, check)
+            self._drive(frame, threads)
         finally:
             POOL.dismiss()
             POOL.lock.release()
 
-    def _drive(self, frame: int, threads: int, check: Callable[[], None]) -> None:
+    def _drive(self, frame: int, threads: int) -> None:
         position = self._start
         while position := self._driver(position, frame, POOL.address, threads):
-            check()
+            check_interrupt()

@@ -15,7 +15,7 @@ from .launch import DECLINED
 from .target import Target
 
 # The words of an instruction. One with no kernel ends the program.
-KERNEL, ARGUMENTS, FIRST, LAST, CYCLES, JUMP, INSTRUCTION_WORDS = range(7)
+KERNEL, ARGUMENTS, FIRST, LAST, CYCLES, JUMP, TICKS, INSTRUCTION_WORDS = range(8)
 
 # The words of a pool. Those that different threads write are on different cache lines.
 LINE_WORDS = 16
@@ -27,6 +27,7 @@ RANGES = 3 * LINE_WORDS  # A line for each thread, holding first + (last << 32).
 CYCLES_PER_THREAD = 4000  # Less work than this does not repay handing it over.
 _CYCLES_PER_SLICE = 100_000_000  # Then Python gets a turn to see signals and deadlines.
 _CYCLES_PER_CALL = 20
+_CYCLES_WORTH_TIMING = 200  # A shorter launch is counted with the next.
 _SPINS_PER_YIELD = 256
 _IDLE_SPINS = 32 * _SPINS_PER_YIELD
 
@@ -43,6 +44,11 @@ def _swap_if_equal(word: Pointer, expected: Value, new: Value) -> Value:
     code = word.code
     outcome = code.assign(f"cmpxchg ptr {word.name}, {expected}, {new} acq_rel acquire")
     return code.value(INDEX.of("bool"), f"extractvalue {{i64, i1}} {outcome}, 1")
+
+
+def _ticks(code: Code) -> Value:
+    code.declare("i64 @llvm.readcyclecounter()")
+    return code.value(INDEX, "call i64 @llvm.readcyclecounter()")
 
 
 def _range_of(pool: Pointer, thread: Value) -> Pointer:
@@ -116,7 +122,7 @@ def driver_text(target: Target) -> str:
     code = Code(4)
     start, frame, pool_address, most_threads = code.arguments
     pool = code.pointer_at(pool_address, "int64")
-    address, spent = Variable(start), Variable(code.index(0))
+    address, spent, clock = Variable(start), Variable(code.index(0)), Variable(_ticks(code))
     with code.repeat() as leave_if:
         instruction = code.pointer_at(address.get(), "int64")
         declined = code.pointer_at(frame, "int64")[DECLINED]
@@ -134,6 +140,10 @@ def driver_text(target: Target) -> str:
         with code.when(threads > 1):
             _share(pool, instruction, frame, threads)
             _spin_until(pool, target, lambda _: _load(pool + _PENDING).equals(0))
+        with code.when(cycles >= _CYCLES_WORTH_TIMING):
+            now = _ticks(code)
+            (instruction + TICKS).store(instruction[TICKS] + (now - clock.get()))
+            clock.set(now)
     return code.text()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,9 @@ from .target import Target
 
 class Step(abc.ABC):
     """Work that reads some buffers and writes others."""
+
+    origin = ""
+    """The name of the operation that it stems from, for `explain`."""
 
     @abc.abstractmethod
     def reads(self) -> set[Buffer]: ...
@@ -52,6 +56,10 @@ class FusingStep(Step):
     def shape(self) -> Dims:
         return self.stores[0].view.shape
 
+    @property
+    def size(self) -> int:
+        return self.stores[0].view.size
+
     def views(self) -> list[View]:
         """List the views that the expressions store to and load from."""
         loads = [node.view for node in self.nodes if isinstance(node, Load)]
@@ -70,6 +78,14 @@ class FusingStep(Step):
     def keep_only(self, needed: set[Buffer]) -> bool:
         self.set_stores([store for store in self.stores if store.view.buffer in needed])
         return bool(self.stores)
+
+
+def launches_of(steps: Sequence[Step], target: Target) -> list[Launch]:
+    return [
+        dataclasses.replace(launch, origin=launch.origin or step.origin)
+        for step in steps
+        for launch in step.launches(target)
+    ]
 
 
 def prune(steps: Sequence[Step], needed: set[Buffer]) -> list[Step]:

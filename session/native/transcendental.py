@@ -34,6 +34,9 @@ _SCALED_ERFC = (
     0.284843771,
     -0.0591238505,
 )
+MAX_ANGLE = 2.0**20  # Up to here, float64 subtracts multiples of pi exactly enough.
+_PI_HIGH = math.ldexp(round(math.ldexp(math.pi, 30)), -30)
+_PI_LOW = (math.pi - _PI_HIGH) + math.sin(math.pi)
 _LN2_HIGH = 355 / 512  # Short enough that its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
@@ -130,6 +133,17 @@ def log1p(x: Value) -> Value:
     # The quotient undoes the rounding of the sum.
     corrected = log(rounded) * (x / (rounded - 1))
     return (rounded.equals(1) | x.equals(math.inf)).choose(x, corrected)
+
+
+def sine(x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns * pi / 2), which is the cosine for one turn."""
+    wide = x.convert("float64")
+    half_turns = wide.times_plus(1 / math.pi, quarter_turns / 2).call("rint")
+    multiple = half_turns - quarter_turns / 2
+    rest = ((wide - multiple * _PI_HIGH) - multiple * _PI_LOW).convert("float32")
+    taylor = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+    result = rest * _polynomial(rest * rest, taylor)
+    return (half_turns.convert("int32") & 1).equals(0).choose(result, -result)
 
 
 def softplus(x: Value) -> Value:

@@ -36,13 +36,17 @@ class Map(FusingStep):
     def reduces(self) -> bool:
         return any(isinstance(node, Reduce) for node in self.nodes)
 
-    def launches(self, target: Target) -> list[Launch]:
-        kernel = Kernel(target)
-        _RowWriter(kernel, self._as_rows()).emit()
+    def cycles(self, target: Target) -> float:
         *rows, length = self._as_rows().shape
         vectors = math.prod(rows) * ceil_div(length, target.lanes)
-        cycles = vectors * (cost_of(self.nodes) / 2 + 2 * len(self.views()))
-        return [kernel.launch("reduce" if self.reduces else "elementwise", cycles)]
+        return vectors * (cost_of(self.nodes) / 2 + 2 * len(self.views()))
+
+    def emit(self, kernel: Kernel) -> None:
+        _RowWriter(kernel, self._as_rows()).emit()
+
+    def launches(self, target: Target) -> list[Launch]:
+        self.emit(kernel := Kernel(target))
+        return [kernel.launch("reduce" if self.reduces else "elementwise", self.cycles(target))]
 
     def _as_rows(self) -> Map:
         """Rewrite the step with few, long axes in the order of memory, and at least two."""

@@ -25,10 +25,17 @@ class IndexedCopy(Step):
     def writes(self) -> set[Buffer]:
         return {(self.table if self.into_table else self.rows).buffer}
 
-    def launches(self, target: Target) -> list[Launch]:
-        kernel = Kernel(target)
+    def cycles(self, target: Target) -> float:
         outer, count, length = self.rows.shape
-        strip = Strip.covering(length, target.lanes)
+        return outer * count * (10 + 3 * ceil_div(length, target.lanes))
+
+    def launches(self, target: Target) -> list[Launch]:
+        self.emit(kernel := Kernel(target))
+        return [kernel.launch("scatter" if self.into_table else "gather", self.cycles(target))]
+
+    def emit(self, kernel: Kernel) -> None:
+        outer, count, length = self.rows.shape
+        strip = Strip.covering(length, kernel.target.lanes)
         with kernel.grid(outer, count) as (plane, number):
             index = kernel.index(kernel.locate(self.indices, [number]).load())
             in_range = (index >= 0) & (index < kernel.size(self.table.shape[1]))
@@ -41,5 +48,3 @@ class IndexedCopy(Step):
             with kernel.when(in_range), kernel.loop(0, kernel.size(length), strip.count) as start:
                 column = start.at_most(kernel.size(length - strip.count))
                 strip.store(strip.load(source, column, source_stride), result, column, stride)
-        label = "scatter" if self.into_table else "gather"
-        return [kernel.launch(label, outer * count * (10 + 3 * ceil_div(length, strip.lanes)))]

@@ -56,11 +56,16 @@ class _ProductWriter:
         contiguous = taps.strides[-1:] == (1,)
         self._run = taps.shape[-1] if contiguous else 1
         self._taps = taps.axes(range(taps.rank - contiguous))
-        self._unroll = next(count for count in (4, 3, 2, 1) if self._run % count == 0)
+        self._unroll = next(count for count in (2, 3, 1) if self._run % count == 0)
 
         covered = ceil_div(step.left.buffer.size, self._batches * self._rows)
         self._blocks = choose_blocks(
-            self._batches, self._rows, self._panels, self._tile, self._depth, min(covered, self._depth)
+            self._batches,
+            self._rows,
+            self._panels,
+            self._tile,
+            self._depth,
+            min(covered, self._depth),
         )
 
     def emit(self) -> Launch:
@@ -70,6 +75,9 @@ class _ProductWriter:
         with kernel.grid(self._batches, *grid) as (batch, row_block, panel_block):
             right = kernel.locate(step.right, kernel.unravel(batch, step.shape[: self._batch_rank]))
             ahead = Variable((panel_block + 1) * kernel.size(blocks.panels) * panel_size)
+            if grid[1] == 1:  # The next layer's weights follow, and each item fetches a share.
+                share = self._panels * self._depth * tile.width // grid[0]
+                ahead.set(ahead.get() + row_block * kernel.size(share))
             first_of_batch = batch * kernel.size(self._rows)
             last_row = first_of_batch + kernel.size(self._rows - 1)
             with kernel.block(row_block, blocks.rows, self._rows, tile.rows) as row_in_batch:
@@ -82,7 +90,9 @@ class _ProductWriter:
                     if cost_of(step.nodes) <= _MAX_UNROLLED_EPILOGUE:
                         self._finish(rows, panel, sums)
                     else:
-                        self._finish_row_by_row(first_row, last_row, panel, sums)
+                        count = (last_row - first_row + 1).at_most(tile.rows)
+                        for row, values in kernel.each_row(sums, count):
+                            self._finish([first_row + row], panel, [values])
         cycles = self._batches * tile.cycles(self._rows, self._columns) * (self._depth + 4)
         return kernel.launch(step.label, cycles)
 
@@ -125,8 +135,9 @@ class _ProductWriter:
         return [[total.get() for total in row] for row in sums]
 
     def _prefetch(self, right: Pointer, ahead: Variable) -> None:
-        """Fetch the next item's panels, at a pace that ends with this item."""
-        row_tiles = ceil_div(min(self._rows, self._blocks.rows), self._tile.rows)
+        """Fetch the panels that come next, at a pace that ends with the use of these."""
+        rows = self._rows if self._blocks.panels >= self._panels else self._blocks.rows
+        row_tiles = ceil_div(rows, self._tile.rows)
         if row_tiles == 1 or self._step.right.buffer.size < _MIN_PREFETCHED_ELEMENTS:
             return
         pace = ceil_div(self._unroll * self._tile.width, row_tiles)
@@ -146,15 +157,3 @@ class _ProductWriter:
             row = {view: each[number] for view, each in pointers.items()}
             for column, value in zip(columns, values, strict=True):
                 Evaluator(kernel, tile.strip, row, column, {PRODUCED: value}).store(step.stores)
-
-    def _finish_row_by_row(
-        self, first_row: Value, last_row: Value, panel: Value, sums: Sequence[Sequence[Value]]
-    ) -> None:
-        kernel, tile, lanes = self._kernel, self._tile, self._tile.strip.lanes
-        parked = kernel.scratch("float32", tile.rows * tile.width)
-        for number, value in enumerate(value for row in sums for value in row):
-            (parked + number * lanes).store(value)
-        with kernel.loop(0, (last_row - first_row + 1).at_most(tile.rows)) as row:
-            start = parked + row * tile.width
-            values = [(start + lane).load(lanes) for lane in range(0, tile.width, lanes)]
-            self._finish([first_row + row], panel, [values])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..launch import Strip
-from ..memory import Array, View, allocate, ceil_div
+from ..memory import Array, Recipe, View, allocate, ceil_div
 from ..target import Target
 
 _MAX_TILE_ROWS = 8  # Each needs a pointer in a register.
@@ -33,8 +33,8 @@ class Tile(NamedTuple):
 
     def cycles(self, rows: int, columns: int) -> float:
         """Estimate the cost of a product for each element of its depth."""
-        loads = self.rows + 1.5 * self.vectors  # The right operand comes from a further cache.
-        each = max(self.rows * self.vectors / 2, loads / 2, _FMA_LATENCY) + loads / 16
+        each = max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, _FMA_LATENCY)
+        each += self.rows / 16 + self.vectors / 2  # The right operand comes from a further cache.
         return ceil_div(rows, self.rows) * ceil_div(columns, self.width) * each
 
 
@@ -65,8 +65,8 @@ def choose_blocks(
     panel_blocks = ceil_div(panels, max(1, _RIGHT_BLOCK_ELEMENTS // (depth * tile.width)))
     row_blocks = ceil_div(row_tiles, max(4, _LEFT_BLOCK_ELEMENTS // (row_elements * tile.rows)))
     wanted = ceil_div(_ITEMS_WANTED, batches)
-    # Threads divide the larger operand between them, and each reads all of the other.
-    if rows * row_elements >= panels * tile.width * depth:
+    # Threads divide the rows or the panels, whichever bring more data, and share the other.
+    if rows * (row_elements + panels * tile.width) >= panels * tile.width * depth:
         row_blocks = max(row_blocks, min(row_tiles, ceil_div(wanted, panel_blocks)))
     else:
         panel_blocks = max(panel_blocks, min(panels, ceil_div(wanted, row_blocks)))
@@ -100,14 +100,15 @@ def packing_copies(matrix: View, packed: View, tile: Tile) -> Iterator[tuple[Vie
 
 
 def pack_constant(matrix: View, tile: Tile) -> View:
-    shape = packed_shape(matrix, tile)
+    return allocate(
+        "float32", packed_shape(matrix, tile), Recipe(_pack, (matrix, tile._replace(rows=1)))
+    )
 
-    def contents() -> Array:
-        source = np.ascontiguousarray(matrix.whole().read())
-        result = np.empty(shape, np.float32)
-        for part, destination in packing_copies(matrix, packed, tile):
-            destination.over(result)[...] = part.over(source)
-        return result
 
-    packed = allocate("float32", shape, contents)
-    return packed
+def _pack(matrix: View, tile: Tile) -> Array:
+    source = np.ascontiguousarray(matrix.whole().read())
+    packed = allocate("float32", packed_shape(matrix, tile))
+    result = np.empty(packed.shape, np.float32)
+    for part, destination in packing_copies(matrix, packed, tile):
+        destination.over(result)[...] = part.over(source)
+    return result

@@ -1,4 +1,4 @@
-"""Elementwise ops and reductions."""
+"""Elementwise ops."""
 
 from __future__ import annotations
 
@@ -9,22 +9,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ....graph.operation import Operation
-from ..expressions import Apply, Literal, Load, Node, Reduce, apply
+from ..expressions import Apply, Literal, Node, apply
 from ..formulas import FLOATS, FORMULAS, cast_to
-from ..memory import UnsupportedError, View, allocate, constant
+from ..memory import UnsupportedError, View, constant
 from .scope import Scope, element_type, operand, rule, static_shape
 
-_COMBINERS = {
-    "Sum": "Add",
-    "Mean": "Add",
-    "Prod": "Mul",
-    "Max": "Maximum",
-    "Min": "Minimum",
-    "All": "LogicalAnd",
-    "Any": "LogicalOr",
-}
-_MAX_ADDENDS = 32
-_MAX_MULTIPLIED_POWER = 4
+MAX_ADDENDS = 32
+_MAX_EXPONENT = 8
 
 
 def elementwise(scope: Scope, op: Operation, views: list[View], build: Callable[..., Node]) -> View:
@@ -36,7 +27,7 @@ def elementwise(scope: Scope, op: Operation, views: list[View], build: Callable[
     return scope.builder.compute(node, scope.result(op.outputs[0], order))
 
 
-def _check_dtype(formula: str, dtype: str) -> None:
+def check_dtype(formula: str, dtype: str) -> None:
     if dtype not in FORMULAS[formula].dtypes:
         raise UnsupportedError(f"there is no native code for it in {dtype}")
 
@@ -45,7 +36,7 @@ def _check_dtype(formula: str, dtype: str) -> None:
 def _formula(scope: Scope, op: Operation) -> View:
     views = [scope.view(tensor) for tensor in op.inputs]
     dtype = views[-1].dtype
-    _check_dtype(op.type, dtype)
+    check_dtype(op.type, dtype)
     numbers = [Literal(dtype, op.attrs[name]) for name in FORMULAS[op.type].attrs]
     return elementwise(scope, op, views, lambda *inputs: apply(op.type, *inputs, *numbers))
 
@@ -68,23 +59,42 @@ def _select(scope: Scope, op: Operation) -> View:
 @rule("AddN")
 def _add_n(scope: Scope, op: Operation) -> View:
     views = [scope.view(tensor) for tensor in op.inputs]
-    if len(views) > _MAX_ADDENDS:
+    if len(views) > MAX_ADDENDS:
         raise UnsupportedError("it has too many inputs")
     add = functools.partial(apply, "Add")
     return elementwise(scope, op, views, lambda *terms: functools.reduce(add, terms))
 
 
+def power(base: Node, exponent: float, dtype: str) -> Node:
+    """Raise to a constant power."""
+    if not 0 < abs(exponent) <= _MAX_EXPONENT or (exponent < 0 and dtype not in FLOATS):
+        raise UnsupportedError("its exponent is out of range")
+    if exponent % 1 == 0:
+        factor = apply("Reciprocal", base) if exponent < 0 else base
+        return functools.reduce(functools.partial(apply, "Mul"), [factor] * int(abs(exponent)))
+    if exponent == 0.5:
+        return apply("Sqrt", base)
+    check_dtype("Log", dtype)
+    is_infinite = apply("IsInf", base)  # Even a negative infinity has a power.
+    logarithm = apply("Log", apply("SelectV2", is_infinite, Literal(dtype, math.inf), base))
+    return apply("Exp", apply("Mul", logarithm, Literal(dtype, exponent)))
+
+
 @rule("Pow")
 def _power(scope: Scope, op: Operation) -> View:
-    base, exponent = scope.view(op.inputs[0]), scope.view(op.inputs[1])
-    count = exponent.read().item() if exponent.size == 1 else None
-    if count not in range(1, _MAX_MULTIPLIED_POWER + 1):
-        raise UnsupportedError("its exponent is not a small whole number")
-    times = functools.partial(apply, "Mul")
-    return elementwise(scope, op, [base], lambda x: functools.reduce(times, [x] * int(count)))
+    base, exponent = map(scope.view, op.inputs)
+    if exponent.size > 1 or not exponent.is_constant:
+        raise UnsupportedError("its exponent is not a constant scalar")
+    return elementwise(scope, op, [base], lambda x: power(x, exponent.read().item(), base.dtype))
 
 
-def _per_channel(view: View, rank: int, data_format: str) -> View:
+@rule("ZerosLike", "OnesLike")
+def _filled_like(scope: Scope, op: Operation) -> View:
+    model = scope.view(op.inputs[0])
+    return constant(np.array(op.type == "OnesLike", model.dtype)).broadcast(model.shape)
+
+
+def per_channel(view: View, rank: int, data_format: str) -> View:
     trailing = rank - 2 if data_format.startswith("NC") else 0
     return view.reshaped((view.size,) + (1,) * trailing)
 
@@ -92,74 +102,5 @@ def _per_channel(view: View, rank: int, data_format: str) -> View:
 @rule("BiasAdd", "BiasAddV1")
 def _bias_add(scope: Scope, op: Operation) -> View:
     value, bias = map(scope.view, op.inputs)
-    bias = _per_channel(bias, value.rank, op.attrs.get("data_format", "NHWC"))
+    bias = per_channel(bias, value.rank, op.attrs.get("data_format", "NHWC"))
     return elementwise(scope, op, [value, bias], functools.partial(apply, "Add"))
-
-
-@rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-def _batch_norm(scope: Scope, op: Operation) -> View:
-    value = scope.floats(op.inputs[0])
-    scale, offset = scope.floats(op.inputs[1]), scope.floats(op.inputs[2])
-    data_format, epsilon = op.attrs["data_format"], op.attrs["epsilon"]
-    if op.attrs["is_training"]:
-        mean, variance = _moments(scope, value, data_format)
-    else:
-        mean, variance = scope.floats(op.inputs[3]), scope.floats(op.inputs[4])
-    if scale.is_constant and variance.is_constant:
-        with np.errstate(all="ignore"):
-            gain = constant(scale.read() / np.sqrt(variance.read() + np.float32(epsilon)))
-    else:
-        spread = apply("Sqrt", apply("Add", Load(variance), Literal("float32", epsilon)))
-        quotient = apply("RealDiv", Load(scale.broadcast(variance.shape)), spread)
-        gain = scope.builder.compute(quotient, allocate("float32", variance.shape))
-
-    def normalise(x: Node, mean: Node, gain: Node, offset: Node) -> Node:
-        return apply("Add", apply("Mul", apply("Sub", x, mean), gain), offset)
-
-    channels = [_per_channel(view, value.rank, data_format) for view in (mean, gain, offset)]
-    return elementwise(scope, op, [value, *channels], normalise)
-
-
-def _moments(scope: Scope, value: View, data_format: str) -> tuple[View, View]:
-    """Return each channel's mean and variance."""
-    channel = 1 if data_format.startswith("NC") else value.rank - 1
-    others = [axis for axis in range(value.rank) if axis != channel]
-    mean = _mean(scope, value, others)
-    deviation = apply("SquaredDifference", Load(value), Load(mean.broadcast(value.shape)))
-    squares = scope.builder.compute(deviation, allocate("float32", value.shape))
-    return mean.axes([channel]), _mean(scope, squares, others).axes([channel])
-
-
-def _mean(scope: Scope, view: View, axes: list[int]) -> View:
-    if view.dtype not in FLOATS:
-        raise UnsupportedError(f"there is no native code for it in {view.dtype}")
-    total = scope.builder.reduce(view, axes, "Add")
-    count = Literal(view.dtype, math.prod(view.shape[axis] for axis in axes))
-    return scope.builder.compute(
-        apply("RealDiv", Load(total), count), allocate(view.dtype, total.shape)
-    )
-
-
-@rule(*_COMBINERS)
-def _reduction(scope: Scope, op: Operation) -> View:
-    view, combiner = scope.view(op.inputs[0]), _COMBINERS[op.type]
-    _check_dtype(combiner, view.dtype)
-    axes = sorted(set(scope.axes(op.inputs[1], view.rank)))
-    if op.type == "Mean":
-        reduced = _mean(scope, view, axes)
-    else:
-        reduced = scope.builder.reduce(view, axes, combiner)
-    return scope.builder.reshape(reduced, static_shape(op.outputs[0]))
-
-
-@rule("Softmax", "LogSoftmax")
-def _softmax(scope: Scope, op: Operation) -> View:
-    logits = Load(scope.floats(op.inputs[0]))
-    shifted = apply("Sub", logits, Reduce("Maximum", logits, "float32"))
-    weights = apply("Exp", shifted)
-    total = Reduce("Add", weights, "float32")
-    if op.type == "Softmax":
-        node = apply("Mul", weights, apply("Reciprocal", total))
-    else:
-        node = apply("Sub", shifted, apply("Log", total))
-    return scope.builder.compute(node, scope.result(op.outputs[0]))

@@ -14,6 +14,16 @@ def _identity(scope: Scope, op: Operation) -> Lowered:
     return scope.value(op.inputs[0])
 
 
+@rule("IdentityN", "NoOp")
+def _identities(scope: Scope, op: Operation) -> list[Lowered]:
+    return [scope.value(tensor) for tensor in op.inputs]
+
+
+@rule("EnsureShape")
+def _ensure_shape(scope: Scope, op: Operation) -> View:
+    return scope.view(op.inputs[0])  # Every result is checked against its inferred shape.
+
+
 @rule("Reshape", "Squeeze", "ExpandDims")
 def _reshape(scope: Scope, op: Operation) -> View:
     for argument in op.inputs[1:]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from ....graph.operation import Operation
 from .. import convolution
-from ..convolution import Slide
 from ..expressions import Load, apply
+from ..kernels.window import Slide
 from ..memory import Array, Dims, UnsupportedError, View, allocate, constant, inverse
 from .scope import Scope, operand, rule, static_shape
 
@@ -36,6 +36,16 @@ def matmul_operands(scope: Scope, op: Operation) -> tuple[View, View]:
 @rule(*MATMULS)
 def _matmul(scope: Scope, op: Operation) -> View:
     left, right = matmul_operands(scope, op)
+    table, axis, index = scope.taken.get(left, (left, 1, left))
+    if (
+        axis == index.rank == 0
+        and right.rank == 2
+        and all(map(scope.builder.is_invariant, (table, right)))
+    ):
+        # A loop reads the table row by row. One large product is far quicker than many small.
+        products = allocate("float32", [*table.shape[:-1], right.shape[-1]])
+        scope.builder.matmul(table, right, products)
+        return scope.take(products, 0, index)
     result = scope.result(op.outputs[0])
     scope.builder.matmul(left, right, result)
     return result
@@ -150,11 +160,13 @@ def _pooling(scope: Scope, op: Operation) -> View:
     image, result = geometry.image(0), geometry.result()
     slides = geometry.slides(geometry.spatial(op.attrs["ksize"]), image.shape, result.shape)
     if op.type == "MaxPool":
-        convolution.pool(scope.builder, image, slides, "Maximum", result)
+        scope.builder.slide(image, slides, None, "Maximum", result, "pooling")
         return geometry.restored(result)
     sums = allocate("float32", result.shape)
-    convolution.pool(scope.builder, image, slides, "Add", sums)
-    counts = functools.reduce(np.multiply.outer, map(_covered, slides, image.shape[1:], sums.shape[1:]))
+    scope.builder.slide(image, slides, None, "Add", sums, "pooling")
+    counts = functools.reduce(
+        np.multiply.outer, map(_covered, slides, image.shape[1:], sums.shape[1:])
+    )
     shares = constant((1 / counts).astype(np.float32)[..., None])
     scope.builder.compute(apply("Mul", Load(sums), operand(shares, sums.shape)), result)
     return geometry.restored(result)

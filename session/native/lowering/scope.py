@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from ....graph.operation import Operation
-from ....graph.tensor import Tensor
-from ....graph.values import known_value
+from ....graph.operation import GraphTensor, Operation, known_value
+from ....schemas import dtypes
+from ....schemas.errors import Error
 from ..builder import Builder
 from ..emit import ELEMENT_TYPES
 from ..expressions import Literal, Load, Node
-from ..memory import Dims, UnsupportedError, View, allocate_in_order, constant
+from ..memory import Dims, Recipe, UnsupportedError, View, allocate, allocate_in_order
 
 
 @dataclass(eq=False)
@@ -49,13 +49,26 @@ def rule(*op_types: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def static_shape(tensor: Tensor) -> Dims:
-    if not tensor.shape.is_fully_defined:
+def obstacle(op: Operation) -> str:
+    """Say what plainly keeps an operation from being compiled, if anything does."""
+    binding = op.binding
+    if op.defect:
+        return "it has a defect"
+    if binding.spec.is_function or binding.spec.name not in RULES:
+        return f"there is no native code for {binding.spec.name}"
+    for tensor in (*op.inputs, *op.outputs):
+        if tensor.dtype.name not in ELEMENT_TYPES and tensor.dtype is not dtypes.variant:
+            return f"there is no native code for {tensor.dtype.name}"
+    return ""
+
+
+def static_shape(tensor: GraphTensor) -> Dims:
+    if not tensor.fact.shape.is_fully_defined:
         raise UnsupportedError("a shape is not known until it runs")
-    return tensor.shape.sizes
+    return tensor.fact.shape.sizes
 
 
-def element_type(tensor: Tensor) -> str:
+def element_type(tensor: GraphTensor) -> str:
     if tensor.dtype.name not in ELEMENT_TYPES:
         raise UnsupportedError(f"there is no native code for {tensor.dtype.name}")
     return tensor.dtype.name
@@ -64,59 +77,71 @@ def element_type(tensor: Tensor) -> str:
 class Scope:
     """The values of a region's or loop body's tensors, as its operations are lowered."""
 
-    def __init__(self, builder: Builder, operations: Sequence[Operation], planning: Any) -> None:
+    def __init__(
+        self, builder: Builder, operations: Sequence[Operation], outer: Scope | None = None
+    ) -> None:
         self.builder = builder
-        self.planning = planning
-        self.values: dict[Tensor, Lowered] = {}
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.values: dict[GraphTensor, Lowered] = {}
+        self.missing: dict[GraphTensor, str] = {}
+        """Why some tensors have no value."""
         self.taken: dict[View, tuple[View, int, View]] = {}  # The arguments of `take`.
-        self._allocated: dict[Tensor, View] = {}
+        self._allocated: dict[GraphTensor, View] = {}
         self._joined_by = {
             tensor: op for op in operations if op.type == "ConcatV2" for tensor in op.inputs[:-1]
         }
 
     def lower(self, op: Operation) -> None:
-        if op.type not in RULES:
-            raise UnsupportedError(f"there is no native code for {op.type}")
-        results = RULES[op.type](self, op)
+        if reason := obstacle(op):
+            raise UnsupportedError(reason)
+        self.builder.origin = op.name
+        for tensor in op.inputs:
+            if tensor in self.missing:
+                raise UnsupportedError(self.missing[tensor])
+        try:
+            results = RULES[op.binding.spec.name](self, op)
+        except (Error, ValueError, IndexError, TypeError, ArithmeticError) as error:
+            # The op's kernel is the judge of inputs that no shape rule has looked at.
+            raise UnsupportedError(f"its inputs are unusual ({error})") from None
         results = results if isinstance(results, list) else [results]
         for tensor, result in zip(op.outputs, results, strict=False):
             fits = isinstance(result, Handle) or (
-                result.dtype == tensor.dtype.name and tensor.shape.is_compatible_with(result.shape)
+                result.dtype == tensor.dtype.name
+                and tensor.fact.shape.is_compatible_with(result.shape)
             )
             if not fits:
                 raise UnsupportedError("its result does not have the inferred type and shape")
-            self.values[tensor] = result
+            self.values.setdefault(tensor, result)  # An output may have been fed.
 
-    def value(self, tensor: Tensor) -> Lowered:
+    def value(self, tensor: GraphTensor) -> Lowered:
         if tensor not in self.values:
-            array = known_value(tensor)
-            if array is None:
+            if tensor.op.type != "Const" or tensor.op.defect:
                 raise UnsupportedError("one of its inputs has no native form")
-            element_type(tensor)
-            self.values[tensor] = constant(array)
+            contents = Recipe(getattr, (tensor.op.attrs["value"], "array"))
+            self.values[tensor] = allocate(element_type(tensor), static_shape(tensor), contents)
         return self.values[tensor]
 
-    def view(self, tensor: Tensor) -> View:
+    def view(self, tensor: GraphTensor) -> View:
         value = self.value(tensor)
         if isinstance(value, Handle):
             raise UnsupportedError("it takes a tensor list")
         return value
 
-    def floats(self, tensor: Tensor) -> View:
+    def floats(self, tensor: GraphTensor) -> View:
         if tensor.dtype.name != "float32":
             raise UnsupportedError(f"there is no native code for it in {tensor.dtype.name}")
         return self.view(tensor)
 
-    def known(self, tensor: Tensor) -> Any:
+    def known(self, tensor: GraphTensor) -> Any:
         """Return a constant input as Python numbers or lists."""
         array = known_value(tensor)
         return (self.view(tensor).read() if array is None else array).tolist()
 
-    def axis(self, tensor: Tensor, rank: int) -> int:
+    def axis(self, tensor: GraphTensor, rank: int) -> int:
         (axis,) = self.axes(tensor, rank)
         return axis
 
-    def axes(self, tensor: Tensor, rank: int) -> list[int]:
+    def axes(self, tensor: GraphTensor, rank: int) -> list[int]:
         known = self.known(tensor)
         axes = known if isinstance(known, list) else [known]
         if not all(isinstance(axis, int) and -rank <= axis < rank for axis in axes):
@@ -128,7 +153,7 @@ class Scope:
         self.taken[rows] = table, axis, indices
         return rows
 
-    def result(self, tensor: Tensor, order: Sequence[int] | None = None) -> View:
+    def result(self, tensor: GraphTensor, order: Sequence[int] | None = None) -> View:
         """Find room for a tensor: inside the concatenation that it is part of, if there is one."""
         chain = [tensor]
         while chain[-1] not in self._allocated and self._can_place(chain[-1]):
@@ -142,15 +167,16 @@ class Scope:
         for part in reversed(chain):
             *parts, axis_input = self._joined_by[part].inputs
             axis = self.axis(axis_input, view.rank)
-            start = sum(static_shape(other)[axis] for other in parts[: parts.index(part)])
+            position = [other is part for other in parts].index(True)
+            start = sum(static_shape(other)[axis] for other in parts[:position])
             view = self._allocated[part] = view.sliced(axis, start, static_shape(part)[axis])
         return view
 
-    def _can_place(self, tensor: Tensor) -> bool:
+    def _can_place(self, tensor: GraphTensor) -> bool:
         concat = self._joined_by.get(tensor)
         if concat is None or known_value(concat.inputs[-1]) is None:
             return False
-        return all(part.shape.is_fully_defined for part in concat.inputs)
+        return all(part.fact.shape.is_fully_defined for part in concat.inputs)
 
 
 def operand(view: View, shape: Dims) -> Node:

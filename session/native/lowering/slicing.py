@@ -1,12 +1,14 @@
-"""Ops that select elements: slices, splits, gathers and image resizing."""
+"""Ops that select elements: slices, splits and gathers."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ....graph.operation import Operation
-from ..expressions import Literal, Load, apply
-from ..memory import Array, UnsupportedError, View, allocate, constant
+from ..expressions import Apply, Literal, Load, Node, apply
+from ..formulas import cast_to
+from ..memory import UnsupportedError, View, allocate, constant
+from .arithmetic import elementwise
 from .scope import Lowered, Scope, rule, static_shape
 
 
@@ -86,46 +88,14 @@ def _gather(scope: Scope, op: Operation) -> View:
     return scope.take(table, axis, scope.view(op.inputs[1]))
 
 
-def _source_positions(op: Operation, old: int, new: int) -> Array:
-    """Find where each resized position lies in the source, counting from a pixel's corner."""
-    aligned = op.attrs["align_corners"] and new > 1
-    scale = np.float32(old - aligned) / np.float32(new - aligned)
-    shift = np.float32(0.5 if op.attrs["half_pixel_centers"] else 0)
-    return (np.arange(new, dtype=np.float32) + shift) * scale
+@rule("OneHot")
+def _one_hot(scope: Scope, op: Operation) -> View:
+    indices, on, off = (scope.view(op.inputs[position]) for position in (0, 2, 3))
+    depth, axis = scope.known(op.inputs[1]), op.attrs["axis"] % (indices.rank + 1)
+    spread = indices.reshaped([*indices.shape[:axis], 1, *indices.shape[axis:]])
+    classes = constant(np.arange(depth).reshape(-1, *[1] * (indices.rank - axis)))
 
+    def choose(index: Node, number: Node, on: Node, off: Node) -> Node:
+        return apply("SelectV2", apply("Equal", Apply(cast_to("int64"), [index]), number), on, off)
 
-def _resized_shape(scope: Scope, op: Operation) -> list[int]:
-    if op.attrs["align_corners"] and op.attrs["half_pixel_centers"]:
-        raise UnsupportedError("its attrs contradict each other")
-    sizes: list[int] = scope.known(op.inputs[1])
-    return sizes
-
-
-@rule("ResizeNearestNeighbor")
-def _resize_nearest(scope: Scope, op: Operation) -> View:
-    image = scope.view(op.inputs[0])
-    for axis, size in reversed(list(enumerate(_resized_shape(scope, op), 1))):
-        positions = _source_positions(op, image.shape[axis], size)
-        nearest = np.floor(positions + np.float32(0.5 if op.attrs["align_corners"] else 0))
-        indices = np.minimum(nearest, image.shape[axis] - 1).astype(np.int32)
-        image = scope.builder.take(image, axis, constant(indices))
-    return image
-
-
-@rule("ResizeBilinear")
-def _resize_bilinear(scope: Scope, op: Operation) -> View:
-    image = scope.floats(op.inputs[0])
-    for axis, size in reversed(list(enumerate(_resized_shape(scope, op), 1))):
-        shift = np.float32(0.5 if op.attrs["half_pixel_centers"] else 0)
-        positions = _source_positions(op, image.shape[axis], size) - shift
-        low, high = (
-            scope.builder.take(
-                image, axis, constant(np.clip(rounded, 0, image.shape[axis] - 1).astype(np.int32))
-            )
-            for rounded in (np.floor(positions), np.ceil(positions))
-        )
-        fractions = constant((positions - np.floor(positions)).reshape(-1, *[1] * (3 - axis)))
-        start, share = Load(low), Load(fractions.broadcast(low.shape))
-        blend = apply("Add", start, apply("Mul", apply("Sub", Load(high), start), share))
-        image = scope.builder.compute(blend, allocate("float32", low.shape))
-    return image
+    return elementwise(scope, op, [spread, classes, on, off], choose)

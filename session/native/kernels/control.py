@@ -1,0 +1,94 @@
+"""Loops and branches, as jumps in the program."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..emit import Variable
+from ..launch import Kernel, Launch
+from ..memory import Buffer, View
+from ..steps import Step, launches_of, prune
+from ..target import Target
+from .elementwise import Map
+from .indexed import IndexedCopy
+
+_MAX_INLINED_CYCLES = 2000
+_MAX_INLINED_STEPS = 16
+_CYCLES_PER_BURST = 1_000_000  # Then the driver gets a turn, to see whether it should stop.
+
+
+def _jump(target: Target, selector: View, unless: int, distance: int) -> Launch:
+    kernel = Kernel(target)
+    kernel.finish(kernel.index(kernel.pointer(selector).load()).differs(kernel.size(unless)))
+    return dataclasses.replace(kernel.launch("jump", 10), jump=distance)
+
+
+@dataclass(eq=False)
+class Loop(Step):
+    """Run `body` for as long as `proceed`, which it updates, is true."""
+
+    proceed: View
+    body: list[Step]
+    state: set[Buffer]  # What one turn hands to the next.
+
+    def reads(self) -> set[Buffer]:
+        return self.state.union(*(step.reads() for step in self.body))
+
+    def writes(self) -> set[Buffer]:
+        return self.state.union(*(step.writes() for step in self.body))
+
+    def keep_only(self, needed: set[Buffer]) -> bool:
+        self.body = prune(self.body, set(self.state))
+        return True
+
+    def launches(self, target: Target) -> list[Launch]:
+        small = [step for step in self.body if isinstance(step, Map | IndexedCopy)]
+        cycles = sum(step.cycles(target) for step in small)
+        if len(self.body) == len(small) <= _MAX_INLINED_STEPS and cycles <= _MAX_INLINED_CYCLES:
+            turn = [self._as_one_kernel(Kernel(target), small, cycles)]
+        else:
+            turn = launches_of(self.body, target)
+            turn.append(_jump(target, self.proceed, 0, -len(turn) - 1))
+        return [_jump(target, self.proceed, 1, len(turn)), *turn]
+
+    def _as_one_kernel(
+        self, kernel: Kernel, steps: Sequence[Map | IndexedCopy], cycles: float
+    ) -> Launch:
+        """Run a burst of turns in one call, and ask to be called again if there are more."""
+        kernel.runs_alone = True
+        turns = Variable(kernel.size(int(_CYCLES_PER_BURST / (cycles + 1))))
+        with kernel.repeat() as leave_if:
+            for step in steps:
+                step.emit(kernel)
+            proceed = kernel.pointer(self.proceed).load()
+            turns.set(turns.get() - 1)
+            leave_if(~proceed | turns.get().equals(0))
+        kernel.finish(proceed)
+        return dataclasses.replace(kernel.launch("loop", _CYCLES_PER_BURST), jump=-1)
+
+
+@dataclass(eq=False)
+class Branch(Step):
+    """Run the arm whose number is in `selector`."""
+
+    selector: View
+    arms: list[list[Step]]
+
+    def reads(self) -> set[Buffer]:
+        return {self.selector.buffer}.union(*(step.reads() for arm in self.arms for step in arm))
+
+    def writes(self) -> set[Buffer]:
+        return set[Buffer]().union(*(step.writes() for arm in self.arms for step in arm))
+
+    def keep_only(self, needed: set[Buffer]) -> bool:
+        self.arms = [prune(arm, set(needed)) for arm in self.arms]
+        return any(self.arms)
+
+    def launches(self, target: Target) -> list[Launch]:
+        launches = []
+        for number, arm in enumerate(self.arms):
+            inside = launches_of(arm, target)
+            launches += [_jump(target, self.selector, number, len(inside)), *inside]
+        return launches

@@ -1,0 +1,106 @@
+"""Loops and branches, whose functions are lowered in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....function.bodies import body_of
+from ....graph.body import Body
+from ....graph.operation import Operation
+from ..builder import Builder
+from ..expressions import Apply, Literal, Load, apply
+from ..formulas import cast_to
+from ..kernels.control import Branch, Loop
+from ..memory import UnsupportedError, View, allocate
+from .scope import Handle, Lowered, Scope, element_type, rule, static_shape
+
+_MAX_NESTING = 16
+
+
+def _call(
+    builder: Builder, body: Body, arguments: Sequence[Lowered], outer: Scope
+) -> list[Lowered]:
+    operations = body.operations()
+    scope = Scope(builder, operations, outer)
+    if scope.depth > _MAX_NESTING:
+        raise UnsupportedError("its functions are nested too deeply")
+    scope.values.update(zip(body.inputs, arguments, strict=True))
+    for op in operations:
+        try:
+            if op.type != "Const":
+                scope.lower(op)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"it holds {op.type} {op.name!r}: {error}") from None
+    return [scope.value(tensor) for tensor in body.outputs]
+
+
+def _store_truth(builder: Builder, value: Lowered, result: View) -> View:
+    if not isinstance(value, View) or value.rank:
+        raise UnsupportedError("its condition is not a scalar")
+    return builder.compute(Apply(cast_to("bool"), [Load(value)]), result)
+
+
+def _require_like(value: Lowered, model: View) -> View:
+    if not isinstance(value, View) or (value.dtype, value.shape) != (model.dtype, model.shape):
+        raise UnsupportedError("the shape of one of its values varies")
+    return value
+
+
+@rule("While", "StatelessWhile")
+def _while(scope: Scope, op: Operation) -> list[Lowered]:
+    test, body = (body_of(op.attrs[name], op.graph.library) for name in ("cond", "body"))
+    outer, inner = scope.builder, Builder(scope.builder.target, scope.builder)
+    values = [scope.value(tensor) for tensor in op.inputs]
+    changing = [n for n, tensor in enumerate(body.inputs) if body.outputs[n] is not tensor]
+    state: dict[int, View] = {}
+    for position in changing:
+        initial = values[position]
+        if isinstance(initial, View):
+            values[position] = state[position] = allocate(initial.dtype, initial.shape)
+            inner.declare_state(state[position])
+            outer.copy(initial, state[position])
+        elif initial.items.array and not initial.items.is_shared:
+            inner.declare_state(initial.items.array)
+    proceed = allocate("bool", ())
+    inner.declare_state(proceed)
+    _store_truth(outer, _call(outer, test, values, scope)[0], proceed)
+
+    results = _call(inner, body, values, scope)
+    for position, (before, after) in enumerate(zip(values, results, strict=True)):
+        if isinstance(before, Handle):
+            if after != Handle(before.items, before.items.version):
+                raise UnsupportedError("it does not update a tensor list in place")
+            values[position] = after
+    # Every new value is read before any variable is overwritten.
+    held = {view.buffer for view in state.values()}
+    updates = [(_require_like(results[n], variable), variable) for n, variable in state.items()]
+    safe = [(inner.contiguous(new) if new.buffer in held else new, old) for new, old in updates]
+    for new, variable in safe:
+        inner.copy(new, variable)
+    _store_truth(inner, _call(inner, test, values, scope)[0], proceed)
+    outer.add(Loop(proceed, inner.steps, inner.state))
+    return values
+
+
+@rule("If", "StatelessIf", "Case", "StatelessCase")
+def _choose(scope: Scope, op: Operation) -> list[Lowered]:
+    outer = scope.builder
+    selector, *arguments = map(scope.view, op.inputs)
+    results = [allocate(element_type(x), static_shape(x)) for x in op.outputs]
+    if "branches" in op.attrs:
+        functions = op.attrs["branches"]
+        given, last = Load(selector.reshaped(())), Literal("int32", len(functions) - 1)
+        negative = apply("Less", given, Literal("int32", 0))
+        index = apply("SelectV2", negative, last, apply("Minimum", given, last))
+    else:
+        functions = op.attrs["else_branch"], op.attrs["then_branch"]
+        index = Apply(cast_to("int32"), [Load(_store_truth(outer, selector, allocate("bool", ())))])
+    arms = []
+    for function in functions:
+        arm = Builder(outer.target)
+        values = _call(arm, body_of(function, op.graph.library), arguments, scope)
+        for value, result in zip(values, results, strict=True):
+            arm.copy(_require_like(value, result), result)
+        arms.append(arm.steps)
+    outer.add(Branch(outer.compute(index, allocate("int32", ())), arms))
+    return list(results)

@@ -1,0 +1,65 @@
+"""Reductions along constant axes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ....graph.operation import Operation
+from ..expressions import Literal, Load, Node, Reduce, apply
+from ..formulas import FLOATS, identity_of
+from ..memory import UnsupportedError, View, allocate, constant
+from .arithmetic import check_dtype
+from .scope import Scope, element_type, rule, static_shape
+
+_COMBINERS = {
+    "Sum": "Add",
+    "Prod": "Mul",
+    "Max": "Maximum",
+    "Min": "Minimum",
+    "All": "LogicalAnd",
+    "Any": "LogicalOr",
+}
+
+
+def mean_of(scope: Scope, view: View, axes: list[int]) -> View:
+    if view.dtype not in FLOATS:
+        raise UnsupportedError(f"there is no native code for it in {view.dtype}")
+    total = scope.builder.reduce(view, axes, "Add")
+    count = Literal(view.dtype, math.prod(view.shape[axis] for axis in axes))
+    quotient = apply("RealDiv", Load(total), count)
+    return scope.builder.compute(quotient, allocate(view.dtype, total.shape))
+
+
+@rule("Mean", *_COMBINERS)
+def _reduction(scope: Scope, op: Operation) -> View:
+    view = scope.view(op.inputs[0])
+    axes = sorted(set(scope.axes(op.inputs[1], view.rank)))
+    if op.type == "Mean":
+        reduced = mean_of(scope, view, axes)
+    else:
+        check_dtype(_COMBINERS[op.type], view.dtype)
+        reduced = scope.builder.reduce(view, axes, _COMBINERS[op.type])
+    return scope.builder.reshape(reduced, static_shape(op.outputs[0]))
+
+
+@rule("ArgMax", "ArgMin")
+def _position_of_extreme(scope: Scope, op: Operation) -> View:
+    view, dtype = scope.view(op.inputs[0]), element_type(op.outputs[0])
+    combiner = "Maximum" if op.type == "ArgMax" else "Minimum"
+    check_dtype(combiner, view.dtype)
+    axis = scope.axis(op.inputs[1], view.rank)
+    rows = view.transposed([*range(axis), *range(axis + 1, view.rank), axis])
+    if rows.shape[-1] > np.iinfo(dtype).max:
+        raise UnsupportedError("its positions do not fit its output type")
+    value: Node = Load(rows)
+    if view.dtype in FLOATS:
+        worst = Literal(view.dtype, identity_of(combiner, view.dtype))
+        value = apply("SelectV2", apply("IsNan", value), worst, value)
+    is_best = apply("Equal", value, Reduce(combiner, value, view.dtype))
+    positions = Load(constant(np.arange(rows.shape[-1], dtype=dtype)).broadcast(rows.shape))
+    candidates = apply("SelectV2", is_best, positions, Literal(dtype, rows.shape[-1]))
+    result = allocate(dtype, [*rows.shape[:-1], 1])
+    scope.builder.compute(Reduce("Minimum", candidates, dtype), result.broadcast(rows.shape))
+    return result.reshaped(rows.shape[:-1])

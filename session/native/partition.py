@@ -1,0 +1,86 @@
+"""Gather the operations that can be compiled into as few groups as their edges allow.
+
+Operations are dealt into phases: even ones for kernels and odd ones for native code. Each goes
+into the earliest phase that it can, and those for kernels keep their order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Hashable, Sequence
+from typing import NamedTuple
+
+from ...graph.body import Body
+from ...graph.liveness import Liveness
+from ...graph.operation import GraphTensor, Operation
+from ...schemas import dtypes
+from .lowering import ONLY_VIEWS
+
+
+class Group(NamedTuple):
+    operations: tuple[Operation, ...]
+    inputs: Sequence[GraphTensor]
+    outputs: Sequence[GraphTensor]
+
+
+def partition(
+    body: Body, operations: Sequence[Operation], reasons: dict[Operation, str]
+) -> list[Operation | Group]:
+    """Order a body's work. Operations in `reasons` stay out of groups, and more may be added."""
+    given = set(body.inputs)
+    liveness = Liveness(operations)
+    for op in operations if liveness else ():
+        # A region learns that it is dead only from its inputs.
+        if op.type != "Const" and liveness.of(op) != liveness.of_all(_computed_inputs(op, given)):
+            reasons.setdefault(op, "only a control edge or a constant says whether it runs")
+    native = {op for op in operations if op.type != "Const" and op not in reasons}
+    phases = _deal(operations, given, native)
+    members: dict[Hashable, list[Operation]] = {}
+    for op in sorted(operations, key=phases.__getitem__):
+        members.setdefault((phases[op], liveness.of(op)) if op in native else op, []).append(op)
+
+    group_of = {op: key for key, ops in members.items() for op in ops}
+    exported = set(body.outputs).union(
+        x for op in operations for x in op.inputs if group_of.get(x.op) != group_of[op]
+    )
+    parts: list[Operation | Group] = []
+    for key, ops in members.items():
+        if ops[0] not in native:
+            parts += ops
+        elif all(op.type in ONLY_VIEWS for op in ops):
+            reasons.update(dict.fromkeys(ops, "numpy does it without a copy"))
+            parts += ops
+        else:
+            read = dict.fromkeys(x for op in ops for x in _computed_inputs(op, given))
+            inputs = [x for x in read if x in given or group_of[x.op] != key]
+            outputs = [x for op in ops for x in op.outputs if x in exported and x not in given]
+            parts.append(Group(tuple(ops), inputs, outputs))
+    return parts
+
+
+def _computed_inputs(op: Operation, given: Container[GraphTensor]) -> list[GraphTensor]:
+    return [x for x in op.inputs if x in given or x.op.type != "Const"]
+
+
+def _deal(
+    operations: Sequence[Operation], given: Container[GraphTensor], native: Container[Operation]
+) -> dict[Operation, int]:
+    """Give each operation its phase."""
+    phases: dict[Operation, int] = {}
+    readers: dict[Operation, list[Operation]] = {}
+    latest_kernel = 0
+    for op in operations:
+        sources = [x.op for x in op.inputs if x not in given] + list(op.control_inputs)
+        earliest = max((phases.get(source, 0) for source in sources), default=0)
+        for source in sources:
+            readers.setdefault(source, []).append(op)
+        if op in native:
+            phases[op] = earliest | 1
+        elif op.type == "Const" and not sources:
+            phases[op] = 0
+        else:
+            phases[op] = latest_kernel = max(latest_kernel, earliest + earliest % 2)
+    # A list cannot pass from one region to another, so it is made where it is used.
+    for op in reversed(operations):
+        if op in native and op in readers and dtypes.variant in op.binding.output_dtypes:
+            phases[op] = (min(phases[reader] for reader in readers[op]) - 1) | 1
+    return phases
