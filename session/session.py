@@ -56,6 +56,7 @@ class Session:
         settings = Settings.of(self._config, backend, optimize)
         files = _file_access(graph, allow_read, allow_write)
         self._functions = Functions(settings, files, is_eager=False)
+        self.runtime = self._functions.runtime
         self._placer = Placer(graph, self._config)
         self._plans: dict[Hashable, Plan] = {}
         self._version: Hashable = None
