@@ -240,7 +240,7 @@ def _draw(images: Array, boxes: Array, colors: Array | None = None) -> Array:
         colors = np.array(palette) / 2
     canvas = images.copy()
     last = np.array([height - 1, width - 1] * 2, np.float32)
-    corners = (boxes.astype(images.dtype).astype(np.float32) * last).astype(np.int64)
+    corners = (boxes * last).astype(np.int64)
     for item, box in np.ndindex(boxes.shape[:2]):
         top, left, bottom, right = corners[item, box].tolist()
         if bottom < max(top, 0) or right < max(left, 0):

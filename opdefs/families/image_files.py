@@ -35,7 +35,7 @@ def _opened(data: bytes, formats: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     """The file's format, and a Pillow image whose failures to load are reported."""
     found = next((name for name in formats if data.startswith(_SIGNATURES[name])), None)
     if found is None:
-        names = " or ".join(formats).upper()
+        names = " or ".join(map(str.upper, formats))
         raise InvalidArgumentError(f"needs a {names} file, but this one starts with {data[:8]!r}")
     plugin = import_extra(f"PIL.{found}ImagePlugin", "ops")
     bomb = import_extra("PIL.Image", "ops").DecompressionBombError

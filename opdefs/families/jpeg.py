@@ -21,14 +21,10 @@ def jpeg_pixels(image: Any, *, gray: bool, ratio: int, fast: bool, smooth: bool)
     width, height = image.size
     factors = _subsampling(image, ratio) if fast and smooth and not gray else (1, 1)
     mode = "L" if gray else "RGB" if factors == (1, 1) else "YCbCr"
-    image.draft(mode, (max(width // ratio, 1), max(height // ratio, 1)))
-    reduction = image.decoderconfig[0]
-    image.decoderconfig = (reduction, fast or not smooth)
+    image.draft(mode, (width / ratio, height / ratio))
+    image.decoderconfig = (ratio, fast or not smooth)
     pixels = np.atleast_3d(np.asarray(image.convert(mode)))
-    if mode == "YCbCr":
-        pixels = _to_rgb(pixels, *factors)
-    # Pillow reduces by less than the ratio where an image is smaller than that.
-    return pixels[:: ratio // reduction, :: ratio // reduction]
+    return _to_rgb(pixels, *factors) if mode == "YCbCr" else pixels
 
 
 def _subsampling(image: Any, ratio: int) -> tuple[int, int]:

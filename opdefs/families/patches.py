@@ -31,6 +31,10 @@ def _patches_shape(x: Fact, **attrs: Any) -> Shape:
 @kernel("ExtractImagePatches", "ExtractVolumePatches")
 def _patches(x: Array, **attrs: Any) -> Array:
     sliding, taps = _patch_window(attrs)
+    if x.ndim == 5 and sliding.padding is None:
+        # In a volume alone, TensorFlow centres windows that leave part of the input over.
+        axes = zip(x.shape[1:-1], taps, sliding.strides, strict=True)
+        x = x[:, *(slice(max((size - 1) % s + 1 - k, 0) // 2, None) for size, k, s in axes)]
     windows = sliding.over(x.shape[1:-1], taps)
     return windows.patches(x).reshape(len(x), *windows.counts, math.prod(taps) * x.shape[-1])
 

@@ -15,12 +15,15 @@ class Window(NamedTuple):
 
 def draw_window(draw, rank=2, *, explicit=False, dilated=False, equal_strides=False, max_size=3):
     """A window that fits its input."""
-    taps, strides = ([draw.integer(1, 3) for _ in range(rank)] for _ in range(2))
+    # With longer strides in a volume, TensorFlow's own kernels disagree on where SAME starts.
+    taps, strides = ([draw.integer(1, most) for _ in range(rank)] for most in (3, 5 - rank))
     strides = strides[:1] * rank if equal_strides else strides
     dilations = [draw.integer(1, 2) if dilated else 1 for _ in range(rank)]
     padding = draw.choice(["SAME", "VALID", "EXPLICIT"][: 2 + explicit])
     extents = (np.array(taps) - 1) * dilations + 1
-    sizes = [draw.integer(0, max_size) + (1 if padding == "SAME" else int(n)) for n in extents]
+    sizes = [
+        draw.integer(0, max_size) + int(n) for n in (dilations if padding == "SAME" else extents)
+    ]
     attrs = {"strides": [1, *strides, 1], "padding": padding}
     pads = [[draw.integer(0, n - 1) * (padding == "EXPLICIT") for _ in range(2)] for n in taps]
     if padding == "EXPLICIT":

@@ -44,7 +44,7 @@ def combined(op, draw):
     limits = np.int32(draw.integer(1, 4)), np.int32(draw.integer(1, 8))
     attrs = {"pad_per_class": draw.chance(), "clip_boxes": draw.chance()}
     return call(
-        op, boxes, draw.array([batch, count, classes]), *limits, *_thresholds(draw), **attrs
+        op, boxes, draw.array([batch, count, classes], low=-1), *limits, *_thresholds(draw), **attrs
     )
 
 

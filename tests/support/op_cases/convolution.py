@@ -1,7 +1,8 @@
 import numpy as np
 
+from opweave import ops
 from support.draw import FLOATS
-from support.op_cases import call, generates
+from support.op_cases import call, generates, program
 from support.window_cases import draw_window, maybe_wrong
 
 
@@ -65,8 +66,15 @@ def fused_with_padding(op, draw):
     )
     filters = draw.array([*window.taps, 2, 3], dtype)
     attrs = {**window.attrs, "mode": draw.choice(["REFLECT", "SYMMETRIC"])}
-    if op == "FusedPadConv2D":
-        return call(op, draw.array([2, *window.sizes, 2], dtype), paddings, filters, **attrs)
-    x = draw.array([2, draw.integer(2, 4), draw.integer(2, 4), 2], dtype)
-    attrs["resize_align_corners"] = draw.chance()
-    return call(op, x, np.int32(window.sizes), paddings, filters, **attrs).within(2e-5)
+    sizes = window.sizes if op == "FusedPadConv2D" else [draw.integer(2, 4), draw.integer(2, 4)]
+    align_corners = draw.chance()
+
+    def run(x, filters):
+        x = ops.raw.EnsureShape(x, shape=[None] * 4)  # TensorFlow's inference needs the rank.
+        if op == "FusedPadConv2D":
+            return ops.raw.FusedPadConv2D(x, paddings, filters, **attrs)
+        inputs = x, np.int32(window.sizes), paddings, filters
+        return getattr(ops.raw, op)(*inputs, resize_align_corners=align_corners, **attrs)
+
+    # TensorFlow gives the first image's result for every image of a batch.
+    return program(run, draw.array([1, *sizes, 2], dtype), filters).within(2e-5)

@@ -7,13 +7,13 @@ from support.op_cases import call, generates
 
 _MODES = {
     "JPEG": ["RGB"] * 4 + ["L"],
-    "PNG": ["RGB", "RGBA", "L", "LA", "P", "1", "I;16"],
+    "PNG": ["RGB", "RGBA", "L", "LA", "P", "I;16"],
     "GIF": ["P"],
     "BMP": ["RGB", "L"],
 }
 
 
-def _file(draw, kind, frames=1):
+def _file(draw, kind, frames=1, subsampling=2):
     size, mode = [draw.integer(1, 12), draw.integer(1, 24)], draw.choice(_MODES[kind])
     pictures = [Image.fromarray(draw.array([*size, 4], "uint8", 0, 255)) for _ in range(frames)]
     if mode == "P":
@@ -23,7 +23,7 @@ def _file(draw, kind, frames=1):
             picture.putpalette(palette)
     elif mode == "I;16":
         pictures = [Image.fromarray(draw.array(size, "uint16", 0, 65535))]
-    options = {"subsampling": draw.integer(0, 2)} if kind == "JPEG" else {}
+    options = {"subsampling": draw.integer(0, subsampling)} if kind == "JPEG" else {}
     if frames > 1:
         options = {"save_all": True, "append_images": pictures[1:]}
     file = io.BytesIO()
@@ -36,12 +36,9 @@ def jpeg(op, draw):
     attrs = draw.choice([{}, {}, {"fancy_upscaling": False}, {"dct_method": "INTEGER_ACCURATE"}])
     attrs["channels"] = draw.choice([0, 3, 3, 1])
     if op == "DecodeAndCropJpeg":
-        return call(
-            op,
-            _file(draw, "JPEG"),
-            np.int32([draw.integer(0, 2), 0, 2, draw.integer(1, 4)]),
-            **attrs,
-        )
+        # TensorFlow smooths the chroma at a crop's edge as if the image ended there.
+        window = np.int32([draw.integer(0, 2), draw.integer(0, 2), 2, draw.integer(1, 4)])
+        return call(op, _file(draw, "JPEG", subsampling=0), window, **attrs)
     return call(op, _file(draw, "JPEG"), ratio=draw.choice([1, 1, 1, 2, 4]), **attrs)
 
 

@@ -48,6 +48,7 @@ def batch_norm(op, draw):
 @generates("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
 def batch_norm_gradient(op, draw):
     x, vectors, attrs = _batch_norm(op, draw)
+    attrs["is_training"] |= attrs["data_format"].startswith("NC")  # Its CPU kernel needs that.
 
     def run(gradient, x, scale, offset, *moments):
         saved = getattr(ops.raw, op.replace("Grad", ""))(x, scale, offset, *moments, **attrs)[3:]
