@@ -25,6 +25,9 @@ class Applied(Protocol):
     def binding(self) -> Binding: ...
 
     @property
+    def inputs(self) -> Sequence[Tensor]: ...
+
+    @property
     def outputs(self) -> Sequence[Tensor]: ...
 
 

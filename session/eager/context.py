@@ -31,19 +31,23 @@ replacement_listeners.append(lambda: [x.clear_caches() for x in _contexts] and N
 
 
 class _Ran:
-    __slots__ = ("binding", "outputs")
+    __slots__ = ("binding", "inputs", "outputs")
 
-    def __init__(self, binding: Binding, outputs: Sequence[Tensor]) -> None:
-        self.binding, self.outputs = binding, outputs
+    def __init__(
+        self, binding: Binding, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> None:
+        self.binding, self.inputs, self.outputs = binding, inputs, outputs
 
 
 class _Called:
     """A traced function is named, and so bound, only if someone asks."""
 
-    __slots__ = ("_definition", "outputs")
+    __slots__ = ("_definition", "inputs", "outputs")
 
-    def __init__(self, definition: Definition, outputs: Sequence[Tensor]) -> None:
-        self._definition, self.outputs = definition, outputs
+    def __init__(
+        self, definition: Definition, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> None:
+        self._definition, self.inputs, self.outputs = definition, inputs, outputs
 
     @property
     def binding(self) -> Binding:
@@ -117,8 +121,8 @@ class Context:
                 result = quiet_context().run(compute, *arrays)
                 types = binding.output_dtypes
                 if len(types) == 1:
-                    return _Ran(binding, (EagerTensor(result, types[0]),))
-                return _Ran(binding, tuple(map(EagerTensor, result, types)))
+                    return _Ran(binding, operands, (EagerTensor(result, types[0]),))
+                return _Ran(binding, operands, tuple(map(EagerTensor, result, types)))
         except Exception as exception:
             raise call_failure(exception, spec, name, inputs) from exception.__cause__
         return _in_their_graph(op_type, operands, inputs, attrs, name)
@@ -163,7 +167,7 @@ class Context:
             given = [as_tensor(x).dtype for x in inputs]
             raise InvalidArgumentError(f"{definition.name!r} takes {input_types}, but got {given}")
         results = quiet_context().run(run, *arrays)
-        return _Called(definition, tuple(map(EagerTensor, results, output_types)))
+        return _Called(definition, operands, tuple(map(EagerTensor, results, output_types)))
 
 
 def _in_their_graph(
