@@ -16,7 +16,7 @@ from ..operands import as_tensor
 from ..seam import apply, call
 from ..tensor import Tensor
 from . import raw
-from .math import cast
+from .math import cast, equal
 
 _RANGE_TYPES = (dtypes.int32, dtypes.int64, dtypes.float16, dtypes.float32, dtypes.float64)
 
@@ -269,11 +269,9 @@ def all_axes(x: Tensor) -> Any:
 def swap_with_last(x: Tensor, axis: int, name: str | None = None) -> Tensor:
     """Exchange an axis and the last one. Doing so twice changes nothing."""
     if x.ndim is None:
-        axes, last = all_axes(x), rank(x) - 1
-        chosen = axis % rank(x)
-        return transpose(
-            x, where(axes == last, chosen, where(axes == chosen, last, axes)), name=name
-        )
+        axes, last, chosen = all_axes(x), rank(x) - 1, axis % rank(x)
+        order = where(equal(axes, last), chosen, where(equal(axes, chosen), last, axes))
+        return transpose(x, order, name=name)
     perm, axis = list(builtins.range(x.ndim)), normalize_axis(axis, x.ndim)
     perm[axis], perm[-1] = perm[-1], perm[axis]
     return transpose(x, perm, name=name)

@@ -98,9 +98,7 @@ def clip_by_value(
 def cast(x: Any, dtype: DTypeLike, name: str | None = None) -> Tensor:
     """The values in another dtype. Floats become integers by losing their fraction."""
     x, dtype = as_tensor(x), as_dtype(dtype)
-    if x.dtype.base is dtype and name is None:
-        return x
-    return call("Cast", x, DstT=dtype, name=name)
+    return _unchanged(x, name) if x.dtype.base is dtype else call("Cast", x, DstT=dtype, name=name)
 
 
 def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
@@ -113,7 +111,9 @@ def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
 def real(input: Any, name: str | None = None) -> Tensor:
     """The real part."""
     x = as_tensor(input)
-    return call("Real", x, Tout=real_dtype(x.dtype), name=name) if x.dtype.is_complex else x
+    if x.dtype.is_complex:
+        return call("Real", x, Tout=real_dtype(x.dtype), name=name)
+    return _unchanged(x, name)
 
 
 def imag(input: Any, name: str | None = None) -> Tensor:
@@ -127,7 +127,11 @@ def imag(input: Any, name: str | None = None) -> Tensor:
 def conj(x: Any, name: str | None = None) -> Tensor:
     """The complex conjugate."""
     x = as_tensor(x)
-    return call("Conj", x, name=name) if x.dtype.is_complex else x
+    return call("Conj", x, name=name) if x.dtype.is_complex else _unchanged(x, name)
+
+
+def _unchanged(x: Tensor, name: str | None) -> Tensor:
+    return x if name is None else call("Identity", x, name=name)
 
 
 def real_dtype(dtype: DType) -> DType:
