@@ -43,6 +43,17 @@ __version__ = "0.1.0"
 
 # These load on first use, which keeps start-up short. Each is listed for type checkers too.
 _LAZY_MODULES = {
+    "function.gradients.custom": ("custom_gradient",),
+    "function.gradients.graphs": ("gradients",),
+    "function.gradients.registry": ("register_gradient",),
+    "function.gradients.tape": ("GradientTape", "grad", "value_and_grad"),
+    "function.concrete": ("ConcreteFunction",),
+    "function.control_flow": ("cond", "scan", "switch_case", "while_loop"),
+    "function.decorator": ("TracedFunction", "trace"),
+    "function.flattening": ("inline",),
+    "function.library_function": ("Function",),
+    "function.specs": ("TensorSpec",),
+    "function.variable": ("Variable",),
     "opdefs.custom": ("infer_shapes", "register_kernel", "register_op"),
     "session.eager.context": ("Context",),
     "session.files.checkpoints": ("load_checkpoint", "save_checkpoint"),
@@ -52,6 +63,17 @@ _LAZY_MODULES = {
     "session.session": ("Session",),
 }
 if TYPE_CHECKING:
+    from .function.concrete import ConcreteFunction
+    from .function.control_flow import cond, scan, switch_case, while_loop
+    from .function.decorator import TracedFunction, trace
+    from .function.flattening import inline
+    from .function.gradients.custom import custom_gradient
+    from .function.gradients.graphs import gradients
+    from .function.gradients.registry import register_gradient
+    from .function.gradients.tape import GradientTape, grad, value_and_grad
+    from .function.library_function import Function
+    from .function.specs import TensorSpec
+    from .function.variable import Variable
     from .opdefs.custom import infer_shapes, register_kernel, register_op
     from .session.eager.context import Context
     from .session.files.checkpoints import load_checkpoint, save_checkpoint
@@ -66,6 +88,7 @@ __all__ = [
     "AttrPlaceholder",
     "CancelledError",
     "Code",
+    "ConcreteFunction",
     "Context",
     "DType",
     "DataLossError",
@@ -73,7 +96,9 @@ __all__ = [
     "Error",
     "Fact",
     "FailedPreconditionError",
+    "Function",
     "FunctionRef",
+    "GradientTape",
     "Graph",
     "InternalError",
     "InvalidArgumentError",
@@ -87,24 +112,38 @@ __all__ = [
     "Shape",
     "ShapeError",
     "Tensor",
+    "TensorSpec",
+    "TracedFunction",
     "UnauthenticatedError",
     "UnavailableError",
     "UnimplementedError",
     "UnknownError",
+    "Variable",
     "apply",
     "as_dtype",
+    "cond",
+    "custom_gradient",
     "get_op_def",
+    "grad",
+    "gradients",
     "infer_shapes",
+    "inline",
     "limits",
     "list_ops",
     "load",
     "load_checkpoint",
     "ops",
     "protos",
+    "register_gradient",
     "register_kernel",
     "register_op",
     "save",
     "save_checkpoint",
+    "scan",
+    "switch_case",
+    "trace",
+    "value_and_grad",
+    "while_loop",
 ]
 
 _session.install()

@@ -59,11 +59,11 @@ class Inliner(Simplifier):
             if kind in BRANCHES and (selector := literal_of(inputs[0])) and self.options.tidy:
                 callee = chosen_branch(binding, selector.array)
                 controls = joined(controls, self.waits_for(inputs[:1]))
-            body = callee and self._checked_body(callee, op, arguments, binding.output_dtypes)
+            body = callee and self.checked_body(callee, op, arguments, binding.output_dtypes)
         except Error as error:
             return self.failing(error, op.binding, name, inputs, controls, op)
-        if body and self._may_enter(body) and not self.liveness.of_all((*inputs, *controls)):
-            return (yield from self._inline(body, op, name, arguments, controls))
+        if body and self.may_enter(body) and not self.liveness.of_all((*inputs, *controls)):
+            return (yield from self.inline(body, op, name, arguments, controls))
         facts = [Fact(dtype, UNKNOWN) for dtype in binding.output_dtypes]
         unchanged: Sequence[int] = ()
         if self.options.inline and self._nesting < _MAX_NESTING:
@@ -80,14 +80,14 @@ class Inliner(Simplifier):
             outputs[index] = self.forward(inputs[index], f"{name}/unchanged", (copy,), op)
         return Copied(outputs, (copy,))
 
-    def _checked_body(
+    def checked_body(
         self, function: FunctionRef, op: Operation, inputs: Tensors, results: Sequence[Any] | None
     ) -> Body:
         body = body_of(function, op.graph.library)
         check_signature(function, body, [tensor.dtype.base for tensor in inputs], results)
         return body
 
-    def _may_enter(self, body: Body) -> bool:
+    def may_enter(self, body: Body) -> bool:
         is_recursive = any(body is other for other in self._active)
         is_affordable = len(body.graph) <= self._budget[0] and len(self._active) < limits.call_depth
         return self.options.inline and is_affordable and not is_recursive and self.can_copy(body)
@@ -96,7 +96,7 @@ class Inliner(Simplifier):
         """Two copies of an Enter/Exit loop would share its frame."""
         return not any(op.type in ENTERS for op in body.graph)
 
-    def _inline(
+    def inline(
         self, body: Body, op: Operation, name: str, inputs: Tensors, controls: Controls
     ) -> Walk:
         self._budget[0] -= len(body.graph)
@@ -124,7 +124,7 @@ class Inliner(Simplifier):
         return Copied(outputs, joined(waits, self.waits_for(outputs)))
 
     def _specialise(self, body: Body, facts: Sequence[Fact]) -> Body:
-        if not self._may_enter(body):
+        if not self.may_enter(body):
             raise InvalidArgumentError("it calls itself")
         self._budget[0] -= len(body.graph)
         self._active.append(body)
@@ -139,7 +139,7 @@ class Inliner(Simplifier):
     ) -> tuple[Binding, list[Fact]]:
         given = [_passed(tensor, with_value=True) for tensor in inputs]
         functions = branches_of(binding)
-        bodies = [self._checked_body(x, op, inputs, binding.output_dtypes) for x in functions]
+        bodies = [self.checked_body(x, op, inputs, binding.output_dtypes) for x in functions]
         bodies = [self._specialise(body, given) for body in bodies]
         facts = [tensor.fact.without_value() for tensor in bodies[0].outputs]
         for body in bodies:
@@ -158,8 +158,8 @@ class Inliner(Simplifier):
     def _specialised_loop(
         self, binding: Binding, op: Operation, inputs: Tensors
     ) -> tuple[Binding, list[Fact], list[int]]:
-        cond = self._checked_body(binding.attrs["cond"], op, inputs, None)
-        body = self._checked_body(binding.attrs["body"], op, inputs, binding.output_dtypes)
+        cond = self.checked_body(binding.attrs["cond"], op, inputs, None)
+        body = self.checked_body(binding.attrs["body"], op, inputs, binding.output_dtypes)
         unchanged = unchanged_positions(body)
         facts = [_passed(x, with_value=i in unchanged) for i, x in enumerate(inputs)]
         while True:  # Each round can only make the facts vaguer.
@@ -197,15 +197,6 @@ def unchanged_positions(body: Body) -> list[int]:
         if tensor is given:
             positions.append(index)
     return positions
-
-
-def simplified(body: Body, options: Options | None = None) -> Body:
-    """A copy with calls inlined and constants folded, in a graph whose library has all it needs."""
-    result = Inliner(options or Options()).simplify(body)
-    for op in result.operations():
-        for function in op.binding.functions:
-            result.graph.library.add(function.definition)
-    return result
 
 
 def _with_effects(ops: Sequence[Operation]) -> list[Operation]:

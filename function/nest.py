@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from ..schemas.errors import InvalidArgumentError
+
 
 class _Node(NamedTuple):
     kind: Any
@@ -35,7 +37,7 @@ def _flatten(value: Any, leaves: list[Any]) -> Structure:
             kind if kind is collections.OrderedDict else dict,
             [value[key] for key in keys],
         )
-    elif hasattr(kind, "__dataclass_fields__") and not getattr(kind, "is_leaf", False):
+    elif hasattr(kind, "__dataclass_fields__"):
         keys = tuple(field.name for field in dataclasses.fields(value))
         items = [getattr(value, key) for key in keys]
     else:
@@ -47,6 +49,28 @@ def _flatten(value: Any, leaves: list[Any]) -> Structure:
 def _in_order(keys: Iterable[Hashable]) -> list[Any]:
     """Equal dicts nest alike, whatever order they were filled in."""
     return sorted(keys, key=lambda key: (type(key).__name__, key if type(key) is int else str(key)))
+
+
+def flatten_like(structure: Structure, value: Any) -> list[Any]:
+    """The parts of `value` at the structure's leaves, which may be lists of numbers."""
+    if structure is None:
+        return [value]
+    _, keys, children = structure
+    if (
+        isinstance(value, tuple | list)
+        and len(value) == len(children)
+        and structure.kind is not dict
+    ):
+        items = list(value)
+    elif isinstance(value, Mapping) and keys is not None and set(value) == set(keys):
+        items = [value[key] for key in keys]
+    elif type(value) is structure.kind and dataclasses.is_dataclass(value):
+        items = [getattr(value, key) for key in keys or ()]
+    else:
+        raise InvalidArgumentError(
+            f"should nest like {describe(structure)}, but is {describe(flatten(value)[1])}"
+        )
+    return [x for pair in zip(children, items, strict=True) for x in flatten_like(*pair)]
 
 
 def pack(structure: Structure, leaves: Iterable[Any]) -> Any:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..graph.body import Body
@@ -32,8 +33,6 @@ class FunctionGraph(Graph):
         self.parameters: list[GraphTensor] = []
         self.captures: dict[Tensor, GraphTensor] = {}
         """What stands here for each outer tensor. For a plain eager value, that is a Const."""
-        self.variables: dict[Any, None] = {}
-        """The Variables that it uses, at any depth."""
         self._known_functions = getattr(outer, "library", None)
         self._last_effect: tuple[Operation, ...] = ()
         self._is_finished = False
@@ -66,6 +65,16 @@ class FunctionGraph(Graph):
             known = self.captures[tensor] = self._capture(tensor, name)
         return known
 
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        last_effect = self._last_effect
+        try:
+            with super().transaction():
+                yield
+        except BaseException:
+            self._last_effect = last_effect
+            raise
+
     def finish(self, outputs: Sequence[Any], output_names: Sequence[str] | None = None) -> Traced:
         """End the trace. Outputs may be anything that converts to a tensor."""
         with self.as_default():
@@ -75,9 +84,9 @@ class FunctionGraph(Graph):
             x: y for x, y in self.captures.items() if self.nodes.by_name.get(y.op.name) is y.op
         }
         body = Body(self, tuple(self.parameters), results, self._last_effect)
-        traced = Traced(self.label, body, output_names, captures, list(self.variables))
+        traced = Traced(self.label, body, output_names, captures)
         # Whoever holds the function should not keep the outer graph or the variables alive.
-        self.outer, self.captures, self.variables, self._known_functions = None, {}, {}, None
+        self.outer, self.captures, self._known_functions = None, {}, None
         return traced
 
     def _capture(self, tensor: Tensor, name: str) -> GraphTensor:
@@ -114,10 +123,8 @@ class Traced:
         body: Body,
         output_names: Sequence[str] | None,
         captures: dict[Tensor, GraphTensor],
-        variables: list[Any],
     ) -> None:
         self.label, self.body, self.output_names = label, body, output_names
-        self.variables = variables
         self.captures = {x: y for x, y in captures.items() if y.op.type == "Placeholder"}
         self.definition = self.taking(list(self.captures.values()))
         """Eager values are constants in it."""
@@ -133,6 +140,11 @@ class Traced:
     def taking(self, captured: Sequence[GraphTensor]) -> GraphFunction:
         body = self.body._replace(inputs=(*self.body.inputs, *captured))
         return GraphFunction(self.label, body, self.output_names)
+
+    def stand_ins(self, outer: Iterable[Tensor]) -> list[GraphTensor]:
+        """An input for each outer tensor, whether or not this function uses it."""
+        graph, used = self.body.graph, self.all_captures
+        return [used[x] if x in used else add_placeholder(graph, x.fact, "unused") for x in outer]
 
 
 def trace_flat(

@@ -19,21 +19,21 @@ from .seam import apply, call
 _QUOTIENT_TYPES = dict.fromkeys(("int8", "uint8", "int16", "uint16"), dtypes.float32)
 
 
-def _operators(op_type: str, for_bools: str = "") -> tuple[Callable[[Tensor, Any], Tensor], ...]:
+def _operators(op_type: str, for_bools: str = "") -> tuple[Callable[[Operand, Any], Tensor], ...]:
     """A binary operator and its reflection."""
     for_bools = for_bools or op_type
 
-    def forward(self: Tensor, other: Any) -> Tensor:
+    def forward(self: Operand, other: Any) -> Tensor:
         return apply(for_bools if self.dtype is dtypes.bool_ else op_type, (self, other)).outputs[0]
 
-    def reflected(self: Tensor, other: Any) -> Tensor:
+    def reflected(self: Operand, other: Any) -> Tensor:
         return apply(for_bools if self.dtype is dtypes.bool_ else op_type, (other, self)).outputs[0]
 
     return forward, reflected
 
 
-class Tensor:
-    """A value with a dtype and a shape. In a graph it is symbolic; outside one it holds data."""
+class Operand:
+    """Python's operators as ops, for tensors and for what converts to one."""
 
     __slots__ = ("__weakref__", "dtype")
 
@@ -41,20 +41,15 @@ class Tensor:
     __array_ufunc__ = None  # Makes `array + tensor` come here, not to numpy.
 
     @property
-    def fact(self) -> Fact:
-        """What shape rules see of this tensor."""
-        raise NotImplementedError
-
-    @property
     def shape(self) -> Shape:
-        return self.fact.shape
+        raise NotImplementedError
 
     @property
     def ndim(self) -> int | None:
         return self.shape.rank
 
-    def describe(self) -> str:
-        return f"{self.dtype}{self.shape}"
+    def as_tensor(self) -> Tensor:
+        raise NotImplementedError
 
     __sub__, __rsub__ = _operators("Sub")
     __mul__, __rmul__ = _operators("Mul")
@@ -93,7 +88,7 @@ class Tensor:
         return call("Neg", self)
 
     def __pos__(self) -> Tensor:
-        return self
+        return self.as_tensor()
 
     def __abs__(self) -> Tensor:
         if self.dtype.is_complex:
@@ -114,12 +109,12 @@ class Tensor:
     def _compares_elements(self, other: object) -> bool:
         if isinstance(other, str | bytes):
             return self.dtype is dtypes.string
-        return isinstance(other, Tensor | np.ndarray | np.generic | int | float | complex | list)
+        return isinstance(other, Operand | np.ndarray | np.generic | int | float | complex | list)
 
     __hash__ = object.__hash__
 
     def __getitem__(self, index: Any) -> Tensor:
-        return indexing.index_tensor(self, index)
+        return indexing.index_tensor(self.as_tensor(), index)
 
     def __len__(self) -> int:
         length = self.shape[0] if self.shape.rank else None
@@ -129,6 +124,27 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(apply("Unpack", (self,), {"num": len(self)}).outputs)
+
+
+class Tensor(Operand):
+    """A value with a dtype and a shape. In a graph it is symbolic; outside one it holds data."""
+
+    __slots__ = ()
+
+    @property
+    def fact(self) -> Fact:
+        """What shape rules see of this tensor."""
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape:
+        return self.fact.shape
+
+    def as_tensor(self) -> Tensor:
+        return self
+
+    def describe(self) -> str:
+        return f"{self.dtype}{self.shape}"
 
 
 class _NoLengthError(ShapeError, TypeError):
@@ -203,7 +219,7 @@ class Immediate(EagerTensor):
 
 
 def matmul_op_type(a: Any, b: Any) -> str:
-    ranks = [x.ndim if isinstance(x, Tensor) else np.ndim(x) for x in (a, b)]
+    ranks = [x.ndim if isinstance(x, Operand) else np.ndim(x) for x in (a, b)]
     return "MatMul" if all(rank is not None and rank <= 2 for rank in ranks) else "BatchMatMulV2"
 
 
@@ -212,7 +228,7 @@ def _divide(x: Any, y: Any, dtype: DType) -> Tensor:
     if dtype.is_integer:
         wide = _QUOTIENT_TYPES.get(dtype.name, dtypes.float64)
         x, y = (
-            call("Cast", v, DstT=wide) if isinstance(v, Tensor) and v.dtype.base is dtype else v
+            call("Cast", v, DstT=wide) if isinstance(v, Operand) and v.dtype.base is dtype else v
             for v in (x, y)
         )
     return call("RealDiv", x, y)

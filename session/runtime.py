@@ -11,15 +11,13 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from ..function.variable import ANONYMOUS
 from ..opdefs.kernels import Site
 from ..schemas.dtypes import Array
 from .access import FileAccess
 
 T = TypeVar("T")
 Function: TypeAlias = Callable[..., Sequence[Array]]
-
-ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
-"""The shared name that asks for a fresh resource each time."""
 
 
 class Runtime:

@@ -7,7 +7,7 @@ Control edges survive. A node that cannot be right gets a defect, raised only if
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Container, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ...opdefs import registry
@@ -52,6 +52,8 @@ class Simplifier(Draft):
         super().__init__(options)
         self._variables = variables or {}
         self._has_dead_branch = False
+        self.kept: Container[Operation] = ()
+        """The operations that the copy must have under the same names, to be fed or fetched."""
 
     def simplify(self, body: Body, facts: Sequence[Fact] | None = None) -> Body:
         """`facts` describes the inputs. One that comes from a Literal is used as that constant."""
@@ -94,6 +96,8 @@ class Simplifier(Draft):
                     loop_heads.append((op, copied.done[0]))
             else:
                 copied = self.add(binding, name, operands, controls, op)
+            if op in self.kept:
+                copied = self._under_its_name(op, copied)
             done[op] = copied.done
             for old, new in zip(op.outputs, copied.outputs, strict=False):
                 tensors.setdefault(old, new)
@@ -112,6 +116,8 @@ class Simplifier(Draft):
         binding, kind, tidy = op.binding, op.binding.spec.name, self.options.tidy
         if kind == "Const" and binding.attrs["value"].dtype is binding.attrs["dtype"]:
             return Copied([self.constant(binding.attrs["value"], name, controls)], controls)
+        if kind == "PlaceholderWithDefault" and op in self.kept:
+            return self.add(binding, name, inputs, controls, op)
         if kind in VARIABLES:
             return self._variable(op, name, controls)
         if kind in MERGES:
@@ -190,6 +196,27 @@ class Simplifier(Draft):
             return Copied((), ())  # A missing node: its readers have the more telling defect.
         present = tuple(tensor for tensor in inputs if tensor is not None)
         return self.failing(op.defect, op.binding, name, present, controls, op)
+
+    def _under_its_name(self, op: Operation, copied: Copied) -> Copied:
+        nodes = self.graph.nodes
+        pairs = zip(copied.outputs, op.outputs, strict=True)
+        outputs = tuple(self._dead(old) if new is None else new for new, old in pairs)
+        if holder := nodes.by_name.get(op.name):
+            is_same = [*map(id, holder.outputs)] == [*map(id, outputs)]
+            if is_same and (outputs or copied.done == (holder,)):
+                return Copied(outputs, (holder,))
+            nodes.remove(holder)
+            holder.name = nodes.free_name(op.name)
+            nodes.add(holder)
+        types = tuple(tensor.dtype.base for tensor in outputs)
+        kind = {0: "NoOp", 1: "Identity"}.get(len(types), "IdentityN")
+        attrs = {"T": types[0] if len(types) == 1 else types} if types else {}
+        facts = [Fact(x.dtype.base, x.fact.shape, x.fact.contents) for x in outputs]
+        waits = tuple(x for x in copied.done or () if all(x is not y.op for y in outputs))
+        alias = self.place(
+            bind_node(registry.get_spec(kind), attrs), op.name, outputs, facts, waits, op
+        )
+        return Copied(alias.outputs, (alias,))
 
     def _dead(self, tensor: GraphTensor) -> GraphTensor:
         """A stand-in for an output that is certainly dead."""

@@ -1,0 +1,201 @@
+"""ConcreteFunction: one trace of a Python function, for one kind of arguments."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..graph.graph import Graph
+from ..graph.library import Definition
+from ..graph.operands import as_tensor
+from ..graph.operation import Operation
+from ..graph.seam import current_handler
+from ..graph.tensor import Tensor
+from ..opdefs.facts import Fact
+from ..schemas import protos
+from ..schemas.attrs import FunctionRef
+from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.messages import as_message
+from ..schemas.shapes import Shape
+from . import nest
+from .keys import CallKey, TensorKey, key_of, path_text
+from .specs import TensorSpec, fitted
+from .tracing import FunctionGraph, Traced
+from .variable import Variable, VariableHandle
+from .writing import argument_names
+
+
+class Results:
+    """What a traced Python function returned: its nesting, and which leaves were tensors."""
+
+    def __init__(self, returned: Any, label: str) -> None:
+        leaves, self.structure = nest.flatten(returned)
+        # An Operation has nothing to return, and runs in any case if it has an effect.
+        self.is_tensor = [not (leaf is None or isinstance(leaf, Operation)) for leaf in leaves]
+        self.paths = [
+            x for x, kept in zip(nest.paths(self.structure), self.is_tensor, strict=True) if kept
+        ]
+        try:
+            self.tensors = [
+                as_tensor(x) for x, kept in zip(leaves, self.is_tensor, strict=True) if kept
+            ]
+        except Error as error:
+            raise error.within(f"the result of {label!r}") from None
+
+    def names(self) -> list[str]:
+        """A dict's keys name its outputs."""
+        return argument_names(
+            "_".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))
+            for path in self.paths
+        )
+
+    def packed(self, tensors: Sequence[Any]) -> Any:
+        if self.structure is None:
+            return tensors[0] if tensors else None
+        rest = iter(tensors)
+        return nest.pack(self.structure, [next(rest) if x else None for x in self.is_tensor])
+
+
+class ConcreteFunction:
+    """Call it like the Python function. Arguments that were Python values may be left out."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        label: str,
+        signature: inspect.Signature,
+        key: CallKey,
+        leaves: Sequence[Any],
+    ) -> None:
+        self._key, self._names = key, list(signature.parameters)
+        self._signature = signature
+        self._positions = [i for i, leaf in enumerate(key.leaves) if type(leaf) is TensorKey]
+        self._paths = nest.paths(key.structure)
+        self.inputs = self._input_specs(leaves)
+        """A TensorSpec for each tensor argument, flattened, under its name in the FunctionDef."""
+        graph, symbolic = FunctionGraph(label), list(leaves)
+        for position, spec in zip(self._positions, self.inputs, strict=True):
+            leaf = leaves[position]
+            contents = (
+                leaf.fact.contents if isinstance(leaf, Tensor) and leaf.dtype.is_handle else ()
+            )
+            symbolic[position] = graph.add_parameter(
+                Fact(spec.dtype, spec.shape, contents), spec.name or ""
+            )
+        values = dict(zip(self._names, nest.pack(key.structure, symbolic), strict=True))
+        bound = inspect.BoundArguments(signature, values)  # type: ignore[arg-type]
+        with graph.as_default():
+            self._results = Results(function(*bound.args, **bound.kwargs), label)
+        self._traced: Traced = graph.finish(self._results.tensors, self._results.names())
+        self._results.tensors = []
+
+    def _input_specs(self, leaves: Sequence[Any]) -> list[TensorSpec]:
+        wanted = []
+        for position in self._positions:
+            parameter, *rest = self._paths[position]
+            is_keywords = (
+                self._signature.parameters[self._names[parameter]].kind.name == "VAR_KEYWORD"
+            )
+            default = "_".join(map(str, rest if is_keywords else [self._names[parameter], *rest]))
+            leaf = leaves[position]
+            wanted.append((isinstance(leaf, TensorSpec) and leaf.name) or default)
+        keys: Any = [self._key.leaves[position] for position in self._positions]
+        pairs = zip(keys, argument_names(wanted), strict=True)
+        return [TensorSpec(Shape(key.dims), key.dtype, name) for key, name in pairs]
+
+    @property
+    def name(self) -> str:
+        return self._traced.definition.name
+
+    @property
+    def graph(self) -> Graph:
+        return self._traced.body.graph
+
+    @property
+    def function_def(self) -> protos.FunctionDef:
+        """Its inputs are `inputs` and then `captures`. The functions it calls are in `graph`."""
+        return as_message(protos.FunctionDef, self._traced.definition.function_def)
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        """A TensorSpec for each result, flattened, under its name in the FunctionDef."""
+        pairs = zip(self._traced.body.outputs, self._results.names(), strict=True)
+        return [TensorSpec(tensor.shape, tensor.dtype, name) for tensor, name in pairs]
+
+    @property
+    def structured_outputs(self) -> Any:
+        """`outputs`, nested as the function returns them."""
+        return self._results.packed(self.outputs)
+
+    @property
+    def captures(self) -> list[Tensor]:
+        """The outer tensors and resources that a call passes on. Eager values became constants."""
+        return list(self._traced.captures)
+
+    @property
+    def variables(self) -> list[Variable]:
+        handles = [tensor for tensor in self.captures if isinstance(tensor, VariableHandle)]
+        return [variable for handle in handles if (variable := handle.variable) is not None]
+
+    def as_definition(self) -> Definition:
+        return self._traced.definition
+
+    def as_function_ref(self) -> FunctionRef:
+        return self._traced.definition.as_function_ref()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            given = self._signature.bind_partial(*args, **kwargs).arguments
+        except TypeError as error:
+            raise InvalidArgumentError(f"{self._traced.label!r}: {error}") from None
+        assert self._key.structure
+        leaves: dict[tuple[Any, ...], Any] = {}
+        for index, structure in enumerate(self._key.structure.children):
+            name = self._names[index]
+            default = self._signature.parameters[name].default
+            has_tensors = any(self._paths[position][0] == index for position in self._positions)
+            if name in given or (has_tensors and default is not inspect.Parameter.empty):
+                try:
+                    parts = nest.flatten_like(structure, given.get(name, default))
+                except Error as error:
+                    raise error.within(f"argument {name} of {self._traced.label!r}") from None
+                leaves.update(zip(nest.paths(structure, (index,)), parts, strict=True))
+        specs = iter(self.inputs)
+        return self.call_flat(
+            [
+                tensor
+                for path, key in zip(self._paths, self._key.leaves, strict=True)
+                for tensor in self._checked(path, key, leaves, specs)
+            ]
+        )
+
+    def _checked(
+        self, path: tuple[Any, ...], key: Any, leaves: dict[Any, Any], specs: Any
+    ) -> list[Tensor]:
+        try:
+            if type(key) is not TensorKey:
+                if path in leaves and key_of(leaves[path]) != key:
+                    raise InvalidArgumentError(f"was traced for {key!r}, not {leaves[path]!r:.60}")
+                return []
+            if path not in leaves:
+                raise InvalidArgumentError("is missing")
+            return [fitted(leaves[path], next(specs))]
+        except Error as error:
+            subject = f"argument {path_text(path, self._names)} of {self._traced.label!r}"
+            raise error.within(subject) from None
+
+    def call_with_leaves(self, leaves: Sequence[Any]) -> Any:
+        """For arguments that have this trace's key."""
+        return self.call_flat([leaves[position] for position in self._positions])
+
+    def call_flat(self, tensors: list[Any]) -> Any:
+        traced, handler = self._traced, current_handler()
+        is_watched = handler.destination is not handler or isinstance(handler, FunctionGraph)
+        definition = traced.open_definition if is_watched else traced.definition
+        tensors += traced.all_captures if is_watched else traced.captures
+        return self._results.packed(handler.apply(definition, tensors, None, None).outputs)
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(f"{x.name}: {x.dtype}{x.shape}" for x in self.inputs)
+        return f"<ConcreteFunction {self._traced.label}({parameters})>"

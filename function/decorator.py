@@ -1,0 +1,208 @@
+"""`trace`: a Python function as graph functions, one for each kind of arguments."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from ..graph.operation import GraphTensor
+from ..schemas.errors import Error, InvalidArgumentError
+from . import nest
+from .concrete import ConcreteFunction
+from .keys import CallKey, differences, key_of
+from .specs import TensorSpec
+
+_MAX_TRACES = 64
+_REMEMBERED_REASONS = 32
+_WARNING_TRACES, _WARNING_CALLS = 6, 12  # So many traces within so many calls are worth a warning.
+
+
+@overload
+def trace(
+    function: Callable[..., Any], /, *, input_signature: Sequence[Any] | None = None
+) -> TracedFunction: ...
+@overload
+def trace(
+    *, input_signature: Sequence[Any] | None = None
+) -> Callable[[Callable[..., Any]], TracedFunction]: ...
+def trace(
+    function: Callable[..., Any] | None = None, /, *, input_signature: Sequence[Any] | None = None
+) -> Any:
+    """Run a Python function once on symbolic tensors, and from then on run the graph it built.
+
+    Tensors and arrays are its inputs. Any other argument is fixed in the trace, so a new value,
+    like a new dtype or shape, makes a new trace. `input_signature` gives nested TensorSpecs for
+    the first parameters, and one trace then serves every value that fits them.
+    """
+    if function is None:
+        return lambda function: TracedFunction(function, input_signature)
+    return TracedFunction(function, input_signature)
+
+
+class TracedFunction:
+    """What `trace` returns."""
+
+    def __init__(self, function: Callable[..., Any], input_signature: Sequence[Any] | None) -> None:
+        if not callable(function):
+            raise InvalidArgumentError(f"trace needs a function, not {function!r:.60}")
+        functools.update_wrapper(self, function, updated=())
+        self.python_function = function
+        self.input_signature = None if input_signature is None else tuple(input_signature)
+        self.trace_count = 0
+        self._label = getattr(function, "__name__", type(function).__name__)
+        self._signature = inspect.signature(function)
+        parameters = self._signature.parameters.values()
+        is_plain = all(x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD) for x in parameters)
+        self._plain_count = len(parameters) if is_plain else -1
+        self._traces: collections.OrderedDict[CallKey, tuple[ConcreteFunction, list[Any]]]
+        self._traces = collections.OrderedDict()
+        self._methods: dict[int, TracedFunction] = {}
+        self._reasons: collections.deque[str] = collections.deque(maxlen=_REMEMBERED_REASONS)
+        self._calls = 0
+        self._recent: collections.deque[int] | None = collections.deque(maxlen=_WARNING_TRACES)
+        self._last_key: CallKey | None = None
+        self._in_progress: set[CallKey] = set()
+        self._lock = threading.RLock()
+        if not all(isinstance(x, TensorSpec) for x in nest.flatten(self.input_signature or ())[0]):
+            raise InvalidArgumentError("an input_signature may hold only TensorSpecs")
+
+    @property
+    def retrace_reasons(self) -> list[str]:
+        """For each recent trace but the first, what set its arguments apart."""
+        return list(self._reasons)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        self._calls += 1
+        if self.input_signature is not None:
+            return self._for_signature(args, kwargs)(*args, **kwargs)
+        leaves, structure = nest.flatten(self._values(args, kwargs))
+        return self._concrete(leaves, structure).call_with_leaves(leaves)
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The trace for these arguments, among which a TensorSpec may stand for a tensor."""
+        if self.input_signature is not None:
+            return self._for_signature(args, kwargs)
+        return self._concrete(*nest.flatten(self._values(args, kwargs)))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        with self._lock:
+            if id(instance) not in self._methods:
+                self._methods[id(instance)] = self._as_method(instance)
+            return _BoundMethod(self._methods[id(instance)], instance)
+
+    def _as_method(self, instance: Any) -> TracedFunction:
+        """Each instance has traces of its own, which go when it does."""
+        function, methods, identity = self.python_function, self._methods, id(instance)
+        try:
+            reference = weakref.ref(instance, lambda _: methods.pop(identity, None))
+        except TypeError:
+            raise InvalidArgumentError(
+                f"a traced method needs '__weakref__' in the slots of {type(instance).__name__}"
+            ) from None
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return function(reference(), *args, **kwargs)
+
+        method.__name__, method.__doc__ = self._label, function.__doc__
+        method.__signature__ = inspect.signature(function.__get__(object()))  # type: ignore[attr-defined]
+        return TracedFunction(method, self.input_signature)
+
+    def _values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """One value for each parameter, however the caller spelled it."""
+        if len(args) == self._plain_count and not kwargs:
+            return args
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise _ArgumentsError(f"{self._label!r}: {error}") from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def _for_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ConcreteFunction:
+        specs = self.input_signature or ()
+        covered = list(self._signature.parameters)[: len(specs)]
+        rest = {name: value for name, value in kwargs.items() if name not in covered}
+        return self._concrete(*nest.flatten(self._values((*specs, *args[len(specs) :]), rest)))
+
+    def _concrete(self, leaves: list[Any], structure: nest.Structure) -> ConcreteFunction:
+        try:
+            key = CallKey(structure, tuple(map(key_of, leaves)))
+        except Error as error:
+            raise error.within(f"an argument of {self._label!r}") from None
+        with self._lock:
+            if known := self._traces.get(key):
+                self._traces.move_to_end(key)
+                return known[0]
+            return self._trace(key, leaves)
+
+    def _trace(self, key: CallKey, leaves: list[Any]) -> ConcreteFunction:
+        if key in self._in_progress:
+            raise InvalidArgumentError(
+                f"{self._label!r} calls itself with the same kind of arguments while it is traced",
+                hint="Write the recursion as an opweave.while_loop.",
+            )
+        self._in_progress.add(key)
+        try:
+            concrete = ConcreteFunction(
+                self.python_function, self._label, self._signature, key, leaves
+            )
+        finally:
+            self._in_progress.remove(key)
+        self._note_trace(key)
+        # A trace that reads another graph's tensors is of no use once that graph is done.
+        if not any(isinstance(tensor, GraphTensor) for tensor in concrete.captures):
+            traces = self._traces
+            traces[key] = concrete, key.when_obsolete(lambda _: traces.pop(key, None))
+            if len(traces) > _MAX_TRACES:
+                traces.popitem(last=False)
+        return concrete
+
+    def _note_trace(self, key: CallKey) -> None:
+        self.trace_count += 1
+        if self._last_key is not None:
+            names = list(self._signature.parameters)
+            earlier = [*list(self._traces)[::-1], self._last_key]
+            closest = min((differences(other, key, names) for other in earlier[:8]), key=len)
+            self._reasons.append("; ".join(closest) or "its earlier trace could not be kept")
+        self._last_key, recent = key, self._recent
+        if recent is not None and self._calls and (not recent or recent[-1] != self._calls):
+            recent.append(self._calls)
+            if len(recent) == _WARNING_TRACES and self._calls - recent[0] < _WARNING_CALLS:
+                self._recent = None
+                warnings.warn(
+                    f"{self._label!r} keeps being traced again, which is slow. The last time, "
+                    f"{self._reasons[-1]}. Pass changing values as tensors or arrays, or give "
+                    "trace an input_signature.",
+                    stacklevel=5,
+                )
+
+    def __repr__(self) -> str:
+        return f"<TracedFunction {self._label}>"
+
+
+class _BoundMethod:
+    """Keeps the instance alive for as long as someone holds its method."""
+
+    def __init__(self, traced: TracedFunction, instance: Any) -> None:
+        self._traced, self.__self__ = traced, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._traced(*args, **kwargs)
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        return self._traced.get_concrete_function(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._traced, name)
+
+
+class _ArgumentsError(InvalidArgumentError, TypeError):
+    """A TypeError too, as the Python function would raise."""

@@ -1,0 +1,60 @@
+"""A simplified Body as a graph of its own, fit to be saved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..graph.body import Body
+from ..graph.edits import COLOCATION
+from ..graph.export import write_node
+from ..graph.graph import Graph
+from ..graph.library import FunctionLibrary
+from ..graph.operation import Operation
+from ..graph.tolerant_import import load_graph
+from ..opdefs.binding import Binding
+from ..schemas import protos
+from ..schemas.attrs import FunctionRef
+from .writing import GraphFunction, PreparedFunction
+
+_STALE_HINTS = (COLOCATION, "_output_shapes")  # They may describe nodes that are gone.
+
+
+def as_graph(body: Body, source: Graph) -> Graph:
+    """`body` is a private copy of part of `source`, and is changed on the way."""
+    library = FunctionLibrary()
+    graph_def = protos.GraphDef(versions={"producer": source.versions.producer})
+    for op in (*[tensor.op for tensor in body.inputs], *_made_portable(body, library)):
+        write_node(op, graph_def.node.add())
+    library.write_to(graph_def.library)
+    graph = load_graph(graph_def)
+    graph.own_files = source.own_files
+    return graph
+
+
+def replace_functions(op: Operation, change: Callable[[FunctionRef], FunctionRef]) -> None:
+    def changed(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(changed, value))
+        return change(value) if type(value) is FunctionRef else value
+
+    if op.binding.functions and not op.defect:
+        declared = {name: changed(op.attrs[name]) for name in op.binding.spec.attrs}
+        op.binding = Binding(op.binding.spec, {**op.attrs, **declared})
+
+
+def _made_portable(body: Body, library: FunctionLibrary) -> list[Operation]:
+    def stored(function: FunctionRef) -> FunctionRef:
+        definition = function.definition
+        if isinstance(definition, PreparedFunction):  # Its name is only good in this process.
+            _made_portable(definition.body, library)
+            definition = GraphFunction(function.name.partition("__copy")[0], definition.body)
+        return FunctionRef(library.add(definition), function.attrs, definition)
+
+    operations = body.operations()
+    for op in operations:
+        replace_functions(op, stored)
+        if any(name in op.attrs for name in _STALE_HINTS):
+            attrs = {name: value for name, value in op.attrs.items() if name not in _STALE_HINTS}
+            op.binding = Binding(op.binding.spec, attrs)
+    return operations

@@ -1,0 +1,166 @@
+"""Function: a FunctionDef as an object that can be made from a graph, changed and called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from ..graph.body import Body
+from ..graph.graph import Graph
+from ..graph.library import Definition, FunctionLibrary, as_definition
+from ..graph.operands import bind_operands, call_failure
+from ..graph.operation import GraphTensor, Operation
+from ..graph.seam import apply
+from ..opdefs.binding import group
+from ..schemas import protos
+from ..schemas.attrs import FunctionRef, coerce_attr, decode_attr, encode_attr, public_attr
+from ..schemas.errors import Error, InvalidArgumentError, OutOfRangeError, did_you_mean
+from ..schemas.messages import as_message
+from .bodies import body_of
+from .writing import with_hash, write_function
+
+
+class Function:
+    """Make one from a FunctionDef, its bytes or a concrete function, or with a class method."""
+
+    def __init__(self, source: Any) -> None:
+        self._definition = as_definition(source)
+
+    @classmethod
+    def from_library(cls, owner: Any, name: str) -> Self:
+        """A function of a graph's or a context's library, with the functions that it calls."""
+        library = FunctionLibrary()
+        return cls(library.get(library.add(owner.library.get(name))))
+
+    @classmethod
+    def from_graph(
+        cls,
+        graph: Graph,
+        name: str,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        *,
+        operations: Iterable[Any] | None = None,
+        prune: bool = False,
+        output_names: Sequence[str] | None = None,
+        control_outputs: Sequence[Any] = (),
+        description: str = "",
+        append_hash: bool = False,
+    ) -> Self:
+        """Part of a graph, whose tensors and operations are given as objects or by name.
+
+        The body is `operations`; with `prune`, what the outputs need; and otherwise every node
+        but the inputs' producers. `control_outputs` run on every call. `append_hash` adds a
+        hash of the definition to the name.
+        """
+        try:
+            body = Body(
+                graph,
+                tuple(_tensor(graph, item) for item in inputs),
+                tuple(_tensor(graph, item) for item in outputs),
+                tuple(_operation(graph, item) for item in control_outputs),
+            )
+            if len(set(body.inputs)) < len(body.inputs):
+                raise InvalidArgumentError("one tensor is given as two of its inputs")
+            if output_names is not None and len(output_names) != len(outputs):
+                raise InvalidArgumentError(
+                    f"has {len(outputs)} outputs, but {len(output_names)} names"
+                )
+            members = _members(body, operations, prune)
+            function_def = write_function(body, members, output_names)
+        except Error as error:
+            raise error.within(f"function {name!r}") from None
+        function_def.signature.description = description
+        function_def.signature.name = with_hash(name, function_def) if append_hash else name
+        library = FunctionLibrary()
+        for callee in Definition(function_def, graph.library).callees():
+            library.add(callee)
+        return cls(Definition(function_def, library))
+
+    @property
+    def name(self) -> str:
+        return self._definition.name
+
+    @property
+    def description(self) -> str:
+        return self._definition.function_def.signature.description
+
+    @property
+    def function_def(self) -> protos.FunctionDef:
+        """A copy."""
+        return as_message(protos.FunctionDef, self._definition.function_def)
+
+    def get_attr(self, name: str) -> Any:
+        attrs = self._definition.function_def.attr
+        if name not in attrs:
+            problem = f"the function {self.name!r} has no attr {name!r}"
+            raise InvalidArgumentError(problem, hint=did_you_mean(name, attrs))
+        return public_attr(decode_attr(attrs[name]))
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Copies that a graph or a context already holds do not change."""
+        function_def = self.function_def
+        function_def.attr[name].Clear()
+        encode_attr(coerce_attr(value), function_def.attr[name])
+        self._definition = Definition(function_def, self._definition.library)
+
+    def as_definition(self) -> Definition:
+        return self._definition
+
+    def as_function_ref(self) -> FunctionRef:
+        return self._definition.as_function_ref()
+
+    def __call__(self, *inputs: Any, name: str | None = None, **attrs: Any) -> Any:
+        """Its one result, or a tuple of them. Keywords give values to the signature's attrs."""
+        definition, spec = self._definition, self._definition.spec
+        try:
+            binding, operands = bind_operands(spec, inputs, attrs)
+            function = FunctionRef(spec.name, {x: binding.attrs[x] for x in spec.attrs}, definition)
+            body = body_of(function, definition.library)
+        except Error as error:
+            raise call_failure(error, spec, name, inputs) from None
+        op_type = "StatefulPartitionedCall" if spec.is_stateful else "PartitionedCall"
+        call_attrs = {"f": function, "Tout": binding.output_dtypes}
+        outputs = apply(op_type, [list(operands)], call_attrs, name).outputs
+        for tensor, result in zip(outputs, body.outputs, strict=True):
+            if isinstance(tensor, GraphTensor):
+                tensor.fact.shape, tensor.fact.contents = result.shape, result.fact.contents
+        results = group(outputs, binding.output_layout)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def __repr__(self) -> str:
+        return f"<Function {self.name!r}>"
+
+
+def _tensor(graph: Graph, item: Any) -> GraphTensor:
+    if isinstance(item, str):
+        node, _, index = item.partition(":")
+        if node in graph and index.isdecimal() and item not in graph:
+            raise OutOfRangeError(f"{node!r} has no output {index}")
+        item = graph[item if index else f"{item}:0"]
+    if not isinstance(item, GraphTensor) or item.graph is not graph:
+        raise InvalidArgumentError(f"{item!r:.80} is not a tensor of the graph")
+    return item
+
+
+def _operation(graph: Graph, item: Any) -> Operation:
+    item = graph[item] if isinstance(item, str) else item
+    item = item.op if isinstance(item, GraphTensor) else item
+    if not isinstance(item, Operation) or item.graph is not graph:
+        raise InvalidArgumentError(f"{item!r:.80} is not an operation of the graph")
+    return item
+
+
+def _members(body: Body, operations: Iterable[Any] | None, prune: bool) -> list[Operation]:
+    if operations is not None:
+        return list(dict.fromkeys(_operation(body.graph, item) for item in operations))
+    if prune:
+        return body.operations()
+    producers = {tensor.op for tensor in body.inputs}
+    for op in producers:
+        if len(op.outputs) > 1:
+            raise InvalidArgumentError(
+                f"its input comes from {op.name!r}, which has other outputs",
+                hint="Pass prune=True, or list the operations of the body.",
+            )
+    return [op for op in body.graph if op not in producers]

@@ -1,0 +1,154 @@
+"""Variable: a tensor that can be assigned to."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, Self
+
+import numpy as np
+
+from ..graph.graph import Graph
+from ..graph.operands import as_tensor
+from ..graph.operation import GraphTensor, Operation
+from ..graph.seam import apply, call, current_handler
+from ..graph.tensor import EagerTensor, Operand, Tensor
+from ..opdefs.facts import Fact
+from ..schemas import dtypes
+from ..schemas.dtypes import Array, DTypeLike, as_dtype
+from ..schemas.errors import InvalidArgumentError
+from ..schemas.shapes import SCALAR, Shape
+from .tracing import FunctionGraph
+
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""The shared name that asks for a fresh resource each time."""
+
+
+class VariableHandle(EagerTensor):
+    """An eager Variable's resource. It keeps the value alive, but not the Variable."""
+
+    __slots__ = ("_contents", "_owner")
+
+    def __init__(self, array: Array, owner: Variable) -> None:
+        super().__init__(array, dtypes.resource)
+        self._owner = weakref.ref(owner)
+        self._contents = (Fact(owner.dtype, owner.shape),)
+
+    @property
+    def variable(self) -> Variable | None:
+        return self._owner()
+
+    @property
+    def fact(self) -> Fact:
+        return Fact(self.dtype, SCALAR, self._contents)
+
+
+class Variable(Operand):
+    """Mutable state of a fixed dtype and shape. Wherever a tensor is expected, it is read.
+
+    Outside a graph it holds its value at once. Inside one, each Session has a value of its own,
+    which it sets by running `initializer`.
+    """
+
+    __slots__ = ("_shape", "handle", "initializer", "name", "trainable")
+
+    def __init__(
+        self,
+        initial_value: Any,
+        trainable: bool = True,
+        *,
+        name: str | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        graph = current_handler().destination
+        if isinstance(graph, FunctionGraph):
+            raise InvalidArgumentError(
+                f"a Variable cannot be created while {graph.label!r} is traced",
+                hint="The trace runs once and the function many times. Create it beforehand.",
+            )
+        value = as_tensor(initial_value, None if dtype is None else as_dtype(dtype))
+        if dtype is not None and value.dtype.base != dtype:
+            raise InvalidArgumentError(
+                f"a {as_dtype(dtype)} Variable cannot hold {value.describe()}"
+            )
+        self.dtype, self._shape, self.trainable = value.dtype.base, value.shape, trainable
+        self.name = name or "Variable"
+        self.handle: Tensor
+        self.initializer: Operation | None = None
+        attrs = {"dtype": self.dtype, "shape": self._shape}
+        if isinstance(graph, Graph):
+            with graph.transaction():
+                self.name = graph.nodes.free_name(graph.scopes.prefix + self.name)
+                handle = graph.create_op(
+                    "VarHandleOp", (), {"shared_name": self.name, **attrs}, name=self.name
+                )
+                self.handle = handle.outputs[0]
+                self.initializer = graph.create_op(
+                    "AssignVariableOp",
+                    (self.handle, value),
+                    name=graph.nodes.free_name(f"{self.name}/Assign"),
+                )
+        else:
+            fresh = call("VarHandleOp", shared_name=ANONYMOUS, debug_name=self.name, **attrs)
+            self.handle = VariableHandle(fresh.array, self)  # type: ignore[attr-defined]
+            graph.apply("AssignVariableOp", (self.handle, value), None, None)
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    def read_value(self) -> Tensor:
+        """The value at this point of the program. Later assignments do not change it."""
+        return call("ReadVariableOp", self.handle, dtype=self.dtype)
+
+    as_tensor = read_value
+
+    def as_graph_element(self) -> GraphTensor:
+        """What fetching it means: a read, which is added to its graph once."""
+        if not isinstance(self.handle, GraphTensor):
+            raise InvalidArgumentError(f"the Variable {self.name!r} is not part of a graph")
+        graph, name = self.handle.graph, f"{self.name}/read"
+        if name not in graph:
+            with graph.scopes.using(controls=()):
+                graph.create_op("ReadVariableOp", (self.handle,), {"dtype": self.dtype}, name=name)
+        return graph[name].outputs[0]
+
+    def assign(self, value: Any) -> Any:
+        """Replace the value. In a plain graph it returns the Operation to run, else itself."""
+        return self._update("AssignVariableOp", value, validate_shape=True)
+
+    def assign_add(self, delta: Any) -> Any:
+        return self._update("AssignAddVariableOp", delta)
+
+    def assign_sub(self, delta: Any) -> Any:
+        return self._update("AssignSubVariableOp", delta)
+
+    def _update(self, op_type: str, value: Any, **attrs: Any) -> Self | Operation:
+        tensor = as_tensor(value, self.dtype)
+        if not self._shape.is_compatible_with(tensor.shape):
+            raise InvalidArgumentError(f"cannot update {self!r} with {tensor.describe()}")
+        applied = apply(op_type, (self.handle, tensor), {"dtype": self.dtype, **attrs})
+        # A trace runs its effects in order, so there a later read sees this one.
+        is_pending = isinstance(applied, Operation) and not isinstance(applied.graph, FunctionGraph)
+        return applied if is_pending else self  # type: ignore[return-value]
+
+    def numpy(self) -> Array:
+        """A copy of the value."""
+        return np.array(self.read_value())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.read_value(), dtype=dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self.read_value())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def _compares_elements(self, other: object) -> bool:
+        return not isinstance(other, Variable) and super()._compares_elements(other)
+
+    def __repr__(self) -> str:
+        return f"<Variable {self.name!r} {self.dtype}{self._shape}>"
