@@ -1,0 +1,1 @@
+"""Reverse-mode gradients, written in ops."""

@@ -1,0 +1,45 @@
+"""The gradients of whatever a Python function does with tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...graph import ops
+from ...graph.seam import handled_by
+from ...graph.tensor import Tensor
+from .recorder import Recorder
+from .registry import Call, F, Gradients, gradient
+
+
+def pull_back(
+    function: Callable[..., Sequence[Any]],
+    inputs: Sequence[Tensor],
+    wanted: Sequence[bool],
+    grads: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    """The gradients of `function(*inputs)`, given those of its results."""
+    # Copies keep apart two inputs that are the same tensor.
+    inputs = [ops.identity(x) for x in inputs]
+    sources = [x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+    recorder = Recorder(watches_variables=False)
+    for x in sources:
+        recorder.watch(x)
+    with handled_by(recorder):
+        results = function(*inputs)
+    found = recorder.gradients(zip(results, grads, strict=False), sources)
+    by_source = dict(zip(sources, found, strict=True))
+    return [by_source.get(x) for x in inputs]
+
+
+def defined_as(*op_types: str) -> Callable[[F], F]:
+    """Register `function(call, *inputs)`, which computes an op's results from simpler ops."""
+
+    def register(function: F) -> F:
+        @gradient(*op_types, fills=False)
+        def rule(call: Call, *grads: Tensor | None) -> Gradients:
+            return pull_back(lambda *xs: function(call, *xs), call.inputs, call.wanted, grads)
+
+        return function
+
+    return register

@@ -1,0 +1,91 @@
+"""Add gradients to a graph that is already built, or loaded."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from ...graph.graph import Graph
+from ...graph.nodes import check_name
+from ...graph.operation import GraphTensor, Operation
+from ...graph.order import needed_by
+from ...graph.seam import current_handler, handled_by
+from ...schemas.errors import InvalidArgumentError
+from .. import nest
+from .recorder import in_graph, source_tensor
+from .seeds import filled, seeds_for
+from .walk import backpropagate, call_of
+
+
+def gradients(
+    ys: Any,
+    xs: Any,
+    grad_ys: Any = None,
+    *,
+    prefix: str | None = None,
+    stop_gradients: Any = (),
+    unconnected_gradients: Literal["none", "zero"] = "none",
+) -> list[Any]:
+    """Add nodes for the gradient of the sum of `ys`, and return one tensor for each of `xs`.
+
+    `grad_ys` weight the elements of `ys`, and `stop_gradients` count as constants. An x on which
+    no y depends gets None, or zeros. The nodes go under `prefix`, which must be free, or else
+    under 'gradients', made unique. If it fails, the graph is left as it was.
+    """
+    targets, sources = nest.flatten(ys)[0], nest.flatten(xs)[0]
+    graph = _graph_of(targets)
+    nodes = needed_by(y.op for y in targets)
+    handler = current_handler() if current_handler().destination is graph else graph
+    with handled_by(handler), _undone_on_failure(graph, nodes), _scope(graph, prefix):
+        inside = [in_graph(graph, source_tensor(x)) for x in sources]
+        stops = {in_graph(graph, source_tensor(x)) for x in nest.flatten(stop_gradients)[0]}
+        grads = backpropagate(list(map(call_of, nodes)), seeds_for(ys, grad_ys), inside, stops)
+        return filled(grads, sources, unconnected_gradients)
+
+
+def _graph_of(targets: list[Any]) -> Graph:
+    graphs = {y.graph if isinstance(y, GraphTensor) else None for y in targets}
+    if len(graphs) != 1 or (graph := graphs.pop()) is None:
+        raise InvalidArgumentError(
+            "gradients needs ys that are tensors of one graph",
+            hint="Outside a graph, use opweave.GradientTape or opweave.grad.",
+        )
+    return graph
+
+
+@contextlib.contextmanager
+def _scope(graph: Graph, prefix: str | None) -> Iterator[None]:
+    names = graph.nodes.by_name
+    taken = {name[:end] for name in names for end, mark in enumerate(f"{name}/") if mark == "/"}
+    if prefix is not None:
+        check_name(prefix)
+        scope = graph.scopes.prefix + prefix.rstrip("/")
+        if scope in taken:
+            raise InvalidArgumentError(f"the graph already has a node named, or under, {scope!r}")
+    else:
+        while (scope := graph.nodes.free_name(f"{graph.scopes.prefix}gradients")) in taken:
+            graph.nodes.reserve(scope)
+    graph.nodes.reserve(scope)
+    with graph.scopes.using(prefix=f"{scope}/"):
+        yield
+
+
+@contextlib.contextmanager
+def _undone_on_failure(graph: Graph, nodes: list[Operation]) -> Iterator[None]:
+    """Besides adding nodes, gradients give further inputs and outputs to those with functions."""
+    before = [
+        (op, op.binding, op.inputs, op.outputs, op.is_as_loaded)
+        for op in nodes
+        if op.binding.functions or op.binding.spec.is_function
+    ]
+    with graph.transaction():
+        try:
+            yield
+        except BaseException:
+            for op, binding, inputs, outputs, is_as_loaded in before:
+                if op.binding is not binding:
+                    graph.nodes.rewire(op, inputs, op.control_inputs)
+                    op.type, op.binding, op.outputs = binding.spec.name, binding, outputs
+                    op.is_as_loaded = is_as_loaded
+            raise

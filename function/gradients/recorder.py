@@ -1,0 +1,201 @@
+"""A handler that passes each op on, and remembers those that gradients may need."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...graph.graph import Graph
+from ...graph.library import FunctionLibrary
+from ...graph.operands import as_tensor, bind_operands
+from ...graph.operation import Operation
+from ...graph.seam import Applied, Handler, OpType, current_handler, handled_by
+from ...graph.tensor import Tensor
+from ...opdefs.binding import Binding
+from ...schemas import dtypes
+from ...schemas.attrs import Attrs, FunctionRef
+from ...schemas.errors import Error, InvalidArgumentError
+from ..bodies import body_of
+from ..branching import BRANCHES, CALLS, LOOPS, check_signature, chosen_branch, is_true
+from ..inlining import with_definitions
+from ..tracing import FunctionGraph
+from .registry import NO_GRADIENT, Call, Rule
+from .replay import apply_link, linked_gradient, replay
+from .tools import is_differentiable
+from .walk import Seeds, backpropagate, call_of
+
+_FUNCTIONAL = CALLS | BRANCHES | LOOPS | {"SymbolicGradient"}
+
+
+class _Replayed(NamedTuple):
+    binding: Binding
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+
+
+class Recorder:
+    def __init__(self, *, watches_variables: bool) -> None:
+        self.inner: Any = current_handler()
+        self.watches_variables = watches_variables
+        self.is_paused = False
+        self.entries: list[Call | Operation] = []
+        """A node is read only later, because its gradient may give it further outputs."""
+        self.tracked: set[Tensor | Operation] = set()
+        self.handles: dict[Tensor, None] = {}
+        """The variables that are watched, in the order of their first use."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    @property
+    def destination(self) -> Handler:
+        return self.inner.destination
+
+    def watch(self, tensor: Tensor) -> None:
+        graph = self.destination
+        inside = in_graph(graph, tensor) if isinstance(graph, Graph) else tensor
+        self.tracked.add(inside)
+        if tensor.dtype is dtypes.resource:
+            self.handles[inside] = None
+
+    def gradients(self, seeds: Seeds, sources: Sequence[Tensor]) -> list[Tensor | None]:
+        calls = [call_of(x) if isinstance(x, Operation) else x for x in self.entries]
+        captures = graph.captures if isinstance(graph := self.destination, FunctionGraph) else {}
+        inside = [captures.get(x, x) for x in sources]
+        followed = [x for x in inside if self.is_tracked(x)]
+        found = dict(zip(followed, backpropagate(calls, seeds, followed), strict=True))
+        return [found.get(x) for x in inside]
+
+    def variables(self) -> list[Any]:
+        return []
+
+    def forget(self) -> None:
+        self.entries.clear()
+        self.tracked.clear()
+
+    def is_tracked(self, tensor: Tensor) -> bool:
+        return tensor in self.tracked or getattr(tensor, "op", None) in self.tracked
+
+    def apply(
+        self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
+    ) -> Applied:
+        if self.is_paused:
+            return self.inner.apply(op_type, inputs, attrs, name)
+        if self._runs_a_function(op_type):
+            return self._step_through(op_type, inputs, attrs, name)
+        applied = self.inner.apply(op_type, inputs, attrs, name)
+        if op_type not in NO_GRADIENT and self._needs(applied.inputs):
+            if isinstance(applied, Operation):
+                self.entries.append(applied)
+                self.tracked.add(applied)
+            else:
+                self.record(
+                    Call(str(op_type), applied.inputs, applied.outputs, applied.binding.attrs)
+                )
+        return applied
+
+    def record(self, call: Call) -> None:
+        outputs = [y for y in call.outputs if is_differentiable(y.dtype)]
+        if outputs and not self.is_paused and self._needs(call.inputs):
+            self.entries.append(call)
+            self.tracked.update(outputs)
+
+    def _needs(self, inputs: Sequence[Tensor]) -> bool:
+        is_needed = False
+        for x in inputs:
+            if self.is_tracked(x):
+                is_needed = is_needed or is_differentiable(x.dtype)
+            elif x.dtype is dtypes.resource and self.watches_variables:
+                self.handles[x] = None
+                self.tracked.add(x)
+                is_needed = True
+        return is_needed
+
+    def _runs_a_function(self, op_type: OpType) -> bool:
+        context: Any = self.destination
+        is_function = not isinstance(op_type, str) or op_type in _FUNCTIONAL
+        return (is_function or op_type in context.library) and not isinstance(context, Graph)
+
+    def _step_through(
+        self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
+    ) -> Applied:
+        """A function that is run keeps nothing of its insides, so make its op calls one by one."""
+        library: FunctionLibrary = self.inner.library
+        try:
+            spec = library.get_spec(op_type) if isinstance(op_type, str) else op_type.spec
+            binding, operands = bind_operands(spec, inputs, attrs)
+        except Error:
+            return self.inner.apply(op_type, inputs, attrs, name)  # It explains the failure.
+        if not self._needs(operands):
+            return self.inner.apply(op_type, inputs, attrs, name)
+        if isinstance(op_type, str):
+            resolved = with_definitions(binding, library)
+            function = resolved.attrs.get("f")
+        else:
+            resolved, function = binding, op_type.as_function_ref()
+        if function and (link := linked_gradient(function, library)):
+            applied = self.inner.apply(op_type, inputs, attrs, name)
+            rule = Rule(functools.partial(_by_link, link))
+            self.record(Call(function.name, applied.inputs, applied.outputs, {}, rule=rule))
+            return applied
+        with handled_by(self):
+            run = functools.partial(_run, library, binding)
+            outputs = run(function, operands) if function else _steer(run, resolved, operands)
+        return _Replayed(binding, operands, outputs)
+
+
+def _by_link(link: FunctionRef, call: Call, *grads: Tensor | None) -> list[Tensor | None]:
+    return apply_link(link, call.inputs, call.outputs, grads)
+
+
+def _run(
+    library: FunctionLibrary,
+    binding: Binding,
+    function: FunctionRef,
+    inputs: Sequence[Tensor],
+    is_condition: bool = False,
+) -> Sequence[Tensor]:
+    body, results = body_of(function, library), None if is_condition else binding.output_dtypes
+    check_signature(function, body, [x.dtype for x in inputs], results)
+    return replay(body, inputs)[0]
+
+
+def _steer(
+    run: Callable[..., Sequence[Tensor]], binding: Binding, inputs: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    if binding.spec.name in BRANCHES:
+        return run(chosen_branch(binding, np.asarray(inputs[0])), inputs[1:])
+    while is_true(np.asarray(run(binding.attrs["cond"], inputs, is_condition=True)[0])):
+        inputs = run(binding.attrs["body"], inputs)
+    return inputs
+
+
+def recorders() -> list[Recorder]:
+    """Those that see the ops applied here, innermost first."""
+    found, handler = [], current_handler()
+    while isinstance(handler, Recorder):
+        found.append(handler)
+        handler = handler.inner
+    return found
+
+
+def in_graph(graph: Graph, tensor: Tensor) -> Tensor:
+    """What the graph's nodes read when they are given this tensor."""
+    if isinstance(graph, FunctionGraph):
+        return graph.adopt(tensor, "watched")
+    if getattr(tensor, "graph", None) is not graph:
+        raise InvalidArgumentError(f"{tensor.describe()} is not part of the graph")
+    return tensor
+
+
+def source_tensor(value: Any) -> Tensor:
+    """What stands for a tensor or a Variable among an op's inputs."""
+    if not isinstance(getattr(value, "handle", value), Tensor):
+        raise InvalidArgumentError(
+            f"gradients are taken with respect to tensors and Variables, not {value!r:.60}",
+            hint="Convert it with ops.constant, and use the result.",
+        )
+    return as_tensor(getattr(value, "handle", value))

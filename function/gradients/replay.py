@@ -1,0 +1,103 @@
+"""Make a function's op calls again, so that they can be recorded or added to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...graph.body import Body
+from ...graph.graph import Graph
+from ...graph.library import Definition, FunctionLibrary
+from ...graph.operation import GraphTensor, Operation
+from ...graph.order import ENTERS
+from ...graph.seam import apply, current_handler
+from ...graph.tensor import Tensor
+from ...opdefs.binding import group
+from ...opdefs.facts import Fact
+from ...schemas.attrs import FunctionRef
+from ...schemas.errors import InvalidArgumentError, UnimplementedError
+from ..bodies import body_of
+from ..inlining import with_definitions
+from .tools import zeros_for
+
+
+def replay(
+    body: Body, inputs: Sequence[Tensor], *, trusts_facts: bool = False
+) -> tuple[list[Any], list[Any]]:
+    """Apply a body's ops through the seam. Returns its results, and its targets' copies.
+
+    `trusts_facts` keeps what the body knows of shapes, which from a file is only a claim.
+    """
+    graph = current_handler().destination
+    copies: dict[Any, Any] = dict(zip(body.inputs, inputs, strict=True))
+    for op in body.operations():
+        if op.defect or op.type in ENTERS:
+            raise op.failure(op.defect or UnimplementedError("starts a loop that has no gradient"))
+        arguments = [copies[x] for x in op.inputs]
+        if not isinstance(graph, Graph):
+            copy: Any = _applied(op, arguments)
+        else:
+            controls = [copies[x if x in copies else x.outputs[0]] for x in op.control_inputs]
+            with graph.control_dependencies(controls), graph.device(op.device):
+                copy = _applied(op, arguments)
+            copy.location = op.location
+            for old, new in zip(op.outputs, copy.outputs, strict=False) if trusts_facts else ():
+                learn(new, old.fact)
+        copies[op] = copy
+        copies.update(zip(op.outputs, copy.outputs, strict=True))
+    return [copies[y] for y in body.outputs], [copies[op] for op in body.targets]
+
+
+def _applied(op: Operation, inputs: list[Any]) -> Any:
+    binding = op.binding
+    if binding.functions or binding.spec.is_function:
+        binding = with_definitions(binding, op.graph.library)
+    attrs = {name: binding.attrs[name] for name in binding.spec.attrs}
+    return apply(binding.spec.name, group(inputs, binding.input_layout), attrs, op.name)
+
+
+def call_type(definition: Definition) -> str:
+    return "StatefulPartitionedCall" if definition.spec.is_stateful else "PartitionedCall"
+
+
+def linked_gradient(function: FunctionRef, library: FunctionLibrary | None) -> FunctionRef | None:
+    """The function that a library names as this one's gradient, under the same attrs."""
+    for holder in (library, function.definition and function.definition.library):
+        if holder is not None and function.name in holder.gradients:
+            name = holder.gradients[function.name]
+            return FunctionRef(name, function.attrs, holder.get(name))
+    return None
+
+
+def apply_link(
+    link: FunctionRef,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    grads: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    """Call a gradient function. Results that it makes with ZerosLike come back as None."""
+    body = body_of(link, FunctionLibrary())
+    if (len(body.inputs), len(body.outputs)) != (len(inputs) + len(grads), len(inputs)):
+        raise InvalidArgumentError(
+            f"the linked function {link.name!r} should take {len(inputs)} inputs and "
+            f"{len(grads)} gradients, and return {len(inputs)} gradients, but takes "
+            f"{len(body.inputs)} tensors and returns {len(body.outputs)}"
+        )
+    grads = [zeros_for(y) if g is None else g for y, g in zip(outputs, grads, strict=True)]
+    attrs = {"f": link, "Tout": [y.dtype.base for y in body.outputs]}
+    results = apply(call_type(link.definition), [[*inputs, *grads]], attrs).outputs
+    return [None if _is_zero(y) else x for x, y in zip(results, body.outputs, strict=True)]
+
+
+def _is_zero(tensor: GraphTensor) -> bool:
+    while tensor.op.type == "Identity":
+        tensor = tensor.op.inputs[0]
+    return tensor.op.type == "ZerosLike"
+
+
+def learn(tensor: Tensor, theirs: Fact) -> None:
+    """Add to what is known of a tensor's shape and contents."""
+    ours = tensor.fact
+    if ours.shape.is_compatible_with(theirs.shape):
+        ours.shape = ours.shape.merge(theirs.shape)
+    ours.contents = ours.contents or theirs.contents

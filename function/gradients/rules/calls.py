@@ -1,0 +1,137 @@
+"""Gradients of calls and branches. A call is a choice among one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ....graph import ops
+from ....graph.operation import GraphTensor, Operation
+from ....graph.seam import apply, handled_by
+from ....graph.tensor import Tensor
+from ....opdefs.facts import Fact
+from ....schemas import dtypes
+from ....schemas.attrs import FunctionRef
+from ...branching import BRANCHES, CALLS, CASES, branches_of
+from ...inlining import with_definitions
+from ..composite import defined_as
+from ..passes import Backward, Forward, extend
+from ..registry import Call, Gradients, gradient
+from ..replay import apply_link, call_type, learn, linked_gradient
+from ..symbolic import expand
+from ..tools import zeros_for
+
+
+@gradient(*CALLS, fills=False)
+def _call(call: Call, *grads: Tensor | None) -> Gradients:
+    op = call.node
+    binding = with_definitions(op.binding, op.graph.library)
+    if link := linked_gradient(binding.attrs["f"], op.graph.library):
+        return apply_link(link, call.inputs, call.outputs, grads)
+    if op.binding.spec.is_function:  # A node whose type is its function cannot be extended.
+        op.type, op.binding = binding.spec.name, binding
+        op.graph.nodes.note_edit(op)
+    return _through_functions(call, op, [binding.attrs["f"]], grads)
+
+
+@defined_as("SymbolicGradient")
+def _symbolic(call: Call, *inputs: Tensor) -> list[Tensor]:
+    return expand(call.attrs["f"], call.node.graph.library, inputs)
+
+
+@gradient(*BRANCHES, fills=False)
+def _branch(call: Call, *grads: Tensor | None) -> Gradients:
+    return [None, *_through_functions(call, call.node, branches_of(call.node.binding), grads)]
+
+
+def _through_functions(
+    call: Call, op: Operation, functions: Sequence[FunctionRef], grads: Sequence[Tensor | None]
+) -> list[Tensor | None]:
+    start = int(op.type in BRANCHES)
+    inputs, wanted = op.inputs[start:], call.wanted[start:]
+    forwards = [Forward(f, op.graph.library, [x.fact for x in inputs]) for f in functions]
+    backwards = [Backward(forward, set(forward.inputs)) for forward in forwards]
+    grads = [*grads, *[None] * (len(op.outputs) - len(grads))]
+    seeds = [[g if g is None else x.argument(g.fact, "grad") for g in grads] for x in backwards]
+    found = [x.gradients(seed, wanted) for x, seed in zip(backwards, seeds, strict=True)]
+    types = {i: g.dtype for branch in found for i, g in enumerate(branch) if g is not None}
+    types = dict(sorted(types.items()))
+    if not types:
+        return [None] * len(inputs)
+    results = [_completed(x, branch, types) for x, branch in zip(backwards, found, strict=True)]
+
+    # What each backward pass captured, as the caller's tensors.
+    outer = {x: y for forward in forwards for x, y in zip(forward.inputs, inputs, strict=True)}
+    if saved := [x for backward in backwards for x in backward.captures if x not in outer]:
+        extended = [f.extended((), [_own_or_filler(f, x) for x in saved]) for f in forwards]
+        added = extend(op, _function_attrs(op, extended), (), [x.fact for x in saved])
+        outer.update(zip(saved, added, strict=True))
+    captured = [x for backward in backwards for x in backward.captures]
+    passes = []
+    for backward, seed, outputs in zip(backwards, seeds, results, strict=True):
+        rest = [
+            backward.captures[x] if x in backward.captures else backward.argument(x.fact)
+            for x in captured
+        ]
+        arguments = [*(x for x in seed if x is not None), *rest]
+        passes.append(backward.function(f"{backward.forward.label}_grad", arguments, outputs))
+
+    arguments = [*(g for g in grads if g is not None), *(outer[x] for x in captured)]
+    outputs = _apply_like(op, passes, arguments, results)
+    by_position = dict(zip(types, outputs, strict=True))
+    return [by_position.get(i) for i in range(len(inputs))]
+
+
+def _completed(
+    backward: Backward, grads: Sequence[Tensor | None], types: dict[int, dtypes.DType]
+) -> list[Tensor]:
+    """Every branch must return what any of them does."""
+    inputs = backward.forward.inputs
+    with handled_by(backward):
+        results = [
+            zeros_for(inputs[i], t) if (g := grads[i]) is None else g for i, t in types.items()
+        ]
+        return [backward.adopt(result, "grad") for result in results]
+
+
+def _own_or_filler(forward: Forward, x: GraphTensor) -> Tensor:
+    """In place of another branch's value, the least that agrees with what is known of it."""
+    if x.graph is forward:
+        return x
+    with handled_by(forward):
+        if x.dtype is dtypes.variant:
+            dtype = x.fact.contents[0].dtype if x.fact.contents else dtypes.float32
+            return ops.raw.EmptyTensorList(-1, -1, element_dtype=dtype)
+        if x.dtype is dtypes.resource:
+            return ops.raw.FakeParam(dtype=x.dtype, shape=[])
+        return ops.zeros([size or 0 for size in x.fact.shape.dims or ()], x.dtype.base)
+
+
+def _function_attrs(op: Operation, functions: Sequence[FunctionRef]) -> dict[str, Any]:
+    if op.type in CASES:
+        return {"branches": tuple(functions)}
+    names = ("then_branch", "else_branch") if op.type in BRANCHES else ("f",)
+    return dict(zip(names, functions, strict=True))
+
+
+def _apply_like(
+    op: Operation,
+    functions: Sequence[FunctionRef],
+    arguments: Sequence[Tensor],
+    results: Sequence[Sequence[Tensor]],
+) -> Sequence[Tensor]:
+    """Call whichever of the functions corresponds to the one that `op` called."""
+    facts: list[Fact] = [y.fact for y in results[0]]
+    for branch in results[1:]:
+        facts = [fact.generalize(y.fact) for fact, y in zip(facts, branch, strict=True)]
+    attrs = {**_function_attrs(op, functions), "Tout": [fact.dtype for fact in facts]}
+    if op.type in CALLS:
+        applied = apply(call_type(functions[0].definition), [list(arguments)], attrs)
+    else:
+        is_stateful = any(function.definition.spec.is_stateful for function in functions)
+        op_type = ("" if is_stateful else "Stateless") + op.type.removeprefix("Stateless")
+        attrs["output_shapes"] = [fact.shape for fact in facts]
+        applied = apply(op_type, [op.inputs[0], list(arguments)], attrs)
+    for tensor, fact in zip(applied.outputs, facts, strict=True):
+        learn(tensor, fact)
+    return applied.outputs
