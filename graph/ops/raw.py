@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import collections
 import keyword
+import typing  # Importing its Any would hide the op of that name.
 from collections.abc import Callable
-from typing import Any
 
 from ...opdefs import registry
 from ...opdefs.binding import group
@@ -24,7 +24,7 @@ class _NoSuchOpError(NotFoundError, AttributeError):
     """An AttributeError too, so that `hasattr` works."""
 
 
-def __getattr__(op_type: str) -> Callable[..., Any]:
+def __getattr__(op_type: str) -> Callable[..., typing.Any]:
     spec = None if op_type.startswith("__") else registry.find_spec(op_type)
     if spec is None:
         hint = lambda: did_you_mean(op_type, registry.list_ops())  # noqa: E731
@@ -37,12 +37,14 @@ def __dir__() -> list[str]:
     return registry.list_ops()
 
 
-def _function_for(spec: OpSpec) -> Callable[..., Any]:
+def _function_for(spec: OpSpec) -> Callable[..., typing.Any]:
     names = [argument.name for argument in spec.inputs]
     fields = [argument.name for argument in spec.outputs]
-    results: Any = collections.namedtuple("Outputs", fields, rename=True)  # type: ignore[misc]
+    results: typing.Any = collections.namedtuple("Outputs", fields, rename=True)  # type: ignore[misc]
 
-    def function(*inputs: Any, name: str | None = None, **keywords: Any) -> Any:
+    def function(
+        *inputs: typing.Any, name: str | None = None, **keywords: typing.Any
+    ) -> typing.Any:
         given = {_unescaped(key): value for key, value in keywords.items() if value is not None}
         for key in given:
             if key not in names[len(inputs) :] and key not in spec.attrs and key[0] != "_":
