@@ -21,6 +21,14 @@ from .tracing import FunctionGraph
 
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The shared name that asks for a fresh resource each time."""
+_owners: weakref.WeakKeyDictionary[Operation, weakref.ref[Variable]] = weakref.WeakKeyDictionary()
+
+
+def variable_of(handle: Tensor) -> Variable | None:
+    """The Variable that a resource belongs to, if it has one that is still alive."""
+    if isinstance(handle, GraphTensor):
+        return _owners[handle.op]() if handle.op in _owners else None
+    return handle.variable if isinstance(handle, VariableHandle) else None
 
 
 class VariableHandle(EagerTensor):
@@ -81,7 +89,7 @@ class Variable(Operand):
                 handle = graph.create_op(
                     "VarHandleOp", (), {"shared_name": self.name, **attrs}, name=self.name
                 )
-                self.handle = handle.outputs[0]
+                self.handle, _owners[handle] = handle.outputs[0], weakref.ref(self)
                 self.initializer = graph.create_op(
                     "AssignVariableOp",
                     (self.handle, value),
