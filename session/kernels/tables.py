@@ -126,8 +126,13 @@ def _import(handle: Handle, keys: Array, values: Array, *, Tin: DType, Tout: DTy
 
 @shape_rule(*_versions("LookupTableExport"))
 def _export_shapes(handle: Fact) -> tuple[Shape, Shape]:
-    """A dense table exports matrices, and nothing about a handle says that it is one."""
-    return UNKNOWN, UNKNOWN
+    """A dense table exports matrices, and only the op that made a handle says if it is one."""
+    maker = handle.origin[0].spec.name if isinstance(handle.origin, tuple) else ""
+    if "HashTable" not in maker:
+        return UNKNOWN, UNKNOWN
+    if "Dense" in maker:
+        return Shape.of_rank(2), Shape.of_rank(2)
+    return Shape([None]), Shape([None]) + _entry_shapes(handle)[1]
 
 
 @kernel(*_versions("LookupTableExport"))

@@ -20,7 +20,7 @@ from ...schemas.errors import InvalidArgumentError, OutOfRangeError, ShapeError
 from ...schemas.shapes import SCALAR, Shape
 from .variables import Target, Variable, existing_variable, value_shape
 
-_COMBINERS = {
+_COMBINERS: dict[str, Any] = {
     "Update": None,
     "Add": np.add,
     "Sub": np.subtract,
