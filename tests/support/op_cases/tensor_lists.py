@@ -48,7 +48,10 @@ class Lists:
 def from_tensor(op, draw):
     lists = Lists(draw)
     stated = lists.stated([2, *lists.shape] if draw.chance(0.15) else None)
-    run = lambda *inputs: lists.contents(raw.TensorListFromTensor(*inputs))
+
+    def run(*inputs):
+        return lists.contents(raw.TensorListFromTensor(*inputs))
+
     return program(run, lists.rows(lists.length), stated)
 
 
@@ -70,7 +73,10 @@ def scatter(op, draw):
     lists = Lists(draw)
     indices = draw.array([lists.length], "int32", -1 if draw.chance(0.2) else 0, 4)
     count = [draw.choice([-1, 3, 6])] if op.endswith("V2") else []
-    run = lambda *inputs: lists.contents(getattr(raw, op)(*inputs))
+
+    def run(*inputs):
+        return lists.contents(getattr(raw, op)(*inputs))
+
     return program(run, lists.rows(lists.length), indices, lists.stated(), *count)
 
 
@@ -94,14 +100,19 @@ def element_shape(op, draw):
 
 @generates("TensorListResize")
 def resize(op, draw):
-    run = lambda handle, a, b: raw.TensorListResize(raw.TensorListResize(handle, a), b)
+    def run(handle, a, b):
+        return raw.TensorListResize(raw.TensorListResize(handle, a), b)
+
     return Lists(draw).case(run, draw.integer(-1, 5), draw.integer(0, 5))
 
 
 @generates("TensorListSetItem")
 def set_item(op, draw):
     lists, grows = Lists(draw), draw.chance()
-    run = lambda *inputs: raw.TensorListSetItem(*inputs, resize_if_index_out_of_bounds=grows)
+
+    def run(*inputs):
+        return raw.TensorListSetItem(*inputs, resize_if_index_out_of_bounds=grows)
+
     return lists.case(run, draw.integer(0, lists.length), lists.item())
 
 

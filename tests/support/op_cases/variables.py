@@ -46,7 +46,9 @@ def _updating(op, value, *inputs, **attrs):
 
 
 def _reading(op, value, *inputs, **attrs):
-    run = lambda value, *inputs: getattr(raw, op)(variable_for(op, value), *inputs, **attrs)
+    def run(value, *inputs):
+        return getattr(raw, op)(variable_for(op, value), *inputs, **attrs)
+
     return program(run, value, *inputs)
 
 
@@ -87,7 +89,10 @@ def read_several(op, draw):
 def assign_ref(op, draw):
     shape, dtype, validate = draw.shape(1), draw.in_turn(_ANY), draw.chance(0.7)
     make = raw.Variable if op == "Variable" else raw.VariableV2
-    run = lambda value: raw.Assign(make(shape=shape, dtype=dtype), value, validate_shape=validate)
+
+    def run(value):
+        return raw.Assign(make(shape=shape, dtype=dtype), value, validate_shape=validate)
+
     return program(run, draw.array(_usually(draw, shape), dtype))
 
 
