@@ -69,7 +69,7 @@ def _packed_shape(matrices: Shape, band: tuple[int, int] | None) -> Shape:
     if band is None:
         return UNKNOWN
     rows, columns = matrices[-2], matrices[-1]
-    length = None
+    length = 0 if 0 in (rows, columns) else None
     if rows is not None and columns is not None:
         if not all(k == 0 or -rows < k < columns for k in band):
             raise ShapeError(
@@ -129,8 +129,11 @@ def _shape_with_band(matrices: Fact, diagonals: Fact, k: Fact | None = None) -> 
     if not given.is_compatible_with(wanted := _packed_shape(matrices.shape, band)):
         raise ShapeError(f"needs diagonals of shape {wanted}, but got {given}")
     if band is None:
-        return matrices.shape
-    return matrices.shape.merge(given[: -1 if band[0] == band[1] else -2] + Shape.of_rank(2))
+        rank = matrices.shape.rank
+        batch = UNKNOWN if rank is None else given[: rank - 2]
+    else:
+        batch = given[: -1 if band[0] == band[1] else -2]
+    return matrices.shape.merge(batch + Shape.of_rank(2))
 
 
 @kernel("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", "BatchMatrixSetDiag")

@@ -66,7 +66,8 @@ class _Batch:
 
     def ragged(self, key: bytes, dtype: DType, split_type: DType) -> tuple[Array, Array]:
         lengths, values = self._lengths_and_values(key, dtype)
-        return values, splits_of(lengths, split_type)
+        splits = splits_of(lengths, split_type)
+        return values, splits if self._shape else splits[:0]
 
     def dense(self, key: bytes, default: Array, shape: Shape) -> Array:
         dtype = dtypes.of_numpy(default.dtype)
@@ -204,7 +205,7 @@ def _example_v2_shapes(
         for a, b in itertools.pairwise(counts):
             merge_dims(a, b, f"numbers of {what} keys and of types")
     shapes = _sparse_and_dense_shapes(batch, num_sparse, defaults, dense_shapes)
-    splits = Shape([add_dims(batch.size, 1)])
+    splits = Shape([add_dims(batch[0], 1) if batch.rank else None])
     return *shapes, [Shape([None])] * ragged_count, [splits] * ragged_count
 
 

@@ -108,11 +108,11 @@ def _range_length(size: Dim, bounds: Sequence[Dim], is_open: Sequence[bool], ste
 
 
 def check_strided_update(target: Shape, value: Shape) -> None:
-    """Raise unless the value can be broadcast over a slice of shape `target`."""
-    if target.rank is None or value.rank is None:
+    """Raise unless the value can be broadcast over the slice. An empty slice takes anything."""
+    if not target.size or value.rank is None:
         return
     for size, wanted in itertools.zip_longest(reversed(value), reversed(target), fillvalue=1):
-        if size not in (1, None, wanted) and wanted is not None:
+        if size not in (1, None, wanted):
             raise ShapeError(f"cannot assign a value of shape {value} to a slice of shape {target}")
 
 
@@ -153,11 +153,13 @@ def _updated(
 
 
 @kernel("TensorStridedSliceUpdate")
-def _strided_slice_update(
+def strided_update(
     target: Array, begin: Array, end: Array, strides: Array, value: Array, **masks: Any
 ) -> Array:
+    """A copy of `target` with the slice replaced."""
     result = target.copy()
-    result[strided_index(begin, end, strides, masks)] = value
+    if (part := result[strided_index(begin, end, strides, masks)]).size:
+        part[...] = value
     return result
 
 

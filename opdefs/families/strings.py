@@ -55,7 +55,8 @@ def _recased(texts: Array, case: str, encoding: str) -> Array:
     if encoding != "utf-8":
         raise InvalidArgumentError(f"needs the encoding '' (ASCII) or 'utf-8', not {encoding!r}")
     recase = getattr(str, case)
-    return mapped(lambda text: recase(text.decode(errors="replace")).encode(), texts)
+    # TensorFlow hands the text to ICU as a C string, so it ends at a NUL.
+    return mapped(lambda x: recase(x.partition(b"\0")[0].decode(errors="replace")).encode(), texts)
 
 
 @kernel("StringLower")
