@@ -115,7 +115,7 @@ def _linked(
     # Its name must differ whenever its gradient does.
     function = identity.function(f"with_{link.name}", arguments, arguments[: len(ys)]).definition
     identity.library.add(function, link.definition)
-    return apply(function, inputs, None, label).outputs
+    return apply(function, inputs, None, "custom_gradient").outputs
 
 
 def _nothing(x: Tensor) -> Tensor:

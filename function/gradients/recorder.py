@@ -10,7 +10,7 @@ import numpy as np
 
 from ...graph.graph import Graph
 from ...graph.library import FunctionLibrary
-from ...graph.operands import as_tensor, bind_operands
+from ...graph.operands import bind_operands
 from ...graph.operation import Operation
 from ...graph.seam import Applied, Handler, OpType, current_handler, handled_by
 from ...graph.tensor import Tensor
@@ -22,6 +22,7 @@ from ..bodies import body_of
 from ..branching import BRANCHES, CALLS, LOOPS, check_signature, chosen_branch, is_true
 from ..inlining import with_definitions
 from ..tracing import FunctionGraph
+from ..variable import Variable, variable_of
 from .registry import NO_GRADIENT, Call, Rule
 from .replay import apply_link, linked_gradient, replay
 from .tools import is_differentiable
@@ -69,8 +70,13 @@ class Recorder:
         found = dict(zip(followed, backpropagate(calls, seeds, followed), strict=True))
         return [found.get(x) for x in inside]
 
-    def variables(self) -> list[Any]:
-        return []
+    def variables(self) -> list[Variable]:
+        return [x for x in map(self._variable_of, self.handles) if x is not None]
+
+    def _variable_of(self, handle: Tensor) -> Variable | None:
+        graph = getattr(handle, "graph", None)
+        captures = graph.captures.items() if isinstance(graph, FunctionGraph) else ()
+        return variable_of(next((outer for outer, inner in captures if inner is handle), handle))
 
     def forget(self) -> None:
         self.entries.clear()
@@ -108,11 +114,15 @@ class Recorder:
         for x in inputs:
             if self.is_tracked(x):
                 is_needed = is_needed or is_differentiable(x.dtype)
-            elif x.dtype is dtypes.resource and self.watches_variables:
+            elif x.dtype is dtypes.resource and self.watches_variables and self._may_train(x):
                 self.handles[x] = None
                 self.tracked.add(x)
                 is_needed = True
         return is_needed
+
+    def _may_train(self, handle: Tensor) -> bool:
+        variable = self._variable_of(handle)
+        return variable is None or (variable.trainable and is_differentiable(variable.dtype))
 
     def _runs_a_function(self, op_type: OpType) -> bool:
         context: Any = self.destination
@@ -193,9 +203,9 @@ def in_graph(graph: Graph, tensor: Tensor) -> Tensor:
 
 def source_tensor(value: Any) -> Tensor:
     """What stands for a tensor or a Variable among an op's inputs."""
-    if not isinstance(getattr(value, "handle", value), Tensor):
+    if not isinstance(value, Tensor | Variable):
         raise InvalidArgumentError(
-            f"gradients are taken with respect to tensors and Variables, not {value!r:.60}",
+            f"gradients need tensors or Variables, not {value!r:.60}",
             hint="Convert it with ops.constant, and use the result.",
         )
-    return as_tensor(getattr(value, "handle", value))
+    return value.handle if isinstance(value, Variable) else value

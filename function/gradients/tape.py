@@ -13,6 +13,7 @@ from ...graph.seam import current_handler, handled_by
 from ...graph.tensor import Tensor
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
 from .. import nest
+from ..variable import Variable
 from .recorder import Recorder, source_tensor
 from .seeds import filled, seeds_for
 from .tools import is_differentiable
@@ -49,8 +50,8 @@ class GradientTape:
         for leaf in nest.flatten(tensor)[0]:
             self._recorder.watch(source_tensor(leaf))
 
-    def watched_variables(self) -> tuple[Any, ...]:
-        """The trainable Variables that it has followed, in the order of their first use."""
+    def watched_variables(self) -> tuple[Variable, ...]:
+        """The Variables that it has followed, in the order of their first use."""
         return tuple(self._recorder.variables())
 
     @contextlib.contextmanager
@@ -139,7 +140,7 @@ def grad(
 
 def _own_copy(value: Any) -> Any:
     """Distinct from any other use that the function makes of the same tensor."""
-    copy = value if hasattr(value, "handle") else ops.identity(value)
+    copy = value if isinstance(value, Variable) else ops.identity(value)
     if not is_differentiable(copy.dtype):
         raise InvalidArgumentError(
             f"an argument of dtype {copy.dtype} has no gradient", hint="Write 2.0 in place of 2."

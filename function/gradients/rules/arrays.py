@@ -35,16 +35,16 @@ _INVERSES |= {inverse: name for name, inverse in _INVERSES.items()}
 
 @gradient(
     *("Identity", "IdentityN", "RefIdentity", "Snapshot", "DeepCopy", "EnsureShape"),
-    *("PlaceholderWithDefault", "ReadVariableOp"),
+    *("GuaranteeConst", "PlaceholderWithDefault", "ReadVariableOp"),
     fills=False,
 )
 def _identity(call: Call, *grads: Tensor | None) -> Gradients:
     return grads
 
 
-@gradient("CheckNumerics")
+@gradient("CheckNumerics", "CheckNumericsV2")
 def _check_numerics(call: Call, grad: Tensor) -> Gradients:
-    return (raw.CheckNumerics(grad, message=f"in the gradient of: {call.attrs['message']}"),)
+    return (call.sibling(call.type, grad, message=f"in the gradient of: {call.attrs['message']}"),)
 
 
 @gradient("PreventGradient")

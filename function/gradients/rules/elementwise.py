@@ -36,6 +36,8 @@ _UNARY: dict[str, _Formula] = {
     "Atan": lambda g, x, y: g / (1 + x * x),
     "Sinh": lambda g, x, y: g * raw.Cosh(x),
     "Cosh": lambda g, x, y: g * raw.Sinh(x),
+    "Tanh": lambda g, x, y: raw.TanhGrad(y, g),
+    "Sigmoid": lambda g, x, y: raw.SigmoidGrad(y, g),
     "Asinh": lambda g, x, y: g / raw.Cosh(y),
     "Acosh": lambda g, x, y: g / raw.Sinh(y),
     "Atanh": lambda g, x, y: g / (1 - x * x),
@@ -57,8 +59,6 @@ _UNARY: dict[str, _Formula] = {
 # Ops whose derivative is a function h of their result y. `<Op>Grad(y, dy)` is `dy * conj(h(y))`,
 # and this is the derivative of h.
 _BY_RESULT: dict[str, _Formula] = {
-    "Tanh": lambda y: -2 * y,
-    "Sigmoid": lambda y: 1 - 2 * y,
     "Sqrt": lambda y: -0.5 / (y * y),
     "Rsqrt": lambda y: -1.5 * y * y,
     "Reciprocal": lambda y: -2 * y,
@@ -133,6 +133,11 @@ _BINARY: dict[str, tuple[_Formula, _Formula]] = {
         lambda g, a, x, z: -g * _gamma_density(a, x),
     ),
     "Complex": (lambda g, x, y, z: ops.real(g), lambda g, x, y, z: ops.imag(g)),
+    "TanhGrad": (lambda g, y, d, z: -2 * g * d * y, lambda g, y, d, z: raw.TanhGrad(y, g)),
+    "SigmoidGrad": (
+        lambda g, y, d, z: g * d * (1 - 2 * y),
+        lambda g, y, d, z: raw.SigmoidGrad(y, g),
+    ),
     "EluGrad": (lambda g, d, y, z: raw.EluGrad(g, y), lambda g, d, y, z: masked(g * d, y < 0)),
     "SeluGrad": (lambda g, d, y, z: raw.SeluGrad(g, y), lambda g, d, y, z: masked(g * d, y < 0)),
     "SoftplusGrad": (

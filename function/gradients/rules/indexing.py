@@ -23,6 +23,7 @@ _COPIERS = {
     "DynamicStitch": ("data",),
     "ParallelDynamicStitch": ("data",),
     "ExtractImagePatches": ("images",),
+    "ExtractVolumePatches": ("input",),
     "SparseToDense": ("sparse_values", "default_value"),
     "SparseReorder": ("input_values",),
     "SparseFillEmptyRows": ("values", "default_value"),
@@ -100,6 +101,8 @@ def _nth_element(call: Call, grad: Tensor) -> Gradients:
 
 
 def _scatter_like(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    # Unlike GatherNd, ScatterNd takes no lone index.
+    indices, updates = ops.expand_dims(indices, 0), ops.expand_dims(updates, 0)
     return ops.scatter_nd(indices, updates, shape_of(x, indices.dtype.base))
 
 

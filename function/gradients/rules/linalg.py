@@ -163,19 +163,20 @@ def _eigh(call: Call, of_values: Tensor | None, of_vectors: Tensor | None) -> Gr
 @gradient("Svd", fills=False)
 def _svd(call: Call, of_s: Tensor | None, of_u: Tensor | None, of_v: Tensor | None) -> Gradients:
     (a,) = call.inputs
-    is_thin = call.attrs["compute_uv"] and not call.attrs["full_matrices"]
-    s, u, v = call.outputs if call.attrs["compute_uv"] else raw.Svd(a)
-    count = size_along(s, -1)
-    u, v = (u, v) if is_thin else (u[..., :count], v[..., :count])
-    of_s = ops.cast(ops.real(_or_zeros(of_s, s)), s.dtype)
-    result = (u * of_s[..., None, :]) @ _adjoint(v)
-    if not call.attrs["compute_uv"] or (of_u is None and of_v is None):
-        return (result,)
-    if not is_thin:
+    has_vectors, is_full = call.attrs["compute_uv"], call.attrs["full_matrices"]
+    uses_vectors = has_vectors and not (of_u is None and of_v is None)
+    s, u, v = call.outputs if uses_vectors or (has_vectors and not is_full) else raw.Svd(a)
+    if uses_vectors and is_full:
         excess = size_along(a, -2) - size_along(a, -1)
         if not isinstance(excess, int) or abs(excess) > 1:
             raise UnimplementedError("needs full_matrices=False: the further vectors are arbitrary")
-    of_u, of_v = _thin(of_u, call.outputs[1], count), _thin(of_v, call.outputs[2], count)
+        u, of_u = _thin(u, _or_zeros(of_u, u), size_along(s, -1))
+        v, of_v = _thin(v, _or_zeros(of_v, v), size_along(s, -1))
+    of_s = ops.cast(ops.real(_or_zeros(of_s, s)), s.dtype)
+    result = (u * of_s[..., None, :]) @ _adjoint(v)
+    if not uses_vectors:
+        return (result,)
+    of_u, of_v = _or_zeros(of_u, u), _or_zeros(of_v, v)
     column, row = s[..., None], s[..., None, :]
     turn_u, turn_v = _adjoint(u) @ of_u, _adjoint(v) @ of_v
     skew_u, skew_v = turn_u - _adjoint(turn_u), turn_v - _adjoint(turn_v)
@@ -187,8 +188,7 @@ def _svd(call: Call, of_s: Tensor | None, of_u: Tensor | None, of_v: Tensor | No
     return (result + (u @ inner + beyond_u) @ _adjoint(v) + u @ _adjoint(beyond_v),)
 
 
-def _thin(grad: Tensor | None, vectors: Tensor, count: Any) -> Tensor:
-    """The gradient of the first vectors. A further one turns so as to stay orthogonal to them."""
-    grad = _or_zeros(grad, vectors)
-    further = vectors[..., count:] @ _adjoint(grad[..., count:])
-    return grad[..., :count] - further @ vectors[..., :count]
+def _thin(vectors: Tensor, grad: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The first vectors and their gradient. A further one turns so as to stay orthogonal."""
+    first, further = vectors[..., :count], vectors[..., count:]
+    return first, grad[..., :count] - further @ _adjoint(grad[..., count:]) @ first

@@ -9,6 +9,7 @@ from ....graph import ops
 from ....graph.ops import raw
 from ....graph.tensor import Tensor
 from ....schemas.errors import UnimplementedError
+from ...control_flow import while_loop
 from ..composite import defined_as
 from ..registry import Call, Gradients, gradient
 from ..tools import as_number, masked, rank_of, shape_of, size_along, static_shape, unbroadcast
@@ -222,8 +223,6 @@ def _lstm_cell(call: Call, x: Tensor, state: Tensor, h: Tensor, *weights: Tensor
 def _lstm(
     call: Call, length: Tensor, x: Tensor, state: Tensor, h: Tensor, *weights: Tensor
 ) -> _Results:
-    from ...control_flow import while_loop
-
     def step(t: Tensor, state: Tensor, h: Tensor, lists: list[Tensor]) -> Any:
         results = _lstm_cell(call, x[t], state, h, *weights)
         lists = [raw.TensorListSetItem(a, t, b) for a, b in zip(lists, results, strict=True)]

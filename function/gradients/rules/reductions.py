@@ -131,7 +131,7 @@ def _segment_sum(call: Call, values: Tensor, ids: Tensor) -> Tensor:
     return ops.unsorted_segment_sum(values, ids, size_along(call.outputs[0], 0))
 
 
-@gradient("SegmentSum", "UnsortedSegmentSum")
+@gradient("SegmentSum", "SegmentSumV2", "UnsortedSegmentSum")
 def _segment_total(call: Call, grad: Tensor) -> Gradients:
     return (_per_element(grad, call.inputs[1]),)
 
@@ -142,7 +142,8 @@ def _segment_mean(call: Call, grad: Tensor) -> Gradients:
     return (ops.gather(ops.divide_no_nan(grad, _segment_sum(call, ops.ones_like(x), ids)), ids),)
 
 
-@gradient("SegmentMax", "SegmentMin", "UnsortedSegmentMax", "UnsortedSegmentMin")
+@gradient("SegmentMax", "SegmentMin", "SegmentMaxV2", "SegmentMinV2")
+@gradient("UnsortedSegmentMax", "UnsortedSegmentMin")
 def _segment_extreme(call: Call, grad: Tensor) -> Gradients:
     x, ids = call.inputs[:2]
     is_chosen = ops.equal(x, _per_element(call.outputs[0], ids))
@@ -150,7 +151,7 @@ def _segment_extreme(call: Call, grad: Tensor) -> Gradients:
     return (masked(_per_element(ops.divide_no_nan(grad, ties), ids), is_chosen),)
 
 
-@gradient("SegmentProd", "UnsortedSegmentProd")
+@gradient("SegmentProd", "SegmentProdV2", "UnsortedSegmentProd")
 def _segment_prod(call: Call, grad: Tensor) -> Gradients:
     """An element has a gradient only if no other in its segment is zero."""
     x, ids = conj(call.inputs[0]), call.inputs[1]
@@ -182,8 +183,7 @@ def _bincount(call: Call, grad: Tensor) -> Gradients:
     bins, size, weights = call.inputs
     if call.attrs.get("binary_output"):
         return None, None, None
-    ids = ops.minimum(bins, size)  # Those past the last bin were dropped.
-    padded = ops.concat([grad, ops.zeros_like(ops.reduce_sum(grad, -1, keepdims=True))], -1)
-    batch_dims = int(call.type == "DenseBincount" and grad.shape.with_rank_at_least(1).rank == 2)
-    per_bin = ops.gather(padded, ids, axis=batch_dims, batch_dims=batch_dims)
-    return None, None, reshape_like(per_bin, weights)
+    count = ops.reduce_prod(shape_of(grad)[:-1])
+    rows = ops.pad(ops.reshape(grad, [count, ops.cast(size, dtypes.int32)]), [[0, 0], [0, 1]])
+    ids = ops.reshape(ops.minimum(bins, size), [count, -1])  # The padding serves those dropped.
+    return None, None, reshape_like(ops.gather(rows, ids, batch_dims=1), weights)
