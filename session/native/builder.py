@@ -10,7 +10,7 @@ from .expressions import PRODUCED, Load, Node, Reduce, Store
 from .fusion import append_fused
 from .kernels.border import Border
 from .kernels.elementwise import Map, copy
-from .kernels.indexed import IndexedCopy
+from .kernels.indexed import IndexedCopy, Marks
 from .kernels.product import Product
 from .kernels.tiling import choose_tile, pack_constant, packed_shape, packing_copies
 from .kernels.window import Slide, Window
@@ -94,19 +94,19 @@ class Builder:
             self._padded[key] = padded
         return self._padded[key]
 
-    def take(self, table: View, axis: int, indices: View) -> View:
+    def take(self, table: View, axis: int, indices: View, marks: Marks | None = None) -> View:
         """Gather along an axis, which the indices' shape replaces."""
         before, after = table.shape[:axis], table.shape[axis + 1 :]
         entries = self.reshape(table, [math.prod(before), table.shape[axis], math.prod(after)])
         rows = allocate(table.dtype, [entries.shape[0], indices.size, entries.shape[2]])
-        self.add(IndexedCopy(entries, self.reshape(indices, [indices.size]), rows, False))
+        self.add(IndexedCopy(entries, self.reshape(indices, [indices.size]), rows, False, marks))
         return rows.reshaped([*before, *indices.shape, *after])
 
-    def put(self, table: View, index: View, item: View) -> None:
+    def put(self, table: View, index: View, item: View, marks: Marks | None) -> None:
         """Overwrite table[index] in place."""
         entries = table.reshaped([1, table.shape[0], item.size])
         row = self.reshape(item, [1, 1, item.size])
-        self.add(IndexedCopy(entries, index.reshaped([1]), row, True))
+        self.add(IndexedCopy(entries, index.reshaped([1]), row, True, marks))
 
     def multiply(self, left: View, right: View, result: View, label: str) -> None:
         """result[*batch, *rows, column] = left[*batch, *rows, *depth] @ right[*batch, :, column]

@@ -38,7 +38,7 @@ class Apply:
 class Reduce:
     """A reduction along the last axis, whose result is broadcast back along it."""
 
-    combiner: str  # A key of FORMULAS.
+    combiner: str  # A key of COMBINERS.
     operand: Node
     dtype: str
 

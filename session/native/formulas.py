@@ -166,8 +166,14 @@ FORMULAS: dict[str, Formula] = {
 }
 
 
+COMBINERS = FORMULAS | {"Peak": Formula(FLOATS, lambda peak, x: (x > peak).choose(x, peak))}
+"""What a reduction may use. Unlike Maximum, Peak passes over NaN and is never minus infinity."""
+
+
 def identity_of(combiner: str, dtype: str) -> float:
-    """Return the value that a reduction with this row of the table starts from."""
+    """Return the value that a reduction starts from."""
+    if combiner == "Peak":
+        return float(np.finfo(dtype).min)
     if combiner not in ("Maximum", "Minimum"):
         return int(combiner in ("Mul", "LogicalAnd"))
     if dtype in FLOATS:

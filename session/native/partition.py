@@ -1,7 +1,8 @@
 """Gather the operations that can be compiled into as few groups as their edges allow.
 
 Operations are dealt into phases: even ones for kernels and odd ones for native code. Each goes
-into the earliest phase that it can, and those for kernels keep their order.
+into the earliest phase that it can, and those for kernels keep their order. Nothing overtakes
+an Assert, which may be there to keep it from failing.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ from typing import NamedTuple
 from ...graph.body import Body
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
-from ...schemas import dtypes
 from .lowering import ONLY_VIEWS
+
+_MAX_DEALS = 4
 
 
 class Group(NamedTuple):
@@ -42,6 +44,8 @@ def partition(
     exported = set(body.outputs).union(
         x for op in operations for x in op.inputs if group_of.get(x.op) != group_of[op]
     )
+    # A target is computed though nothing reads it, because it may fail.
+    exported.update(x for op in body.targets for x in op.outputs if not x.dtype.is_handle)
     parts: list[Operation | Group] = []
     for key, ops in members.items():
         if ops[0] not in native:
@@ -65,22 +69,29 @@ def _deal(
     operations: Sequence[Operation], given: Container[GraphTensor], native: Container[Operation]
 ) -> dict[Operation, int]:
     """Give each operation its phase."""
+    # A list cannot pass from one region to another, so all that use it wait for the last.
+    lists = [
+        (x.op, op)
+        for op in operations
+        for x in op.inputs
+        if x.dtype.is_handle and op in native and x.op in native
+    ]
     phases: dict[Operation, int] = {}
-    readers: dict[Operation, list[Operation]] = {}
-    latest_kernel = 0
-    for op in operations:
-        sources = [x.op for x in op.inputs if x not in given] + list(op.control_inputs)
-        earliest = max((phases.get(source, 0) for source in sources), default=0)
-        for source in sources:
-            readers.setdefault(source, []).append(op)
-        if op in native:
-            phases[op] = earliest | 1
-        elif op.type == "Const" and not sources:
-            phases[op] = 0
-        else:
-            phases[op] = latest_kernel = max(latest_kernel, earliest + earliest % 2)
-    # A list cannot pass from one region to another, so it is made where it is used.
-    for op in reversed(operations):
-        if op in native and op in readers and dtypes.variant in op.binding.output_dtypes:
-            phases[op] = (min(phases[reader] for reader in readers[op]) - 1) | 1
-    return phases
+    for _ in range(_MAX_DEALS):
+        latest_kernel = latest_guard = 0
+        for op in operations:
+            sources = [op, *(x.op for x in op.inputs if x not in given), *op.control_inputs]
+            earliest = max(phases.get(source, 0) for source in sources)
+            if op in native:
+                phases[op] = max(earliest, latest_guard) | 1
+            elif op.type == "Const" and not op.control_inputs:
+                phases[op] = 0
+            else:
+                phases[op] = latest_kernel = max(latest_kernel, earliest + earliest % 2)
+                latest_guard = latest_kernel if op.type == "Assert" else latest_guard
+        settled = dict(phases)
+        for maker, user in reversed(lists):
+            phases[maker] = max(phases[maker], phases[user])
+        if phases == settled:
+            break
+    return settled

@@ -17,7 +17,7 @@ from ..expressions import (
     operands_of,
     replace_views,
 )
-from ..formulas import FORMULAS, identity_of
+from ..formulas import COMBINERS, identity_of
 from ..launch import Kernel, Launch, Strip
 from ..memory import View, ceil_div, coalesce
 from ..steps import FusingStep
@@ -121,7 +121,7 @@ class _RowWriter:
 
     def _reduce(self, node: Reduce, row: Mapping[View, Pointer]) -> Value:
         kernel, strip = self._kernel, self._strip
-        combine = FORMULAS[node.combiner].compute
+        combine = COMBINERS[node.combiner].compute
         identity = kernel.literal(
             Type(node.dtype, strip.lanes), identity_of(node.combiner, node.dtype)
         )

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..launch import Kernel, Launch, Strip
 from ..memory import Buffer, View, ceil_div
 from ..steps import Step
 from ..target import Target
+
+
+class Marks(NamedTuple):
+    """Bits for each entry of a table, which an access checks and then adds to."""
+
+    bits: View
+    forbidden: int
+    added: int
 
 
 @dataclass(eq=False)
@@ -18,12 +27,20 @@ class IndexedCopy(Step):
     indices: View  # (count,)
     rows: View  # (outer, count, length)
     into_table: bool
+    marks: Marks | None
 
     def reads(self) -> set[Buffer]:
-        return {self.indices.buffer, (self.rows if self.into_table else self.table).buffer}
+        source = self.rows if self.into_table else self.table
+        return {self.indices.buffer, source.buffer, *self._marked()}
 
     def writes(self) -> set[Buffer]:
-        return {(self.table if self.into_table else self.rows).buffer}
+        return {(self.table if self.into_table else self.rows).buffer, *self._marked()}
+
+    def _marked(self) -> list[Buffer]:
+        return [self.marks.bits.buffer] if self.marks else []
+
+    def keep_only(self, needed: set[Buffer]) -> bool:
+        return self.marks is not None or super().keep_only(needed)
 
     def cycles(self, target: Target) -> float:
         outer, count, length = self.rows.shape
@@ -40,6 +57,11 @@ class IndexedCopy(Step):
             index = kernel.index(kernel.locate(self.indices, [number]).load())
             in_range = (index >= 0) & (index < kernel.size(self.table.shape[1]))
             kernel.require(in_range)
+            if self.marks:
+                with kernel.when(in_range):
+                    bits = kernel.locate(self.marks.bits, [index])
+                    kernel.require((bits.load() & self.marks.forbidden).equals(0))
+                    bits.store(bits.load() | self.marks.added)
             ends = [
                 (kernel.locate(self.table, [plane, index]), self.table.strides[2]),
                 (kernel.locate(self.rows, [plane, number]), self.rows.strides[2]),

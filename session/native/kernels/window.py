@@ -14,7 +14,7 @@ import numpy as np
 
 from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
-from ..formulas import FORMULAS, identity_of
+from ..formulas import COMBINERS, identity_of
 from ..launch import Kernel, Launch, Strip
 from ..memory import Recipe, View, allocate, ceil_div
 from ..steps import FusingStep
@@ -51,7 +51,7 @@ class Window(FusingStep):
     source: View  # (images, height, width, channels), with no negative stride
     slides: Sequence[Slide]
     weights: View | None  # (window rows, window columns, channels); only for sums
-    combiner: str  # A key of FORMULAS.
+    combiner: str  # A key of COMBINERS.
     label: str
 
     def operands(self) -> Sequence[View]:
@@ -196,7 +196,7 @@ class _WindowWriter:
         first_column: Value,
     ) -> None:
         step, strip = self._step, self._strip
-        combine = FORMULAS[step.combiner].compute
+        combine = COMBINERS[step.combiner].compute
         sums = [[total.get() for total in row] for row in totals]
         if weights := step.weights:
             taps = self._kernel.locate(weights, [first_row, first_column])

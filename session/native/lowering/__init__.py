@@ -16,7 +16,7 @@ from .scope import Scope, obstacle
 ONLY_VIEWS = frozenset(
     {"Identity", "Snapshot", "StopGradient", "PreventGradient", "IdentityN", "NoOp"}
     | {"Reshape", "Squeeze", "ExpandDims", "Transpose", "Split", "SplitV", "Unpack", "Slice"}
-    | {"StridedSlice", "EnsureShape"}
+    | {"StridedSlice", "EnsureShape", "Shape", "Size", "Rank"}
 )
 """Ops that are not worth a region of their own."""
 

@@ -12,7 +12,7 @@ from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Node, apply
 from ..formulas import FLOATS, FORMULAS, cast_to
 from ..memory import UnsupportedError, View, constant
-from .scope import Scope, element_type, operand, rule, static_shape
+from .scope import Scope, element_type, operand, rule
 
 MAX_ADDENDS = 32
 _MAX_EXPONENT = 8
@@ -20,7 +20,7 @@ _MAX_EXPONENT = 8
 
 def elementwise(scope: Scope, op: Operation, views: list[View], build: Callable[..., Node]) -> View:
     """Compute an op's output from broadcast views, laid out in memory like the largest."""
-    shape = static_shape(op.outputs[0])
+    shape = scope.shape(op.outputs[0])
     largest = max(views, key=lambda view: (view.size, not view.is_constant))
     order = largest.memory_order() if largest.shape == shape else None
     node = build(*(operand(view, shape) for view in views))

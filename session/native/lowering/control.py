@@ -12,7 +12,7 @@ from ..expressions import Apply, Literal, Load, apply
 from ..formulas import cast_to
 from ..kernels.control import Branch, Loop
 from ..memory import UnsupportedError, View, allocate
-from .scope import Handle, Lowered, Scope, element_type, rule, static_shape
+from .scope import Handle, Lowered, Scope, rule
 
 _MAX_NESTING = 16
 
@@ -51,16 +51,16 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
     test, body = (body_of(op.attrs[name], op.graph.library) for name in ("cond", "body"))
     outer, inner = scope.builder, Builder(scope.builder.target, scope.builder)
     values = [scope.value(tensor) for tensor in op.inputs]
-    changing = [n for n, tensor in enumerate(body.inputs) if body.outputs[n] is not tensor]
     state: dict[int, View] = {}
-    for position in changing:
-        initial = values[position]
-        if isinstance(initial, View):
+    for position, initial in enumerate(values):
+        if isinstance(initial, Handle):
+            items = initial.items
+            for array in filter(None, (items.marks, None if items.is_shared else items.array)):
+                inner.declare_state(array)
+        elif body.outputs[position] is not body.inputs[position]:
             values[position] = state[position] = allocate(initial.dtype, initial.shape)
             inner.declare_state(state[position])
             outer.copy(initial, state[position])
-        elif initial.items.array and not initial.items.is_shared:
-            inner.declare_state(initial.items.array)
     proceed = allocate("bool", ())
     inner.declare_state(proceed)
     _store_truth(outer, _call(outer, test, values, scope)[0], proceed)
@@ -86,7 +86,6 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
 def _choose(scope: Scope, op: Operation) -> list[Lowered]:
     outer = scope.builder
     selector, *arguments = map(scope.view, op.inputs)
-    results = [allocate(element_type(x), static_shape(x)) for x in op.outputs]
     if "branches" in op.attrs:
         functions = op.attrs["branches"]
         given, last = Load(selector.reshaped(())), Literal("int32", len(functions) - 1)
@@ -95,10 +94,11 @@ def _choose(scope: Scope, op: Operation) -> list[Lowered]:
     else:
         functions = op.attrs["else_branch"], op.attrs["then_branch"]
         index = Apply(cast_to("int32"), [Load(_store_truth(outer, selector, allocate("bool", ())))])
-    arms = []
+    arms, results = [], list[View]()
     for function in functions:
         arm = Builder(outer.target)
         values = _call(arm, body_of(function, op.graph.library), arguments, scope)
+        results = results or [allocate(x.dtype, x.shape) for x in values if isinstance(x, View)]
         for value, result in zip(values, results, strict=True):
             arm.copy(_require_like(value, result), result)
         arms.append(arm.steps)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ....graph.operation import Operation
-from ..memory import UnsupportedError, View
-from .scope import Lowered, Scope, rule, static_shape
+from ..memory import UnsupportedError, View, constant
+from .scope import Lowered, Scope, rule
 
 
 @rule("Identity", "Snapshot", "StopGradient", "PreventGradient")
@@ -28,13 +30,25 @@ def _ensure_shape(scope: Scope, op: Operation) -> View:
 def _reshape(scope: Scope, op: Operation) -> View:
     for argument in op.inputs[1:]:
         scope.known(argument)  # One that is computed could be wrong, which numpy must report.
-    return scope.builder.reshape(scope.view(op.inputs[0]), static_shape(op.outputs[0]))
+    return scope.builder.reshape(scope.view(op.inputs[0]), scope.shape(op.outputs[0]))
 
 
 @rule("Transpose")
 def _transpose(scope: Scope, op: Operation) -> View:
     view = scope.view(op.inputs[0])
     return view.transposed(scope.axes(op.inputs[1], view.rank))
+
+
+@rule("Shape", "Size", "Rank")
+def _measure(scope: Scope, op: Operation) -> View:
+    view = scope.view(op.inputs[0])
+    measure = {"Shape": view.shape, "Size": view.size, "Rank": view.rank}[op.type]
+    return constant(np.array(measure, op.outputs[0].dtype.numpy))
+
+
+@rule("Range")
+def _range(scope: Scope, op: Operation) -> View:
+    raise UnsupportedError("it is not a short constant")  # One that is has been folded.
 
 
 @rule("BroadcastTo")
@@ -52,7 +66,7 @@ def _tile(scope: Scope, op: Operation) -> View:
     view, counts = scope.view(op.inputs[0]), scope.known(op.inputs[1])
     spaced = view.reshaped([size for extent in view.shape for size in (1, extent)])
     repeated = [size for pair in zip(counts, view.shape, strict=True) for size in pair]
-    return scope.builder.reshape(spaced.broadcast(repeated), static_shape(op.outputs[0]))
+    return scope.builder.reshape(spaced.broadcast(repeated), scope.shape(op.outputs[0]))
 
 
 @rule("ReverseV2")
@@ -131,7 +145,7 @@ def _move_blocks(scope: Scope, op: Operation) -> View:
     else:
         split = [batch, height // block, block, width // block, block, channels]
     moved = scope.builder.reshape(view, split).transposed([0, 1, 3, 2, 4, 5])
-    return scope.builder.reshape(moved, static_shape(op.outputs[0]))
+    return scope.builder.reshape(moved, scope.shape(op.outputs[0]))
 
 
 @rule("SpaceToBatchND")
@@ -145,13 +159,13 @@ def _space_to_batch(scope: Scope, op: Operation) -> View:
     split = scope.builder.reshape(padded, [view.shape[0], *spatial, *view.shape[end:]])
     stop = 2 * end - 1
     order = [*range(2, stop, 2), 0, *range(1, stop, 2), *range(stop, split.rank)]
-    return scope.builder.reshape(split.transposed(order), static_shape(op.outputs[0]))
+    return scope.builder.reshape(split.transposed(order), scope.shape(op.outputs[0]))
 
 
 @rule("BatchToSpaceND")
 def _batch_to_space(scope: Scope, op: Operation) -> View:
     view, blocks = scope.view(op.inputs[0]), scope.known(op.inputs[1])
-    shape, count = static_shape(op.outputs[0]), len(blocks)
+    shape, count = scope.shape(op.outputs[0]), len(blocks)
     split = scope.builder.reshape(view, [*blocks, shape[0], *view.shape[1:]])
     spatial = [axis for block in range(count) for axis in (count + 1 + block, block)]
     moved = split.transposed([count, *spatial, *range(2 * count + 1, split.rank)])

@@ -17,7 +17,7 @@ from .scope import Scope, rule
 @rule("Softmax", "LogSoftmax")
 def _softmax(scope: Scope, op: Operation) -> View:
     logits = Load(scope.floats(op.inputs[0]))
-    shifted = apply("Sub", logits, Reduce("Maximum", logits, "float32"))
+    shifted = apply("Sub", logits, Reduce("Peak", logits, "float32"))
     weights = apply("Exp", shifted)
     total = Reduce("Add", weights, "float32")
     if op.type == "Softmax":

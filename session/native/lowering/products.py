@@ -13,7 +13,7 @@ from .. import convolution
 from ..expressions import Load, apply
 from ..kernels.window import Slide
 from ..memory import Array, Dims, UnsupportedError, View, allocate, constant, inverse
-from .scope import Scope, operand, rule, static_shape
+from .scope import Scope, operand, rule
 
 MATMULS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 
@@ -58,7 +58,7 @@ def _einsum(scope: Scope, op: Operation) -> View:
     if len(views) != 2:
         raise UnsupportedError("it does not have two operands")
     left, right = views
-    ranks = left.rank, right.rank, len(static_shape(op.outputs[0]))
+    ranks = left.rank, right.rank, len(scope.shape(op.outputs[0]))
     terms = op.attrs["equation"].replace(" ", "").replace("->", ",").split(",")
     first, second, output = map(_spelled_out, terms, ranks)
     batch = [label for label in output if label in first and label in second]
@@ -69,7 +69,7 @@ def _einsum(scope: Scope, op: Operation) -> View:
         sorted(second) != sorted(batch + depth + columns) or len(set(depth)) != len(depth)
     ):
         raise UnsupportedError("it is not a plain contraction")
-    extents = dict(zip(output, static_shape(op.outputs[0]), strict=True))
+    extents = dict(zip(output, scope.shape(op.outputs[0]), strict=True))
     batch_shape, row_shape, column_shape = (
         [extents[label] for label in labels] for labels in (batch, rows, columns)
     )
@@ -98,7 +98,7 @@ class _Geometry:
 
     def __init__(self, scope: Scope, op: Operation) -> None:
         self._scope, self._op = scope, op
-        rank, data_format = len(static_shape(op.outputs[0])), op.attrs["data_format"]
+        rank, data_format = len(scope.shape(op.outputs[0])), op.attrs["data_format"]
         if data_format not in ("NHWC", "NCHW", "NDHWC", "NCDHW"):
             raise UnsupportedError("its data format is not a plain one")
         self._order = [0, *range(2, rank), 1] if data_format[1] == "C" else list(range(rank))
@@ -160,7 +160,7 @@ def _pooling(scope: Scope, op: Operation) -> View:
     image, result = geometry.image(0), geometry.result()
     slides = geometry.slides(geometry.spatial(op.attrs["ksize"]), image.shape, result.shape)
     if op.type == "MaxPool":
-        scope.builder.slide(image, slides, None, "Maximum", result, "pooling")
+        scope.builder.slide(image, slides, None, "Peak", result, "pooling")
         return geometry.restored(result)
     sums = allocate("float32", result.shape)
     scope.builder.slide(image, slides, None, "Add", sums, "pooling")

@@ -11,7 +11,7 @@ from ..expressions import Literal, Load, Node, Reduce, apply
 from ..formulas import FLOATS, identity_of
 from ..memory import UnsupportedError, View, allocate, constant
 from .arithmetic import check_dtype
-from .scope import Scope, element_type, rule, static_shape
+from .scope import Scope, element_type, rule
 
 _COMBINERS = {
     "Sum": "Add",
@@ -41,7 +41,7 @@ def _reduction(scope: Scope, op: Operation) -> View:
     else:
         check_dtype(_COMBINERS[op.type], view.dtype)
         reduced = scope.builder.reduce(view, axes, _COMBINERS[op.type])
-    return scope.builder.reshape(reduced, static_shape(op.outputs[0]))
+    return scope.builder.reshape(reduced, scope.shape(op.outputs[0]))
 
 
 @rule("ArgMax", "ArgMin")

@@ -7,23 +7,31 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from ....graph.operation import GraphTensor, Operation, known_value
-from ....schemas import dtypes
+from ....opdefs.facts import Fact
+from ....opdefs.kernels import evaluate, is_pure
+from ....opdefs.rules import infer
 from ....schemas.errors import Error
+from ....schemas.shapes import Shape
 from ..builder import Builder
 from ..emit import ELEMENT_TYPES
 from ..expressions import Literal, Load, Node
-from ..memory import Dims, Recipe, UnsupportedError, View, allocate, allocate_in_order
+from ..kernels.indexed import Marks
+from ..memory import Dims, Recipe, UnsupportedError, View, allocate, allocate_in_order, constant
 
 
 @dataclass(eq=False)
 class Items:
-    """A tensor list of fixed length, as one array that is updated in place."""
+    """A tensor list or TensorArray of fixed length, as one array that is updated in place."""
 
     length: int
+    dtype: str
+    element_shape: Shape
     owner: Builder  # Where it was made.
-    array: View | None = None  # None until an element's shape is known.
+    array: View | None = None  # None until it is first used.
     version: int = 0
     is_shared: bool = False  # Then a tensor is a view of the array, which must not change.
+    marks: View | None = None  # What has been done to each element of a TensorArray.
+    is_read_once: bool = False
 
 
 class Handle(NamedTuple):
@@ -37,6 +45,8 @@ Lowered: TypeAlias = View | Handle
 Rule: TypeAlias = Callable[["Scope", Operation], "Lowered | list[Lowered]"]
 
 RULES: dict[str, Rule] = {}
+
+_MAX_FOLDED_ELEMENTS = 1 << 16
 
 
 def rule(*op_types: str) -> Callable[[Rule], Rule]:
@@ -57,7 +67,9 @@ def obstacle(op: Operation) -> str:
     if binding.spec.is_function or binding.spec.name not in RULES:
         return f"there is no native code for {binding.spec.name}"
     for tensor in (*op.inputs, *op.outputs):
-        if tensor.dtype.name not in ELEMENT_TYPES and tensor.dtype is not dtypes.variant:
+        if tensor.dtype.is_ref:
+            return "it uses a variable by reference"
+        if tensor.dtype.name not in ELEMENT_TYPES and not tensor.dtype.is_handle:
             return f"there is no native code for {tensor.dtype.name}"
     return ""
 
@@ -86,6 +98,7 @@ class Scope:
         self.missing: dict[GraphTensor, str] = {}
         """Why some tensors have no value."""
         self.taken: dict[View, tuple[View, int, View]] = {}  # The arguments of `take`.
+        self._shapes: dict[GraphTensor, Dims] = {}
         self._allocated: dict[GraphTensor, View] = {}
         self._joined_by = {
             tensor: op for op in operations if op.type == "ConcatV2" for tensor in op.inputs[:-1]
@@ -99,7 +112,7 @@ class Scope:
             if tensor in self.missing:
                 raise UnsupportedError(self.missing[tensor])
         try:
-            results = RULES[op.binding.spec.name](self, op)
+            results = self._sharpen(op) or RULES[op.binding.spec.name](self, op)
         except (Error, ValueError, IndexError, TypeError, ArithmeticError) as error:
             # The op's kernel is the judge of inputs that no shape rule has looked at.
             raise UnsupportedError(f"its inputs are unusual ({error})") from None
@@ -112,6 +125,42 @@ class Scope:
             if not fits:
                 raise UnsupportedError("its result does not have the inferred type and shape")
             self.values.setdefault(tensor, result)  # An output may have been fed.
+
+    def _sharpen(self, op: Operation) -> list[Lowered] | None:
+        """Use what lowering knows and the plan did not, such as a list's length.
+
+        This settles the shapes of the results. If they are constants, it returns them.
+        """
+        tensors = (*op.inputs, *op.outputs)
+        if not is_pure(op.binding) or any(tensor.dtype.is_handle for tensor in tensors):
+            return None
+        is_vague = not all(tensor.fact.shape.is_fully_defined for tensor in op.outputs)
+        if not is_vague and not all(map(self._is_constant, op.inputs)):
+            return None
+        facts = [self._fact(tensor) for tensor in op.inputs]
+        shapes = [fact.shape for fact in infer(op.binding, facts)]
+        if not all(shape.is_fully_defined for shape in shapes):
+            return None
+        self._shapes.update((x, shape.sizes) for x, shape in zip(op.outputs, shapes, strict=True))
+        arrays = [value for fact in facts if (value := fact.value) is not None]
+        if len(arrays) < len(facts) or any((x.size or 0) > _MAX_FOLDED_ELEMENTS for x in shapes):
+            return None
+        return list(map(constant, evaluate(op.binding, arrays)))
+
+    def _is_constant(self, tensor: GraphTensor) -> bool:
+        return self.view(tensor).is_constant if tensor in self.values else tensor.op.type == "Const"
+
+    def _fact(self, tensor: GraphTensor) -> Fact:
+        if tensor.op.type == "Const" and tensor not in self.values and not tensor.fact.shape.size:
+            return tensor.fact
+        view = self.view(tensor)
+        if view.is_constant and view.size <= _MAX_FOLDED_ELEMENTS:
+            return Fact.of_array(view.read(), tensor.dtype)
+        return Fact(tensor.dtype, Shape(view.shape))
+
+    def shape(self, tensor: GraphTensor) -> Dims:
+        """The shape of a result of the operation that is being lowered."""
+        return self._shapes[tensor] if tensor in self._shapes else static_shape(tensor)
 
     def value(self, tensor: GraphTensor) -> Lowered:
         if tensor not in self.values:
@@ -148,8 +197,8 @@ class Scope:
             raise UnsupportedError("an axis is out of range")
         return [axis % rank for axis in axes]
 
-    def take(self, table: View, axis: int, indices: View) -> View:
-        rows = self.builder.take(table, axis, indices)
+    def take(self, table: View, axis: int, indices: View, marks: Marks | None = None) -> View:
+        rows = self.builder.take(table, axis, indices, marks)
         self.taken[rows] = table, axis, indices
         return rows
 
@@ -160,7 +209,7 @@ class Scope:
             chain.append(self._joined_by[chain[-1]].outputs[0])
         whole = chain.pop()
         if whole not in self._allocated:
-            shape = static_shape(whole)
+            shape = self.shape(whole)
             order = range(len(shape)) if order is None else order
             self._allocated[whole] = allocate_in_order(element_type(whole), shape, order)
         view = self._allocated[whole]

@@ -9,12 +9,12 @@ from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import cast_to
 from ..memory import UnsupportedError, View, allocate, constant
 from .arithmetic import elementwise
-from .scope import Lowered, Scope, rule, static_shape
+from .scope import Lowered, Scope, rule
 
 
 @rule("Slice")
 def _slice(scope: Scope, op: Operation) -> View:
-    view, shape = scope.view(op.inputs[0]), static_shape(op.outputs[0])
+    view, shape = scope.view(op.inputs[0]), scope.shape(op.outputs[0])
     scope.known(op.inputs[2])
     for axis, start in enumerate(scope.known(op.inputs[1])):
         view = view.sliced(axis, start, shape[axis])
@@ -28,8 +28,8 @@ def _split(scope: Scope, op: Operation) -> list[Lowered]:
     axis = scope.axis(axis_input, view.rank)
     parts: list[Lowered] = []
     for output in op.outputs:
-        parts.append(view.sliced(axis, start, static_shape(output)[axis]))
-        start += static_shape(output)[axis]
+        parts.append(view.sliced(axis, start, scope.shape(output)[axis]))
+        start += scope.shape(output)[axis]
     return parts
 
 
@@ -65,7 +65,7 @@ def _strided_slice(scope: Scope, op: Operation) -> View:
             positions = range(view.shape[axis])[part]
             view = view.sliced(axis, positions.start, len(positions), positions.step)
             axis += 1
-    return view.reshaped(static_shape(op.outputs[0]))
+    return view.reshaped(scope.shape(op.outputs[0]))
 
 
 def _select(scope: Scope, view: View, axis: int, index: View) -> View:
