@@ -57,6 +57,8 @@ _LAZY_MODULES = {
     "opdefs.custom": ("infer_shapes", "register_kernel", "register_op"),
     "session.eager.context": ("Context",),
     "session.files.checkpoints": ("load_checkpoint", "save_checkpoint"),
+    "session.files.freezing": ("freeze",),
+    "session.files.saved_models": ("save_model",),
     "session.files.loading": ("load",),
     "session.files.model": ("Model",),
     "session.files.saving": ("save",),
@@ -77,8 +79,10 @@ if TYPE_CHECKING:
     from .opdefs.custom import infer_shapes, register_kernel, register_op
     from .session.eager.context import Context
     from .session.files.checkpoints import load_checkpoint, save_checkpoint
+    from .session.files.freezing import freeze
     from .session.files.loading import load
     from .session.files.model import Model
+    from .session.files.saved_models import save_model
     from .session.files.saving import save
     from .session.session import Session
 
@@ -123,6 +127,7 @@ __all__ = [
     "as_dtype",
     "cond",
     "custom_gradient",
+    "freeze",
     "get_op_def",
     "grad",
     "gradients",
@@ -139,6 +144,7 @@ __all__ = [
     "register_op",
     "save",
     "save_checkpoint",
+    "save_model",
     "scan",
     "switch_case",
     "trace",

@@ -21,7 +21,11 @@ from ..schemas.shapes import SCALAR, UNKNOWN, Shape
 
 
 def definition_of(function: FunctionRef, library: FunctionLibrary) -> Definition:
-    return function.definition or library.get(function.name)
+    """Where a library holds a copy of it, that copy finds its callees among the library's."""
+    own, held = function.definition, library.find(function.name)
+    if own is None:
+        return library.get(function.name)
+    return held if held and (held is own or held.function_def is own.function_def) else own
 
 
 def body_of(function: FunctionRef, library: FunctionLibrary) -> Body:

@@ -24,7 +24,7 @@ def as_graph(body: Body, source: Graph) -> Graph:
     """`body` is a private copy of part of `source`, and is changed on the way."""
     library = FunctionLibrary()
     graph_def = protos.GraphDef(versions={"producer": source.versions.producer})
-    for op in (*[tensor.op for tensor in body.inputs], *_made_portable(body, library)):
+    for op in (*[tensor.op for tensor in body.inputs], *made_portable(body, library)):
         write_node(op, graph_def.node.add())
     library.write_to(graph_def.library)
     graph = load_graph(graph_def)
@@ -43,11 +43,11 @@ def replace_functions(op: Operation, change: Callable[[FunctionRef], FunctionRef
         op.binding = Binding(op.binding.spec, {**op.attrs, **declared})
 
 
-def _made_portable(body: Body, library: FunctionLibrary) -> list[Operation]:
+def made_portable(body: Body, library: FunctionLibrary) -> list[Operation]:
     def stored(function: FunctionRef) -> FunctionRef:
         definition = function.definition
         if isinstance(definition, PreparedFunction):  # Its name is only good in this process.
-            _made_portable(definition.body, library)
+            made_portable(definition.body, library)
             definition = GraphFunction(function.name.partition("__copy")[0], definition.body)
         return FunctionRef(library.add(definition), function.attrs, definition)
 

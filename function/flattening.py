@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from ..graph.body import Body
 from ..graph.graph import Graph
 from ..graph.operation import GraphTensor, Operation
+from ..graph.order import PLACEHOLDERS
 from ..graph.rewrites.draft import Controls, Copied, Options, Tensors, joined
 from ..graph.rewrites.folding import literal_of
 from ..graph.rewrites.simplify import Walk
@@ -42,10 +43,11 @@ def inline(
         ]
     else:
         kept = [getattr(item, "op", item) for item in (graph[name] for name in outputs)]
+    kept += [op for op in graph if op.type in (*PLACEHOLDERS, "PlaceholderWithDefault")]
     body = Body(graph, (), (), tuple(kept))
     flattener = _Flattener(Options(max_folded_bytes=_MAX_FOLDED_BYTES))
     flattener.max_iterations = max_iterations
-    flattener.kept = {*kept, *(op for op in graph if op.type == "PlaceholderWithDefault")}
+    flattener.kept = set(kept)
     return as_graph(flattener.simplify(body), graph)
 
 

@@ -228,7 +228,7 @@ def with_definitions(binding: Binding, library: FunctionLibrary) -> Binding:
     def resolved(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(resolved, value))
-        if type(value) is not FunctionRef or value.definition:
+        if type(value) is not FunctionRef:
             return value
         return FunctionRef(value.name, value.attrs, definition_of(value, library))
 

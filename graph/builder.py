@@ -57,7 +57,7 @@ def build(
     full_name = name if exact_name and name else f"{scopes.prefix}{name or op_type.lstrip('_')}"
     try:
         if name is not None:
-            check_name(full_name if isinstance(name, str) else name)
+            check_name(full_name if isinstance(name, str) and not exact_name else name)
         if exact_name and full_name in nodes.by_name:
             raise InvalidArgumentError("the graph already has a node of that name")
         check_not_removed(spec, graph.versions.producer)

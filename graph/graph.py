@@ -11,6 +11,7 @@ from ..schemas.attrs import Attrs
 from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.tensors import Literal
 from . import builder, export, strict_import
+from .bulk import collector_paused
 from .library import FunctionLibrary
 from .nodes import NodeTable, check_name
 from .operation import GraphTensor, Operation
@@ -153,7 +154,11 @@ class Graph:
             return tensor
         if isinstance(tensor, EagerTensor) and not tensor.dtype.is_handle:
             return builder.add_constant(self, Literal.adopt(tensor.array, tensor.dtype), name)
-        raise InvalidArgumentError(f"its input {tensor.describe()} is not part of this graph")
+        hint = "Create a Variable inside the graph; to export one, use save_model or freeze."
+        raise InvalidArgumentError(
+            f"its input {tensor.describe()} is not part of this graph",
+            hint=hint if isinstance(tensor, EagerTensor) else "",
+        )
 
     def add_function(self, function: Any, gradient: Any = None) -> str:
         """Store a copy of a function, which then works as an op type, and return its name.
@@ -195,7 +200,7 @@ class Graph:
             default_device,
             validate_colocation,
         )
-        with self.transaction():
+        with self.transaction(), collector_paused():
             return strict_import.import_graph_def(self, graph_def, options)
 
     def extend(self, graph_def: Any) -> None:

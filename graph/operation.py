@@ -73,7 +73,11 @@ class Operation:
         self.source: protos.NodeDef | None = None
         """The NodeDef that it came from, which may hold fields that opweave does not read."""
         self.is_as_loaded = False
-        self.outputs = tuple([GraphTensor(self, index, fact) for index, fact in enumerate(facts)])
+        self.outputs: tuple[GraphTensor, ...] = (
+            (GraphTensor(self, 0, facts[0]),)
+            if len(facts) == 1
+            else tuple([GraphTensor(self, index, fact) for index, fact in enumerate(facts)])
+        )
 
     @property
     def attrs(self) -> Attrs:

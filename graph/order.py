@@ -53,8 +53,10 @@ def needed_by(roots: Iterable[Operation], given: Container[GraphTensor] = ()) ->
             continue
         if op.type in PLACEHOLDERS and op.outputs and op.outputs[0] in given:
             continue  # A control edge makes a fed node run, unless it is only a placeholder.
-        sources[op] = before = [tensor.op for tensor in op.inputs if tensor not in given]
-        before += op.control_inputs
+        sources[op] = before = [*op.control_inputs]
+        for tensor in op.inputs:
+            if tensor not in given:
+                before.append(tensor.op)
         pending += before
 
     ordered = []

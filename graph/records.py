@@ -20,8 +20,10 @@ CONTROL = -1
 def parse_reference(text: str) -> Reference:
     if text[:1] == "^":
         return text[1:], CONTROL
-    name, colon, index = text.rpartition(":")
-    if colon and index.isascii() and index.isdecimal() and len(index) < 10:
+    if ":" not in text:
+        return text, 0
+    name, _, index = text.rpartition(":")
+    if index.isascii() and index.isdecimal() and len(index) < 10:
         return name, int(index)
     return text, 0
 
@@ -38,7 +40,7 @@ class Record:
         self.inputs: list[Reference] = []
         self.controls: list[str] = []
         self.is_misordered = False
-        for text in node.input:
+        for text in node.input[:]:
             reference = parse_reference(text)
             if reference[1] == CONTROL:
                 self.controls.append(reference[0])
@@ -71,7 +73,7 @@ def in_building_order(records: Mapping[str, Record]) -> list[Record]:
     for start in records.values():
         if start.name in placed:
             continue
-        if all(name in placed for name, _ in start.inputs) and placed.issuperset(start.controls):
+        if placed.issuperset([name for name, _ in start.inputs] + start.controls):
             ordered.append(start)
             placed.add(start.name)
             continue

@@ -120,7 +120,7 @@ class _Importer:
             entries = check_kind(attrs[COLOCATION], "list(string)")
             attrs[COLOCATION] = tuple(map(self._colocation, entries))
         binding = bind_node(spec, attrs)
-        inputs = [None if self._is_later(x) else self._tensor(x) for x in record.inputs]
+        inputs = self._inputs(record)
         facts = infer(binding, input_facts(binding, inputs))
         if has_ambiguous_shape(binding, self.producer):
             facts[0].shape = UNKNOWN
@@ -139,6 +139,15 @@ class _Importer:
         )
         op.source = record.node
         return op
+
+    def _inputs(self, record: Record) -> list[GraphTensor | None]:
+        """With None for a back edge."""
+        if not self.mapped:
+            try:
+                return [self.ops[name].outputs[index] for name, index in record.inputs]
+            except LookupError:
+                pass  # The slow way finds out why.
+        return [None if self._is_later(x) else self._tensor(x) for x in record.inputs]
 
     def _is_later(self, reference: Reference) -> bool:
         name = reference[0]

@@ -10,6 +10,7 @@ from ..opdefs.rules import infer
 from ..schemas import dtypes, protos
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.shapes import UNKNOWN, Shape
+from .bulk import collector_paused
 from .graph import Graph
 from .operation import GraphTensor, Operation
 from .records import Record, Reference, in_building_order, read_records
@@ -38,7 +39,8 @@ def load_graph(graph_def: protos.GraphDef) -> Graph:
         graph.unread_fields = protos.GraphDef(version=graph_def.version)
         if graph_def.HasField("debug_info"):
             graph.unread_fields.debug_info.CopyFrom(graph_def.debug_info)
-    add_records(graph, read_records(graph_def.node))
+    with collector_paused():
+        add_records(graph, read_records(graph_def.node))
     for op in graph:
         op.is_as_loaded = True
     return graph

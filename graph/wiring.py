@@ -24,6 +24,9 @@ MISSING_NODE = "MissingNode"
 
 def input_facts(binding: Binding, inputs: Sequence[GraphTensor | None]) -> list[Fact]:
     """Check the inputs' types. None is a back edge, of which nothing is known yet."""
+    known = [tensor.fact for tensor in inputs if tensor is not None]
+    if len(known) == len(inputs) and tuple([fact.dtype for fact in known]) == binding.input_dtypes:
+        return known
     if len(inputs) != len(binding.input_dtypes):
         binding.check_inputs([dtypes.invalid] * len(inputs))
     facts = [

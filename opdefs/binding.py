@@ -16,6 +16,7 @@ Layout: TypeAlias = tuple[int | None, ...]
 """For each argument, the length of its list, or None where it is a single tensor."""
 InputTypes: TypeAlias = tuple[DType | tuple[DType, ...], ...]
 
+_OWN_KEYS = frozenset({DType, int, str})
 _MAX_CACHED = 512
 _MAX_LIST_LENGTH = 1 << 20
 
@@ -79,9 +80,12 @@ class Binding:
 def bind_node(spec: OpSpec, attrs: Attrs) -> Binding:
     """Bind attrs that are complete and in their form in memory, as those from a file are."""
     values = attrs.values()
-    if any(type(item) in (Literal, FunctionRef) for item in _items(values)):
+    if _OWN_KEYS.issuperset(map(type, values)):
+        key = frozenset(attrs.items())
+    elif any(type(item) in (Literal, FunctionRef) for item in _items(values)):
         return Binding(spec, attrs)  # Caching these would keep weights and functions alive.
-    key = frozenset(zip(attrs, map(attr_key, values), strict=True))
+    else:
+        key = frozenset(zip(attrs, map(attr_key, values), strict=True))
     return spec.bindings.get(key) or _remember(spec, key, Binding(spec, attrs))
 
 

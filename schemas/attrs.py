@@ -7,6 +7,7 @@ and a list is a tuple. Every value is immutable.
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -177,7 +178,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "i": int,
     "f": float,
     "b": bool,
-    "type": dtypes.as_dtype,
+    "type": functools.lru_cache(maxsize=256)(dtypes.as_dtype),
     "shape": Shape.from_proto,
     "tensor": Literal.from_proto,
     "func": _decode_function,

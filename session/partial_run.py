@@ -30,7 +30,7 @@ class PartialRun:
         self._unfetched: dict[Any, Any] = dict(zip(request.body.outputs, body.outputs, strict=True))
         for op in request.body.targets:
             self._unfetched[op] = body.graph.nodes.by_name.get(op.name)
-        self._declared = {*self._unfed, *self._unfetched}
+        self._declared = {"feed": set(self._unfed), "fetch": set(self._unfetched)}
         self._inputs = set(body.inputs)
         self._lock = threading.Lock()
 
@@ -57,7 +57,7 @@ class PartialRun:
     def _check_pending(self, items: Any, pending: Mapping[Any, Any], verb: str) -> None:
         for item in items:
             if item not in pending:
-                reason = "a second time" if item in self._declared else "without declaring it"
+                reason = "a second time" if item in self._declared[verb] else "without declaring it"
                 raise InvalidArgumentError(f"a partial run cannot {verb} {item.name!r} {reason}")
 
     def _needed(self, request: Request) -> list[Operation]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import os
+import sys
 from collections.abc import Iterable
 
 from ..graph.body import Body
@@ -51,9 +51,9 @@ class Placer:
     def check(self, body: Body) -> None:
         operations = body.operations() if self._is_pruned else list(self._graph)
         if self._logs or any(op.device and not op.is_as_loaded for op in operations):
-            for op, device in self.place(operations).items() if self._logs else ():
-                logging.getLogger("opweave").info("%r (%s) is on %s", op.name, op.type, device)
-            self.place(operations)
+            placed = self.place(operations)
+            for op in body.operations() if self._logs else ():
+                print(f"{op.name!r} ({op.type!r}) is on {placed.get(op)}", file=sys.stderr)
 
     def place(self, operations: Iterable[Operation]) -> dict[Operation, str]:
         """The full name of each operation's device."""

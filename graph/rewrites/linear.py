@@ -9,13 +9,15 @@ import numpy as np
 from ...schemas import dtypes
 from ...schemas.dtypes import Array
 from ...schemas.tensors import Literal
+from ..graph import Graph
 from ..operation import GraphTensor, Operation
 from ..seam import apply, call
 from ..tensor import Tensor
 from .folding import literal_of
-from .local import only_reader, rewrite
+from .local import Rewrite, only_reader, rewrite
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+_LINEAR = frozenset({*_CONVOLUTIONS, "MatMul"})
 _ADDS = ("BiasAdd", "Add", "AddV2")
 _FOLDABLE_TYPES = (dtypes.float32, dtypes.float64)
 _LARGEST_SCALE = 1e6  # Beyond it, a scaled weight might overflow where the result would not.
@@ -79,7 +81,10 @@ def merge_transposes(outer: Operation) -> Tensor | None:
     return inner.inputs[0] if is_unmoved else call("Transpose", inner.inputs[0], order)
 
 
-REWRITES = (fold_padding, fold_batch_norm, fold_channel_scale, merge_transposes)
+def rewrites_for(graph: Graph) -> list[Rewrite]:
+    """In the order in which they are tried."""
+    has_weights = not _LINEAR.isdisjoint([op.type for op in graph.nodes.by_name.values()])
+    return [fold_padding, fold_batch_norm, fold_channel_scale] * has_weights + [merge_transposes]
 
 
 def _split_off_channels(op: Operation) -> tuple[GraphTensor, Array | None]:
@@ -103,7 +108,7 @@ def _scaled(data: GraphTensor, scale: Array, shift: Array | None) -> Tensor | No
         with np.errstate(all="ignore"):
             data, shift = inner, bias * scale + (0 if shift is None else shift)
     linear, dtype = data.op, data.dtype
-    weights = literal_of(linear.inputs[1]) if linear.type in (*_CONVOLUTIONS, "MatMul") else None
+    weights = literal_of(linear.inputs[1]) if linear.type in _LINEAR else None
     if not weights or not only_reader(data) or linear.inputs[1].op.control_inputs:
         return None
     if dtype not in _FOLDABLE_TYPES or linear.attrs.get("data_format", "NHWC") != "NHWC":

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from ...function.inlining import Inliner
 from ...graph.body import Body
+from ...graph.bulk import collector_paused
 from ...graph.liveness import ALWAYS, Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import MERGES
 from ...graph.rewrites.draft import Controls, Copied, Options, Tensors
-from ...graph.rewrites.linear import REWRITES
+from ...graph.rewrites.linear import rewrites_for
 from ...graph.rewrites.local import apply_rewrites
 from ...graph.rewrites.simplify import VARIABLES, Simplifier, Walk
 from ...opdefs.facts import Fact
@@ -29,7 +30,8 @@ def optimize(
 ) -> Body:
     """A private copy that is ready to run, one operation after another."""
     planner = _Planner(options, variables)
-    return planner.after_copying(planner.simplify(planner.before_copying(body), facts))
+    with collector_paused():
+        return planner.after_copying(planner.simplify(planner.before_copying(body), facts))
 
 
 class _Planner(Inliner):
@@ -45,7 +47,7 @@ class _Planner(Inliner):
         for _ in range(_MAX_ROUNDS):
             body, has_fewer_edges = _without_needless_controls(body)
             if not has_fewer_edges:
-                body, was_rewritten = apply_rewrites(body, REWRITES)
+                body, was_rewritten = apply_rewrites(body, rewrites_for(body.graph))
                 if not was_rewritten:
                     break
             facts = [tensor.fact for tensor in body.inputs]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from ...graph.body import Body
+from ...graph.bulk import collector_paused
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...schemas.errors import Error
@@ -27,8 +28,9 @@ class Program:
     def __init__(self, body: Body, schedule: Schedule, runtime: Runtime) -> None:
         self.body, self.schedule, self._runtime = body, schedule, runtime
         self.constants: dict[Hashable, Any] = {}
-        self.steps = self._make_steps()
-        self._last_reads = _last_reads(self.steps, body.outputs)
+        with collector_paused():
+            self.steps = self._make_steps()
+            self._last_reads = _last_reads(self.steps, body.outputs)
         self._runs = 0
         self.run: Callable[..., Sequence[Any]] = self._run_while_cold
 

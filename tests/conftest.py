@@ -1,0 +1,25 @@
+import pytest
+
+import opweave as ow
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_code_cache(tmp_path_factory):
+    """Compiled code goes to a folder of this run's, and not to the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def graph():
+    """A new graph, into which `ops` builds."""
+    with ow.Graph().as_default() as graph:
+        yield graph
+
+
+@pytest.fixture(scope="session")
+def tf():
+    import tensorflow
+
+    return tensorflow
