@@ -85,6 +85,12 @@ def has_kernel(op_type: str) -> bool:
     return find_in_families(_kernels, op_type) is not None
 
 
+def is_built_in(op_type: str) -> bool:
+    """Whether the op has a kernel that no user has supplied."""
+    entry = find_in_families(_kernels, op_type)
+    return entry is not None and entry.is_built_in
+
+
 def ops_with_kernels() -> list[str]:
     load_all_families()
     return sorted(_kernels)
