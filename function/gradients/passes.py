@@ -12,13 +12,13 @@ from typing import Any
 from ...graph.body import Body
 from ...graph.builder import add_constant, add_placeholder
 from ...graph.graph import Graph
-from ...graph.library import FunctionLibrary
 from ...graph.operation import GraphTensor, Operation, known_value
 from ...graph.seam import OpType, handled_by
 from ...graph.tensor import Tensor
 from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...schemas.attrs import Attrs, FunctionRef
+from ...schemas.errors import UnimplementedError
 from ...schemas.tensors import Literal
 from ..bodies import body_of, definition_of
 from ..writing import GraphFunction
@@ -54,10 +54,12 @@ class Scratch(Graph):
 class Forward(Scratch):
     """A copy of a function that may be added to, for arguments of which `facts` are known."""
 
-    def __init__(
-        self, function: FunctionRef, library: FunctionLibrary, facts: Iterable[Fact]
-    ) -> None:
+    def __init__(self, function: FunctionRef, caller: Graph, facts: Iterable[Fact]) -> None:
         super().__init__()
+        library = caller.library
+        self.callers: tuple[FunctionRef, ...] = (function, *getattr(caller, "callers", ()))
+        if function in self.callers[1:]:
+            raise UnimplementedError(f"cannot follow {function.name!r}, which calls itself")
         definition, body = definition_of(function, library), body_of(function, library)
         self.label: str = getattr(definition, "label", function.name)
         is_traced = isinstance(definition, GraphFunction)
@@ -124,7 +126,7 @@ class Backward(Scratch):
 
 
 def extend(
-    op: Operation, functions: Attrs, inputs: Sequence[GraphTensor], facts: Sequence[Fact]
+    op: Operation, functions: Attrs, inputs: Sequence[Tensor], facts: Sequence[Fact]
 ) -> Sequence[GraphTensor]:
     """Give a node these functions, further inputs, and further outputs, which are returned."""
     graph, count, attrs = op.graph, len(op.outputs), {**op.attrs, **functions}
@@ -138,5 +140,6 @@ def extend(
     for function in op.binding.functions:
         graph.library.add(function.definition)
     op.outputs += tuple(GraphTensor(op, count + i, fact) for i, fact in enumerate(facts))
-    graph.nodes.rewire(op, (*op.inputs, *inputs), op.control_inputs)
+    added = [graph.adopt(x, op.name) for x in inputs]
+    graph.nodes.rewire(op, (*op.inputs, *added), op.control_inputs)
     return op.outputs[count:]

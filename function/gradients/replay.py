@@ -86,13 +86,17 @@ def apply_link(
     grads = [zeros_for(y) if g is None else g for y, g in zip(outputs, grads, strict=True)]
     attrs = {"f": link, "Tout": [y.dtype.base for y in body.outputs]}
     results = apply(call_type(link.definition), [[*inputs, *grads]], attrs).outputs
-    return [None if _is_zero(y) else x for x, y in zip(results, body.outputs, strict=True)]
+    return [
+        None if origin_of(y).op.type == "ZerosLike" else x
+        for x, y in zip(results, body.outputs, strict=True)
+    ]
 
 
-def _is_zero(tensor: GraphTensor) -> bool:
+def origin_of(tensor: GraphTensor) -> GraphTensor:
+    """What a chain of Identity nodes starts from."""
     while tensor.op.type == "Identity":
         tensor = tensor.op.inputs[0]
-    return tensor.op.type == "ZerosLike"
+    return tensor
 
 
 def learn(tensor: Tensor, theirs: Fact) -> None:

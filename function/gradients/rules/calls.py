@@ -49,7 +49,7 @@ def _through_functions(
 ) -> list[Tensor | None]:
     start = int(op.type in BRANCHES)
     inputs, wanted = op.inputs[start:], call.wanted[start:]
-    forwards = [Forward(f, op.graph.library, [x.fact for x in inputs]) for f in functions]
+    forwards = [Forward(f, op.graph, [x.fact for x in inputs]) for f in functions]
     backwards = [Backward(forward, set(forward.inputs)) for forward in forwards]
     grads = [*grads, *[None] * (len(op.outputs) - len(grads))]
     seeds = [[g if g is None else x.argument(g.fact, "grad") for g in grads] for x in backwards]
@@ -76,9 +76,8 @@ def _through_functions(
         arguments = [*(x for x in seed if x is not None), *rest]
         passes.append(backward.function(f"{backward.forward.label}_grad", arguments, outputs))
 
-    arguments = [*(g for g in grads if g is not None), *(outer[x] for x in captured)]
-    outputs = _apply_like(op, passes, arguments, results)
-    by_position = dict(zip(types, outputs, strict=True))
+    given = [*(g for g in grads if g is not None), *(outer[x] for x in captured)]
+    by_position = dict(zip(types, _apply_like(op, passes, given, results), strict=True))
     return [by_position.get(i) for i in range(len(inputs))]
 
 

@@ -16,12 +16,12 @@ from ....graph.seam import apply, handled_by
 from ....graph.tensor import Tensor
 from ....opdefs.facts import Fact
 from ....schemas import dtypes
+from ....schemas.errors import UnimplementedError
 from ....schemas.shapes import SCALAR
 from ...branching import LOOPS
-from ...inlining import unchanged_positions
 from ..passes import Backward, Forward, Scratch, extend
 from ..registry import NO_GRADIENT, Call, Gradients, gradient
-from ..replay import learn, replay
+from ..replay import learn, origin_of, replay
 from ..tools import is_differentiable, stated, zeros_for
 from ..walk import affected_calls
 
@@ -34,12 +34,14 @@ def _loop(call: Call, *given: Tensor | None) -> Gradients:
     missing = len(op.inputs) - len(given)
     grads, wanted = [*given, *[None] * missing], [*call.wanted, *[False] * missing]
     forward = _forward_step(op)
-    fixed = unchanged_positions(Body(forward, tuple(forward.inputs), tuple(forward.outputs)))
+    fixed = [i for i, y in enumerate(forward.outputs) if origin_of(y) is forward.inputs[i]]
     needed = _needed(forward, {i for i, grad in enumerate(grads) if grad is not None})
     involved = _varying(forward, {i for i, x in enumerate(wanted) if x}) & needed
     carried = sorted(involved.difference(fixed))
     if not carried:
         return grads
+    if any(forward.inputs[i].dtype is dtypes.resource for i in carried):
+        raise UnimplementedError("needs each Variable to keep its place among the loop variables")
 
     backward = Backward(forward, {forward.inputs[i] for i in fixed})
     seeds = {i: backward.argument(forward.inputs[i].fact, "grad") for i in carried}
@@ -74,7 +76,7 @@ def _forward_step(op: Operation) -> Forward:
     """A copy of the body, knowing of each loop variable what holds at every step."""
     facts = [Fact(x.dtype.base, x.fact.shape, x.fact.contents) for x in op.inputs]
     while True:
-        forward = Forward(op.attrs["body"], op.graph.library, facts)
+        forward = Forward(op.attrs["body"], op.graph, facts)
         widened = [a.generalize(b.fact) for a, b in zip(facts, forward.outputs, strict=True)]
         if repr(widened) == repr(facts):
             return forward
@@ -125,7 +127,7 @@ def _keep_steps(op: Operation, forward: Forward, saved: list[GraphTensor]) -> Se
     with handled_by(forward):
         pushed = [raw.TensorListPushBack(items, x) for items, x in zip(lists, saved, strict=True)]
         body = forward.extended(arguments, [count + 1, *pushed])
-    cond = Forward(op.attrs["cond"], op.graph.library, [x.fact for x in forward.inputs])
+    cond = Forward(op.attrs["cond"], op.graph, [x.fact for x in forward.inputs])
     functions = {
         "body": body,
         "cond": cond.extended([cond.argument(x, "steps") for x in facts], ()),

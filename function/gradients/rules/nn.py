@@ -84,8 +84,8 @@ def _batch_norm(
                 (1 - rate) * mean + rate * reported[0],
                 (1 - rate) * variance + rate * reported[1],
             ]
-    laid = (ops.reshape(vector, along) for vector in (*used, offset, scale))
-    y = ops.batch_normalization(wide, *laid, call.attrs["epsilon"])  # type: ignore[call-arg]
+    mean, variance, offset, scale = (ops.reshape(v, along) for v in (*used, offset, scale))
+    y = ops.batch_normalization(wide, mean, variance, offset, scale, call.attrs["epsilon"])
     return ops.cast(y, x.dtype.base), *reported, *used
 
 

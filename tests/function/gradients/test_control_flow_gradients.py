@@ -136,6 +136,14 @@ def test_a_loaded_graph_has_the_same_gradients(program, tmp_path):
         assert_all_close(session.run(names, built.feeds), built.eager)
 
 
+def test_a_loop_variable_that_is_stopped_counts_only_in_the_first_step():
+    def total(x):
+        step = lambda i, x, y: (i + 1, ops.stop_gradient(x), y + x)  # noqa: E731
+        return ow.while_loop(lambda i, *_: i < 3, step, (0, x, 0.0))[2]
+
+    assert float(ow.trace(ow.grad(total))(ops.constant(1.0))) == 1
+
+
 WRAPPERS = {
     "call": lambda f, x: ow.trace(f)(x),
     "branch": lambda f, x: ow.cond(x[0] > 0, lambda: f(x), lambda: x),
@@ -189,7 +197,7 @@ def test_a_loop_of_enter_and_exit_is_refused_and_not_taken_for_constant():
         merged = raw.Merge([start, start]).output
         done, going = raw.Switch(merged, raw.LoopCond(ops.is_finite(merged)))
         merged.op.update_input(1, raw.NextIteration(going * factor))
-        with pytest.raises(ow.NotFoundError, match="(?s)Exit.*while_loop"):
+        with pytest.raises(ow.NotFoundError, match=r"(?s)Exit.*while_loop"):
             ow.gradients(raw.Exit(done), x)
 
 

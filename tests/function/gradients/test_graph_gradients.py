@@ -11,10 +11,9 @@ SCALAR = ow.TensorSpec([], "float32")
 
 
 @pytest.fixture
-def graph():
-    with ow.Graph().as_default() as graph:
-        ops.placeholder("float32", [], "x")
-        yield graph
+def graph(graph):
+    ops.placeholder("float32", [], "x")
+    return graph
 
 
 def at(graph, fetches, x):
@@ -113,6 +112,17 @@ def test_a_function_used_as_an_op_type_is_differentiated(graph):
     name = graph.add_function(function(lambda x: ops.exp(x * x) * 2))
     y = graph.create_op(name, [graph["x:0"]]).outputs[0]
     assert at(graph, [y, *ow.gradients(y, graph["x:0"])], 1) == pytest.approx([2 * np.e, 4 * np.e])
+
+
+def test_a_function_that_calls_itself_is_refused(graph):
+    function_def = function(ops.exp).function_def
+    function_def.signature.name = function_def.node_def[0].op = "Again"
+    function_def.node_def[0].attr.clear()
+    output = function_def.signature.output_arg[0].name
+    function_def.ret[output] = f"{function_def.node_def[0].name}:{output}:0"
+    y = graph.create_op(graph.add_function(function_def), [graph["x:0"]]).outputs
+    with pytest.raises(ow.UnimplementedError, match="calls itself"):
+        ow.gradients(y, graph["x:0"])
 
 
 def symbolic(f, inputs, count=1):

@@ -3,7 +3,7 @@
 import pytest
 
 from opweave.function.gradients.registry import ops_with_gradients
-from support.gradient_cases import CASES, arithmetic, arrays, linalg, nn  # noqa: F401
+from support.gradient_cases import CASES, NO_KERNEL, arithmetic, arrays, linalg, nn  # noqa: F401
 from support.gradient_checks import GradientGraph, check_against_differences
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.op_types[0])
@@ -40,7 +40,9 @@ def test_every_gradient_has_a_case():
 
 
 @pytest.mark.tensorflow
-@every_case
+@pytest.mark.parametrize(
+    "case", [x for x in CASES if x.differs != NO_KERNEL], ids=lambda x: x.op_types[0]
+)
 def test_tensorflow_runs_it_and_agrees(case):
     built = GradientGraph(case.function, case.inputs, "shapes", producer_for(case))
     built.check_tensorflow_runs_it()

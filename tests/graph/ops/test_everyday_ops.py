@@ -109,7 +109,7 @@ CASES = [
     case("cast", X.astype(np.int64), X, "int64"),
     case("complex", COMPLEX, X, Y),
     case("shape", np.int32([2, 3, 4]), CUBE),
-    case("size", np.int64(24), CUBE, "int64"),
+    case("size", np.int32(24), CUBE),
     case("rank", np.int32(3), CUBE),
     case("fill", np.int32([[7, 7]]), [1, 2], 7),
     case("zeros", np.float32(0), []),
@@ -286,19 +286,17 @@ def test_bad_arguments_are_named(build, message):
 
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(("name", "expected", "args", "kwargs"), CASES)
-def test_computes_what_tensorflow_does(name, expected, args, kwargs):
-    import tensorflow as tf
-
+def test_computes_what_tensorflow_does(tf, name, expected, args, kwargs):
     assert_same(getattr(ops, name)(*args, **kwargs), counterpart(tf, name)(*args, **kwargs))
 
 
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("name", sorted(set(ops.__all__) - VALUES))
-def test_parameters_have_tensorflows_names_order_and_defaults(name):
-    import tensorflow as tf
-
+def test_parameters_have_tensorflows_names_order_and_defaults(tf, name):
     theirs = inspect.signature(counterpart(tf, name)).parameters
     for position, ours in enumerate(inspect.signature(getattr(ops, name)).parameters.values()):
         if ours.name != "name":
             assert ours.kind is ours.KEYWORD_ONLY or list(theirs)[position] == ours.name
-            assert ours.default == theirs[ours.name].default or ours.default is False
+            # TensorFlow writes None for some arguments that are required, or that default to False.
+            default = theirs[ours.name].default
+            assert ours.default in ((None, False, ours.empty) if default is None else (default,))

@@ -1,11 +1,9 @@
 """Uses of every op that has a gradient. The arrays given to `case` are what is varied."""
 
 from collections import namedtuple
-from functools import partial
 
 import numpy as np
 
-from opweave import ops
 from opweave.ops import raw
 
 Case = namedtuple("Case", "op_types function inputs order knowledge differs")
@@ -59,3 +57,4 @@ def apart(*shape):
 NONE = "it has none"
 PARTIAL = "it has none for some inputs"
 REAL_ONLY = "it has none for complex numbers"
+NO_KERNEL = "it cannot run this on a CPU"

@@ -5,11 +5,26 @@ import numpy as np
 from opweave import ops
 from opweave.ops import raw
 
-from . import NONE, case, cplx, op, real, unit
+from . import NO_KERNEL, NONE, case, cplx, op, real, unit
 
-for (
-    name
-) in ["Neg", "Square", "Exp", "Expm1", "Log", "Log1p", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Asinh", "Atan", "Atanh", "Asin", "Acos"]:
+for name in [
+    "Neg",
+    "Square",
+    "Exp",
+    "Expm1",
+    "Log",
+    "Log1p",
+    "Sin",
+    "Cos",
+    "Tan",
+    "Sinh",
+    "Cosh",
+    "Asinh",
+    "Atan",
+    "Atanh",
+    "Asin",
+    "Acos",
+]:
     op(name, unit(2, 3))
     op(name, cplx(3))
 for name in ["Tanh", "Sigmoid", "Sqrt", "Rsqrt", "Reciprocal"]:
@@ -34,7 +49,10 @@ op("Cast", cplx(3), DstT="float64")
 op("InvGrad", unit(3), real(3), differs="its own calls an op that it has removed")
 op("SoftplusGrad", real(3), real(3))
 
-for name in ["Add", "AddV2", "Sub", "Mul", "MulNoNan", "Div", "RealDiv", "DivNoNan", "Pow", "Xdivy", "Xlogy", "Xlog1py"]:
+for name in (
+    *("Add", "AddV2", "Sub", "Mul", "MulNoNan", "Div", "RealDiv", "DivNoNan"),
+    *("Pow", "Xdivy", "Xlogy", "Xlog1py"),
+):
     op(name, unit(2, 1, 3), unit(4, 1), knowledge="ranks")
     op(
         name,
@@ -55,9 +73,8 @@ for name in ("Igamma", "Igammac"):
 op("Polygamma", [[1], [2]], unit(3) + 1)
 op("Zeta", 2.5, unit(3) + 1)
 op("Betainc", 1.5, 2.5, unit(3))
-for name in ("AddN", "AccumulateNV2"):
-    attrs = {"shape": [2]} if name != "AddN" else {}
-    case(name, lambda x, y, f=getattr(raw, name), a=attrs: f([x, y, x], **a), real(2), real(2))
+case("AddN", lambda x, y: ops.add_n([x, y, x]), real(2), real(2))
+case("AccumulateNV2", lambda x, y: raw.AccumulateNV2([x, y, x], shape=[2]), real(2), real(2))
 op("Select", [True, False], real(2, 3), real(2, 3))
 op("SelectV2", [[True], [False]], real(3), real())
 op("ClipByValue", real(9), np.array(-0.4), np.array(0.5), differs=NONE)
@@ -84,7 +101,7 @@ for name in ["Sum", "Mean", "Max", "Min", "Prod"]:
     op(f"Segment{name}", real(5, 2), [0, 0, 2, 2, 3])
 for name in ["Sum", "Max", "Min", "Prod"]:
     op(f"UnsortedSegment{name}", real(2, 3, 2), [[1, -1, 0], [1, 2, 1]], 3)
-    op(f"Segment{name}V2", real(4, 2), [0, 0, 1, 1], 2, differs=NONE)
+    op(f"Segment{name}V2", real(4, 2), [0, 0, 1, 1], 2, differs=NO_KERNEL)
 op("UnsortedSegmentProd", ZEROS.ravel(), [0] * 4 + [1] * 4 + [2] * 4, 3, order=1)
 for name in ["Sum", "Mean", "SqrtN"]:
     op(f"SparseSegment{name}", real(4, 2), [3, 0, 3], [0, 0, 2])

@@ -5,7 +5,7 @@ import numpy as np
 from opweave import ops
 from opweave.ops import raw
 
-from . import NONE, PARTIAL, case, cplx, op, real
+from . import NO_KERNEL, NONE, PARTIAL, case, cplx, op, real
 
 for name in ("Identity", "Snapshot", "DeepCopy", "GuaranteeConst"):
     op(name, real(2), differs=NONE * (name != "Identity"))
@@ -69,11 +69,11 @@ op("TensorScatterUpdate", real(4, 2), [[2], [0]], real(2, 2))
 for name in ("Add", "Sub", "Max", "Min"):
     op(f"TensorScatter{name}", real(4, 2), [[2], [0], [2]], real(3, 2))
 op("TopKV2", real(2, 3, 5), 2)
-op("TopK", real(5), k=3)
+op("TopK", real(5), k=3, differs=NO_KERNEL)
 op("NthElement", real(2, 5), 2)
 op("DynamicPartition", real(4, 2), [1, 0, 1, 2], num_partitions=3)
 for name in ("DynamicStitch", "ParallelDynamicStitch"):
-    case(name, lambda x, y, f=getattr(raw, name): f([[2, 0], 1], [x, y]), real(2, 3), real(3))
+    case(name, lambda x, y, name=name: getattr(raw, name)([[2, 0], 1], [x, y]), real(2, 3), real(3))
 WINDOW = {"ksizes": [1, 2, 3, 1], "strides": [1, 2, 1, 1], "rates": [1, 1, 2, 1]}
 op("ExtractImagePatches", real(2, 4, 5, 2), padding="SAME", **WINDOW)
 op(
