@@ -80,7 +80,7 @@ class Slice(NamedTuple):
         return tuple(slice(start - origin, stop - origin) for (start, stop), (origin, _) in pairs)
 
     def key(self, name: bytes) -> bytes:
-        """Where the index keeps this part of the tensor `name`: bytes that sort as the fields do."""
+        """The key of this part of the tensor `name`: bytes that sort as its fields do."""
         escaped = re.sub(rb"[\0\xff]", lambda x: x[0] + bytes([x[0][0] ^ 0xFF]), name)
         rank = len(self.extents)
         numbers = b"".join(_ordered(number) for extent in self.extents for number in extent)

@@ -15,10 +15,8 @@ from ...schemas.files import as_path, file_errors
 from ..access import PathLike
 from .checkpoints import latest_checkpoint
 from .formats import read_model_file
-from .metadata import SAVED_MODEL_CHECKPOINT, Metadata
+from .metadata import SAVED_MODEL_CHECKPOINT, SAVED_MODEL_FILES, Metadata
 from .model import Model
-
-_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
 def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
@@ -67,7 +65,7 @@ def _model_file(path: Path) -> Path:
 
 
 def _model_file_in(folder: Path) -> Path:
-    for name in _SAVED_MODEL_FILES:
+    for name in SAVED_MODEL_FILES:
         if (folder / name).is_file():
             return folder / name
     if (latest := latest_checkpoint(folder)) and Path(f"{latest}.meta").is_file():
@@ -76,7 +74,7 @@ def _model_file_in(folder: Path) -> Path:
         name
         for name in _names_in(folder)
         if name.lower().endswith((".pb", ".pbtxt", ".meta"))
-        or any(os.path.isfile(folder / name / x) for x in _SAVED_MODEL_FILES)  # noqa: PTH113
+        or any(os.path.isfile(folder / name / x) for x in SAVED_MODEL_FILES)  # noqa: PTH113
     ]
     raise NotFoundError(
         f"cannot load {str(folder)!r}: the folder has no saved_model.pb or saved_model.pbtxt",

@@ -59,6 +59,11 @@ class Model:
                 self._shared = self.session()
             return self._shared
 
+    def source_of_values(self, session: Session | None) -> Session:
+        if session is not None and getattr(session, "graph", None) is not self.graph:
+            raise InvalidArgumentError("the session must be one of this model's own")
+        return session or self.shared_session()
+
     def run_shared(self, fetches: Any, feeds: Mapping[str, Any]) -> Any:
         try:
             return (self._shared or self.shared_session()).run(fetches, feeds)
@@ -77,6 +82,20 @@ class Model:
         signature.inputs, signature.outputs = self._named(inputs), self._named(outputs)
         self.signatures[name] = Signature(self, name, signature.as_proto())
         return self.signatures[name]
+
+    def inlined(self) -> Model:
+        """A copy whose graph holds the nodes of the functions that the signatures call.
+
+        They have their authors' names, and can be listed, fetched, fed and edited. Those of any
+        signature but the default one lie under its name.
+        """
+        from .open_calls import with_calls_opened  # Running a model does not need it.
+
+        model = Model(with_calls_opened(self.graph, self.signatures.values()), self.metadata)
+        model.signatures = Signatures(
+            (name, Signature(model, name, x.as_proto())) for name, x in self.signatures.items()
+        )
+        return model
 
     def _named(self, tensors: Any) -> dict[str, Any]:
         if not isinstance(tensors, Mapping) or not all(isinstance(key, str) for key in tensors):

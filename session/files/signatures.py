@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...graph.body import Body
+from ...graph.operation import GraphTensor, Operation
 from ...schemas import dtypes, protos
 from ...schemas.arrays import as_array
 from ...schemas.errors import Error, InvalidArgumentError, MissingKeyError, did_you_mean
@@ -14,6 +16,8 @@ from ...schemas.tensors import Literal
 
 if TYPE_CHECKING:
     from .model import Model
+
+DEFAULT_SIGNATURE = "serving_default"
 
 
 class Sparse(NamedTuple):
@@ -81,12 +85,26 @@ class Signature:
             return f"sparse {self._described(names.values).partition('[')[0]}"
         if not isinstance(names, str):
             return f"({', '.join(map(self._described, names))})"
-        tensor = self.model.graph[names] if names in self.model.graph else None
-        return f"{tensor.dtype}{tensor.shape}" if hasattr(tensor, "dtype") else repr(names)
+        graph = self.model.graph
+        if names in graph and isinstance(tensor := graph[names], GraphTensor):
+            return f"{tensor.dtype}{tensor.shape}"
+        return repr(names)
 
     def __repr__(self) -> str:
         inputs, outputs = self._listed(self.inputs), self._listed(self.outputs)
         return f"<Signature {self.name!r} ({inputs}) -> ({outputs})>"
+
+    def body(self) -> Body:
+        """The part of the model's graph between the inputs and the outputs."""
+        graph = self.model.graph
+        inputs, outputs = (
+            [graph[name] for name in dict.fromkeys(flat_names(tensors))]
+            for tensors in (self.inputs, self.outputs)
+        )
+        tensors = tuple(x for x in outputs if isinstance(x, GraphTensor))
+        return Body(
+            graph, tuple(inputs), tensors, tuple(x for x in outputs if isinstance(x, Operation))
+        )
 
     def as_proto(self) -> protos.SignatureDef:
         """With the dtypes and shapes that the graph has now."""
@@ -106,8 +124,8 @@ class Signature:
         if isinstance(names, str):
             tensor = self.model.graph[self._as_tensor(names)]
             info.name = tensor.name
-            if hasattr(tensor, "dtype") and tensor.dtype is not dtypes.invalid:
-                info.dtype = tensor.dtype.base.enum
+            if isinstance(tensor, GraphTensor) and tensor.dtype is not dtypes.invalid:
+                info.dtype = tensor.dtype.base.enum  # type: ignore[assignment]
                 info.tensor_shape.CopyFrom(tensor.shape.as_proto())
         elif len(components) == len(names):
             for name, component in zip(names, components, strict=True):

@@ -36,9 +36,7 @@ def _check_counts(prefix: Fact, count: int, *lists: Fact) -> None:
         raise ShapeError(f"needs one file name, but got shape {prefix.shape}")
     for strings in lists:
         if strings.shape.size not in (None, count):
-            raise ShapeError(
-                f"needs a name and a slice for each of {count} tensors, but got shape {strings.shape}"
-            )
+            raise ShapeError(f"needs {count} names and slices, but got shape {strings.shape}")
 
 
 def _slice_shapes(slices: Fact, count: int) -> list[Shape]:

@@ -1,4 +1,4 @@
-"""Small Keras models of the common kinds. Import this only in tests marked `tensorflow`.
+"""Small Keras models of the common kinds.
 
 Each builder takes a Keras module, and returns a model and a batch for it.
 """

@@ -61,8 +61,8 @@ def test_text_as_editors_save_it(load, line_end, encoding):
 
 
 def test_text_spells_out_an_any_under_tensorflows_name(load):
-    text = f"""graph_def {{ {TEXT} }} collection_def {{ key: "saved_model_assets" value {{ any_list {{
-      value {{ [type.googleapis.com/tensorflow.AssetFileDef] {{
+    text = f"""graph_def {{ {TEXT} }} collection_def {{ key: "saved_model_assets" value {{
+      any_list {{ value {{ [type.googleapis.com/tensorflow.AssetFileDef] {{
         tensor_info {{ name: "word:0" }} filename: "words.txt" }} }} }} }} }}"""
     assert load(text.encode()).metadata.assets() == {"word:0": "words.txt"}
 

@@ -1,0 +1,137 @@
+"""One signature as a graph that needs no other file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...function.exporting import as_graph
+from ...function.inlining import Inliner
+from ...graph.body import Body
+from ...graph.builder import add_constant
+from ...graph.graph import Graph
+from ...graph.nodes import NodeTable, is_valid_name
+from ...graph.operation import GraphTensor, Operation
+from ...graph.order import PLACEHOLDERS
+from ...opdefs import registry
+from ...opdefs.binding import bind_node
+from ...schemas.errors import Error, InvalidArgumentError
+from ...schemas.tensors import Literal
+from ..session import Session
+from .constants import SIMPLIFYING, become, with_constants
+from .diagnosis import MAX_MESSAGE_BYTES
+from .open_calls import name_readably
+from .saving import too_large
+from .signatures import DEFAULT_SIGNATURE, Signature
+from .state import TABLE_OPS, VARIABLE_OPS, table_contents, table_op, variable_in
+from .traced import model_of
+
+_TABLE_FILLERS = ("LookupTableImport", "InitializeTable")
+
+
+def freeze(function: Any, *, session: Session | None = None) -> Graph:
+    """A signature or a concrete function as a graph, with its variables as constants.
+
+    Inputs and outputs answer to their keys, as in 'x:0', and to their former tensor names. Lookup
+    tables fill themselves. Values come from `session`, or else are those that a call would see.
+    """
+    if not isinstance(function, Signature):
+        function = model_of({DEFAULT_SIGNATURE: function}).signatures[DEFAULT_SIGNATURE]
+    try:
+        return _frozen(function, function.model.source_of_values(session))
+    except Error as error:
+        raise error.within(f"cannot freeze {function.name!r}") from None
+
+
+def _frozen(signature: Signature, session: Session) -> Graph:
+    original = signature.body()
+    body = Inliner(SIMPLIFYING).simplify(original)
+    operations = body.operations()
+    if unfed := [op.name for op in operations if op.type in PLACEHOLDERS]:
+        raise InvalidArgumentError(f"it needs the placeholders {unfed}, which are not its inputs")
+    values = {
+        op: Literal.adopt(variable_in(session, op).read(), op.attrs["dtype"])
+        for op in operations
+        if op.type in VARIABLE_OPS and not op.defect
+    }
+    body, weights = with_constants(body, values), set(values.values())
+    for op in body.operations():
+        if op.type in TABLE_OPS:
+            _embed_table(op, session)
+    constants = [op.attrs["value"] for op in body.operations() if op.type == "Const"]
+    size = sum(literal.array.nbytes for literal in constants if literal in weights)
+    if size > MAX_MESSAGE_BYTES:
+        raise too_large(f"its {size:,} bytes of weights")
+    return as_graph(_named(body, original, signature), original.graph)
+
+
+def _embed_table(table: Operation, session: Session) -> None:
+    """Make its readers wait for an import, which a static table skips once it is filled."""
+    graph, handle = table.graph, table.outputs[0]
+    readers = handle.consumers
+    if any(reader.type.startswith(_TABLE_FILLERS) for reader in readers):
+        return
+    keys, values = table_contents(session, table)
+    if table.type.removesuffix("V2") == "MutableHashTable" and keys.size:
+        table.type = table.type.removeprefix("Mutable")
+    private = {"container": "", "shared_name": "", "use_node_name_sharing": False}
+    table.binding = bind_node(registry.get_spec(table.type), {**table.attrs, **private})
+    contents = [
+        add_constant(graph, Literal.adopt(array, table.attrs[dtype]), f"{table.name}/{name}")
+        for array, dtype, name in ((keys, "key_dtype", "keys"), (values, "value_dtype", "values"))
+    ]
+    name = graph.nodes.free_name(f"{table.name}/fill")
+    fill = graph.create_op(table_op("LookupTableImport", table), [handle, *contents], name=name)
+    for reader in readers:
+        reader.control_inputs += (fill,)
+
+
+def _named(body: Body, original: Body, signature: Signature) -> Body:
+    """The frozen nodes, with the names that the signature's tensors had and the keys' too."""
+    frozen = dict(zip(original.inputs + original.outputs, body.inputs + body.outputs, strict=True))
+    aliases: dict[str, dict[int, GraphTensor]] = {}
+    for before, after in frozen.items():
+        aliases.setdefault(before.op.name, {})[before.index] = after
+    by_name = {before.name: after for before, after in frozen.items()}
+    input_keys: dict[GraphTensor, str] = {}
+    for key, name in signature.inputs.items():
+        if name in by_name and is_valid_name(key) and key not in aliases:
+            input_keys[by_name[name]] = key
+    for key, name in signature.outputs.items():
+        if name in by_name and is_valid_name(key) and key not in input_keys.values():
+            aliases.setdefault(key, {0: by_name[name]})
+    names = NodeTable()
+    for name in (*aliases, *input_keys.values()):
+        names.reserve(name)
+    name_readably(body, names)
+
+    for before, tensor in zip(original.inputs, body.inputs, strict=True):
+        op, name, key = tensor.op, before.op.name, input_keys.get(tensor, "")
+        if aliases[name] != {0: tensor}:
+            op.name = key or names.free_name(f"{name}/{before.index}")
+            continue
+        op.name = name
+        del aliases[name]
+        if key:  # The key's placeholder comes first, so that either name can be fed.
+            placeholder = Operation(op.graph, key, op.binding, (), [tensor.fact])
+            become(op, "Identity", placeholder.outputs)
+
+    ends = (*[x.op for x in body.inputs], *map(_alias, aliases, aliases.values()), *body.targets)
+    return Body(body.graph, (), (), ends)
+
+
+def _alias(name: str, tensors: Mapping[int, GraphTensor]) -> Operation:
+    """A node that has these tensors at these output positions."""
+    graph = next(iter(tensors.values())).graph
+    inputs: Sequence[GraphTensor] = [
+        tensors[index]
+        if index in tensors
+        else add_constant(graph, Literal.of("not frozen"), f"{name}/unused")
+        for index in range(max(tensors) + 1)
+    ]
+    types = tuple(tensor.dtype.base for tensor in inputs)
+    op_type, attrs = (
+        ("IdentityN", {"T": types}) if len(types) > 1 else ("Identity", {"T": types[0]})
+    )
+    binding = bind_node(registry.get_spec(op_type), attrs)
+    return Operation(graph, name, binding, tuple(inputs), [tensor.fact for tensor in inputs])

@@ -1,0 +1,56 @@
+"""The variables and tables that a Session holds for the nodes of its graph."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ...graph.operation import Operation
+from ...opdefs.kernels import instantiate
+from ...schemas.dtypes import Array
+from ...schemas.errors import Error
+from ..kernels.handles import behind
+from ..kernels.hash_tables import Table
+from ..kernels.variables import Variable, variable_of
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+VARIABLE_OPS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+MUTABLE_TABLE_OPS = frozenset(
+    f"{kind}{version}"
+    for kind in ("MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+    for version in ("", "V2")
+)
+TABLE_OPS = MUTABLE_TABLE_OPS | {"HashTable", "HashTableV2"}
+
+
+def holds_state(op: Operation) -> bool:
+    """Whether a checkpoint should have its value. A static table is filled by the init op."""
+    return not op.defect and (op.type in VARIABLE_OPS or op.type in MUTABLE_TABLE_OPS)
+
+
+def variable_in(session: Session, op: Operation) -> Variable:
+    """The cell itself, since fetching would copy every weight."""
+    return variable_of(_handle(session, op), op.attrs["dtype"])
+
+
+def table_in(session: Session, op: Operation) -> Table:
+    return behind(_handle(session, op), Table)
+
+
+def table_contents(session: Session, op: Operation) -> tuple[Array, Array]:
+    """The keys and values, as LookupTableImport takes them."""
+    try:
+        return table_in(session, op).export()
+    except Error as error:
+        raise op.failure(error) from None
+
+
+def table_op(name: str, table: Operation) -> str:
+    """The version of an op such as LookupTableImport that takes this table's handle."""
+    return name if table.outputs[0].dtype.is_ref else f"{name}V2"
+
+
+def _handle(session: Session, op: Operation) -> Any:
+    inputs = [session.run(tensor) for tensor in op.inputs]  # A dense table's reserved keys.
+    return instantiate(op.binding, op.name, session.runtime)(*inputs)
