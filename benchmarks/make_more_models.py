@@ -83,12 +83,19 @@ def bidirectional_gru(x: Any) -> Any:
     return layers.Dense(10)(layers.RNN(layers.GRUCell(96))(x))
 
 
-def attention(x: Any) -> Any:
-    for _ in range(3):
+def stacked_lstm(x: Any) -> Any:
+    for _ in range(2):
+        x = layers.RNN(layers.LSTMCell(256), return_sequences=True)(x)
+    return layers.Dense(29, activation="softmax")(x)
+
+
+def attention(x: Any, depth: int = 3) -> Any:
+    width = x.shape[-1]
+    for _ in range(depth):
         normalised = layers.LayerNormalization()(x)
-        x = x + layers.MultiHeadAttention(num_heads=3, key_dim=64)(normalised, normalised)
-        hidden = layers.Dense(768, activation="gelu")(layers.LayerNormalization()(x))
-        x = x + layers.Dense(x.shape[-1])(hidden)
+        x = x + layers.MultiHeadAttention(num_heads=width // 64, key_dim=64)(normalised, normalised)
+        hidden = layers.Dense(4 * width)(layers.LayerNormalization()(x))
+        x = x + layers.Dense(width)(keras.activations.gelu(hidden, approximate=True))
     return x
 
 
@@ -110,6 +117,11 @@ BUILDERS: dict[str, Builder] = {
     "gru_batch8": network(bidirectional_gru, 8, 60, 40),
     "attention": network(attention, 2, 197, 192),
     "perceptron": network(perceptron, 32, 784),
+    "wide_attention": network(lambda x: attention(x, depth=2), 1, 256, 768),
+    "stacked_lstm": network(stacked_lstm, 1, 80, 26),
+    "resnet50_v2_batch4": application("ResNet50V2", 4, 160, 160, 3),
+    "xception": application("Xception", 1, 160, 160, 3),
+    "nasnet_mobile": application("NASNetMobile", 1, 224, 224, 3),
 }
 
 

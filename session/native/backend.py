@@ -18,6 +18,8 @@ from .program import Program
 from .steps import Step
 from .target import host_target
 
+_ON_NUMPY = "it takes a list or resource that numpy holds"
+
 
 class _Lowered(NamedTuple):
     steps: list[Step]
@@ -63,7 +65,9 @@ def _lower(group: Group, reasons: dict[Operation, str]) -> _Lowered | None:
         if isinstance(view := scope.values.get(tensor), View):
             outputs.append(view)
         else:
-            reasons.setdefault(tensor.op, "one of its results is needed in a form that numpy has")
+            reasons.setdefault(
+                tensor.op, "an operation on numpy needs a result that has no native form"
+            )
     if len(reasons) > count:
         return None
     fresh = [builder.copy(view, allocate(view.dtype, view.shape)) for view in outputs]
@@ -78,7 +82,7 @@ def _stand_ins(scope: Scope, tensors: Sequence[GraphTensor]) -> list[View]:
             views.append(allocate(element_type(tensor), static_shape(tensor)))
             scope.values[tensor] = views[-1]
         except UnsupportedError as error:
-            scope.missing[tensor] = str(error)
+            scope.missing[tensor] = _ON_NUMPY if tensor.dtype.is_handle else str(error)
     return views
 
 

@@ -90,7 +90,7 @@ class Builder:
             for axis, (extent, (before, _)) in enumerate(axes):
                 interior = interior.sliced(axis, before, extent)
             self.copy(view, interior)
-            self.add(Border(interior, number))
+            self.add(Border(padded, interior, number))
             self._padded[key] = padded
         return self._padded[key]
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from .expressions import Load, Store, cost_of, replace_loads, replace_views
 from .kernels.elementwise import Map
+from .kernels.indexed import IndexedCopy
 from .memory import View, inverse
 from .steps import FusingStep, Step
 
@@ -22,8 +23,19 @@ _SMALL_ELEMENTS = 1024  # Below this, a step costs mostly its call.
 
 def append_fused(steps: list[Step], new: Step) -> None:
     """Add a step to a sequence, fusing it where possible."""
-    if not (isinstance(new, Map) and _fuse_backwards(steps, new)):
+    if isinstance(new, IndexedCopy):
+        steps.insert(_earliest_place(steps, new), new)  # There it keeps no two steps apart.
+    elif not (isinstance(new, Map) and _fuse_backwards(steps, new)):
         steps.append(new)
+
+
+def _earliest_place(steps: list[Step], new: Step) -> int:
+    reads, writes, place = new.reads(), new.writes(), len(steps)
+    for step in reversed(steps[-_LOOK_BACK:]):
+        if not (writes.isdisjoint(step.reads()) and step.writes().isdisjoint(reads | writes)):
+            break
+        place -= 1
+    return place
 
 
 def _fuse_backwards(steps: list[Step], new: Map) -> bool:

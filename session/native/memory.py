@@ -69,6 +69,20 @@ class View(NamedTuple):
         return len(self.shape)
 
     @property
+    def reach(self) -> int:
+        """One more than the highest offset."""
+        axes = zip(self.shape, self.strides, strict=True)
+        return self.offset + 1 + sum((extent - 1) * max(stride, 0) for extent, stride in axes)
+
+    @property
+    def nbytes(self) -> int:
+        """Estimate the memory that it covers. Windows overlap, and slices skip."""
+        axes = list(zip(self.shape, map(abs, self.strides), strict=True))
+        span = 1 + sum((extent - 1) * stride for extent, stride in axes)
+        count = min(span, math.prod(extent for extent, stride in axes if stride))
+        return count * np.dtype(self.dtype).itemsize
+
+    @property
     def is_constant(self) -> bool:
         return self.buffer.contents is not None
 

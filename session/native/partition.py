@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ...graph.body import Body
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
+from ...opdefs.kernels import is_pure
 from .lowering import ONLY_VIEWS
 
 _MAX_DEALS = 4
@@ -34,6 +35,9 @@ def partition(
         # A region learns that it is dead only from its inputs.
         if op.type != "Const" and liveness.of(op) != liveness.of_all(_computed_inputs(op, given)):
             reasons.setdefault(op, "only a control edge or a constant says whether it runs")
+        for source in op.control_inputs:
+            if source.type != "Const" and liveness.of(source):
+                reasons.setdefault(source, "a control edge must tell whether it ran")
     native = {op for op in operations if op.type != "Const" and op not in reasons}
     phases = _deal(operations, given, native)
     members: dict[Hashable, list[Operation]] = {}
@@ -45,7 +49,8 @@ def partition(
         x for op in operations for x in op.inputs if group_of.get(x.op) != group_of[op]
     )
     # A target is computed though nothing reads it, because it may fail.
-    exported.update(x for op in body.targets for x in op.outputs if not x.dtype.is_handle)
+    targets = [op for op in body.targets if is_pure(op.binding)]
+    exported.update(x for op in targets for x in op.outputs if not x.dtype.is_handle)
     parts: list[Operation | Group] = []
     for key, ops in members.items():
         if ops[0] not in native:

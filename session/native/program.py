@@ -13,6 +13,7 @@ from . import jit, runtime
 from .arena import aligned_bytes, aligned_size, plan_arena
 from .launch import ARENA_BASE, CONSTANTS_BASE, DECLINED, FIRST_EXTERNAL_BASE, Launch
 from .memory import Array, Buffer, View
+from .parts import in_parts
 from .steps import Step, launches_of, prune
 from .target import Target
 from .threads import POOL, available_threads
@@ -72,7 +73,9 @@ class Program:
         self._thread_limit = thread_limit
         self._idle: list[_Workspace] = []
 
-        launches = launches_of(prune(steps, {view.buffer for view in outputs}), target)
+        results = {view.buffer for view in outputs}
+        steps = in_parts(prune(steps, set(results)), results, self._count_threads())
+        launches = launches_of(steps, target)
         self.labels = [(launch.label, launch.origin) for launch in launches]
         self._is_parallel = any(
             launch.cycles >= 2 * runtime.CYCLES_PER_THREAD and len(launch.items) > 1
@@ -147,20 +150,22 @@ class Program:
         self._idle.append(workspace)
         return None if declined else outputs
 
+    def _count_threads(self) -> int:
+        available = available_threads()
+        return min(available, self._thread_limit or available)
+
     def _execute(self, frame: int) -> None:
-        threads = available_threads() if self._is_parallel else 1
-        threads = min(threads, self._thread_limit or threads)
+        threads = self._count_threads() if self._is_parallel else 1
+        position = self._start
+        while position := self._run_slice(position, frame, threads):
+            check_interrupt()
+
+    def _run_slice(self, position: int, frame: int, threads: int) -> int:
         if threads == 1 or not POOL.lock.acquire(blocking=False):
-            self._drive(frame, 1)
-            return
+            return self._driver(position, frame, POOL.address, 1)
         try:
             POOL.engage(threads, self._worker_address)
-            self._drive(frame, threads)
+            return self._driver(position, frame, POOL.address, threads)
         finally:
             POOL.dismiss()
             POOL.lock.release()
-
-    def _drive(self, frame: int, threads: int) -> None:
-        position = self._start
-        while position := self._driver(position, frame, POOL.address, threads):
-            check_interrupt()

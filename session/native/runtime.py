@@ -3,7 +3,9 @@
 For each launch the driver deals every thread a range of items. A thread works from the front
 of its own range, which keeps its data in its cache from layer to layer, and then from the back
 of the others'. The driver waits only for items that were claimed, never for a thread, so a
-worker that is asleep, descheduled or missing just means that the others do more.
+worker that is asleep, descheduled or missing just means that the others do more. When the
+machine is so busy that a worker loses its core with an item in hand, the driver does without half
+of the threads for a while.
 """
 
 from __future__ import annotations
@@ -22,7 +24,8 @@ LINE_WORDS = 16
 _JOB_KERNEL, _JOB_ARGUMENTS, _JOB_FRAME, _JOB_THREADS = range(4)
 _PENDING = LINE_WORDS
 RUNNING, YIELD_FUNCTION = 2 * LINE_WORDS, 2 * LINE_WORDS + 1
-RANGES = 3 * LINE_WORDS  # A line for each thread, holding first + (last << 32).
+_CROWDED_UNTIL, _CROWDED_THREADS = 3 * LINE_WORDS, 3 * LINE_WORDS + 1
+RANGES = 4 * LINE_WORDS  # A line for each thread, holding first + (last << 32).
 
 CYCLES_PER_THREAD = 4000  # Less work than this does not repay handing it over.
 _CYCLES_PER_SLICE = 100_000_000  # Then Python gets a turn to see signals and deadlines.
@@ -30,6 +33,9 @@ _CYCLES_PER_CALL = 20
 _CYCLES_WORTH_TIMING = 200  # A shorter launch is counted with the next.
 _SPINS_PER_YIELD = 256
 _IDLE_SPINS = 32 * _SPINS_PER_YIELD
+_PATIENT_SPINS = 16 * _SPINS_PER_YIELD  # Yielding sooner would give away the driver's time slice.
+_CROWDED_PER_STALL = 16  # How much longer than a stall the machine is taken to be busy.
+_LONGEST_CROWDING = 1 << 30  # In ticks.
 
 
 def _load(word: Pointer) -> Value:
@@ -59,14 +65,24 @@ def _unpack(packed: Value) -> tuple[Value, Value]:
     return packed & 0xFFFFFFFF, packed >> 32
 
 
-def _relax(pool: Pointer, spins: Value, target: Target) -> None:
-    """Wait a moment, and now and then let another process have the core."""
+def _spin_until(
+    pool: Pointer, target: Target, patience: int, finished: Callable[[Value], Value]
+) -> Value:
+    """Wait, and after `patience` spins let other processes have the core. Count the spins."""
     code = pool.code
-    if target.is_x86:
-        code.declare("void @llvm.x86.sse2.pause()")
-        code.do("call void @llvm.x86.sse2.pause()")
-    with code.when((spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
-        code.call_address(pool[YIELD_FUNCTION])
+    spins = Variable(code.index(0))
+    with code.repeat() as leave_if:
+        leave_if(finished(spins.get()))
+        spins.set(spins.get() + 1)
+        if target.is_x86:
+            code.declare("void @llvm.x86.sse2.pause()")
+            code.do("call void @llvm.x86.sse2.pause()")
+        elif target.is_arm:
+            code.declare("void @llvm.aarch64.isb(i32)")
+            code.do("call void @llvm.aarch64.isb(i32 15)")
+        with code.when((spins.get() >= patience) & (spins.get() % _SPINS_PER_YIELD).equals(0)):
+            code.call_address(pool[YIELD_FUNCTION])
+    return spins.get()
 
 
 def _drain(pool: Pointer, own: Value) -> None:
@@ -95,15 +111,9 @@ def _drain(pool: Pointer, own: Value) -> None:
         code.assign(f"atomicrmw sub ptr {(pool + _PENDING).name}, {done.get()} acq_rel")
 
 
-def _spin_until(pool: Pointer, target: Target, finished: Callable[[Value], Value]) -> None:
-    spins = Variable(pool.code.index(0))
-    with pool.code.repeat() as leave_if:
-        leave_if(finished(spins.get()))
-        _relax(pool, spins.get(), target)
-        spins.set(spins.get() + 1)
-
-
-def _share(pool: Pointer, instruction: Pointer, frame: Value, threads: Value) -> None:
+def _share(
+    pool: Pointer, instruction: Pointer, frame: Value, threads: Value, target: Target
+) -> None:
     code = pool.code
     first, count = instruction[FIRST], instruction[LAST] - instruction[FIRST]
     (pool + _JOB_KERNEL).store(instruction[KERNEL])
@@ -114,7 +124,16 @@ def _share(pool: Pointer, instruction: Pointer, frame: Value, threads: Value) ->
     with code.loop(0, threads) as thread:
         start, stop = (first + count * (thread + end) // threads for end in (0, 1))
         _store(_range_of(pool, thread), start + (stop << 32))
+    started = _ticks(code)
     _drain(pool, code.index(0))
+    drained = _ticks(code)
+    spins = _spin_until(pool, target, _PATIENT_SPINS, lambda _: _load(pool + _PENDING).equals(0))
+    with code.when(spins >= _PATIENT_SPINS):
+        now = _ticks(code)
+        with code.when(now - drained > drained - started):
+            crowding = ((now - drained) * _CROWDED_PER_STALL).at_most(_LONGEST_CROWDING)
+            (pool + _CROWDED_UNTIL).store(now + crowding)
+            (pool + _CROWDED_THREADS).store(threads >> 1)
 
 
 def driver_text(target: Target) -> str:
@@ -123,6 +142,7 @@ def driver_text(target: Target) -> str:
     start, frame, pool_address, most_threads = code.arguments
     pool = code.pointer_at(pool_address, "int64")
     address, spent, clock = Variable(start), Variable(code.index(0)), Variable(_ticks(code))
+    allowed = Variable(most_threads)
     with code.repeat() as leave_if:
         instruction = code.pointer_at(address.get(), "int64")
         declined = code.pointer_at(frame, "int64")[DECLINED]
@@ -132,14 +152,16 @@ def driver_text(target: Target) -> str:
         first, last, cycles = instruction[FIRST], instruction[LAST], instruction[CYCLES]
         spent.set(spent.get() + cycles + _CYCLES_PER_CALL)
         address.set(address.get() + INSTRUCTION_WORDS * 8)
-        threads = (cycles // CYCLES_PER_THREAD).at_most(most_threads).at_most(last - first)
+        with code.when((allowed.get() > 1) & (clock.get() < pool[_CROWDED_UNTIL])):
+            allowed.set(allowed.get().at_most(pool[_CROWDED_THREADS]))
+            _store(pool + RUNNING, allowed.get())
+        threads = (cycles // CYCLES_PER_THREAD).at_most(allowed.get()).at_most(last - first)
         with code.when(threads <= 1):
             job = instruction[ARGUMENTS], frame, first, last
             with code.when(code.call_address(instruction[KERNEL], *job).differs(0)):
                 address.set(address.get() + instruction[JUMP] * (INSTRUCTION_WORDS * 8))
         with code.when(threads > 1):
-            _share(pool, instruction, frame, threads)
-            _spin_until(pool, target, lambda _: _load(pool + _PENDING).equals(0))
+            _share(pool, instruction, frame, threads, target)
         with code.when(cycles >= _CYCLES_WORTH_TIMING):
             now = _ticks(code)
             (instruction + TICKS).store(instruction[TICKS] + (now - clock.get()))
@@ -159,6 +181,6 @@ def worker_text(target: Target) -> str:
         return first < last
 
     with code.repeat():
-        _spin_until(pool, target, has_work)
+        _spin_until(pool, target, 0, has_work)
         _drain(pool, own)
     return code.text()

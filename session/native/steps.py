@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self, TypeAlias
 
-from .expressions import Load, Node, Store, walk
+from .expressions import Load, Node, Store, replace_views, walk
 from .launch import Launch
 from .memory import Buffer, Dims, View
 from .target import Target
+
+Cut: TypeAlias = Callable[[View, int | None], View]
+"""Slices a view along an axis. It is also shown, with no axis, the views that stay whole."""
 
 
 class Step(abc.ABC):
@@ -31,6 +35,10 @@ class Step(abc.ABC):
     def keep_only(self, needed: set[Buffer]) -> bool:
         """Drop what no needed buffer depends on, and say whether anything is left."""
         return not needed.isdisjoint(self.writes())
+
+    def divided(self, cut: Cut) -> Step | None:
+        """Do the same on a slice of the data, if the step has an axis of independent positions."""
+        return None
 
 
 @dataclass(eq=False)
@@ -78,6 +86,14 @@ class FusingStep(Step):
     def keep_only(self, needed: set[Buffer]) -> bool:
         self.set_stores([store for store in self.stores if store.view.buffer in needed])
         return bool(self.stores)
+
+    def first_long_axis(self) -> int | None:
+        """The last axis does not count, since reductions and vectors run along it."""
+        return next((axis for axis, extent in enumerate(self.shape[:-1]) if extent > 1), None)
+
+    def cut_along(self, axis: int, cut: Cut, **operands: Any) -> Self:
+        stores = replace_views(self.stores, {view: cut(view, axis) for view in self.views()})
+        return dataclasses.replace(self, stores=stores, **operands)
 
 
 def launches_of(steps: Sequence[Step], target: Target) -> list[Launch]:

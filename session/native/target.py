@@ -25,6 +25,10 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
 
 def host_target() -> Target:
     """Describe this machine. `OPWEAVE_VECTOR_LANES` overrides its vector width."""

@@ -9,14 +9,15 @@ import numpy as np
 from ..emit import Type
 from ..launch import Kernel, Launch, Strip
 from ..memory import Array, Buffer, View, coalesce, constant, offsets
-from ..steps import Step
+from ..steps import Cut, Step
 from ..target import Target
 
 
 @dataclass(eq=False)
 class Border(Step):
-    """Set every element of a buffer that is outside `interior`, a box in row-major order."""
+    """Set every element of `padded`, which is row-major, that is outside the box `interior`."""
 
+    padded: View
     interior: View
     number: float
 
@@ -26,8 +27,13 @@ class Border(Step):
     def writes(self) -> set[Buffer]:
         return {self.interior.buffer}
 
+    def divided(self, cut: Cut) -> Step | None:
+        if self.padded.shape[0] != self.interior.shape[0]:
+            return None
+        return Border(cut(self.padded, 0), cut(self.interior, 0), self.number)
+
     def launches(self, target: Target) -> list[Launch]:
-        gaps, whole = self._gaps(), self.interior.whole()
+        gaps, whole = self._gaps(), self.padded
         lengths = gaps[:, 1] - gaps[:, 0]
         shortest = int(lengths.min())
         lanes = min(target.lanes, 1 << (shortest.bit_length() - 1))
@@ -46,5 +52,5 @@ class Border(Step):
         outer = range(box.rank - contiguous)
         starts = box.offset + offsets(*box.axes(outer)[2:]).astype(np.int64)
         stops = starts + (box.shape[-1] if contiguous else 1)
-        gaps = np.stack([np.append(0, stops), np.append(starts, box.buffer.size)], axis=1)
+        gaps = np.stack([np.append(0, stops), np.append(starts, self.padded.size)], axis=1)
         return gaps[gaps[:, 1] > gaps[:, 0]]

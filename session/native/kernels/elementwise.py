@@ -20,7 +20,7 @@ from ..expressions import (
 from ..formulas import COMBINERS, identity_of
 from ..launch import Kernel, Launch, Strip
 from ..memory import View, ceil_div, coalesce
-from ..steps import FusingStep
+from ..steps import Cut, FusingStep, Step
 from ..target import Target
 
 _ITEM_ELEMENTS = 2048
@@ -35,6 +35,10 @@ class Map(FusingStep):
     @property
     def reduces(self) -> bool:
         return any(isinstance(node, Reduce) for node in self.nodes)
+
+    def divided(self, cut: Cut) -> Step | None:
+        axis = self.first_long_axis()
+        return None if axis is None else self.cut_along(axis, cut)
 
     def cycles(self, target: Target) -> float:
         *rows, length = self._as_rows().shape

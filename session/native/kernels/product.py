@@ -14,7 +14,7 @@ from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
 from ..launch import Kernel, Launch
 from ..memory import View, ceil_div, coalesce
-from ..steps import FusingStep
+from ..steps import Cut, FusingStep, Step
 from ..target import Target
 from .tiling import Tile, choose_blocks
 
@@ -38,6 +38,12 @@ class Product(FusingStep):
     def operands(self) -> Sequence[View]:
         return self.left, self.right
 
+    def divided(self, cut: Cut) -> Step | None:
+        if (axis := self.first_long_axis()) is None:
+            return None
+        right = cut(self.right, axis if axis < self.right.rank - 3 else None)
+        return self.cut_along(axis, cut, left=cut(self.left, axis), right=right)
+
     def launches(self, target: Target) -> list[Launch]:
         return [_ProductWriter(Kernel(target), self).emit()]
 
@@ -58,7 +64,7 @@ class _ProductWriter:
         self._taps = taps.axes(range(taps.rank - contiguous))
         self._unroll = next(count for count in (2, 3, 1) if self._run % count == 0)
 
-        covered = ceil_div(step.left.buffer.size, self._batches * self._rows)
+        covered = ceil_div(step.left.nbytes // 4, self._batches * self._rows)
         self._blocks = choose_blocks(
             self._batches,
             self._rows,

@@ -17,7 +17,7 @@ from ..expressions import PRODUCED, Evaluator, cost_of
 from ..formulas import COMBINERS, identity_of
 from ..launch import Kernel, Launch, Strip
 from ..memory import Recipe, View, allocate, ceil_div
-from ..steps import FusingStep
+from ..steps import Cut, FusingStep, Step
 from ..target import Target
 
 _MAX_TILE = 2, 8
@@ -56,6 +56,10 @@ class Window(FusingStep):
 
     def operands(self) -> Sequence[View]:
         return (self.source,) if self.weights is None else (self.source, self.weights)
+
+    def divided(self, cut: Cut) -> Step | None:
+        weights = self.weights and cut(self.weights, None)
+        return self.cut_along(0, cut, source=cut(self.source, 0), weights=weights)
 
     def launches(self, target: Target) -> list[Launch]:
         _WindowWriter(kernel := Kernel(target), self).emit()

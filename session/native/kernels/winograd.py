@@ -18,7 +18,7 @@ from ..emit import Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, Store
 from ..launch import Kernel, Launch, Strip
 from ..memory import Array, Dims, View, allocate, ceil_div
-from ..steps import FusingStep
+from ..steps import Cut, FusingStep, Step
 from ..target import Target
 from .product import Product
 from .tiling import choose_tile, pack_constant
@@ -131,6 +131,9 @@ class Winograd(FusingStep):
 
     def operands(self) -> Sequence[View]:
         return (self.source,)
+
+    def divided(self, cut: Cut) -> Step | None:
+        return self.cut_along(0, cut, source=cut(self.source, 0), weights=cut(self.weights, None))
 
     def launches(self, target: Target) -> list[Launch]:
         scheme, weights = self.scheme, self.weights

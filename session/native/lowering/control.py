@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from ....function.bodies import body_of
 from ....graph.body import Body
 from ....graph.operation import Operation
+from ....schemas import dtypes
 from ..builder import Builder
 from ..expressions import Apply, Literal, Load, apply
 from ..formulas import cast_to
 from ..kernels.control import Branch, Loop
 from ..memory import UnsupportedError, View, allocate
+from .lists import writable
 from .scope import Handle, Lowered, Scope, rule
 
 _MAX_NESTING = 16
@@ -53,11 +55,14 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
     values = [scope.value(tensor) for tensor in op.inputs]
     state: dict[int, View] = {}
     for position, initial in enumerate(values):
+        changes = body.outputs[position] is not body.inputs[position]
         if isinstance(initial, Handle):
+            if changes and op.inputs[position].dtype is dtypes.variant:
+                values[position] = initial = writable(scope, op.inputs[position])
             items = initial.items
             for array in filter(None, (items.marks, None if items.is_shared else items.array)):
                 inner.declare_state(array)
-        elif body.outputs[position] is not body.inputs[position]:
+        elif changes:
             values[position] = state[position] = allocate(initial.dtype, initial.shape)
             inner.declare_state(state[position])
             outer.copy(initial, state[position])

@@ -57,17 +57,34 @@ def _share(scope: Scope, items: Items, tensor: View) -> None:
     items.array, items.is_shared = rows.reshaped(tensor.shape), True
 
 
+def writable(scope: Scope, tensor: GraphTensor) -> Handle:
+    """A tensor list that may be updated in place: a copy, if others may read the original."""
+    items = _items(scope, tensor)
+    if items.is_shared:
+        original, items = (
+            items.array,
+            _new_items(scope, items.length, items.dtype, items.element_shape),
+        )
+        if original:
+            items.array = allocate(original.dtype, original.shape)
+            scope.builder.declare_state(items.array)
+            scope.builder.copy(original, items.array)
+    return Handle(items, items.version)
+
+
 def _write(scope: Scope, op: Operation, items: Items, marks: Marks | None = None) -> None:
     index, item = map(scope.view, op.inputs[1:3])
     if items.is_shared:
-        raise UnsupportedError("its list shares memory with a tensor")
+        raise UnsupportedError("its array is already full")
     scope.builder.put(_array(scope, items, item.dtype, Shape(item.shape)), index, item, marks)
 
 
 @rule("TensorListReserve")
 def _reserve(scope: Scope, op: Operation) -> Handle:
     dtype, shape = op.attrs["element_dtype"].name, _stated_shape(scope, op.inputs[0])
-    return Handle(_new_items(scope, scope.known(op.inputs[1]), dtype, shape), 0)
+    items = _new_items(scope, scope.known(op.inputs[1]), dtype, shape)
+    items.is_shared = True  # Equal ops are merged, so several loops may start from this one.
+    return Handle(items, 0)
 
 
 @rule("TensorListFromTensor")
@@ -87,7 +104,7 @@ def _get_item(scope: Scope, op: Operation) -> View:
 
 @rule("TensorListSetItem")
 def _set_item(scope: Scope, op: Operation) -> Handle:
-    items = _items(scope, op.inputs[0])
+    items = writable(scope, op.inputs[0]).items
     _write(scope, op, items)
     items.version += 1
     return Handle(items, items.version)

@@ -61,6 +61,8 @@ def _einsum(scope: Scope, op: Operation) -> View:
     ranks = left.rank, right.rank, len(scope.shape(op.outputs[0]))
     terms = op.attrs["equation"].replace(" ", "").replace("->", ",").split(",")
     first, second, output = map(_spelled_out, terms, ranks)
+    if output and output[-1] not in second:  # Vectors run along the second operand's axes.
+        left, right, first, second = right, left, second, first
     batch = [label for label in output if label in first and label in second]
     rows = [label for label in output if label not in second]
     columns = [label for label in output if label not in first]

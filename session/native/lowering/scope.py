@@ -29,7 +29,7 @@ class Items:
     owner: Builder  # Where it was made.
     array: View | None = None  # None until it is first used.
     version: int = 0
-    is_shared: bool = False  # Then a tensor is a view of the array, which must not change.
+    is_shared: bool = False  # Then it must not change, because a tensor or another list sees it.
     marks: View | None = None  # What has been done to each element of a TensorArray.
     is_read_once: bool = False
 

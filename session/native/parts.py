@@ -1,0 +1,141 @@
+"""Run a stretch of steps on one part of their data at a time, so that it stays in the cache.
+
+The parts are slices of each step's first long axis: the images of a batch, or rows. All parts share
+their machine code, and the buffers that only the stretch uses shrink to one part.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .kernels.border import Border
+from .launch import Launch
+from .memory import Buffer, View
+from .steps import Step, launches_of
+from .target import Target
+
+_CACHED_BYTES_PER_THREAD = 640 * 1024
+_MAX_PARTS = 64
+
+
+@dataclass(eq=False)
+class InParts(Step):
+    count: int
+    steps: list[Step] = dataclasses.field(default_factory=list)  # As they are for the first part.
+    shifts: dict[Buffer, int] = dataclasses.field(default_factory=dict)  # From part to part.
+    _reach: dict[Buffer, int] = dataclasses.field(default_factory=dict)
+
+    def reads(self) -> set[Buffer]:
+        return set[Buffer]().union(*(step.reads() for step in self.steps))
+
+    def writes(self) -> set[Buffer]:
+        return set[Buffer]().union(*(step.writes() for step in self.steps))
+
+    def try_append(self, step: Step) -> bool:
+        """Add a step, unless one of its parts would need what another part computes."""
+        shifts, reach, fits = dict(self.shifts), dict(self._reach), []
+
+        def first_part(view: View, axis: int | None) -> View:
+            shift = 0
+            if axis is not None:
+                length, rest = divmod(view.shape[axis], self.count)
+                fits.append(not rest)
+                view, shift = view.sliced(axis, 0, max(length, 1)), length * view.strides[axis]
+            fits.append(shifts.setdefault(view.buffer, shift) == shift)
+            reach[view.buffer] = max(reach.get(view.buffer, 0), view.reach)
+            return view
+
+        part = step.divided(first_part)
+        if part is None or not all(fits):
+            return False
+        passed_on = (self.writes() | part.writes()) & (self.reads() | part.reads())
+        if any(reach[buffer] > shifts[buffer] for buffer in passed_on):
+            return False
+        part.origin = step.origin
+        self.steps.append(part)
+        self.shifts, self._reach = shifts, reach
+        return True
+
+    def shrink(self, private: set[Buffer]) -> None:
+        """Let every part use the same memory for these buffers."""
+        for buffer in private & self.reads() & self.writes():
+            buffer.size, self.shifts[buffer] = self.shifts[buffer], 0
+
+    def launches(self, target: Target) -> list[Launch]:
+        def moved(argument: int | View, part: int) -> int | View:
+            if isinstance(argument, int):
+                return argument
+            shift = part * self.shifts.get(argument.buffer, 0)
+            return (
+                argument.restrided(argument.shape, argument.strides, shift) if shift else argument
+            )
+
+        first = launches_of(self.steps, target)
+        return [
+            dataclasses.replace(launch, arguments=[moved(x, part) for x in launch.arguments])
+            for part in range(self.count)
+            for launch in first
+        ]
+
+
+class _Traffic(NamedTuple):
+    extent: int  # Of the axis that parts would divide.
+    divided: int  # The bytes that they would share out.
+    repeated: int  # The bytes that each would read again.
+
+    @staticmethod
+    def of(step: Step) -> _Traffic:
+        extent = divided = repeated = 0
+
+        def count(view: View, axis: int | None) -> View:
+            nonlocal extent, divided, repeated
+            if axis is None or not view.strides[axis]:
+                repeated += view.nbytes
+            else:
+                extent, divided = view.shape[axis], divided + view.nbytes
+            return view
+
+        step.divided(count)
+        return _Traffic(extent, divided, repeated)
+
+    def allows(self, count: int) -> bool:
+        return self.extent % count == 0 and self.repeated * count < self.divided
+
+    def part_count(self, budget: int) -> int:
+        counts = list(filter(self.allows, range(1, _MAX_PARTS + 1)))
+        return next((n for n in counts if self.divided <= budget * n), max(counts, default=1))
+
+
+def in_parts(steps: Sequence[Step], outputs: set[Buffer], threads: int) -> list[Step]:
+    """Gather the stretches of steps that gain from running in parts."""
+    budget = threads * _CACHED_BYTES_PER_THREAD
+    users = Counter(buffer for step in steps for buffer in step.reads() | step.writes())
+    result: list[Step] = []
+    start = 0
+    while start < len(steps):
+        stretch = InParts(_Traffic.of(steps[start]).part_count(budget))
+        for step in steps[start:] if stretch.count > 1 else ():
+            traffic = _Traffic.of(step)
+            is_large = traffic.divided * 2 > budget
+            if not (
+                (is_large or isinstance(step, Border))
+                and traffic.allows(stretch.count)
+                and stretch.try_append(step)
+            ):
+                break
+        inside = Counter(
+            buffer for step in stretch.steps for buffer in step.reads() | step.writes()
+        )
+        private = {buffer for buffer in inside if inside[buffer] == users[buffer]} - outputs
+        if stretch.reads().isdisjoint(stretch.writes()):
+            result.append(steps[start])
+            start += 1
+        else:
+            stretch.shrink(private)
+            result.append(stretch)
+            start += len(stretch.steps)
+    return result
