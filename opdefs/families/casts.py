@@ -30,7 +30,7 @@ def _cast(x: Array, *, SrcT: DType, DstT: DType, Truncate: bool) -> Array:
         raise UnimplementedError(f"cannot cast {SrcT} to {DstT}")
     if SrcT.is_complex and not DstT.is_complex:
         x = x.real
-    if Truncate and not (SrcT in _HALVES and DstT in _HALVES):
+    if Truncate and _heeds_truncate(SrcT, DstT):
         x = _truncated(x, DstT.numpy)
     if x.itemsize >= 4 and DstT in _HALVES:
         x = x.astype(np.float32, copy=False)  # TensorFlow rounds twice.
@@ -46,6 +46,13 @@ def _as_integers(x: Array, target: np.dtype[np.generic]) -> Array:
     """
     x = x.astype(np.float32) if x.itemsize < 4 else x
     return (x.astype(np.int64) if target == np.uint32 else x).astype(target)
+
+
+def _heeds_truncate(source: DType, target: DType) -> bool:
+    """TensorFlow rounds all the same between some pairs of types."""
+    if target is dtypes.bfloat16:
+        return source is dtypes.float32
+    return source.is_complex or not target.is_complex
 
 
 def _truncated(x: Array, target: np.dtype[np.generic]) -> Array:

@@ -65,6 +65,19 @@ def test_a_float_out_of_an_integer_types_range_wraps_around(source):
     assert_equal(raw.Cast(x, DstT="uint8"), np.uint8([44, 254] * 20))
 
 
+def test_a_lenient_comparison_of_unknown_sizes_may_be_a_scalar():
+    with ow.Graph().as_default():
+        x, y = (ow.ops.placeholder("int32", [None]) for _ in range(2))
+        assert raw.Equal(x, y, incompatible_shape_error=False).shape.rank is None
+        assert raw.Equal(x, ints(1), incompatible_shape_error=False).shape == [None]
+
+
+@pytest.mark.parametrize(("source", "expected"), [("float32", 2 - 2**-7), ("float64", 2)])
+def test_only_float32_is_truncated_to_bfloat16(source, expected):
+    result = raw.Cast(np.array(1.999, source), DstT="bfloat16", Truncate=True)
+    assert float(np.asarray(result)) == expected
+
+
 def test_a_double_is_rounded_to_half_by_way_of_float32():
     assert_equal(raw.Cast(np.float64(1 + 2**-11 + 2**-30), DstT="float16"), np.float16(1))
 
@@ -198,6 +211,7 @@ _WIDE = np.ones((2, 3), np.float32)
         ("Pow", [ints(2), ints(-1)], {}, "negative integer power"),
         ("Sum", [_WIDE, ints(1, -1)], {}, r"distinct axes .* \[1, -1\]"),
         ("ArgMax", [_WIDE[:0], 0], {}, r"axis 0 of shape \[0, 3\] is empty"),
+        ("Bucketize", [_WIDE], {"boundaries": [1.0, 0.0]}, "sorted boundaries"),
         ("Cast", [b"1"], {"DstT": "int32"}, "cannot cast string to int32"),
         ("Einsum", [[_WIDE]], {"equation": "ab"}, "one '->'"),
         ("Einsum", [[_WIDE]], {"equation": "ab->c"}, "'c' in no input"),
