@@ -84,7 +84,7 @@ class ConcreteFunction:
                 Fact(spec.dtype, spec.shape, contents), spec.name or ""
             )
         values = dict(zip(self._names, nest.pack(key.structure, symbolic), strict=True))
-        bound = inspect.BoundArguments(signature, values)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(signature, values)
         with graph.as_default():
             self._results = Results(function(*bound.args, **bound.kwargs), label)
         self._traced: Traced = graph.finish(self._results.tensors, self._results.names())

@@ -71,7 +71,7 @@ def while_loop(
         raise InvalidArgumentError("while_loop needs a tuple or list of loop variables")
     with _building(loop_vars) as graph:
         loop = _Loop(cond, body, loop_vars, shape_invariants, maximum_iterations)
-        values = loop.start
+        values: Sequence[Tensor] = loop.start
         if graph is None:
             while loop.test(values):
                 values = loop.step(values)

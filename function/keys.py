@@ -59,7 +59,7 @@ class CallKey(NamedTuple):
     structure: nest.Structure
     leaves: tuple[Hashable, ...]
 
-    def when_obsolete(self, callback: Callable[[Any], None]) -> list[Any]:
+    def when_obsolete(self, callback: Callable[[Any], object]) -> list[Any]:
         """Weak references that call back when an object that it stands for dies."""
         found: list[Any] = list(self.leaves)
         for item in found:  # It grows as keys within keys are found.
@@ -69,7 +69,7 @@ class CallKey(NamedTuple):
 
 def key_of(leaf: Any) -> Hashable:
     """Tensors count by type and shape, and Python's values by type and value."""
-    kind = type(leaf)
+    kind: Any = type(leaf)
     if isinstance(leaf, EagerTensor):
         return TensorKey(leaf.dtype, leaf.array.shape)
     if kind in _PLAIN:

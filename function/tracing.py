@@ -47,7 +47,7 @@ class FunctionGraph(Graph):
         if self._is_finished:
             raise _outlived("a tensor", self)
         if self._known_functions and op_type in self._known_functions:
-            self.library.add(self._known_functions.get(op_type))  # type: ignore[arg-type]
+            self.library.add(self._known_functions.get(op_type))
         op = super().apply(op_type, inputs, attrs, name)
         if op.binding.functions:
             self._borrow_functions(op)

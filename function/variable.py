@@ -82,7 +82,7 @@ class Variable(Operand):
         self.name = name or "Variable"
         self.handle: Tensor
         self.initializer: Operation | None = None
-        attrs = {"dtype": self.dtype, "shape": self._shape}
+        attrs: dict[str, Any] = {"dtype": self.dtype, "shape": self._shape}
         if isinstance(graph, Graph):
             with graph.transaction():
                 self.name = graph.nodes.free_name(graph.scopes.prefix + self.name)

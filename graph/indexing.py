@@ -40,7 +40,7 @@ def _is_integer(item: Any) -> bool:
 
 def _strided_slice(tensor: Tensor, items: list[Any]) -> Tensor:
     masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
-    rows = []
+    rows: list[list[Any]] = []
     for position, item in enumerate(items):
         bit = 1 << position
         if isinstance(item, slice):

@@ -31,7 +31,7 @@ class NodeTable:
         self._taken: dict[str, None] = {}  # Lowercased, in order, so that it can be rolled back.
         self._next_suffix: dict[str, int] = {}
         # Most graphs are never asked for consumers, so this is made on the first request.
-        self._readers: dict[GraphTensor | Operation, dict[Operation, None]] | None = None
+        self._readers: dict[object, dict[Operation, None]] | None = None
 
     def free_name(self, base: str) -> str:
         """`base`, or else `base_1`, `base_2`, ...: the first that is unused in any case."""

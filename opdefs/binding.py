@@ -121,7 +121,7 @@ def group(flat: Sequence[T], layout: Layout) -> list[Any]:
 
 
 def ungroup(grouped: Sequence[Any], layout: Layout) -> list[Any]:
-    flat = []
+    flat: list[Any] = []
     for item, length in zip(grouped, layout, strict=True):
         flat += [item] if length is None else item
     return flat

@@ -75,7 +75,7 @@ def kind_of(value: Any) -> str:
 
 def attr_key(value: Any) -> Hashable:
     """A key that is equal only for the same value: 1, True and 1.0 differ, as do 0.0 and -0.0."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is tuple:
         return tuple([attr_key(item) for item in value])
     if kind is FunctionRef:

@@ -42,7 +42,7 @@ class Runtime:
     def clear(self) -> None:
         self._state.clear()
 
-    def _once(self, key: Hashable, create: Callable[[], T]) -> T:
+    def _once(self, key: tuple[Any, ...], create: Callable[[], T]) -> T:
         with self._lock:
             if key not in self._state:
                 self._state[key] = create()

@@ -27,7 +27,14 @@ from ..runtime import Function
 
 _MAX_KERNELS = 4096
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
-replacement_listeners.append(lambda: [x.clear_caches() for x in _contexts] and None)
+
+
+def _forget_kernels() -> None:
+    for context in _contexts:
+        context.clear_caches()
+
+
+replacement_listeners.append(_forget_kernels)
 
 
 class _Ran:
@@ -154,7 +161,7 @@ class Context:
             types = [
                 [tensor.dtype for tensor in tensors] for tensors in (body.inputs, body.outputs)
             ]
-            known = self._calls[definition] = self._functions.prepare(function), *types
+            known = self._calls[definition] = self._functions.prepare(function), types[0], types[1]
         run, input_types, output_types = known
         operands = inputs
         arrays = [x.array for x in inputs if isinstance(x, EagerTensor)]

@@ -223,3 +223,19 @@ def test_tensorflow_1_loops_branches_and_their_gradients(tf):
         session = ow.Session(graph, **options)
         for _ in range(4):
             np.testing.assert_allclose(session.run(fetches, feeds), expected, rtol=1e-4)
+
+
+def test_a_ref_can_be_a_loop_variable(graph, run):
+    variable = raw.VariableV2(shape=[], dtype="int32")
+    run(raw.Assign(variable, 1))
+    entered = raw.RefEnter(variable, frame_name="f")
+    merge = raw.RefMerge([entered, entered]).output
+    limit = raw.Enter(9, frame_name="f", is_constant=True)
+    false, true = raw.RefSwitch(merge, raw.LoopCond(merge < limit))
+    merge.op.update_input(1, raw.RefNextIteration(raw.AssignAdd(raw.RefIdentity(true), true)))
+    assert (run(raw.RefExit(false)), run(variable)) == (16, 16)
+
+
+def test_the_helpers_of_lowered_branches(run):
+    assert run([raw.ToBool(b""), raw.ToBool([0])]) == [False, True]
+    assert run(raw.FakeParam(dtype="int32", shape=[2, None])).shape == (2, 0)

@@ -1,0 +1,26 @@
+"""No kernel goes untested, and none lacks a shape rule."""
+
+import re
+from pathlib import Path
+
+import opweave as ow
+from opweave.opdefs import kernels
+from opweave.opdefs.rules import has_shape_rule
+from support import op_cases
+
+
+def built_in_ops():
+    names = set(kernels.ops_with_kernels()) & set(ow.list_ops())
+    return {name for name in names if kernels._kernels[name].is_built_in}
+
+
+def test_every_kernel_has_a_shape_rule():
+    assert {name for name in built_in_ops() if not has_shape_rule(name)} == set()
+
+
+def test_every_kernel_has_generated_cases_or_is_named_in_a_test():
+    generated = {name for names in op_cases.families().values() for name in names}
+    tests = Path(__file__).parents[1]
+    sources = [*tests.rglob("test_*.py"), *(tests / "support" / "op_cases").glob("*.py")]
+    words = {word for path in sources for word in re.findall(r"\w+", path.read_text("utf-8"))}
+    assert built_in_ops() - generated - words == set()
