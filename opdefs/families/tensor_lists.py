@@ -199,7 +199,8 @@ def _pop(handle: Array, element_shape: Array, *, element_dtype: DType) -> tuple[
 
 @shape_rule("TensorListGetItem")
 def _item_shape(handle: Fact, index: Fact, element_shape: Fact, *, element_dtype: DType) -> Shape:
-    index.shape.with_rank(0, "an index")
+    if index.shape.size not in (None, 1):
+        raise ShapeError(f"needs one index, but got shape {index.shape}")
     return _element(handle, element_dtype).shape.merge(
         _stated_shape(element_shape), _ELEMENT_SHAPES
     )
@@ -381,7 +382,7 @@ def _concat_v2(
 
 
 def _joined(items: TensorList, shape: Shape, unset_lengths: list[int]) -> tuple[Array, Array]:
-    """An unset element is as long as all the others, or else as `unset_lengths` says."""
+    """An unset element is as long as `unset_lengths` says, or else as all the others."""
     seen = dict.fromkeys(item.shape for item in items.elements)
     for sizes in [shape.dims, *seen]:
         shape.merge(sizes, _ELEMENT_SHAPES).with_rank_at_least(1, "elements")
@@ -391,9 +392,10 @@ def _joined(items: TensorList, shape: Shape, unset_lengths: list[int]) -> tuple[
     pieces = []
     for index in range(items.length):
         if (piece := items.elements.get(index)) is None:
-            if common is None and index >= len(unset_lengths):
+            length = unset_lengths[index] if index < len(unset_lengths) else common
+            if length is None:
                 raise ShapeError(f"cannot tell the length of element {index}, which is not set")
-            piece = zeros((unset_lengths[index] if common is None else common, *rest), items.dtype)
+            piece = zeros((length, *rest), items.dtype)
         pieces.append(piece)
     lengths = np.array([len(piece) for piece in pieces], np.int64)
     return np.concatenate(pieces or [zeros((0, *rest), items.dtype)]), lengths

@@ -49,6 +49,17 @@ def test_a_huge_reserved_list_takes_no_room():
     assert np.asarray(chosen).tolist() == [5, 0]
 
 
+def test_an_index_to_read_may_be_a_vector_of_one():
+    assert np.asarray(raw.TensorListGetItem(list_of(1, 2), [1], -1, **FLOAT)).tolist() == 2
+
+
+@pytest.mark.parametrize(("given", "expected"), [([], [1, 1, 1]), ([2, 0, 2], [2, 0, 1])])
+def test_given_lengths_decide_those_of_unset_elements(given, expected):
+    handle = raw.TensorListSetItem(raw.TensorListReserve(-1, 3, **FLOAT), 2, [5.0])
+    lengths = raw.TensorListConcatV2(handle, -1, np.int64(given), **FLOAT).lengths
+    assert np.asarray(lengths).tolist() == expected
+
+
 def test_lists_add_up_with_unset_elements_as_zeros():
     sparse = raw.TensorListSetItem(raw.TensorListReserve(-1, 3, **FLOAT), 1, 10.0)
     assert stack(raw.AddN([sparse, list_of(1, 2, 3), sparse])) == [1, 22, 3]
