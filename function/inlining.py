@@ -130,7 +130,7 @@ class Inliner(Simplifier):
         self._active.append(body)
         try:
             nested = type(self)(self.options, None, self)
-            return self.after_copying(nested.simplify(self.before_copying(body), facts))
+            return nested.after_copying(nested.simplify(nested.before_copying(body), facts))
         finally:
             self._active.pop()
 

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 
 from ...function.inlining import Inliner
 from ...graph.body import Body
 from ...graph.bulk import collector_paused
+from ...graph.graph import Graph
 from ...graph.liveness import ALWAYS, Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import MERGES
-from ...graph.rewrites.draft import Controls, Copied, Options, Tensors
+from ...graph.rewrites.draft import UNCHANGED, Controls, Copied, Options, Tensors
 from ...graph.rewrites.linear import rewrites_for
 from ...graph.rewrites.local import apply_rewrites
 from ...graph.rewrites.simplify import VARIABLES, Simplifier, Walk
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import is_pure
+from .branches import recover_branches
 from .frames import lower_frames
 
+_relaxed: weakref.WeakSet[Graph] = weakref.WeakSet()
+"""The graphs whose effects are ordered by the order of their nodes, and no longer by edges."""
 _MAX_ROUNDS = 4
 _HANDLES = VARIABLES - {"TemporaryVariable"}
 
@@ -35,24 +40,31 @@ def optimize(
 
 
 class _Planner(Inliner):
+    _depends_on_order = False
+
     def can_copy(self, body: Body) -> bool:
         return True
 
     def before_copying(self, body: Body) -> Body:
+        self._depends_on_order |= body.graph in _relaxed
         return lower_frames(body)
 
     def after_copying(self, body: Body) -> Body:
         if not self.options.tidy:
             return body
+        # Gathering a branch into one node moves its operations.
+        if not (self._depends_on_order and any(op.binding.spec.is_stateful for op in body.graph)):
+            body, has_new_branches = recover_branches(body, _extracted)
+            if has_new_branches:
+                body = _again(body, lambda known: _Planner(self.options, known, self))
         for _ in range(_MAX_ROUNDS):
             body, has_fewer_edges = _without_needless_controls(body)
             if not has_fewer_edges:
                 body, was_rewritten = apply_rewrites(body, rewrites_for(body.graph))
                 if not was_rewritten:
                     break
-            facts = [tensor.fact for tensor in body.inputs]
-            known = {op.outputs[0]: _variable_fact(op) for op in body.graph if op.type in VARIABLES}
-            body = _Tidier(self.options, known).simplify(body, facts)
+            body = _again(body, lambda known: _Tidier(self.options, known))
+        _relaxed.add(body.graph)
         return body
 
 
@@ -64,6 +76,17 @@ class _Tidier(Simplifier):
         facts = [tensor.fact.without_value() for tensor in op.outputs]
         copy = self.place(op.binding, name, inputs, facts, controls, op)
         return Copied(copy.outputs, (copy,))
+
+
+def _extracted(part: Body) -> Body:
+    return _Tidier(UNCHANGED).simplify(part)
+
+
+def _again(body: Body, create: Callable[[dict[GraphTensor, Fact]], Simplifier]) -> Body:
+    """Simplify a private body once more, keeping what is known of its inputs and variables."""
+    variables = [op for op in body.graph if op.type in VARIABLES and not op.defect]
+    known = {op.outputs[0]: _variable_fact(op) for op in variables}
+    return create(known).simplify(body, [tensor.fact for tensor in body.inputs])
 
 
 def _variable_fact(op: Operation) -> Fact:

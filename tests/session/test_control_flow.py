@@ -239,3 +239,34 @@ def test_a_ref_can_be_a_loop_variable(graph, run):
 def test_the_helpers_of_lowered_branches(run):
     assert run([raw.ToBool(b""), raw.ToBool([0])]) == [False, True]
     assert run(raw.FakeParam(dtype="int32", shape=[2, None])).shape == (2, 0)
+
+
+def branch(flag, then, otherwise, *values):
+    """A conditional as TensorFlow 1 builds it."""
+    switches = [raw.Switch(x, flag) for x in values]
+    results = (
+        otherwise(*[x.output_false for x in switches]),
+        then(*[x.output_true for x in switches]),
+    )
+    return raw.Merge(list(results)).output
+
+
+def test_branches_become_if_nodes_when_nested_or_in_sequence(graph):
+    x, p, q = (ops.placeholder(dtype, []) for dtype in ("int32", "bool", "bool"))
+    first = branch(
+        p, lambda x, q: branch(q, lambda x: x * 2, lambda x: x * 3, x), lambda x, q: -x, x, q
+    )
+    y = branch(p, lambda x: x + 1, lambda x: x, branch(q, lambda x: x + 10, lambda x: x, first))
+    session = ow.Session(graph)
+    assert planned_types(session, y, {x: 1, p: True, q: True}) == ["StatelessIf"] * 3
+    results = [session.run(y, {x: 1, p: a, q: b}) for a in (True, False) for b in (True, False)]
+    assert results == [13, 4, 9, -1]
+
+
+def test_a_branchs_effect_runs_only_on_its_side(graph, run):
+    count, flag = ow.Variable(0), ops.placeholder("bool", [])
+    run(count.initializer)
+    effect = raw.AssignAddVariableOp(raw.Switch(count.handle, flag).output_true, 1)
+    for value in (True, False, True):
+        run(effect, {flag: value})
+    assert run(count) == 2
