@@ -105,19 +105,41 @@ def _named(body: Body, original: Body, signature: Signature) -> Body:
         names.reserve(name)
     name_readably(body, names)
 
-    for before, tensor in zip(original.inputs, body.inputs, strict=True):
-        op, name, key = tensor.op, before.op.name, input_keys.get(tensor, "")
-        if aliases[name] != {0: tensor}:
-            op.name = key or names.free_name(f"{name}/{before.index}")
-            continue
-        op.name = name
-        del aliases[name]
-        if key:  # The key's placeholder comes first, so that either name can be fed.
-            placeholder = Operation(op.graph, key, op.binding, (), [tensor.fact])
-            become(op, "Identity", placeholder.outputs)
+    ends = [tensor.op for tensor in body.inputs]
+    for tensor in body.inputs:  # Those of a node that also has outputs are fed by key alone.
+        tensor.op.name = input_keys.get(tensor) or names.free_name(tensor.op.name)
+    fed = {tensor.name for tensor in original.inputs}
+    for name, tensors in aliases.items():
+        is_fed = fed.issuperset(f"{name}:{index}" for index in tensors)
+        ends.append(
+            _fed_alias(name, tensors, input_keys, names) if is_fed else _alias(name, tensors)
+        )
+    return Body(body.graph, (), (), (*ends, *body.targets))
 
-    ends = (*[x.op for x in body.inputs], *map(_alias, aliases, aliases.values()), *body.targets)
-    return Body(body.graph, (), (), ends)
+
+def _fed_alias(
+    name: str, inputs: dict[int, GraphTensor], keys: dict[GraphTensor, str], names: NodeTable
+) -> Operation:
+    """Inputs come from placeholders named by their keys, through a node that can be fed too."""
+    only = inputs[0].op if set(inputs) == {0} else None
+    if only and inputs[0] not in keys:
+        only.name = name
+        return only
+    placeholders = {}
+    for index, tensor in inputs.items():
+        key = keys.get(tensor) or names.free_name(f"{name}/{index}")
+        placeholders[index] = Operation(
+            tensor.graph, key, tensor.op.binding, (), [tensor.fact]
+        ).outputs[0]
+    if only:
+        only.name = name
+        become(only, "Identity", (placeholders[0],))
+        return only
+    alias = _alias(name, placeholders)
+    for index, tensor in inputs.items():
+        tensor.op.name = names.free_name(f"{name}/read_{index}")
+        become(tensor.op, "Identity", (alias.outputs[index],))
+    return alias
 
 
 def _alias(name: str, tensors: Mapping[int, GraphTensor]) -> Operation:

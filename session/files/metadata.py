@@ -30,6 +30,8 @@ class Metadata:
         self.proto = protos.MetaGraphDef() if proto is None else proto
         self.file = file and file.absolute()
         self.checkpoint = str(self.file.parent / prefix) if self.file else ""
+        self.is_stored_by_node = not self.proto.saver_def.restore_op_name
+        """Whether the checkpoint's keys are the names of nodes, and no saver knows better."""
 
     def collection(self, name: str) -> protos.CollectionDef:
         collections = self.proto.collection_def  # Indexing would add a missing key.

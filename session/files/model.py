@@ -129,19 +129,13 @@ class Model:
 
     def _restore(self, session: Session, feeds: dict[str, Any]) -> None:
         saver, prefix = self.metadata.proto.saver_def, self.metadata.checkpoint
-        if saver.restore_op_name:
+        if self.metadata.is_stored_by_node:
+            from .state import restore_by_node  # Few models have no saver.
+
+            restore_by_node(session, open_checkpoint(prefix, session.runtime.files.for_reading))
+        else:
             feeds = {**feeds, saver.filename_tensor_name: os.fsencode(prefix)}
             session.run(saver.restore_op_name, feeds)
-            return
-        # With no saver, each variable is stored under its own name.
-        checkpoint = open_checkpoint(prefix)
-        values = {
-            self.graph[variable.initializer_name]: checkpoint[variable.variable_name.split(":")[0]]
-            for variable in self.metadata.variables()
-        }
-        for op, value in values.items():
-            for stored in op.inputs[1:2]:
-                session.run(op, {stored: value})
 
     def __repr__(self) -> str:
         return f"<Model of {len(self.graph)} operations, with signatures {list(self.signatures)}>"

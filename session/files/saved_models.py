@@ -6,6 +6,7 @@ Both of TensorFlow's loaders read this form.
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -57,8 +58,7 @@ def save_model(
     target = as_path(folder)
     try:
         source = model if isinstance(model, Model) else model_of(model)
-        graph = load_graph(source.graph.as_graph_def())
-        _remove_saver(graph, source)
+        graph = _without_saver(source)
         local = _local_variables(graph, source.metadata)
         stateful = [op for op in graph if holds_state(op) and op not in local]
         session = source.source_of_values(session)
@@ -74,6 +74,10 @@ def save_model(
         _copy_assets(source, draft / "assets")
         with replacing(draft / SAVED_MODEL_FILES[0]) as file:
             file.write(data)
+    own = source.metadata.checkpoint
+    if own and os.path.realpath(own) == os.path.realpath(target / SAVED_MODEL_CHECKPOINT):
+        source.metadata.is_stored_by_node = True
+        source.graph.own_files = source.metadata.own_files()
 
 
 def _check_initialized(model: Model, session: Session) -> None:
@@ -94,9 +98,9 @@ def _operations(graph: Graph, names: Iterable[str | None]) -> list[Operation]:
     return [graph[name.partition(":")[0]] for name in names if name and name in graph]
 
 
-def _remove_saver(graph: Graph, model: Model) -> None:
-    """Remove the nodes that serve only the old saver, which knows nothing of later edits."""
-    old, metadata = model.metadata.proto.saver_def, model.metadata
+def _without_saver(model: Model) -> Graph:
+    """A copy without the nodes that serve only the old saver, which knows nothing of edits."""
+    graph, metadata, old = model.graph, model.metadata, model.metadata.proto.saver_def
     saving = set(needed_by(_operations(graph, [old.save_tensor_name, old.restore_op_name])))
     entry_points = [metadata.init_op(), *metadata.assets()]
     for signature in model.signatures.values():
@@ -105,9 +109,12 @@ def _remove_saver(graph: Graph, model: Model) -> None:
         if saving.isdisjoint(_operations(graph, [variable.initializer_name])):
             entry_points.append(variable.snapshot_name)
     others = [op for op in graph if op not in saving or holds_state(op)]
-    for op in saving.difference(needed_by(others + _operations(graph, entry_points))):
-        if op.name in graph:
-            graph.nodes.remove(op)
+    unused = saving.difference(needed_by(others + _operations(graph, entry_points)))
+    graph_def = graph.as_graph_def()
+    for index, op in reversed(list(enumerate(graph))):
+        if op in unused:
+            del graph_def.node[index]
+    return load_graph(graph_def)
 
 
 def _saved_model(

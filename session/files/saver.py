@@ -11,7 +11,7 @@ from ...graph.operation import Operation
 from ...schemas import dtypes, protos
 from ...schemas.checkpoints.writing import Item
 from ..session import Session
-from .state import VARIABLE_OPS, table_contents, table_op, variable_in
+from .state import VARIABLE_OPS, items_of, table_op
 
 
 class Saver:
@@ -23,7 +23,7 @@ class Saver:
         """The checkpoint that those nodes restore."""
         self.variables: list[protos.VariableDef] = []
         self.proto: protos.SaverDef | None = None
-        held = {op: _items(session.graph[op.name], session) for op in stateful}
+        held = {op: items_of(session, session.graph[op.name]) for op in stateful}
         held = {op: items for op, items in held.items() if items}
         if held:
             self.items = [item for items in held.values() for item in items]
@@ -80,14 +80,3 @@ class Saver:
         types = {"Tkeys": op.attrs["key_dtype"], "Tvalues": op.attrs["value_dtype"]}
         export = self._add(table_op("LookupTableExport", op), *op.outputs, **types)
         return export.outputs, self._add(table_op("LookupTableImport", op), *op.outputs, *restored)
-
-
-def _items(op: Operation, session: Session) -> list[Item]:
-    if op.type in VARIABLE_OPS:
-        value = variable_in(session, op).value
-        return [] if value is None else [Item(op.name, value, op.attrs["dtype"])]
-    keys, values = table_contents(session, op)
-    return [
-        Item(f"{op.name}-keys", keys, op.attrs["key_dtype"]),
-        Item(f"{op.name}-values", values, op.attrs["value_dtype"]),
-    ]

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from ...graph.operation import Operation
 from ...opdefs.kernels import instantiate
-from ...schemas.dtypes import Array
+from ...schemas.checkpoints.reading import Checkpoint
+from ...schemas.checkpoints.writing import Item
+from ...schemas.dtypes import Array, DType
 from ...schemas.errors import Error
 from ..kernels.handles import behind
 from ..kernels.hash_tables import Table
@@ -49,6 +51,32 @@ def table_contents(session: Session, op: Operation) -> tuple[Array, Array]:
 def table_op(name: str, table: Operation) -> str:
     """The version of an op such as LookupTableImport that takes this table's handle."""
     return name if table.outputs[0].dtype.is_ref else f"{name}V2"
+
+
+def items_of(session: Session, op: Operation) -> list[Item]:
+    """What a checkpoint should hold for a variable, if it has a value, or for a table."""
+    if op.type in VARIABLE_OPS:
+        value = variable_in(session, op).value
+        arrays = [] if value is None else [value]
+    else:
+        arrays = list(table_contents(session, op))
+    return [Item(key, x, dtype) for (key, dtype), x in zip(_keys(op), arrays, strict=False)]
+
+
+def restore_by_node(session: Session, checkpoint: Checkpoint) -> None:
+    for op in filter(holds_state, session.graph):
+        if _keys(op)[0][0] in checkpoint:
+            arrays = [checkpoint.read(key, dtype) for key, dtype in _keys(op)]
+            if op.type in VARIABLE_OPS:
+                variable_in(session, op).adopt(*arrays)
+            else:
+                table_in(session, op).load(*arrays)
+
+
+def _keys(op: Operation) -> list[tuple[str, DType]]:
+    if op.type in VARIABLE_OPS:
+        return [(op.name, op.attrs["dtype"])]
+    return [(f"{op.name}-{part}s", op.attrs[f"{part}_dtype"]) for part in ("key", "value")]
 
 
 def _handle(session: Session, op: Operation) -> Any:

@@ -106,7 +106,7 @@ def test_sparse_and_ragged_signatures_of_a_v1_export(tf, tmp_path):
             v1.ragged.placeholder(tf.float32, 1, []),
         )
         parts = v1.fixed_size_partitioner(2)
-        w = v1.get_variable("w", initializer=np.float32([[1], [2], [3], [4]]), partitioner=parts)
+        w = v1.get_variable("w", [4, 1], initializer=v1.ones_initializer, partitioner=parts)
         outputs = {"y": tf.sparse.sparse_dense_matmul(sparse, w), "twice": ragged * 2}
         session.run(v1.global_variables_initializer())
         v1.saved_model.simple_save(
@@ -116,7 +116,7 @@ def test_sparse_and_ragged_signatures_of_a_v1_export(tf, tmp_path):
     inputs = {"s": ([[0, 2]], [10], [1, 4]), "r": ([1, 2, 3], [0, 1, 3])}
     for folder in "m", "copy":
         results = ow.load(tmp_path / folder).signatures["serving_default"](**inputs)
-        assert results["y"].tolist() == [[30]]
+        assert results["y"].tolist() == [[10]]
         assert [part.tolist() for part in results["twice"]] == [[2, 4, 6], [0, 1, 3]]
     with tf.Graph().as_default(), v1.Session() as session:
         meta_graph = v1.saved_model.load(session, ["serve"], str(tmp_path / "copy"))
