@@ -80,7 +80,7 @@ class _Sampler(_RandomKernel):
 class _Multinomial(_RandomKernel):
     def __call__(self, logits: Array, num_samples: Array) -> Array:
         count = int(num_samples)
-        per_row = (count + -count % 4) * (2 if logits.dtype == np.float64 else 1)
+        per_row = 2 * (count + -count % 4)  # Each sample is a double.
         bits = self._stream.reserve(len(logits) * per_row * BLOCKS_PER_SAMPLE)
         return philox.categorical(bits, logits, count).astype(self._dtype.numpy)
 
