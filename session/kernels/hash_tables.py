@@ -23,7 +23,9 @@ from ...schemas.errors import (
 from ...schemas.shapes import Shape
 
 _UINT64 = (1 << 64) - 1
-_MAX_SPAN_PER_KEY = 4
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_SLOTS_PER_KEY = 4
+_MIN_INDEXED_KEYS = 64  # For fewer, the dict is quicker.
 
 
 class Table:
@@ -117,8 +119,7 @@ class StaticTable(Table):
         with self._lock:
             super().clear()
             self.is_initialized = False
-            self._row_by_offset: Array | None = None
-            self._origin = np.uint64(0)
+            self._index: _IntegerIndex | None = None
 
     def find(self, keys: Array, default: Array) -> Array:
         if not self.is_initialized:
@@ -150,7 +151,7 @@ class StaticTable(Table):
             if self.size() < keys.size:
                 self._refuse_conflicts(keys.ravel(), values.ravel())
             if self.key_dtype.is_integer:
-                self._index_if_compact(keys.ravel())
+                self._index = _IntegerIndex(keys.ravel(), self._find_rows(keys))
             self.is_initialized = True
 
     def export(self) -> tuple[Array, Array]:
@@ -167,20 +168,38 @@ class StaticTable(Table):
                 f"the key {key!r} has two values: {first!r} and {second!r}"
             )
 
-    def _index_if_compact(self, keys: Array) -> None:
-        """Keys such as token numbers lie close together, and then an array beats a dict."""
-        span = int(keys.max()) - int(keys.min()) + 1
-        if span <= _MAX_SPAN_PER_KEY * len(keys):
-            self._origin = np.uint64(int(keys.min()) & _UINT64)
-            index = np.zeros(span + 1, np.intp)
-            index[keys.astype(np.uint64) - self._origin] = self._find_rows(keys)
-            self._row_by_offset = index
-
     def _find_rows(self, keys: Array) -> Array:
-        if (index := self._row_by_offset) is None:
+        if self._index is None or keys.size < _MIN_INDEXED_KEYS:
             return super()._find_rows(keys)
-        offsets = keys.ravel().astype(np.uint64) - self._origin  # Smaller keys wrap around.
-        return index.take(np.minimum(offsets, len(index) - 1).view(np.intp))
+        keys = keys.ravel()
+        rows = self._index.find(keys)
+        unsure = np.flatnonzero(rows < 0)
+        rows[unsure] = super()._find_rows(keys[unsure])
+        return rows
+
+
+class _IntegerIndex:
+    """Finds the rows of most integer keys at once, in a hash table with one key to a slot."""
+
+    def __init__(self, keys: Array, rows: Array) -> None:
+        bits = (_SLOTS_PER_KEY * len(keys)).bit_length()
+        self._shift = np.uint64(64 - bits)
+        self._keys = np.zeros(rows.max() + 1, keys.dtype)
+        self._keys[rows] = keys
+        slots = self._slots(keys)
+        self._rows = np.zeros(1 << bits, np.int32)
+        self._rows[slots] = rows
+        self._fallbacks = np.zeros(1 << bits, np.int8)
+        self._fallbacks[slots[self._rows[slots] != rows]] = -1
+
+    def find(self, keys: Array) -> Array:
+        """0 for an absent key, and -1 for one that may have lost its slot to another."""
+        slots = self._slots(keys)
+        rows = self._rows.take(slots)
+        return np.where(self._keys.take(rows) == keys, rows, self._fallbacks.take(slots))
+
+    def _slots(self, keys: Array) -> Array:
+        return (keys.astype(np.uint64) * _GOLDEN_RATIO >> self._shift).view(np.intp)
 
 
 class DenseTable(Table):

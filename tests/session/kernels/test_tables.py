@@ -78,15 +78,16 @@ def test_a_bad_file_is_explained(tmp_path, text, size, message):
         run(*lookup_in_file(tmp_path / "words", "string", "int64", attrs, b"a"))
 
 
-@pytest.mark.parametrize("first", [-(2**63), -1, 2**63 - 3])
-def test_compact_keys_are_told_from_all_others(first):
-    table = raw.AnonymousHashTable(key_dtype="int64", value_dtype="int64")
-    raw.LookupTableImportV2(table, np.int64([first, first + 2]), np.int64([10, 20]))
-    keys = [first, first + 1, first + 2, -(2**63), 2**63 - 1, 5]
-    expected = [{first: 10, first + 2: 20}.get(key, -1) for key in keys]
-    assert (
-        np.asarray(raw.LookupTableFindV2(table, np.int64(keys), np.int64(-1))).tolist() == expected
-    )
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_many_integer_keys_are_told_from_all_others(dtype):
+    limits = np.iinfo(dtype)
+    keys = np.random.default_rng(0).integers(limits.min, limits.max, 4000, dtype)
+    keys[:2], keys[-1] = (limits.min, limits.max), 0
+    model = dict(zip(keys[:2000].tolist(), range(2000), strict=True))
+    table = raw.AnonymousHashTable(key_dtype=dtype, value_dtype="int64")
+    raw.LookupTableImportV2(table, keys[:2000], np.arange(2000))
+    found = raw.LookupTableFindV2(table, keys.reshape(2, -1), np.int64(-1))
+    assert np.asarray(found).ravel().tolist() == [model.get(key, -1) for key in keys.tolist()]
 
 
 def test_a_mutable_table_behaves_as_a_dict():
