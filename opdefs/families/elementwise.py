@@ -112,6 +112,9 @@ def _floor_mod(x: Array, y: Array, out: Out = None) -> Array:
 def _power(x: Array, y: Array, out: Out = None) -> Array:
     if x.dtype.kind == "i" and x.size and (y < 0).any():
         raise InvalidArgumentError("cannot raise an integer to a negative integer power")
+    if x.dtype.kind == "f" and not np.ndim(y) and y == 3:
+        # GELU cubes, and numpy's power of a negative number is a hundred times slower.
+        return np.multiply(x * x, x, out=out)
     return np.power(x, y, out=out)
 
 

@@ -10,7 +10,7 @@ from ...schemas.dtypes import Array
 from ...schemas.errors import import_extra
 from ..kernels import kernel
 from ..rules import shape_rule
-from .elementwise import Out, stored, unchanged
+from .elementwise import Out, unchanged
 
 # Minimax fits, highest power first.
 # erf(x) = tanh(x * P(x ** 2)), to a relative error of 1e-7.
@@ -61,6 +61,10 @@ def erfc(x: Array, out: Out = None) -> Array:
     if x.dtype != np.float32:
         return import_extra("scipy.special", "ops").erfc(x, out=out)
     t = 2 / (2 + np.abs(x))
-    tail = t * np.exp((1 - t) * _polynomial(1 - t, _ERFC) - x * x)
+    rest = 1 - t
+    tail = _polynomial(rest, _ERFC)
+    tail *= rest
+    tail -= x * x
+    t *= np.exp(tail)
     # erfc(-x) = 2 - erfc(x), without the cost of choosing element by element.
-    return stored(np.copysign(tail, x) + (1 - np.copysign(1, x)), out)
+    return np.absolute((x < 0) * np.float32(2) - t, out=out)

@@ -22,14 +22,14 @@ _COMBINERS: dict[str, np.ufunc] = {
     "Max": np.maximum,
     "Min": np.minimum,
     "Prod": np.multiply,
-    "Sum": np.add,
 }
 _ACCUMULATORS: dict[str, np.ufunc] = {
     "Cumprod": np.multiply,
     "Cumsum": np.add,
     "CumulativeLogsumexp": np.logaddexp,
 }
-_sum: Callable[..., Array] = np.add.reduce
+_add: Callable[..., Array] = np.add.reduce
+_LONGEST_PLAIN_SUM = 2048
 
 
 def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
@@ -42,7 +42,7 @@ def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
     return low if combine is np.maximum else high
 
 
-@shape_rule(*_COMBINERS, "Mean", "EuclideanNorm")
+@shape_rule(*_COMBINERS, "Sum", "Mean", "EuclideanNorm")
 def reduced_shape(x: Fact, axes: Fact, *, keep_dims: bool) -> Shape:
     dims, listed = x.shape.dims, axes.elements()
     if dims is None:
@@ -65,8 +65,6 @@ def _listed(axes: Array) -> tuple[int, ...]:
 
 def _reduction(combine: np.ufunc) -> Callable[..., Array]:
     def reduce(x: Array, axes: Array, *, keep_dims: bool) -> Array:
-        if not axes.size:
-            return x
         if x.size:
             return combine.reduce(x, _listed(axes), x.dtype, keepdims=keep_dims)
         initial = _identity(combine, x.dtype)
@@ -75,21 +73,42 @@ def _reduction(combine: np.ufunc) -> Callable[..., Array]:
     return reduce
 
 
+def _total(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
+    """Only along the innermost axis does numpy add in pairs. Long sums along others drift."""
+    is_short = x.size <= _LONGEST_PLAIN_SUM or _count(x, axes) <= _LONGEST_PLAIN_SUM
+    if is_short or x.dtype.kind not in "fc":
+        return _add(x, axes, x.dtype, keepdims=keep_dims)
+    total, wide = x, np.promote_types(x.dtype, np.float64)
+    for axis in sorted(axes, key=lambda axis: -abs(x.strides[axis])):
+        drifts = x.shape[axis] > _LONGEST_PLAIN_SUM and total.strides[axis] != total.itemsize
+        total = _add(total, axis, wide if drifts else None, keepdims=True)
+    return (total if keep_dims else total.squeeze(axes)).astype(x.dtype, copy=False)
+
+
+def _count(x: Array, axes: tuple[int, ...]) -> int:
+    return math.prod([x.shape[axis] for axis in axes])
+
+
+@kernel("Sum", widen=True)
+def _sum(x: Array, axes: Array, *, keep_dims: bool) -> Array:
+    return _total(x, _listed(axes), keep_dims) if axes.size else x
+
+
 @kernel("Mean", widen=True)
 def _mean(x: Array, axes: Array, *, keep_dims: bool) -> Array:
     listed = _listed(axes)
-    count = math.prod([x.shape[axis] for axis in listed])
+    count = _count(x, listed)
     if x.dtype.kind != "f":
         count = max(count, 1)  # Only the floats' mean of nothing is NaN.
     if x.dtype.kind in "fc":
-        return _sum(x, listed, keepdims=keep_dims) / count
-    total = _sum(x, listed, f"{x.dtype.kind}8", keepdims=keep_dims)
+        return _total(x, listed, keep_dims) / count
+    total = _add(x, listed, f"{x.dtype.kind}8", keepdims=keep_dims)
     return BINARY["Div"](total, np.array(count, total.dtype)).astype(x.dtype)
 
 
 @kernel("EuclideanNorm", widen=True)
 def _euclidean_norm(x: Array, axes: Array, *, keep_dims: bool) -> Array:
-    total = _sum(x * conjugate(x), _listed(axes), x.dtype, keepdims=keep_dims)
+    total = _total(x * conjugate(x), _listed(axes), keep_dims)
     return np.sqrt(total if x.dtype.kind in "fc" else total.astype(float)).astype(x.dtype)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -82,10 +83,16 @@ def _reduce_unsorted(
     combine: np.ufunc, rows: Array, ids: Array, count: int, empty: float = 0
 ) -> Array:
     """Rows with negative ids are dropped."""
-    dropped = np.count_nonzero(ids < 0) if rows.size else len(ids)
-    order = np.argsort(ids, kind="stable")[dropped:]
-    _check_range(ids[order[-1:]], count, "segment ids")
-    return _reduce_runs(combine, rows[order], ids[order], count, empty)
+    result = np.full((count, *rows.shape[1:]), empty, rows.dtype)
+    if rows.size:
+        if ids.min() < 0:
+            rows, ids = rows[ids >= 0], ids[ids >= 0]
+        _check_range(ids, count, "segment ids")
+        # `at` is fast only along a single axis.
+        width = math.prod(rows.shape[1:])
+        places = ids.astype(np.intp)[:, None] * width + np.arange(width)
+        combine.at(result.reshape(-1), places.ravel(), rows.ravel())
+    return result
 
 
 def _neutral(combine: np.ufunc, dtype: DType) -> float:
@@ -144,9 +151,8 @@ def _unsorted_shape(data: Fact, ids: Fact, count: Fact) -> Shape:
 def _unsorted_segment(
     combine: np.ufunc, data: Array, ids: Array, count: Array, *, T: DType
 ) -> Array:
-    rows, neutral = data.reshape(ids.size, *data.shape[ids.ndim :]), _neutral(combine, T)
-    result = _reduce_unsorted(combine, rows, ids.ravel(), int(count), neutral)
-    return result if combine.identity is not None else combine(result, neutral, out=result)
+    rows = data.reshape(ids.size, *data.shape[ids.ndim :])
+    return _reduce_unsorted(combine, rows, ids.ravel(), int(count), _neutral(combine, T))
 
 
 def _check_pairs(indices: Fact, ids: Fact) -> None:

@@ -36,6 +36,7 @@ def assert_equal(actual, expected):
         ("Div", [ints(-7, 7, -(2**31)), ints(2, -2, -1)], ints(-3, -3, -(2**31))),
         ("RealDiv", [ints(-7), ints(2)], ints(-3)),
         ("Reciprocal", [ints(1, -1, 2)], ints(1, -1, 0)),
+        ("Pow", [floats(-2, 0.5, -INF, NAN), np.float32(3)], floats(-8, 0.125, -INF, NAN)),
         ("LeftShift", [ints(1, 1), ints(-1, 40)], ints(1, -(2**31))),
         ("PopulationCount", [ints(-1)], np.uint8([32])),
         ("SqrtGrad", [floats(0, 2), floats(0, 1)], floats(0, 0.25)),
@@ -76,6 +77,17 @@ def test_a_lenient_comparison_of_unknown_sizes_may_be_a_scalar():
 def test_only_float32_is_truncated_to_bfloat16(source, expected):
     result = raw.Cast(np.array(1.999, source), DstT="bfloat16", Truncate=True)
     assert float(np.asarray(result)) == expected
+
+
+@pytest.mark.parametrize("keep_dims", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((400, 500, 2), (1, 0)), ((200_000, 2), (-2,)), ((2, 3000, 3), (0, 1, 2))]
+)
+def test_long_sums_along_outer_axes_do_not_drift(shape, axes, keep_dims):
+    x = np.full(shape, 0.1, np.float32)
+    expected = x.mean(axes, np.float64, keepdims=keep_dims).astype(np.float32)
+    result = np.asarray(raw.Mean(x, ints(*axes), keep_dims=keep_dims))
+    np.testing.assert_allclose(result, expected, rtol=2e-5, strict=True)
 
 
 def test_a_double_is_rounded_to_half_by_way_of_float32():
