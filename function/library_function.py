@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -14,10 +15,20 @@ from ..graph.seam import apply
 from ..opdefs.binding import group
 from ..schemas import protos
 from ..schemas.attrs import FunctionRef, coerce_attr, decode_attr, encode_attr, public_attr
-from ..schemas.errors import Error, InvalidArgumentError, OutOfRangeError, did_you_mean
+from ..schemas.errors import (
+    Error,
+    InvalidArgumentError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    did_you_mean,
+)
 from ..schemas.messages import as_message
 from .bodies import body_of
 from .writing import with_hash, write_function
+
+_FILE_OPS = re.compile(
+    r"(Read|Write)File|(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints|.*FromTextFile(V2)?"
+)
 
 
 class Function:
@@ -30,7 +41,9 @@ class Function:
     def from_library(cls, owner: Any, name: str) -> Self:
         """A function of a graph's or a context's library, with the functions that it calls."""
         library = FunctionLibrary()
-        return cls(library.get(library.add(owner.library.get(name))))
+        definition = library.get(library.add(owner.library.get(name)))
+        _check_touches_no_file(definition, owner)
+        return cls(definition)
 
     @classmethod
     def from_graph(
@@ -75,7 +88,9 @@ class Function:
         library = FunctionLibrary()
         for callee in Definition(function_def, graph.library).callees():
             library.add(callee)
-        return cls(Definition(function_def, library))
+        definition = Definition(function_def, library)
+        _check_touches_no_file(definition, graph)
+        return cls(definition)
 
     @property
     def name(self) -> str:
@@ -130,6 +145,25 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<Function {self.name!r}>"
+
+
+def _check_touches_no_file(definition: Definition, owner: Any) -> None:
+    """A function runs with its caller's rights, which are more than a loaded model has."""
+    if getattr(owner, "own_files", None) is None:
+        return
+    library = definition.library
+    for function in (definition, *map(library.get, library)):
+        for node in function.function_def.node_def:
+            prints_to_file = (
+                node.op == "PrintV2"
+                and "output_stream" in node.attr
+                and node.attr["output_stream"].s.startswith(b"file:")
+            )
+            if prints_to_file or _FILE_OPS.fullmatch(node.op):
+                raise PermissionDeniedError(
+                    f"cannot wrap the loaded {node.op} {node.name!r}, which uses files",
+                    hint="Run it in the model's Session, which limits the files that it may touch.",
+                )
 
 
 def _tensor(graph: Graph, item: Any) -> GraphTensor:

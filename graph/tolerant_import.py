@@ -33,6 +33,7 @@ _PLAIN_FORMS = {
 def load_graph(graph_def: protos.GraphDef) -> Graph:
     """Adopt a message that nobody else holds. Only nodes that share a name are refused."""
     graph = Graph()
+    graph.own_files = ()
     graph.versions = Versions.from_proto(graph_def.versions)
     graph.library.add_proto(graph_def.library, tolerant=True)
     if graph_def.HasField("debug_info") or graph_def.version:

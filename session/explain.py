@@ -8,7 +8,12 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
-from ..graph.operation import Operation
+import numpy as np
+
+from ..graph.body import Body
+from ..graph.operation import GraphTensor, Operation
+from ..graph.order import PLACEHOLDERS
+from ..schemas.dtypes import Array
 from .plan.backend import Region
 from .plan.program import Program
 from .plan.request import Plan
@@ -16,6 +21,17 @@ from .plan.settings import Settings, is_installed
 from .plan.steps import Step
 
 _MAX_KINDS_SHOWN = 6
+
+
+def stand_in_feeds(body: Body) -> dict[GraphTensor, Array]:
+    unfed = [op.outputs[0] for op in body.operations() if op.type in PLACEHOLDERS and not op.defect]
+    return {
+        tensor: np.broadcast_to(
+            np.array(b"" if tensor.dtype == "string" else 0, tensor.dtype.numpy),
+            [1 if size is None else size for size in tensor.shape.dims or ()],
+        )
+        for tensor in unfed
+    }
 
 
 def explain(plan: Plan, inputs: Sequence[Any], settings: Settings, profile: bool) -> str:

@@ -50,7 +50,7 @@ class Placer:
 
     def check(self, body: Body) -> None:
         operations = body.operations() if self._is_pruned else list(self._graph)
-        if self._logs or any(op.device and not op.is_as_loaded for op in operations):
+        if self._logs or any(op.device and not _is_hint(op) for op in operations):
             placed = self.place(operations)
             for op in body.operations() if self._logs else ():
                 print(f"{op.name!r} ({op.type!r}) is on {placed.get(op)}", file=sys.stderr)
@@ -60,7 +60,7 @@ class Placer:
         placed = {}
         for members in _colocated(list(operations)):
             candidates = self.devices
-            for op in sorted(members, key=lambda op: op.is_as_loaded):
+            for op in sorted(members, key=_is_hint):
                 candidates = self._narrowed(candidates, op, members)
             placed.update(dict.fromkeys(members, candidates[0].name))
         return placed
@@ -71,11 +71,11 @@ class Placer:
         try:
             wanted = parse_device(op.device)
         except Error as error:
-            if op.is_as_loaded:
+            if _is_hint(op):
                 return devices
             raise op.failure(error) from None
         remaining = _matching(devices, wanted)
-        if remaining or self._is_soft or op.is_as_loaded:
+        if remaining or self._is_soft or _is_hint(op):
             return remaining or devices
         if _matching(self.devices, wanted):
             others = ", ".join(
@@ -87,6 +87,11 @@ class Placer:
             problem = f"asks for the device {op.device!r}, but the Session has only {names}"
         hint = "With allow_soft_placement in the config, it runs where it can."
         raise op.failure(InvalidArgumentError(problem, hint=hint))
+
+
+def _is_hint(op: Operation) -> bool:
+    is_loaded = op.graph.own_files is not None and op.source is not None
+    return is_loaded and op.device == op.source.device  # type: ignore[union-attr]
 
 
 def _matching(devices: list[Device], wanted: DeviceName) -> list[Device]:

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from ..function.variable import ANONYMOUS
+from ..opdefs.binding import Binding
 from ..opdefs.kernels import Site
+from ..schemas.attrs import FunctionRef
 from ..schemas.dtypes import Array
 from .access import FileAccess
 
@@ -20,12 +22,19 @@ T = TypeVar("T")
 Function: TypeAlias = Callable[..., Sequence[Array]]
 
 
+class Caller(Protocol):
+    """What runs the functions that nodes name."""
+
+    def prepare(self, function: FunctionRef, *, may_be_dead: bool = False) -> Function:
+        """A callable from flat inputs to flat outputs."""
+
+    def finish_loop(self, loop: Binding, values: Sequence[Array]) -> Sequence[Array] | None:
+        """The results of a While from these values on, if there is a faster way to get them."""
+
+
 class Runtime:
-    def __init__(
-        self, prepare: Callable[..., Function], files: FileAccess, *, is_eager: bool
-    ) -> None:
-        self.prepare = prepare
-        """Turns the value of a func attr into a callable from flat inputs to flat outputs."""
+    def __init__(self, functions: Caller, files: FileAccess, *, is_eager: bool) -> None:
+        self.functions = functions
         self.files = files
         self.is_eager = is_eager
         self._state: dict[Hashable, Any] = {}

@@ -12,7 +12,7 @@ from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas.devices import Device
 from ..schemas.errors import CancelledError, InvalidArgumentError, NotFoundError
 from .access import FileAccess, PathLike
-from .explain import explain
+from .explain import explain, stand_in_feeds
 from .observed import run_observed
 from .partial_run import PartialRun
 from .placement import Placer
@@ -111,10 +111,13 @@ class Session:
     ) -> str:
         """What a run with these feeds does: the steps left after optimizing, and who runs each.
 
-        With `profile` it also does the run, effects included, and times each step.
+        A placeholder with no feed counts as zeros, with 1 for each unknown size. With `profile` it
+        also does the run, effects included, and times each step.
         """
-        plan = self._plan(fetches, tuple(feed_dict or ()))
-        inputs = plan.request.arrays(feed_dict.values() if feed_dict else ())
+        feeds = dict(feed_dict or {})
+        feeds |= stand_in_feeds(Request(self.graph, fetches, feeds).body)
+        plan = self._plan(fetches, tuple(feeds))
+        inputs = plan.request.arrays(feeds.values())
         return quiet_context().run(explain, plan, inputs, self._functions.settings, profile)
 
     def extend(self, graph_def: Any) -> None:

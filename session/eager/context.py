@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
@@ -70,6 +71,7 @@ class Context:
     def __init__(self, config: Any = None, *, backend: str = "auto", optimize: bool = True) -> None:
         settings = Settings.of(as_config(config), backend, optimize)
         self.library = FunctionLibrary()
+        self._additions: collections.Counter[str] = collections.Counter()
         self._functions = Functions(settings, FileAccess(), is_eager=True)
         self._kernels: dict[Hashable, Compute] = {}
         self._calls: weakref.WeakKeyDictionary[Definition, tuple[Function, Any, Any]]
@@ -89,11 +91,16 @@ class Context:
 
     def add_function(self, function: Any, gradient: Any = None) -> str:
         """Store a copy of a function, which then works as an op type, and return its name."""
-        return self.library.add(function, gradient)
+        name = self.library.add(function, gradient)
+        self._additions[name] += 1
+        return name
 
     def remove_function(self, name: str) -> None:
-        self.library.remove(name)
-        self.clear_caches()
+        """A function that was added several times stays until it is removed as often."""
+        if self._additions[name] <= 1:
+            self.library.remove(name)
+            self.clear_caches()
+        self._additions -= collections.Counter([name])
 
     def clear_caches(self) -> None:
         """Forget kernels and plans. Functions and variables stay."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import threading
 from collections.abc import Callable, Sequence
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from ...schemas.errors import ResourceExhaustedError
 from ...schemas.limits import limits
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape
 from ..interrupts import check_interrupt
+from ..plan.executable import SECONDS_BEFORE_COMPILING
 from ..plan.steps import DEAD
 from ..runtime import Function
 
@@ -55,7 +57,7 @@ class _Callee:
         if self._run is None:
             body = body_of(self._function, FunctionLibrary())
             check_signature(self._function, body, *self._types)
-            self._run = self._site.runtime.prepare(self._function)
+            self._run = self._site.runtime.functions.prepare(self._function)
         return self._run
 
     def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -132,6 +134,7 @@ def _loop_shapes(inputs: list[Fact], *, output_shapes: tuple[Shape, ...]) -> lis
 @kernel(*LOOPS)
 class _While:
     def __init__(self, *, site: Site, cond: FunctionRef, body: FunctionRef, T: tuple[DType, ...]):
+        self._site, self._may_compile = site, True
         self._cond, self._body = _Callee(site, cond, T, None), _Callee(site, body, T, T)
 
     def __call__(self, values: Sequence[Array]) -> Sequence[Array]:
@@ -140,9 +143,15 @@ class _While:
         values = self._body(values)
         cond, body = self._cond.prepared(), self._body.prepared()
         token = _depth.set(_depth.get() + 1)
+        patience = perf_counter() + SECONDS_BEFORE_COMPILING
         try:
             while is_true(cond(*values)[0]):
                 check_interrupt()
+                if self._may_compile and perf_counter() > patience:
+                    results = self._site.runtime.functions.finish_loop(self._site.binding, values)
+                    if results is not None:
+                        return results
+                    self._may_compile = False
                 values = body(*values)
         finally:
             _depth.reset(token)
@@ -158,7 +167,9 @@ class _Frame:
     """
 
     def __init__(self, *, site: Site, body: FunctionRef, constant: tuple[bool, ...], carried: int):
-        self._step: Callable[..., Sequence[Any]] = site.runtime.prepare(body, may_be_dead=True)
+        self._step: Callable[..., Sequence[Any]] = site.runtime.functions.prepare(
+            body, may_be_dead=True
+        )
         self._constant, self._carried = constant, carried
         self._exit_count = len(site.binding.output_dtypes)
 

@@ -25,7 +25,7 @@ _MAX_VARIANTS = 8
 _MAX_COUNTED = 256
 _RUNS_BEFORE_SPECIALISING = 2
 # `auto` compiles once numpy has spent about as long as compiling would take.
-_SECONDS_BEFORE_COMPILING = 0.1
+SECONDS_BEFORE_COMPILING = 0.1
 _SHORTEST_RUN_WORTH_COMPILING = 20e-6
 _TRIAL_RUNS = 5
 _CHANGES_BEFORE_GIVING_UP = 2
@@ -53,8 +53,11 @@ class _Trial:
 
 
 class Executable:
-    def __init__(self, body: Body, settings: Settings, runtime: Runtime) -> None:
-        """`body` is one that `passes.optimize` made."""
+    def __init__(
+        self, body: Body, settings: Settings, runtime: Runtime, *, is_nested: bool = False
+    ) -> None:
+        """`body` is one that `passes.optimize` made. A nested one is a branch or a loop's body."""
+        self._is_nested = is_nested
         self.body, self._settings, self._runtime = body, settings, runtime
         self._general: Program | None = None
         self._variants: dict[Hashable, Variant] = {}
@@ -112,23 +115,24 @@ class Executable:
 
     def _when_due(self, key: Hashable, inputs: Sequence[Any], now: bool) -> Variant | None:
         backend = self._settings.backend
-        is_lazy = backend in ("auto", "numpy")
-        if is_lazy and not self._settings.options.tidy:
+        compiles = backend not in ("auto", "numpy")
+        if not (compiles or self._settings.options.tidy):
             return None
-        if is_lazy and not now:
+        is_full = len(self._variants) >= _MAX_VARIANTS
+        # A loop may change its shapes on every iteration, and so may a caller on every run.
+        if not now and (self._is_nested or is_full or not compiles):
             if len(self._counts) >= _MAX_COUNTED:
                 self._counts.clear()
             self._counts[key] = self._counts.get(key, 0) + 1
             # With the table full, shapes must be far commoner to push others out.
-            is_full = len(self._variants) >= _MAX_VARIANTS
             if self._counts[key] <= _RUNS_BEFORE_SPECIALISING * (32 if is_full else 1):
                 return None
             del self._counts[key]
         variant = self._specialised(inputs)
-        self._schedule(variant, "numpy" if is_lazy else backend)
+        self._schedule(variant, backend if compiles else "numpy")
         if backend == "auto" and is_installed("native"):
             variant.trial = _Trial()
-        if len(self._variants) >= _MAX_VARIANTS:
+        if is_full:
             del self._variants[next(iter(self._variants))]
         self._variants[key] = variant
         return variant
@@ -163,18 +167,16 @@ class Executable:
             trial = variant.trial
             if trial is None:
                 return
-            trial.spent, trial.best, trial.runs = (
-                trial.spent + seconds,
-                min(trial.best, seconds),
-                trial.runs + 1,
-            )
+            trial.spent += seconds
+            trial.runs += 1
+            trial.best = min(trial.best, seconds)
             if trial.rival and trial.runs >= _TRIAL_RUNS:
                 if trial.best > trial.rival[1]:
                     variant.program, variant.backend = trial.rival[0], "numpy"
                 variant.trial = None
             elif not trial.rival and trial.best < _SHORTEST_RUN_WORTH_COMPILING:
                 variant.trial = None
-            elif not trial.rival and trial.spent > _SECONDS_BEFORE_COMPILING:
+            elif not trial.rival and trial.spent > SECONDS_BEFORE_COMPILING:
                 variant.trial = _Trial()
                 variant.trial.rival = variant.program, trial.best
                 self._schedule(variant, "native")

@@ -9,25 +9,29 @@ from typing import Any
 from ...function.bodies import body_of
 from ...function.writing import PreparedFunction
 from ...graph.body import Body
+from ...graph.builder import add_placeholder
 from ...graph.graph import Graph
 from ...graph.library import FunctionLibrary
 from ...graph.liveness import Liveness
+from ...graph.operation import Operation
+from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...schemas.attrs import FunctionRef
+from ...schemas.dtypes import Array
 from ...schemas.errors import InvalidArgumentError
 from ...schemas.shapes import UNKNOWN
 from ..access import FileAccess
 from ..runtime import Function, Runtime
 from .executable import Executable
 from .passes import optimize
-from .settings import Settings
+from .settings import Settings, is_installed
 from .steps import DEAD
 
 
 class Functions:
     def __init__(self, settings: Settings, files: FileAccess, *, is_eager: bool) -> None:
         self.settings = settings
-        self.runtime = Runtime(self.prepare, files, is_eager=is_eager)
+        self.runtime = Runtime(self, files, is_eager=is_eager)
         # Each function has a graph of its own, which lives as long as its definition.
         self._prepared: weakref.WeakKeyDictionary[Graph, dict[Any, Function]]
         self._prepared = weakref.WeakKeyDictionary()
@@ -36,7 +40,7 @@ class Functions:
         """With `may_be_dead`, dead values and refs pass in and out."""
         body = body_of(function, FunctionLibrary())
         if isinstance(function.definition, PreparedFunction):
-            return self._callable(body, function.name)
+            return self._callable(body, function.name, is_nested=True)
         table = self._prepared.setdefault(body.graph, {})
         key = tuple(tensor.op.serial for tensor in body.inputs)
         if key not in table:
@@ -49,11 +53,30 @@ class Functions:
                 table[key] = self._callable(planned, function.name)
         return table[key]
 
+    def finish_loop(self, loop: Binding, values: Sequence[Array]) -> Sequence[Array] | None:
+        """Run the rest of a long loop as native code, if `auto` may and the compiler can."""
+        settings = self.settings
+        if settings.backend != "auto" or not (settings.options.tidy and is_installed("native")):
+            return None
+        graph, types = Graph(), loop.input_dtypes
+        inputs = tuple(add_placeholder(graph, Fact(dtype, UNKNOWN), "value") for dtype in types)
+        op = Operation(graph, "loop", loop, inputs, [Fact(dtype, UNKNOWN) for dtype in types])
+        body = optimize(
+            Body(graph, inputs, op.outputs, (op,)), [x.fact for x in inputs], settings.options
+        )
+        executable = Executable(body, settings._replace(backend="native"), self.runtime)
+        program = executable.program_for(values)
+        if any(
+            isinstance(x.origin, Operation) and x.origin.binding.functions for x in program.steps
+        ):
+            return None
+        return program.run(*values)
+
     def clear(self) -> None:
         self._prepared.clear()
 
-    def _callable(self, body: Body, name: str) -> Function:
-        executable = Executable(body, self.settings, self.runtime)
+    def _callable(self, body: Body, name: str, *, is_nested: bool = False) -> Function:
+        executable = Executable(body, self.settings, self.runtime, is_nested=is_nested)
         if not needs_settling(body):
             return executable
         labels = [f"result {index} of the function {name!r}" for index in range(len(body.outputs))]

@@ -223,6 +223,9 @@ def test_a_context_calls_functions_by_name_until_they_are_removed():
         assert float(ow.trace(lambda x: ow.apply("f", [x]).outputs[0])(np.float32(3))) == -3
         with refused("takes 1 inputs"):
             ow.apply("f", [1.0, 2.0])
+        context.add_function(negation())
+        context.remove_function("f")
+        assert "f" in context.library
         context.remove_function("f")
         with refused("'f'", code=ow.Code.NOT_FOUND):
             ow.apply("f", [2.0])
@@ -242,3 +245,14 @@ def test_recursion_runs_deeper_than_pythons_stack(graph, optimize):
     assert session.run(result, {n: 400}) == 400 * 401 // 2
     with refused("call_depth", code=ow.Code.RESOURCE_EXHAUSTED):
         session.run(result, {n: 5000})
+
+
+def test_a_loaded_part_that_writes_files_cannot_be_wrapped(graph, tmp_path):
+    write = ops.raw.WriteFile(str(tmp_path / "out"), "text", name="write")
+    graph.add_function(ow.Function.from_graph(graph, "f", [], [], control_outputs=[write]))
+    ow.save(graph, tmp_path / "graph.pb")
+    loaded = ow.load(tmp_path / "graph.pb").graph
+    with refused("'write'", code=ow.Code.PERMISSION_DENIED):
+        ow.Function.from_library(loaded, "f")
+    with refused("'write'", code=ow.Code.PERMISSION_DENIED):
+        ow.Function.from_graph(loaded, "g", [], [], control_outputs=["write"])

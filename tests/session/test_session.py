@@ -207,4 +207,5 @@ def test_explain_says_what_runs_where(graph):
     feeds = {x: np.ones((2, 8))}
     text = ow.Session(graph, backend="native").explain(y, feeds)
     assert "3 are left" in text and "1 MatMul, 1 Tanh" in text and "numpy: AsString 'text'" in text
+    assert "string[1, 8]" in ow.Session(graph, backend="numpy").explain(y)
     assert " ms " in ow.Session(graph, backend="numpy").explain(y, feeds, profile=True)

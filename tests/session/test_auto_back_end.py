@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+import opweave as ow
+from opweave import ops
+from opweave.session.kernels import control_flow
+from opweave.session.plan import executable
+from opweave.session.plan.functions import Functions
+
+
+@pytest.mark.parametrize(("native_seconds", "chosen"), [(0.01, "native"), (0.09, "numpy")])
+def test_a_hot_plan_is_compiled_and_kept_only_if_it_is_faster(
+    graph, monkeypatch, native_seconds, chosen
+):
+    x = ops.placeholder("float32", [8, 8])
+    y, feeds, session = ops.tanh(x @ x), {x: np.eye(8)}, ow.Session(graph)
+    # Each timed run reads the clock twice.
+    durations = [0.04] * 3 + [native_seconds] * 5
+    readings = iter([reading for duration in durations for reading in (0, duration)])
+    monkeypatch.setattr(executable, "perf_counter", lambda: next(readings))
+    for _ in range(20):
+        np.testing.assert_allclose(session.run(y, feeds), np.tanh(np.eye(8)), rtol=1e-6)
+    assert ("native:" in session.explain(y, feeds)) == (chosen == "native")
+
+
+@pytest.mark.parametrize("is_compilable", [True, False])
+def test_a_long_loop_moves_to_native_code_while_it_runs(graph, monkeypatch, is_compilable):
+    outcomes, finish = [], Functions.finish_loop
+    monkeypatch.setattr(control_flow, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(
+        Functions, "finish_loop", lambda *args: outcomes.append(finish(*args)) or outcomes[-1]
+    )
+
+    def body(index, total):
+        step = (
+            index
+            if is_compilable
+            else ops.raw.StringToNumber(ops.raw.AsString(index), out_type="int32")
+        )
+        return index + 1, total + step
+
+    count = ops.placeholder("int32", [])
+    _, total = ow.while_loop(lambda index, _: index < count, body, (0, 0))
+    assert ow.Session(graph).run(total, {count: 100}) == 4950
+    assert [outcome is not None for outcome in outcomes] == [is_compilable]
