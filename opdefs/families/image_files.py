@@ -77,7 +77,9 @@ def _png_pixels(image: Any, data: bytes, channels: int, dtype: DType) -> Array:
     else:
         colors = np.asarray(image.convert("RGBA"))
     if channels == 1 and not is_gray:  # libpng's 15-bit weights.
-        colors = ((colors[..., :3] @ [[9797], [19234], [3737]]) >> 15).astype(colors.dtype)
+        colors = (colors[..., :3] @ np.array([[9797], [19234], [3737]]) // 32768).astype(
+            colors.dtype
+        )
     pixels = colors[..., ::3] if channels == 2 else colors[..., :channels]
     if dtype is dtypes.uint8:
         return pixels if pixels.itemsize == 1 else (pixels >> 8).astype(np.uint8)
