@@ -32,13 +32,13 @@ def _reshaped(value: Fact, shape: Fact) -> Shape:
     if sizes.count(-1) > 1 or any(size is not None and size < -1 for size in sizes):
         raise ShapeError(f"needs sizes that are not negative, but for one -1, and got {sizes}")
     result, count = Shape(sizes), value.shape.size
-    if result.dims is not None and result.dims.count(None) == 1:
+    if (dims := result.as_list()).count(None) == 1:
         if -1 in sizes and value.shape.is_fully_defined:
             missing = _missing_size(value.shape.sizes, [n for n in result if n is not None])
             result = result.with_dim(sizes.index(-1), missing)
         elif count is not None and 0 not in sizes:
             missing = count // math.prod(n for n in result if n is not None)
-            result = result.with_dim(result.dims.index(None), missing)
+            result = result.with_dim(dims.index(None), missing)
     if None not in (count, result.size) and count != result.size:
         raise ShapeError(f"cannot arrange the {count} elements of shape {value.shape} as {sizes}")
     return result
@@ -228,8 +228,8 @@ def _unpacked(value: Fact, *, num: int, axis: int) -> list[Shape]:
 
 @kernel("Unpack")
 def _unpack(value: Array, *, num: int, axis: int) -> list[Array]:
-    leading = (slice(None),) * (axis % value.ndim)
-    return [value[(*leading, index, ...)] for index in range(num)]
+    rows = np.moveaxis(value, axis, 0) if axis else value
+    return [rows[index, ...] for index in range(num)]
 
 
 @shape_rule("Tile")

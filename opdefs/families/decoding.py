@@ -96,7 +96,7 @@ def _decode_raw(texts: Array, *, out_type: DType, little_endian: bool) -> Array:
         raise InvalidArgumentError(
             f"needs strings of one length, but got {sizes[0]} and {sizes[-1]}"
         )
-    count = exact_quotient(sizes[0], out_type.numpy.itemsize, "a length in bytes")
+    count = exact_quotient(sizes[0], out_type.numpy.itemsize, "a length in bytes") or 0
     return _numbers(b"".join(items), out_type, little_endian).reshape(*texts.shape, count)
 
 

@@ -34,8 +34,8 @@ def _halved(value: Fact) -> Shape:
     shape = value.shape
     if shape.rank is None:
         return UNKNOWN
-    if shape.rank % 2 or not shape.rank:
-        raise ShapeError(f"needs an even rank of 2 or more, but got shape {shape}")
+    if shape.rank % 2:
+        raise ShapeError(f"needs an even rank, but got shape {shape}")
     return shape[: shape.rank // 2].merge(shape[shape.rank // 2 :], "halves of the shape")
 
 

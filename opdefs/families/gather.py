@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -81,7 +81,8 @@ def gather(params: Array, indices: Array, axis: int = 0, batch_dims: int = 0) ->
         indices = checked_indices(indices, params.shape[axis])
         if params.flags.c_contiguous:  # Otherwise `take` would first copy all of it.
             return params.take(indices, axis)
-        return params[(*[slice(None)] * axis, indices, ...)].copy()
+        index: tuple[Any, ...] = (*[slice(None)] * axis, indices, ...)
+        return params[index]
     before, size, after = params.shape[:axis], params.shape[axis], params.shape[axis + 1 :]
     shape = before + indices.shape[batch_dims:] + after
     if 0 in shape:

@@ -65,7 +65,8 @@ def _replace(texts: Array, pattern: bytes, rewrite: bytes, everywhere: bool) -> 
         return texts
 
     def replace(text: bytes) -> bytes:
-        parts, copied, position = [], 0, 0
+        parts: list[bytes] = []
+        copied = position = 0
         while position <= len(text) and (match := expression.search(text, position)):
             start, end = match.span()
             if parts and end == copied:

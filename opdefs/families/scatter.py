@@ -24,6 +24,7 @@ _COMBINERS = {
     "TensorScatterMin": np.minimum,
     "ScatterNdNonAliasingAdd": np.add,
 }
+_ROW_COMBINERS = {"InplaceUpdate": None, "InplaceAdd": np.add, "InplaceSub": np.subtract}
 
 
 def scatter(
@@ -125,6 +126,21 @@ def _tensor_scatter(
 
 for _op_type, _combine in _COMBINERS.items():
     kernel(_op_type)(functools.partial(_tensor_scatter, _combine))
+
+
+@shape_rule(*_ROW_COMBINERS)
+def _rows_updated(target: Fact, rows: Fact, updates: Fact) -> Shape:
+    check_scatter_nd(target.shape, rows.shape.with_rank(1, "row numbers"), updates.shape)
+    return target.shape
+
+
+def _update_rows(combine: np.ufunc | None, target: Array, rows: Array, updates: Array) -> Array:
+    """These ops do wrap row numbers around. Despite their names, they change no input."""
+    return scatter(target, rows % len(target), updates, combine) if target.size else target
+
+
+for _op_type, _combine in _ROW_COMBINERS.items():
+    kernel(_op_type)(functools.partial(_update_rows, _combine))
 
 
 def _slice_shape(data: Shape, indices: Shape) -> Shape:

@@ -64,8 +64,8 @@ def _unique(value: Array, axis: Array | None = None, *, out_idx: DType) -> tuple
         # Codes make each NaN differ from every other, and the two zeros equal, within slices too.
         codes = np.unique(keys.ravel(), return_inverse=True, equal_nan=False)[1]
         slices = np.moveaxis(codes.reshape(value.shape), position, 0)
-        slices = slices.reshape(len(slices), math.prod(slices.shape[1:]))
-        keys = np.unique(slices, return_inverse=True, axis=0)[1].ravel()
+        rows = slices.reshape(len(slices), math.prod(slices.shape[1:]))
+        keys = np.unique(rows, return_inverse=True, axis=0)[1].ravel()
     _, firsts, labels = np.unique(keys, return_index=True, return_inverse=True, equal_nan=False)
     order = firsts.argsort()
     ranks = np.empty(len(order), out_idx.numpy)

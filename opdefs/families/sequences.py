@@ -40,7 +40,7 @@ def _range(start: Array, limit: Array, delta: Array) -> Array:
     if start.dtype.kind in "iu":
         first, step = start.item(), delta.item()
         stop = first + step * len(range(first, limit.item(), step))
-        return np.arange(first, stop, step, start.dtype)
+        return np.arange(first, stop, step, dtype=start.dtype)
     return start + np.arange(_range_length(start, limit, delta)).astype(start.dtype) * delta
 
 

@@ -189,7 +189,8 @@ def _sliced(value: Fact, begin: Fact, size: Fact) -> Shape:
 @kernel("Slice")
 def _slice(value: Array, begin: Array, size: Array) -> Array:
     bounds = zip(begin.tolist(), size.tolist(), strict=True)
-    return value[(*[slice(start, None if n == -1 else start + n) for start, n in bounds], ...)]
+    index = [slice(start, None if n == -1 else start + n) for start, n in bounds]
+    return value[tuple(index)] if index else value
 
 
 @shape_rule("Split")

@@ -17,7 +17,6 @@ from ..rules import shape_rule
 from .gather import checked_indices, flat_positions
 from .parameters import integers
 from .ragged import rows_and_columns
-from .scatter import scatter
 
 Sparse = tuple[Array, Array, Array]
 SparseShapes = tuple[Shape, Shape, Shape]
@@ -45,7 +44,15 @@ def count_and_rank(indices: Fact, values: Fact | None, shape: Fact) -> tuple[Dim
     )
 
 
-def _row_major_order(indices: Array) -> Array:
+def check_order(indices: Array, positions: Array) -> None:
+    """Raise unless the indices' row-major positions rise."""
+    if (is_late := positions[1:] <= positions[:-1]).any():
+        at = int(is_late.argmax()) + 1
+        fault = "is repeated" if positions[at] == positions[at - 1] else "is out of order"
+        raise InvalidArgumentError(f"indices[{at}] = {indices[at].tolist()} {fault}")
+
+
+def row_major_order(indices: Array) -> Array:
     return np.lexsort(indices.T[::-1]) if indices.size else np.arange(len(indices))
 
 
@@ -69,10 +76,8 @@ def _sparse_to_dense(
     positions = flat_positions(
         indices if indices.ndim == 2 else indices.reshape(-1, 1), shape.tolist()
     )
-    if validate_indices and (is_late := positions[1:] <= positions[:-1]).any():
-        at = int(is_late.argmax()) + 1
-        fault = "is repeated" if positions[at] == positions[at - 1] else "is out of order"
-        raise InvalidArgumentError(f"indices[{at}] = {indices[at].tolist()} {fault}")
+    if validate_indices:
+        check_order(indices, positions)
     result = np.full(shape.tolist(), default, default.dtype)
     result.reshape(-1)[positions] = values
     return result
@@ -85,7 +90,7 @@ def _reordered(indices: Fact, values: Fact, shape: Fact) -> tuple[Shape, Shape]:
 
 @kernel("SparseReorder")
 def _sparse_reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
-    order = _row_major_order(indices)
+    order = row_major_order(indices)
     return indices[order], values[order]
 
 
@@ -191,94 +196,5 @@ def _sparse_concat(
     joined[:, concat_dim] += (sizes.cumsum() - sizes).repeat([len(part) for part in indices])
     shape = shapes[0].copy()
     shape[concat_dim] = sizes.sum()
-    order = _row_major_order(joined)
+    order = row_major_order(joined)
     return joined[order], np.concatenate(values)[order], shape
-
-
-@shape_rule("SparseTensorDenseAdd")
-def _sum_shape(indices: Fact, values: Fact, shape: Fact, dense: Fact) -> Shape:
-    count_and_rank(indices, values, shape)
-    return dense.shape.merge(shape.as_shape(), "sparse and dense shapes").with_rank_at_least(1)
-
-
-@kernel("SparseTensorDenseAdd")
-def _sparse_dense_add(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
-    positions = flat_positions(indices, dense.shape)
-    return scatter(dense.ravel(), positions, values, np.add).reshape(dense.shape)
-
-
-@shape_rule("SparseTensorDenseMatMul")
-def _product_shape(
-    indices: Fact, values: Fact, shape: Fact, dense: Fact, *, adjoint_a: bool, adjoint_b: bool
-) -> Shape:
-    merge_dims(count_and_rank(indices, values, shape)[1], 2, "ranks for a and a matrix")
-    rows, inner = shape.as_shape().with_rank(2, "a")[:: -1 if adjoint_a else 1]
-    depth, columns = dense.shape.with_rank(2, "b")[:: -1 if adjoint_b else 1]
-    merge_dims(inner, depth, "inner dimensions")
-    return Shape([rows, columns])
-
-
-@kernel("SparseTensorDenseMatMul", widen=True)
-def _sparse_dense_matmul(
-    indices: Array, values: Array, shape: Array, dense: Array, *, adjoint_a: bool, adjoint_b: bool
-) -> Array:
-    if adjoint_b:
-        dense = dense.T.conj()
-    result = np.zeros((shape[int(adjoint_a)], dense.shape[1]), dense.dtype)
-    if not (result.size and dense.size):
-        return result
-    flat_positions(indices, shape.tolist())
-    rows, inner = indices.T[::-1] if adjoint_a else indices.T
-    terms = dense[inner] * (values.conj() if adjoint_a else values)[:, None]
-    return scatter(result, rows, terms, np.add)
-
-
-_WITH_DENSE = {
-    "SparseDenseCwiseAdd": np.add,
-    "SparseDenseCwiseMul": np.multiply,
-}
-
-
-@shape_rule(*_WITH_DENSE)
-def _one_per_value(indices: Fact, values: Fact, shape: Fact, dense: Fact) -> Shape:
-    count, sparse = count_and_rank(indices, values, shape)[0], shape.as_shape()
-    if not sparse.is_compatible_with(sparse.broadcast(dense.shape)):
-        raise ShapeError(f"cannot broadcast the dense shape {dense.shape} to the sparse {sparse}")
-    return Shape([count])
-
-
-def _with_dense(
-    combine: np.ufunc, indices: Array, values: Array, shape: Array, dense: Array
-) -> Array:
-    flat_positions(indices, shape.tolist())
-    return combine(values, np.broadcast_to(dense, shape.tolist())[tuple(indices.T)])
-
-
-for _op_type, _combine in _WITH_DENSE.items():
-    kernel(_op_type)(functools.partial(_with_dense, _combine))
-
-
-@shape_rule("SparseReduceSum")
-def _reduced(indices: Fact, values: Fact, shape: Fact, axes: Fact, *, keep_dims: bool) -> Shape:
-    count_and_rank(indices, values, shape)
-    dense, named = shape.as_shape(), axes.value
-    if dense.rank is None or named is None:
-        return Shape.of_rank(dense.rank if keep_dims else None)
-    return _without(dense, {normalize_axis(axis, dense.rank) for axis in named.flat}, keep_dims)
-
-
-def _without(shape: Shape, axes: set[int], keep_dims: bool) -> Shape:
-    return Shape(
-        1 if axis in axes else n for axis, n in enumerate(shape) if keep_dims or axis not in axes
-    )
-
-
-@kernel("SparseReduceSum", widen=True)
-def _sparse_reduce_sum(
-    indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
-) -> Array:
-    dense, reduced = Shape(shape.tolist()), {axis % len(shape) for axis in axes.ravel().tolist()}
-    kept = _without(dense, reduced, False).sizes
-    positions = flat_positions(np.delete(indices, list(reduced), 1), kept)
-    sums = scatter(np.zeros(math.prod(kept), values.dtype), positions, values, np.add)
-    return sums.reshape(_without(dense, reduced, keep_dims).sizes)

@@ -167,14 +167,15 @@ def _split_at_any(texts: Array, delimiters: Array, *, skip_empty: bool) -> tuple
     if not marks:
         return _as_sparse([[text[i : i + 1] for i in range(len(text))] for text in texts])
     unify = bytes.maketrans(marks, marks[:1] * len(marks))
-    rows = [text.translate(unify).split(marks[:1]) if text else [] for text in texts]
+    items: list[bytes] = texts.tolist()
+    rows = [text.translate(unify).split(marks[:1]) if text else [] for text in items]
     return _as_sparse([list(filter(None, row)) for row in rows] if skip_empty else rows)
 
 
 @kernel("StringSplitV2")
 def _split(texts: Array, separator: Array, *, maxsplit: int) -> tuple[Array, ...]:
     mark = separator.item() or None
-    rows = [text.split(mark, maxsplit) if maxsplit else [text] for text in texts]
+    rows = [text.split(mark, maxsplit) if maxsplit else [text] for text in texts.flat]
     # Unlike Python, TensorFlow keeps what follows the last split even if it is only blanks.
     return _as_sparse([[*row, b""] if not mark and len(row) == maxsplit else row for row in rows])
 
@@ -215,7 +216,7 @@ def _ngrams(
 
     if not (len(tokens) and len(splits)):
         return tokens[:0], np.zeros_like(splits)
-    rest = iter(tokens.tolist())
-    rows = [of_row(list(itertools.islice(rest, n))) for n in row_lengths(splits, len(tokens))]
+    rest, lengths = iter(tokens.tolist()), row_lengths(splits, len(tokens))
+    rows = [of_row(list(itertools.islice(rest, n))) for n in lengths]
     grams = strings_from(itertools.chain.from_iterable(rows))
     return grams, splits_of([len(row) for row in rows], Tsplits)

@@ -1,8 +1,9 @@
 import numpy as np
 
+from opweave import ops
 from support.draw import INDEX_TYPES
 from support.index_cases import data, exactly, index, like, misshapen, positions
-from support.op_cases import call, generates
+from support.op_cases import call, generates, program
 
 _ORDERED = ("float32", "int64", "bfloat16", "uint8", "float64", "float16", "int32")
 
@@ -20,6 +21,18 @@ def scatter_nd(op, draw):
     if op == "ScatterNd":
         return call(op, indices, updates, np.array(shape, indices.dtype), bad_indices_policy=policy)
     return call(op, draw.array(shape, dtype), indices, updates, bad_indices_policy=policy)
+
+
+@generates("InplaceUpdate", "InplaceAdd", "InplaceSub")
+def update_rows(op, draw):
+    target = draw.array(draw.shape(1), draw.in_turn(_ORDERED))
+    rows = draw.array([draw.integer(0, 3)], "int32", -5, 5)
+    updates = draw.array(misshapen(draw, rows.shape + target.shape[1:]), target.dtype)
+
+    def update(target, rows, updates):  # TensorFlow would write to the very array that is fed.
+        return getattr(ops.raw, op)(ops.raw.DeepCopy(target), rows, updates)
+
+    return program(update, target, rows, updates)
 
 
 @generates("DynamicPartition")

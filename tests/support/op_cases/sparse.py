@@ -106,9 +106,25 @@ def with_dense(op, draw):
     return call(op, nudged(draw, indices), values, shape, dense)
 
 
-@generates("SparseReduceSum")
-def reduce_sum(op, draw):
+@generates("SparseDenseCwiseDiv")
+def divide_by_dense(op, draw):
+    dtype = draw.in_turn(FLOATS + INDEX_TYPES)
+    indices, values, shape = sparse_tensor(draw, draw.shape(1, empty=False), dtype)
+    divisors = draw.random.choice([-2, 1, 2, 3], draw.broadcastable(shape))
+    return call(op, indices, values, shape, np.asarray(divisors, values.dtype))
+
+
+@generates("SparseAdd")
+def add(op, draw):
+    shape, dtype = draw.shape(1), draw.in_turn(_SUMMED[:5])
+    a, b = (sparse_tensor(draw, misshapen(draw, shape, 0.05), dtype) for _ in range(2))
+    return call(op, *a, *b, np.array(draw.choice([0, 2]), a[1].real.dtype))
+
+
+@generates("SparseReduceSum", "SparseReduceMax")
+def reduce(op, draw):
     shape = draw.shape(1, empty=False)
-    parts = sparse_tensor(draw, shape, draw.in_turn(_SUMMED), ordered=False)
+    dtype = draw.in_turn(_SUMMED if op == "SparseReduceSum" else FLOATS + INDEX_TYPES)
+    parts = sparse_tensor(draw, shape, dtype, ordered=False)
     axes = np.array([draw.axis(len(shape)) for _ in range(draw.integer(0, 2))], np.int32)
     return call(op, *parts, index(draw, axes, "int32"), keep_dims=draw.chance())
