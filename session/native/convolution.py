@@ -79,7 +79,7 @@ def _try_winograd(
         return False
     positions = [count * scheme.side for count in scheme.patches(result.shape)[1:]]
     source = _cover(builder, image, slides, positions)
-    builder.add(Winograd([Store(result, PRODUCED)], source, weights, scheme))
+    builder.add(Winograd([Store(result, PRODUCED)], source, weights, scheme, builder.target))
     return True
 
 

@@ -6,6 +6,7 @@ Only numbers and the fixed words of this package reach the text.
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -35,8 +36,27 @@ class Type(NamedTuple):
         return Type(element, self.lanes)
 
     def __str__(self) -> str:
-        name = _ELEMENTS[self.element][0]
-        return f"<{self.lanes} x {name}>" if self.lanes else name
+        return _spelling(self)
+
+
+@functools.cache
+def _spelling(type: Type) -> str:
+    name = _ELEMENTS[type.element][0]
+    return f"<{type.lanes} x {name}>" if type.lanes else name
+
+
+@functools.cache
+def _intrinsic(name: str, type: Type, arity: int) -> tuple[str, str]:
+    """Spell an intrinsic over one type: for a call, and for its declaration."""
+    suffix = f"{f'v{type.lanes}' if type.lanes else ''}{type.kind}{type.bits}"
+    callee = f"{type} @llvm.{name}.{suffix}"
+    return callee, f"{callee}({', '.join([str(type)] * arity)})"
+
+
+@functools.lru_cache(maxsize=256)
+def _integers(element: str, integers: tuple[int, ...]) -> str:
+    scalar = str(Type(element))
+    return f"<{', '.join([f'{scalar} {integer:d}' for integer in integers])}>"
 
 
 _ELEMENTS = {"float32": ("float", 32), "float64": ("double", 64), "bool": ("i1", 1)} | {
@@ -69,13 +89,14 @@ def _comparison(for_floats: str, for_integers: str) -> Callable[[Value, Operand]
 class Value:
     """A scalar or vector in a function. `//` and `%` round towards zero."""
 
-    __slots__ = ("code", "name", "type")
+    __slots__ = ("code", "name", "text", "type")
 
     def __init__(self, code: Code, type: Type, name: str) -> None:
         self.code, self.type, self.name = code, type, name
+        self.text = f"{_spelling(type)} {name}"
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return self.text
 
     __add__ = _arithmetic(f="fadd", i="add", u="add")
     __sub__ = _arithmetic(f="fsub", i="sub", u="sub")
@@ -109,13 +130,10 @@ class Value:
 
     def call(self, intrinsic: str, *others: Operand) -> Value:
         """Apply an LLVM intrinsic whose operands and result all have this type."""
-        element, lanes = self.type.kind + str(self.type.bits), self.type.lanes
-        name = f"llvm.{intrinsic}.v{lanes}{element}" if lanes else f"llvm.{intrinsic}.{element}"
-        operands = [self, *map(self.like, others)]
-        self.code.declare(f"{self.type} @{name}({', '.join(str(x.type) for x in operands)})")
-        return self.code.value(
-            self.type, f"call {self.type} @{name}({', '.join(map(str, operands))})"
-        )
+        callee, declaration = _intrinsic(intrinsic, self.type, 1 + len(others))
+        self.code.declare(declaration)
+        operands = ", ".join([self.text, *[self.like(other).text for other in others]])
+        return self.code.value(self.type, f"call {callee}({operands})")
 
     def times_plus(self, factor: Operand, addend: Operand) -> Value:
         """Multiply and add, with one rounding where the processor can."""
@@ -138,6 +156,8 @@ class Value:
 
     def convert(self, element: str) -> Value:
         """Cast as numpy does. A float outside an integer type's range gives any value."""
+        if element == self.type.element:
+            return self
         source, result = self.type, self.type.of(element)
         if result.kind == "b" and source.kind != "b":
             return self.differs(0)
@@ -258,9 +278,10 @@ class Code:
         self._lines.append(instruction)
 
     def assign(self, instruction: str) -> str:
-        name = self._fresh_name()
-        self._lines.append(f"%{name} = {instruction}")
-        return f"%{name}"
+        self._names += 1
+        name = f"%v{self._names}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
 
     def assign_at_entry(self, instruction: str) -> str:
         with self.at_entry():
@@ -278,9 +299,7 @@ class Code:
         return Value(self, type, f"splat ({Type(type.element)} {name})" if type.lanes else name)
 
     def vector(self, element: str, integers: Sequence[int]) -> Value:
-        scalar = str(Type(element))
-        items = ", ".join([f"{scalar} {integer:d}" for integer in integers])
-        return Value(self, Type(element, len(integers)), f"<{items}>")
+        return Value(self, Type(element, len(integers)), _integers(element, tuple(integers)))
 
     def index(self, number: Value | int) -> Value:
         if isinstance(number, Value):

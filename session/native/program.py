@@ -16,6 +16,7 @@ from .memory import Array, Buffer, View
 from .parts import in_parts
 from .steps import Step, launches_of, prune
 from .target import Target
+from .thinning import thinned
 from .threads import POOL, available_threads
 
 _Driver = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
@@ -74,7 +75,8 @@ class Program:
         self._idle: list[_Workspace] = []
 
         results = {view.buffer for view in outputs}
-        steps = in_parts(prune(steps, set(results)), results, self._count_threads())
+        steps = thinned(prune(steps, set(results)), results)
+        steps = in_parts(steps, results, self._count_threads())
         launches = launches_of(steps, target)
         self.labels = [(launch.label, launch.origin) for launch in launches]
         self._is_parallel = any(

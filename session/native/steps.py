@@ -50,7 +50,7 @@ class FusingStep(Step):
     """
 
     stores: list[Store]
-    _loads: set[View] = field(init=False)
+    loads: set[View] = field(init=False)
 
     def __post_init__(self) -> None:
         self.set_stores(self.stores)
@@ -58,7 +58,7 @@ class FusingStep(Step):
     def set_stores(self, stores: list[Store]) -> None:
         self.stores = stores
         self.nodes: list[Node] = walk(node for _, node in stores)
-        self._loads = {node.view for node in self.nodes if isinstance(node, Load)}
+        self.loads = {node.view for node in self.nodes if isinstance(node, Load)}
 
     @property
     def shape(self) -> Dims:
@@ -78,7 +78,7 @@ class FusingStep(Step):
         return ()
 
     def reads(self) -> set[Buffer]:
-        return {view.buffer for view in (*self._loads, *self.operands())}
+        return {view.buffer for view in (*self.loads, *self.operands())}
 
     def writes(self) -> set[Buffer]:
         return {view.buffer for view, _ in self.stores}
@@ -91,9 +91,11 @@ class FusingStep(Step):
         """The last axis does not count, since reductions and vectors run along it."""
         return next((axis for axis, extent in enumerate(self.shape[:-1]) if extent > 1), None)
 
-    def cut_along(self, axis: int, cut: Cut, **operands: Any) -> Self:
-        stores = replace_views(self.stores, {view: cut(view, axis) for view in self.views()})
-        return dataclasses.replace(self, stores=stores, **operands)
+    def with_views(self, change: Callable[[View], View], **operands: Any) -> Self:
+        stores = replace_views(self.stores, {view: change(view) for view in self.views()})
+        changed = dataclasses.replace(self, stores=stores, **operands)
+        changed.origin = self.origin
+        return changed
 
 
 def launches_of(steps: Sequence[Step], target: Target) -> list[Launch]:

@@ -12,15 +12,14 @@ from .emit import Value
 
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, giving expm1 within 1.4e-8.
 _EXP_TAIL = (0.499999982, 0.166665435, 0.0416672004, 0.00836654141, 0.0013882526)
-# atanh(erf(x)) / x as a polynomial in x^2 for |x| <= 4, giving erf within 1e-7.
-_ERF_AS_TANH = (
-    1.12837927,
-    0.102769056,
-    -1.91830619e-4,
-    -6.19784804e-4,
-    8.76373775e-5,
-    -5.66848315e-6,
-    1.41852622e-7,
+# Quotients of polynomials in x^2, for tanh(x) / x up to 9 and erf(x) / x up to 3.92, within 2.1e-8.
+_TANH = (
+    (1.0, 0.133810252, 0.0034955868, 2.06090644e-05, 1.33546392e-08),
+    (1.0, 0.467143416, 0.0258769765, 0.000328563299, 7.77654861e-07),
+)
+_ERF = (
+    (1.12837911, 0.19040738, 0.0527488478, 0.00376565778, 0.000284883921, 2.05008359e-06),
+    (1.0, 0.502076864, 0.114109494, 0.0149692977, 0.00116254587, 3.80917409e-05),
 )
 # erfc(x) exp(x^2) / t as a polynomial in t = 2 / (2 + x) for 0 <= x <= 10.2, within 5e-8.
 _SCALED_ERFC = (
@@ -92,9 +91,16 @@ def expm1(x: Value) -> Value:
     return (x > 20).choose(exp(x), _small_expm1(x.at_least(-20).at_most(20))).call("copysign", x)
 
 
+def _saturating(x: Value, limit: float, quotient: Sequence[Sequence[float]]) -> Value:
+    """An odd function that rises to 1. At the limit, its approximation has passed that."""
+    bounded = x.at_least(-limit).at_most(limit)
+    square = bounded * bounded
+    above, below = (_polynomial(square, coefficients) for coefficients in quotient)
+    return (bounded * above / below).at_least(-1).at_most(1)
+
+
 def tanh(x: Value) -> Value:
-    grown = _small_expm1((x.call("fabs") * 2).at_most(20))
-    return (grown / (grown + 2)).call("copysign", x)
+    return _saturating(x, 10, _TANH)
 
 
 def sigmoid(x: Value) -> Value:
@@ -104,8 +110,7 @@ def sigmoid(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    bounded = x.at_least(-4.2).at_most(4.2)
-    return tanh(bounded * _polynomial(bounded * bounded, _ERF_AS_TANH))
+    return _saturating(x, 4.5, _ERF)
 
 
 def erfc(x: Value) -> Value:

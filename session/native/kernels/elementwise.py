@@ -38,7 +38,7 @@ class Map(FusingStep):
 
     def divided(self, cut: Cut) -> Step | None:
         axis = self.first_long_axis()
-        return None if axis is None else self.cut_along(axis, cut)
+        return None if axis is None else self.with_views(lambda view: cut(view, axis))
 
     def cycles(self, target: Target) -> float:
         *rows, length = self._as_rows().shape

@@ -42,7 +42,7 @@ class Product(FusingStep):
         if (axis := self.first_long_axis()) is None:
             return None
         right = cut(self.right, axis if axis < self.right.rank - 3 else None)
-        return self.cut_along(axis, cut, left=cut(self.left, axis), right=right)
+        return self.with_views(lambda view: cut(view, axis), left=cut(self.left, axis), right=right)
 
     def launches(self, target: Target) -> list[Launch]:
         return [_ProductWriter(Kernel(target), self).emit()]
@@ -50,12 +50,15 @@ class Product(FusingStep):
 
 class _ProductWriter:
     def __init__(self, kernel: Kernel, step: Product) -> None:
-        self._kernel, self._step, self._tile = kernel, step, step.tile
+        self._kernel, self._step = kernel, step
         *batch, self._panels, self._depth, _ = step.right.shape
         self._batch_rank, self._row_rank = len(batch), len(step.shape) - 1
         self._batches = math.prod(batch)
         self._rows = math.prod(step.shape[len(batch) : -1])
         self._columns = step.shape[-1]
+        # The step may have lost rows since its tile was chosen.
+        height = ceil_div(self._rows, ceil_div(self._rows, step.tile.rows))
+        self._tile = step.tile._replace(rows=height)
 
         # The depth is a list of taps, each the start of a contiguous run.
         (taps,) = coalesce([step.left.axes(range(self._row_rank, step.left.rank))])

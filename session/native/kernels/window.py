@@ -59,7 +59,9 @@ class Window(FusingStep):
 
     def divided(self, cut: Cut) -> Step | None:
         weights = self.weights and cut(self.weights, None)
-        return self.cut_along(0, cut, source=cut(self.source, 0), weights=weights)
+        return self.with_views(
+            lambda view: cut(view, 0), source=cut(self.source, 0), weights=weights
+        )
 
     def launches(self, target: Target) -> list[Launch]:
         _WindowWriter(kernel := Kernel(target), self).emit()

@@ -17,7 +17,7 @@ import numpy as np
 from ..emit import Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, Store
 from ..launch import Kernel, Launch, Strip
-from ..memory import Array, Dims, View, allocate, ceil_div
+from ..memory import Array, Dims, Recipe, View, allocate, ceil_div
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
 from .product import Product
@@ -128,12 +128,28 @@ class Winograd(FusingStep):
     source: View  # NHWC, padded to a whole number of patches.
     weights: View  # (3, 3, channels, filters)
     scheme: Scheme
+    target: Target
+
+    def as_product(self) -> Product:
+        """Do the same by a direct product."""
+        (*pixels, filters), strides = self.shape, self.source.strides
+        window = self.weights.shape[:3]
+        left = self.source.restrided([*pixels, *window], strides[:3] + strides[1:])
+        matrix = allocate(
+            "float32", [math.prod(window), filters], Recipe(View.read, (self.weights,))
+        )
+        tile = choose_tile(math.prod(pixels), filters, self.target)
+        product = Product(self.stores, left, pack_constant(matrix, tile), tile, "convolution")
+        product.origin = self.origin
+        return product
 
     def operands(self) -> Sequence[View]:
         return (self.source,)
 
     def divided(self, cut: Cut) -> Step | None:
-        return self.cut_along(0, cut, source=cut(self.source, 0), weights=cut(self.weights, None))
+        return self.with_views(
+            lambda view: cut(view, 0), source=cut(self.source, 0), weights=cut(self.weights, None)
+        )
 
     def launches(self, target: Target) -> list[Launch]:
         scheme, weights = self.scheme, self.weights

@@ -102,3 +102,9 @@ def test_an_integer_division_by_zero_is_reported_by_its_kernel():
         y = ops.floordiv(7, x, name="share")
     with pytest.raises(ow.InvalidArgumentError, match=r"share.*division by zero"):
         ow.Session(graph, backend="native").run(y, {x: [1, 0]})
+
+
+def test_saturating_functions_reach_one_and_never_pass_it():
+    x = np.append(np.linspace(3, 12, 5000, dtype=np.float32), np.float32(np.inf))
+    for y in run_both(lambda x: (ops.tanh(x), ops.erf(x), -ops.tanh(-x)), x)[0]:
+        assert y.max() == y[-1] == 1

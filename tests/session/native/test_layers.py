@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from opweave import ops
+from opweave.session.native import parts
 from support.native_checks import check, kernel_labels, noise
 
 raw = ops.raw
@@ -130,3 +131,24 @@ def test_concatenated_branches_write_in_place():
         return ops.conv2d(ops.concat(branches, 3), noise(1, 1, 36, 4), 1, "SAME")
 
     assert set(kernel_labels(check(build, noise(1, 6, 6, 8)))) == {"convolution"}
+
+
+def test_positions_that_no_reader_takes_are_not_computed(lanes):
+    def build(x):
+        y = ops.relu(ops.conv2d(x, noise(3, 3, 40, 40), 1, "SAME"))
+        y = ops.conv2d(y, noise(1, 1, 40, 40), 1, "SAME") + x
+        return [ops.conv2d(y, noise(1, 1, 40, filters), 2, "SAME") for filters in (5, 9)]
+
+    # At a stride of 2, the first convolution has no use for Winograd's method.
+    assert not any("winograd" in x for x in kernel_labels(check(build, noise(2, 21, 18, 40))))
+
+
+def test_a_large_batch_passes_through_the_layers_image_by_image(monkeypatch):
+    def build(x):
+        y = ops.relu(ops.conv2d(x, noise(1, 1, 4, 24), 1, "SAME"))
+        y = ops.depthwise_conv2d(y, noise(3, 3, 24, 1), 1, "SAME")
+        return ops.conv2d(y, noise(2, 2, 24, 4), 1, "SAME")
+
+    whole = check(build, noise(6, 17, 19, 4)).programs[0]
+    monkeypatch.setattr(parts, "_CACHED_BYTES_PER_THREAD", 500)
+    assert check(build, noise(6, 17, 19, 4)).programs[0].arena_size < whole.arena_size / 5
