@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,11 +18,14 @@ from ...opdefs.families.windows import Windows
 from ...opdefs.kernels import evaluate
 from ...schemas import dtypes
 from ...schemas.dtypes import Array
-from .recorder import Lowering, Recorder, copy, is_constant
+from .recorder import Lowering, Recorder
+from .tape import Tape, constant, copy, is_constant
 
 _PLAIN_TYPES = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64, dtypes.bool_)
 _ELEMENTWISE = {**UNARY, **BINARY, **ACTIVATIONS, "Erf": erf, "Erfc": erfc}
 _PATCH_BYTES = 2 << 20
+_FEW_WEIGHTS = 4096
+_LONG_ROW = 16
 
 VIEWS = frozenset(
     {*IDENTITIES, "Reshape", "ExpandDims", "Squeeze", "Transpose"}
@@ -45,7 +47,7 @@ def _view(recorder: Recorder, op: Operation, *inputs: Array) -> Sequence[Array] 
         return None
     results = evaluate(op.binding, inputs)
     if op.type == "Reshape" and results[0].base is not source.base:
-        source = recorder.map(copy, recorder.scratch(source.shape, source.dtype), source)
+        source = recorder.tape.map(copy, recorder.scratch(source.shape, source.dtype), source)
         results = evaluate(op.binding, (source, *after))
     if not all(x.base is source.base and x.flags.writeable for x in results):
         return None
@@ -57,7 +59,7 @@ def _elementwise(recorder: Recorder, op: Operation, *inputs: Array) -> Sequence[
     function = _ELEMENTWISE[op.type]
     if op.type == "LeakyRelu":
         function = functools.partial(function, alpha=op.attrs["alpha"])
-    return [recorder.map(function, recorder.overwrite(op.outputs[0], *inputs), *inputs)]
+    return [recorder.tape.map(function, recorder.overwrite(op.outputs[0], *inputs), *inputs)]
 
 
 # Each step is a ufunc and its operands, where None stands for the value so far.
@@ -73,7 +75,7 @@ def _formula(
 ) -> list[Array]:
     out = recorder.overwrite(op.outputs[0], x)
     for function, *operands in steps or _FORMULAS[op.type]:
-        x = recorder.map(function, out, *(x if item is None else item for item in operands))
+        x = recorder.tape.map(function, out, *(x if item is None else item for item in operands))
     return [out]
 
 
@@ -91,8 +93,7 @@ def _batch_norm(recorder: Recorder, op: Operation, x: Array, *vectors: Array) ->
     if op.attrs["is_training"] or has_more_readers or not all(map(is_constant, vectors)):
         return None
     scale, offset, mean, variance = (_per_channel(op, x, vector) for vector in vectors)
-    gain = scale / np.sqrt(variance + op.attrs["epsilon"])
-    gain.flags.writeable = False
+    gain = constant(scale / np.sqrt(variance + op.attrs["epsilon"]))
     steps = [(np.subtract, None, mean), (np.multiply, None, gain), (np.add, None, offset)]
     return _formula(recorder, op, x, steps)
 
@@ -102,7 +103,7 @@ def _softmax(recorder: Recorder, op: Operation, x: Array) -> Sequence[Array]:
     tape.call(np.maximum.reduce, x, axis=-1, keepdims=True, out=per_row)
     (out,) = _formula(recorder, op, x, [(np.subtract, None, per_row), (np.exp, None)])
     tape.call(np.add.reduce, out, axis=-1, keepdims=True, out=per_row)
-    return [recorder.map(np.divide, out, out, per_row)]
+    return [recorder.tape.map(np.divide, out, out, per_row)]
 
 
 def _concatenate(recorder: Recorder, op: Operation, *inputs: Array) -> Sequence[Array] | None:
@@ -127,7 +128,7 @@ def _surround(recorder: Recorder, x: Array, padded: Array, inside: Sequence[slic
         for margin in (slice(0, part.start or 0), slice(part.stop or padded.shape[axis], None)):
             if (border := padded[(*inside[:axis], margin)]).size:
                 recorder.tape.call_early(border.fill, 0)
-    recorder.map(copy, padded[(*inside, ...)], x)
+    recorder.tape.map(copy, padded[(*inside, ...)], x)
     return padded
 
 
@@ -152,7 +153,10 @@ def _convolve(recorder: Recorder, op: Operation, x: Array, filters: Array) -> li
     recorder.tape.flush()
     shape = (len(x), *windows.counts, inputs if is_depthwise else outputs)
     out = recorder.tape.allocate(shape, x.dtype)
-    (_correlate_channels if is_depthwise else _correlate)(recorder, windows, x, filters, out)
+    if is_depthwise:
+        _correlate_channels(recorder.tape, windows, x, filters, out)
+    else:
+        _correlate(recorder, windows, x, filters, out)
     return [layout.from_last(out)]
 
 
@@ -160,6 +164,11 @@ def _correlate(recorder: Recorder, windows: Windows, x: Array, filters: Array, o
     """As products of the filters and rows of patches."""
     tape, weights = recorder.tape, filters.reshape(-1, filters.shape[-1])
     patches, (depth, outputs) = windows.view(x), weights.shape
+    if patches.flags.c_contiguous and weights.size <= _FEW_WEIGHTS and out.shape[-2] >= _LONG_ROW:
+        # Moving the data costs more than the product, so it joins the passes that follow it.
+        rows = patches.reshape(*out.shape[:-1], depth)
+        tape.map_rows(lambda rows, out: np.matmul(rows, weights, out), out, rows)
+        return
     if patches.flags.c_contiguous:
         tape.call(np.matmul, patches.reshape(-1, depth), weights, out.reshape(-1, outputs))
         return
@@ -172,18 +181,18 @@ def _correlate(recorder: Recorder, windows: Windows, x: Array, filters: Array, o
         tape.call(np.matmul, rows.reshape(-1, depth), weights, out[block].reshape(-1, outputs))
 
 
-def _correlate_channels(
-    recorder: Recorder, windows: Windows, x: Array, filters: Array, out: Array
-) -> None:
+def _correlate_channels(tape: Tape, windows: Windows, x: Array, filters: Array, out: Array) -> None:
     """Where windows are adjacent, a whole row is one long inner loop."""
     patches, weights = windows.view(x).transpose(0, 1, 3, 4, 2, 5), filters[..., 0]
     if windows.strides[1] == 1:
-        row = math.prod(out.shape[2:])
-        patches = patches.reshape(*patches.shape[:4], row, copy=False)
-        weights, out = np.tile(weights, out.shape[2]), out.reshape(*out.shape[:2], row)
-        recorder.tape.call(np.einsum, "nhijx,ijx->nhx", patches, weights, out=out)
-    else:
-        recorder.tape.call(np.einsum, "nhijwc,ijc->nhwc", patches, weights, out=out)
+        patches = patches.reshape(*patches.shape[:4], 1, -1, copy=False)
+        weights = np.tile(weights, out.shape[2])
+
+    def correlate(patches: Array, out: Array) -> None:
+        out = out.reshape(*out.shape[:2], *patches.shape[4:])
+        np.einsum("nhijwc,ijc->nhwc", patches, weights, out=out)
+
+    tape.map_rows(correlate, out, patches)
 
 
 _LOWERINGS: dict[str, Lowering] = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -12,17 +11,14 @@ import numpy as np
 from ...graph.operation import GraphTensor, Operation
 from ...graph.rewrites.folding import literal_of
 from ...opdefs.kernels import instantiate
-from ...schemas.arrays import read_only
 from ...schemas.dtypes import Array
-from .tape import Tape, is_row_major
+from .tape import Tape, constant
 
 Lowering: TypeAlias = Callable[..., Sequence[Array] | None]
 """Takes the recorder, the operation and its inputs' arrays, and records calls.
 
 It returns arrays for the outputs, each with a holder of its own, or None if it recorded nothing.
 """
-
-_MAX_TILE = 16384
 
 
 class Recorder:
@@ -32,7 +28,6 @@ class Recorder:
         self.arrays: dict[GraphTensor, Array] = {}
         self._reads = Counter(reads)
         self._expiring: list[Array] = []
-        self._tiles: dict[Any, Array] = {}
 
     def record(self, op: Operation, lowering: Lowering | None) -> None:
         inputs = [self._array(tensor) for tensor in op.inputs]
@@ -69,42 +64,16 @@ class Recorder:
                 return self._expiring.pop(index)
         return self.allocate(tensor)
 
-    def map(self, function: Callable[..., Any], out: Array, *operands: Array | float) -> Array:
-        """Record an elementwise function. Python numbers take the result's dtype."""
-        # numpy's maximum and minimum are vectorized against a row, but not against a scalar.
-        least = 1 if function in (np.maximum, np.minimum) else 2
-        arrays = [
-            x if type(x) is np.ndarray else read_only(np.array(x, out.dtype)) for x in operands
-        ]
-        tiled = [self._tiled(x, out) if is_constant(x) and x.size >= least else x for x in arrays]
-        self.tape.map(function, tiled, out)
-        return out
-
-    def _tiled(self, constant: Array, out: Array) -> Array:
-        """A constant repeated over the last axes, so that numpy's inner loops are long."""
-        shape = out.shape
-        while math.prod(shape) > _MAX_TILE:
-            shape = shape[1:]
-        if not shape or not is_row_major(out) or constant.shape == shape:
-            return constant
-        leading = max(constant.ndim - len(shape), 0)
-        if math.prod(constant.shape[:leading]) > 1:
-            return constant
-        key = constant.dtype, constant.shape, constant.tobytes(), shape
-        if key not in self._tiles:
-            self._tiles[key] = np.broadcast_to(constant, (1,) * leading + shape).copy()
-        return self._tiles[key]
-
     def _array(self, tensor: GraphTensor) -> Array:
         if tensor not in self.arrays:
             literal = literal_of(tensor)
             assert literal, tensor
-            self.arrays[tensor] = read_only(np.require(literal.array, requirements="CA").view())
+            self.arrays[tensor] = constant(literal.array)
         return self.arrays[tensor]
 
     def _call_kernel(self, op: Operation, inputs: Sequence[Array]) -> list[Array]:
         self.tape.flush()
-        compute, nowhere = instantiate(op.binding), np.empty(0)
+        compute, nowhere = instantiate(op.binding), constant(())
         outputs = [self.allocate(x) if self.is_read(x) else nowhere for x in op.outputs]
 
         def call() -> None:
@@ -120,11 +89,3 @@ class Recorder:
 def _is_dense(array: Array) -> bool:
     """Whether it has no gaps. Those make it slow, and numpy 2.4 negates wrongly into some."""
     return array.transpose(np.argsort(array.strides)).flags.f_contiguous
-
-
-def is_constant(array: Array) -> bool:
-    return not array.flags.writeable
-
-
-def copy(source: Array, out: Array) -> None:
-    out[...] = source

@@ -9,7 +9,7 @@ import opweave as ow
 from opweave import ops
 from opweave.graph.body import Body
 from opweave.ops import raw
-from opweave.session.numpy_backend import backend, lowering, recorder, tape
+from opweave.session.numpy_backend import backend, lowering, tape
 from opweave.session.plan.backend import Planning, Region
 from support.draw import Draw
 from support.window_cases import draw_window
@@ -120,9 +120,10 @@ def test_random_graphs_give_the_kernels_answers(seed, replays, monkeypatch):
     for module, name in (
         (tape, "_BLOCK_BYTES"),
         (lowering, "_PATCH_BYTES"),
-        (recorder, "_MAX_TILE"),
+        (tape, "_SMALL_TILE"),
     ):
         monkeypatch.setattr(module, name, draw.choice([30, 200, 1 << 20]))
+    monkeypatch.setattr(lowering, "_LONG_ROW", draw.choice([1, 16]))
     graph, fetches, make_feeds = _random_graph(draw)
     plain, fast = (
         ow.Session(graph, backend="numpy", optimize=False),
