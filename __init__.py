@@ -64,7 +64,9 @@ _LAZY_MODULES = {
     "session.files.saving": ("save",),
     "session.session": ("Session",),
 }
+_LAZY_NAMESPACES = {"edit": "function.editing", "workbench": "session.workbench"}
 if TYPE_CHECKING:
+    from .function import editing as edit
     from .function.concrete import ConcreteFunction
     from .function.control_flow import cond, scan, switch_case, while_loop
     from .function.decorator import TracedFunction, trace
@@ -77,6 +79,7 @@ if TYPE_CHECKING:
     from .function.specs import TensorSpec
     from .function.variable import Variable
     from .opdefs.custom import infer_shapes, register_kernel, register_op
+    from .session import workbench
     from .session.eager.context import Context
     from .session.files.checkpoints import load_checkpoint, save_checkpoint
     from .session.files.freezing import freeze
@@ -127,6 +130,7 @@ __all__ = [
     "as_dtype",
     "cond",
     "custom_gradient",
+    "edit",
     "freeze",
     "get_op_def",
     "grad",
@@ -150,6 +154,7 @@ __all__ = [
     "trace",
     "value_and_grad",
     "while_loop",
+    "workbench",
 ]
 
 _session.install()
@@ -163,6 +168,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in _LAZY_NAMESPACES:
+            return _importlib.import_module(f".{_LAZY_NAMESPACES[name]}", __name__)
         for module, names in _LAZY_MODULES.items():
             if name in names:
                 globals()[name] = getattr(_importlib.import_module(f".{module}", __name__), name)

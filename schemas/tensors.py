@@ -95,6 +95,13 @@ class Literal:
             self._recent = weakref.ref(array)
         return array
 
+    @property
+    def stored_bytes(self) -> int:
+        """About what it takes in a file, where one value may stand for them all."""
+        if self._proto is not None:
+            return self._proto.ByteSize()
+        return (self.shape.size or 0) * self.dtype.numpy.itemsize
+
     def check(self) -> None:
         """Raise unless the stored bytes fit the shape, without expanding repeated values."""
         if self._proto is not None and self._proto.tensor_content:

@@ -40,12 +40,14 @@ def __dir__() -> list[str]:
 def _function_for(spec: OpSpec) -> Callable[..., typing.Any]:
     names = [argument.name for argument in spec.inputs]
     fields = [argument.name for argument in spec.outputs]
+    shapes = {key for key, attr in spec.attrs.items() if attr.kind == "shape"}
     results: typing.Any = collections.namedtuple("Outputs", fields, rename=True)  # type: ignore[misc]
 
     def function(
         *inputs: typing.Any, name: str | None = None, **keywords: typing.Any
     ) -> typing.Any:
-        given = {_unescaped(key): value for key, value in keywords.items() if value is not None}
+        # None asks for an attr's default, except that as a shape it means an unknown rank.
+        given = {_unescaped(k): v for k, v in keywords.items() if v is not None or k in shapes}
         for key in given:
             if key not in names[len(inputs) :] and key not in spec.attrs and key[0] != "_":
                 raise InvalidArgumentError(

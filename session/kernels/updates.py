@@ -12,7 +12,7 @@ import numpy as np
 
 from ...opdefs.facts import Fact
 from ...opdefs.families.scatter import check_scatter_nd, scatter, scatter_nd
-from ...opdefs.families.slicing import check_strided_update, strided_index, strided_shape
+from ...opdefs.families.slicing import check_strided_update, strided_shape, strided_update
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
 from ...schemas.dtypes import Array, DType
@@ -138,9 +138,7 @@ def _slice_assign(
         start, stop, step = (Fact.of_array(x, attrs["Index"]) for x in (begin, end, strides))
         selected = strided_shape(Shape(current.shape), start, stop, step, attrs)
         check_strided_update(selected, Shape(value.shape))
-        result = current.copy()
-        result[strided_index(begin, end, strides, attrs)] = value
-        return result
+        return strided_update(current, begin, end, strides, value, **attrs)
 
     variable = existing_variable(target, attrs["T"])
     variable.update(assigned)

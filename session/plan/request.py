@@ -16,8 +16,9 @@ from ...graph.order import PLACEHOLDERS
 from ...opdefs import registry
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_kernel
+from ...opdefs.variants import deep_copy
 from ...schemas.arrays import as_array
-from ...schemas.dtypes import Array
+from ...schemas.dtypes import Array, variant
 from ...schemas.errors import Error, InvalidArgumentError, NotFoundError, ShapeError
 from ...schemas.shapes import Shape
 from .executable import Executable
@@ -53,7 +54,9 @@ class Request:
     def packed(self, results: Sequence[Any], inputs: Sequence[Any]) -> Any:
         """The results in the form of the fetches, sharing memory with nothing."""
         arrays, seen = [], set(map(id, inputs))
-        for array in results:
+        for array, tensor in zip(results, self.body.outputs, strict=True):
+            if tensor.dtype is variant:
+                array = deep_copy(array)
             flags = array.flags
             is_own = flags.owndata and flags.writeable and flags.c_contiguous
             arrays.append(array if is_own and id(array) not in seen else array.copy())
