@@ -41,7 +41,10 @@ def partition(
     native = {op for op in operations if op.type != "Const" and op not in reasons}
     phases = _deal(operations, given, native)
     members: dict[Hashable, list[Operation]] = {}
-    for op in sorted(operations, key=phases.__getitem__):
+    # Within a phase, a group reads only from those that run under fewer conditions.
+    for op in sorted(
+        operations, key=lambda op: (phases[op], len(liveness.of(op)) * (op in native))
+    ):
         members.setdefault((phases[op], liveness.of(op)) if op in native else op, []).append(op)
 
     group_of = {op: key for key, ops in members.items() for op in ops}

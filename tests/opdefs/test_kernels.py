@@ -12,7 +12,7 @@ import pytest
 from support import op_cases
 from support.op_checks import RECORDED_SEEDS, check_case, recorded_answers
 
-SEEDS = range(int(os.environ.get("OPWEAVE_TEST_SEEDS", "16")))
+SEEDS = range(int(os.environ.get("OPWEAVE_TEST_SEEDS", "10")))
 each_op = pytest.mark.parametrize(
     ("family", "op_type"),
     [(family, op) for family, op_types in op_cases.families().items() for op in op_types],

@@ -111,7 +111,7 @@ def test_sessions_follow_the_rules(seed, options):
     check(seed, lambda graph: ow.Session(graph, **options), ow.InvalidArgumentError)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(8), 328])
 def test_compiled_plans_follow_the_rules(seed):
     check(seed, lambda graph: ow.Session(graph, backend="native"), ow.InvalidArgumentError)
 
