@@ -124,7 +124,7 @@ def checked_gradient(given: Any, x: Tensor) -> Tensor | None:
     is_typed = is_variable or grad.dtype.base is x.dtype.base
     if not (is_typed and static_shape(grad).is_compatible_with(static_shape(x))):
         raise InvalidArgumentError(f"{grad.describe()} cannot be the gradient of {x.describe()}")
-    return grad
+    return ops.identity(grad)  # In a graph, a plain value must become a node to be fetched.
 
 
 def _subject(call: Call) -> str:

@@ -32,6 +32,7 @@ def test_paths_and_targets_are_summed_and_weighted(graph):
     assert at(graph, ow.gradients(ys, [x, square]), 2) == [16, 3]
     assert at(graph, ow.gradients(ys, x, [None, 10.0]), 2) == [52]
     assert at(graph, ow.gradients(ys, [x, square], stop_gradients=[square]), 2) == [4, 3]
+    assert at(graph, ow.gradients(x + 1, x, 5.0), 2) == [5]
     assert ow.gradients(square, [ys[0], ops.constant(1)]) == [None, None]
 
 
