@@ -1,0 +1,1 @@
+"""Edits of a whole graph. Each works on a copy, which it checks and returns."""

@@ -1,0 +1,160 @@
+"""Give placeholders values, and remove the branches that can then never run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...schemas.dtypes import Array
+from ...schemas.errors import Error, InvalidArgumentError, ShapeError
+from ...schemas.tensors import Literal
+from ..builder import add_constant
+from ..graph import Graph
+from ..operation import GraphTensor, Operation, known_value
+from ..order import ENTERS, MERGES, SWITCHES, is_back_edge, needed_by
+from .regions import is_unread
+from .replacing import placeholder_named
+from .scratch import Scratch
+
+_BRANCHING = SWITCHES | {"If", "StatelessIf", "Case", "StatelessCase"}
+
+
+def bind(graph: Graph, values: Mapping[str, Any]) -> Graph:
+    """A copy with these values in place of placeholders, and without the branches that die.
+
+    A result that only a dead branch had goes with it.
+    """
+    scratch = Scratch(graph)
+    for name, value in values.items():
+        old = placeholder_named(scratch.graph, name)
+        (tensor,) = old.outputs
+        try:
+            literal = Literal.of(value, tensor.dtype)
+            if not tensor.fact.shape.is_compatible_with(literal.shape):
+                raise ShapeError(f"needs shape {tensor.fact.shape}, but got {literal.shape}")
+        except Error as error:
+            raise error.within(f"cannot bind {name!r}") from None
+        if not is_unread(old):
+            scratch.ends.pop(old.name, None)
+        constant = add_constant(scratch.graph, literal, f"{old.name}/value", old.control_inputs).op
+        constant.serial = old.serial
+        scratch.supplant(old, constant)
+    return without_dead_branches(scratch.finish())
+
+
+def without_dead_branches(graph: Graph, outputs: Collection[str] = ()) -> Graph:
+    """The graph itself, if no constant decides a branch. The nodes in `outputs` must survive."""
+    while any(_verdict(op) is not None for op in graph if op.name not in outputs):
+        graph = _Decider(graph, outputs).decided()
+    return graph
+
+
+def _verdict(op: Operation) -> Array | None:
+    """The value that picks a branch, which may have come through other branches and loops."""
+    if op.type not in _BRANCHING or op.defect:
+        return None
+    tensor, seen = op.inputs[1 if op.type in SWITCHES else 0], set()
+    while (value := known_value(tensor)) is None:
+        source = tensor.op
+        is_invariant = source.type in ENTERS and source.attrs.get("is_constant")
+        if source.defect or source in seen:
+            return None
+        if not (is_invariant or source.type in (*SWITCHES, "Identity")):
+            return None
+        tensor = source.inputs[0]
+        seen.add(source)
+    return None if value.ndim else value
+
+
+class _Decider(Scratch):
+    def __init__(self, graph: Graph, outputs: Collection[str]) -> None:
+        super().__init__(graph)
+        self._outputs = outputs
+        self._dead: set[Operation | GraphTensor] = set()
+        self._has_effects: dict[GraphTensor, bool] = {}
+        self.ends.update(dict.fromkeys(outputs))
+
+    def decided(self) -> Graph:
+        operations = self.regions.operations
+        verdicts = {op: _verdict(op) for op in operations if op.name not in self._outputs}
+        for op in operations:
+            if self._is_dead(op):
+                self._bury(op)
+            elif op.type in MERGES or op.type == "ControlTrigger":
+                self._drop_dead_inputs(op)
+            elif (verdict := verdicts.get(op)) is not None and op.type in SWITCHES:
+                self._open_switch(op, bool(verdict))
+            elif verdict is not None:
+                self._call_branch(op, verdict)
+        return self.finish()
+
+    def _is_dead(self, op: Operation) -> bool:
+        if op.type in MERGES:
+            forward = [x for x in op.inputs if not is_back_edge(x.op, op)]
+            return bool(forward) and self._dead.issuperset(forward)
+        is_mortal = op.type != "ControlTrigger"
+        return is_mortal and not self._dead.isdisjoint((*op.inputs, *op.control_inputs))
+
+    def _bury(self, op: Operation) -> None:
+        if op.name in self._outputs:
+            raise InvalidArgumentError(f"the output {op.name!r} is in a branch that is never taken")
+        self._dead.update((op, *op.outputs))
+        self.ends.pop(op.name, None)
+
+    def _waits(self, op: Operation, condition: GraphTensor) -> list[Operation]:
+        """What it waited for. The condition counts if it may be dead, or has effects behind it."""
+        if condition not in self._has_effects:
+            behind = needed_by([condition.op])
+            self._has_effects[condition] = any(
+                x.binding.spec.is_stateful or x.type in SWITCHES for x in behind
+            )
+        pivots = [self.pivot(condition)] if self._has_effects[condition] else []
+        return [*op.control_inputs, *pivots]
+
+    def _open_switch(self, op: Operation, side: bool) -> None:
+        data, condition = op.inputs
+        live = op.outputs[side]
+        if data.dtype == "bool":  # Every TensorFlow cond has pivots, whether or not they are used.
+            for pivot in [x for x in live.consumers if x.type == "Identity" and is_unread(x)]:
+                if pivot.name not in self._outputs and "switch_" in pivot.name:
+                    self.ends.pop(pivot.name, None)
+        kind = "RefIdentity" if live.dtype.is_ref else "Identity"
+        new = self.add(kind, [data], op, None, self._waits(op, condition))
+        self._dead.add(op.outputs[not side])
+        self.redirect(live, new.outputs[0])
+        self.pass_name(op, new)
+
+    def _drop_dead_inputs(self, op: Operation) -> None:
+        controls = tuple(x for x in op.control_inputs if x not in self._dead)
+        self.graph.nodes.rewire(op, op.inputs, controls)
+        live = {index: x for index, x in enumerate(op.inputs) if x not in self._dead}
+        if len(live) == len(op.inputs):
+            return
+        tensors, prefix = list(live.values()), "Ref" * op.outputs[0].dtype.is_ref
+        if len(live) == 1 and not self.regions.liveness.of_all(controls):
+            new = self.add(f"{prefix}Identity", tensors, op, None, controls)
+        else:
+            new = self.add(f"{prefix}Merge", [tensors], op, None, controls)
+        if op.outputs[1].consumers:  # They expect the position that the input had.
+            positions = self._constant(list(live), new)
+            which = new.outputs[1] if len(new.outputs) > 1 else self._constant(0, new)
+            self.redirect(op.outputs[1], self.add("Gather", [positions, which], op).outputs[0])
+        self.redirect(op.outputs[0], new.outputs[0])
+        self.pass_name(op, new)
+
+    def _constant(self, value: Any, after: Operation) -> GraphTensor:
+        literal = Literal.of(np.int32(value))
+        return add_constant(self.graph, literal, f"{after.name}/index", (after,))
+
+    def _call_branch(self, op: Operation, verdict: Array) -> None:
+        if "branches" in op.attrs:
+            branches = op.attrs["branches"]
+            chosen = branches[int(verdict) if 0 <= verdict < len(branches) else -1]
+        else:
+            chosen = op.attrs["then_branch" if verdict else "else_branch"]
+        kind = "PartitionedCall" if op.type.startswith("Stateless") else "StatefulPartitionedCall"
+        attrs = {"f": chosen, "Tout": op.attrs["Tout"]}
+        waits = self._waits(op, op.inputs[0])
+        self.supplant(op, self.add(kind, [list(op.inputs[1:])], op, attrs, waits))

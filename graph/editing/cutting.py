@@ -1,0 +1,95 @@
+"""Keep only part of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ...schemas import dtypes
+from ...schemas.errors import InvalidArgumentError
+from ...schemas.tensors import Literal
+from ..builder import add_constant
+from ..graph import Graph
+from ..operation import GraphTensor, Operation
+from ..order import PLACEHOLDERS
+from .regions import in_order
+from .roles import initializers, listed, tensor_named
+from .scratch import Scratch
+
+
+def prune(graph: Graph, outputs: str | Iterable[str]) -> Graph:
+    """A copy with only the nodes and functions that `outputs` need.
+
+    Whatever initializes a variable or a table that stays, stays too.
+    """
+    return cut(graph, (), outputs)
+
+
+def cut(graph: Graph, inputs: str | Iterable[str], outputs: str | Iterable[str]) -> Graph:
+    """The part between `inputs` and `outputs`, which are names of tensors or nodes.
+
+    Each input becomes a placeholder with its name, its dtype and its inferred shape. Any other
+    placeholder that the outputs need stays, as do initializers.
+    """
+    scratch = Scratch(graph)
+    copy = scratch.graph
+    given = list(dict.fromkeys(tensor_named(copy, name) for name in listed(inputs)))
+    wanted = [copy[name] for name in listed(outputs)]
+    if not wanted:
+        raise InvalidArgumentError("a cut needs at least one output")
+    for item in (*given, *wanted):
+        if frame := scratch.regions.frame_of(getattr(item, "op", item)):
+            raise InvalidArgumentError(
+                f"cannot cut at {item.name!r}, which is inside the loop {frame[-1]!r}",
+                hint="Cut at what its Enter nodes read, or at its Exit nodes.",
+            )
+    scratch.ends = dict.fromkeys(getattr(item, "op", item).name for item in (*given, *wanted))
+    fetched = {x for item in wanted for x in getattr(item, "outputs", [item])[:1]}
+    for op in dict.fromkeys(tensor.op for tensor in given):
+        if op.type not in PLACEHOLDERS:
+            _open_at(scratch, op, [x for x in given if x.op is op], fetched)
+    _keep_initializers(scratch)
+    return scratch.finish(keep_idle_functions=False)
+
+
+def _open_at(
+    scratch: Scratch, op: Operation, given: Sequence[GraphTensor], fetched: set[GraphTensor]
+) -> None:
+    fed = {}
+    for tensor in given:
+        if tensor.dtype is dtypes.invalid:
+            raise op.failure(InvalidArgumentError("cannot be an input: its dtype is unknown"))
+        attrs = {"dtype": tensor.dtype.base, "shape": tensor.shape}
+        (fed[tensor],) = scratch.add("Placeholder", (), op, attrs).outputs
+        scratch.redirect(tensor, fed[tensor])
+    # Later outputs keep their names through a node that has them at the same positions.
+    named = [tensor for tensor in op.outputs if tensor in fed or tensor in fetched]
+    if named[-1].index == 0:
+        scratch.pass_name(op, fed[named[0]].op)
+        return
+    for tensor, placeholder in fed.items():
+        name = scratch.graph.nodes.free_name(f"{op.name}_{tensor.index}")
+        scratch.rename(placeholder.op, name)
+    unused = add_constant(scratch.graph, Literal.of("cut away"), f"{op.name}/unused")
+    row = [fed.get(x, x if x in fetched else unused) for x in op.outputs[: named[-1].index + 1]]
+    scratch.pass_name(op, scratch.passing_on(row, op))
+
+
+def _keep_initializers(scratch: Scratch) -> None:
+    graph = scratch.graph
+    candidates = initializers(graph)
+    kept = [graph[name] for name in scratch.ends]
+    while candidates:
+        needed = set(in_order(graph, kept))
+        if not (fresh := [x for x in candidates if x.inputs[0].op in needed and x not in needed]):
+            break
+        kept += fresh
+    scratch.ends.update(dict.fromkeys(op.name for op in kept))
+    # The nodes that group them, such as `init`, shrink to those that are left.
+    members = set(candidates)
+    for op in scratch.regions.operations if candidates else ():
+        if op.type == "NoOp" and op.control_inputs and members.issuperset(op.control_inputs):
+            members.add(op)
+            if op not in needed and (left := tuple(x for x in op.control_inputs if x in needed)):
+                graph.nodes.rewire(op, (), left)
+                needed.add(op)
+                scratch.ends[op.name] = None

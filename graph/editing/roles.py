@@ -1,0 +1,120 @@
+"""Which nodes are a graph's inputs, outputs and initializers. A bare graph does not say."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ...schemas.errors import InvalidArgumentError
+from ..graph import Graph
+from ..operation import GraphTensor, Operation
+from ..order import EXITS, PLACEHOLDERS
+from .regions import Regions, downstream_of, in_order
+
+FEEDABLE = PLACEHOLDERS | {"PlaceholderWithDefault"}
+VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
+TABLE_FILLERS = ("InitializeTable", "LookupTableImport")
+
+_is_update = re.compile(r"(Resource)?(Sparse)?Apply[A-Z].*").fullmatch
+_is_chore = re.compile(
+    r"Assign.*|(Resource)?Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|CountUpTo|Save.*|Restore.*"
+    r"|MergeV2Checkpoints|.*Summary(V2)?|IsVariableInitialized|VarIsInitializedOp|Queue(Size|Is).*"
+).fullmatch
+_in_gradients = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/").search
+_in_bookkeeping = re.compile(r"(save|report_uninitialized_\w+?)(_\d+)?/|saver_filename$").match
+_HOLDERS = VARIABLES | FEEDABLE | {"Const"}
+
+
+def tensor_named(graph: Graph, name: str) -> GraphTensor:
+    """A node's name stands for its first output."""
+    item = graph[name]
+    if isinstance(item, Operation) and not item.outputs:
+        raise InvalidArgumentError(f"{name!r} is a {item.type!r} node, which has no result")
+    return item.outputs[0] if isinstance(item, Operation) else item
+
+
+def listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def inputs_of(graph: Graph, outputs: Iterable[GraphTensor]) -> list[GraphTensor]:
+    """The placeholders, with or without a default, that these tensors depend on."""
+    needed = in_order(graph, [tensor.op for tensor in outputs])
+    return [op.outputs[0] for op in needed if op.type in FEEDABLE]
+
+
+def likely_outputs(graph: Graph) -> list[GraphTensor]:
+    """The results that nothing reads, once training, saving and summaries are set aside."""
+    regions = Regions(graph)
+    operations = regions.operations
+    chores = {op for op in operations if _is_chore(op.type) or _is_update(op.type)}
+    training: set[Operation] = set()
+    if any(_is_update(op.type) for op in chores):
+        training = downstream_of(op for op in operations if _in_gradients(op.name))
+    training |= {op for op in chores if op.type.endswith("Summary")}
+    ignored = chores | training | {op for op in operations if _in_bookkeeping(op.name)}
+    ignored |= downstream_of(op for op in operations if op.name == "saver_filename")
+    ends = [op for op in operations if op not in ignored and _is_end(op, training)]
+    ends = [op for op in ends if not _is_loop_leftover(op)]
+    computed = [op for op in ends if not _only_holds(op)]
+    if chores:  # Such a graph is full of small results that serve its variables.
+        fed = downstream_of(op for op in operations if op.type in PLACEHOLDERS)
+        computed = [op for op in computed if op in fed] or computed
+    for candidates in (computed, ends):
+        tensors = [tensor for op in candidates for tensor in _results(op)]
+        if found := [x for x in tensors if regions.is_fetchable(x) and not x.dtype.is_handle]:
+            return found
+    return []
+
+
+def _is_end(op: Operation, training: set[Operation]) -> bool:
+    readers = [reader for tensor in op.outputs for reader in tensor.consumers]
+    return bool(op.outputs) and training.issuperset(readers + op.control_outputs)
+
+
+def _is_loop_leftover(op: Operation) -> bool:
+    """A loop returns all its variables. If some are read, the others are of no interest."""
+    if op.type not in EXITS or op.defect or len(switch := op.inputs[0].op.inputs) != 2:
+        return False
+    gates = [gate.outputs[0] for gate in switch[1].consumers if gate.outputs]
+    return any(x.type in EXITS and x.outputs[0].consumers for gate in gates for x in gate.consumers)
+
+
+def _only_holds(op: Operation) -> bool:
+    """Whether it is a constant, a variable or a placeholder, or merely reads a variable."""
+    if op.type in ("Identity", "ReadVariableOp") and op.inputs and not op.defect:
+        source = op.inputs[0].op
+        is_read = source.type in (*VARIABLES, "ReadVariableOp", "Const")
+        return is_read and (op.name.startswith(source.name.partition("/")[0] + "/"))
+    return op.type in _HOLDERS
+
+
+def _results(op: Operation) -> Sequence[GraphTensor]:
+    has_extras = op.type.startswith(("FusedBatchNorm", "Merge", "RefMerge"))
+    return op.outputs[:1] if has_extras else op.outputs
+
+
+def initializers(graph: Graph) -> list[Operation]:
+    """The operations that give variables and tables their first values, with no feed or file."""
+    setters = [
+        op
+        for op in graph
+        if (op.type in ASSIGNMENTS or op.type.startswith(TABLE_FILLERS)) and not op.defect
+    ]
+    if not setters:
+        return []
+    outside = (op for op in graph if op.type in PLACEHOLDERS or op.type.startswith("Restore"))
+    dependent = downstream_of(outside)
+    found = {op for op in setters if op not in dependent and _sets_first_value(op)}
+    return [op for op in in_order(graph, found) if op in found]
+
+
+def _sets_first_value(op: Operation) -> bool:
+    if op.type not in ASSIGNMENTS:
+        return True
+    variable = op.inputs[0].op
+    groups = [x.name.rpartition("/")[2] for x in op.control_outputs if x.type == "NoOp"]
+    names = op.name.rpartition("/")[2], *groups
+    is_named_so = op.name.startswith(f"{variable.name}/") or any("init" in x for x in names)
+    return variable.type in VARIABLES and is_named_so
