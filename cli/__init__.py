@@ -1,0 +1,1 @@
+"""The `opweave` command: argument parsing and printing over `opweave.workbench`."""

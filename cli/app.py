@@ -1,0 +1,81 @@
+"""The command's entry point, and what all its subcommands do with a failure."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from ..schemas.errors import Error
+from . import changing, looking
+from .printing import USAGE_ERROR, complain
+
+app = typer.Typer(
+    name="opweave",
+    help="Inspect, run, check, optimize, convert, compare and draw TensorFlow models.",
+    epilog="MODEL is a GraphDef, a MetaGraph or checkpoint, or a SavedModel, binary or text. "
+    "The exit status is 0 if all is well, 1 for problems or differences found, and 2 for an error. "
+    "For examples: opweave COMMAND --help",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+
+
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        typer.echo(f"opweave {sys.modules[__name__.partition('.')[0]].__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    """Only `--version` comes before a subcommand."""
+
+
+def _register(command: Callable[..., None]) -> None:
+    """The lines of its docstring that start with the command's name are its examples."""
+
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except Error as error:
+            complain(str(error))
+            raise typer.Exit(USAGE_ERROR) from None
+        except MemoryError:
+            complain("there is not enough memory")
+            raise typer.Exit(USAGE_ERROR) from None
+
+    lines = (inspect.getdoc(command) or "").splitlines()
+    examples = [line for line in lines if line.startswith("opweave ")]
+    text = "\n".join(line for line in lines if line not in examples).strip()
+    text = "\n\n".join(" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
+    app.command(help=text, epilog="\n\n".join(["Examples:", *examples]))(guarded)
+
+
+for _command in (
+    looking.inspect,
+    looking.run,
+    changing.check,
+    changing.optimize,
+    changing.freeze,
+    changing.convert,
+    looking.diff,
+    looking.draw,
+):
+    _register(_command)
+
+
+def main() -> None:
+    app(prog_name="opweave")

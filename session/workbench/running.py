@@ -1,0 +1,91 @@
+"""Run a model once, by the keys of its inputs and outputs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...graph.body import Body
+from ...graph.editing.regions import in_order
+from ...graph.editing.roles import initializers
+from ...graph.operation import GraphTensor, Operation
+from ...schemas import protos
+from ...schemas.dtypes import Array
+from ..session import Session
+from .ports import NameList, Ports, Source, ports_of
+
+
+class Timing(NamedTuple):
+    node: str
+    op_type: str
+    """For a compiled region, its back end; `node` is then its last node."""
+    seconds: float
+
+
+def run(
+    source: Source,
+    feeds: Mapping[str, Any] | None = None,
+    outputs: NameList = (),
+    *,
+    signature: str | None = None,
+    backend: str = "auto",
+) -> dict[str, Array]:
+    """The signature's outputs, or the likely ones, or those named, each under its key.
+
+    `feeds` go by key or by tensor name. A bare graph's initializers are run first.
+    """
+    ports = ports_of(source, signature, list(feeds or ()), outputs)
+    return results_of(ports, ports.keyed(feeds), backend=backend)
+
+
+def profile(
+    source: Source,
+    feeds: Mapping[str, Any] | None = None,
+    outputs: NameList = (),
+    *,
+    signature: str | None = None,
+    backend: str = "auto",
+) -> list[Timing]:
+    """The time of each step of such a run, slowest first. One run comes first, to warm up."""
+    ports = ports_of(source, signature, list(feeds or ()), outputs)
+    fed = {ports.inputs[key]: value for key, value in ports.keyed(feeds).items()}
+    options = protos.RunOptions(trace_level=protos.RunOptions.FULL_TRACE)
+    metadata = protos.RunMetadata()
+    with session_for(ports, backend=backend) as session:
+        session.run(ports.outputs, fed)
+        session.run(ports.outputs, fed, options, metadata)
+    timings = [
+        Timing(x.node_name, x.timeline_label.rpartition(" = ")[2], x.all_end_rel_nanos / 1e9)
+        for device in metadata.step_stats.dev_stats
+        for x in device.node_stats
+    ]
+    return sorted(timings, key=lambda timing: -timing.seconds)
+
+
+def results_of(ports: Ports, feeds: Mapping[str, Any], **options: Any) -> dict[str, Array]:
+    """`feeds` go by key. Every call starts from the model's first state."""
+    with session_for(ports, **options) as session:
+        return session.run(ports.outputs, {ports.inputs[key]: feeds[key] for key in feeds})
+
+
+@contextlib.contextmanager
+def session_for(ports: Ports, **options: Any) -> Iterator[Session]:
+    with ports.model.session(**options) as session:
+        if ports.model.metadata.file is None:
+            for op in needed_initializers(ports):
+                session.run(op)
+        yield session
+
+
+def needed_initializers(ports: Ports) -> list[Operation]:
+    graph = ports.model.graph
+    if not (candidates := initializers(graph)):
+        return []
+    given: Sequence[GraphTensor] = [x for x in ports.inputs.values() if not x.op.inputs]
+    needed = set(Body(graph, tuple(given), tuple(ports.outputs.values())).operations())
+    found: list[Operation] = []
+    while fresh := [op for op in candidates if op.inputs[0].op in needed and op not in needed]:
+        needed.update(in_order(graph, fresh))
+        found = fresh + found  # What an initializer reads must be set before it.
+    return found
