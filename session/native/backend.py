@@ -91,7 +91,7 @@ def _compile(
 ) -> Sequence[Operation | Region]:
     try:
         program = Program(*lowered, host_target(), planning.threads)
-    except (Error, UnsupportedError, MemoryError) as error:  # A damaged constant, say.
+    except (Error, UnsupportedError, MemoryError, OSError) as error:  # A damaged constant, say.
         reasons.update(dict.fromkeys(group.operations, f"its region failed to compile: {error}"))
         return group.operations
     label = f"native: {len(group.operations)} operations as {program.summary()}"

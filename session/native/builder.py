@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from .expressions import PRODUCED, Load, Node, Reduce, Store
+from .expressions import PRODUCED, Load, Node, Reduce, Store, apply
 from .fusion import append_fused
 from .kernels.border import Border
 from .kernels.elementwise import Map, copy
@@ -21,6 +21,7 @@ from .target import Target
 Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after.
 
 _LONG_COLUMN = 256
+_MAX_OVERHANG = 256
 
 
 class Builder:
@@ -132,6 +133,13 @@ class Builder:
     def matmul(self, left: View, right: View, result: View) -> None:
         """Multiply matrices, broadcasting over their leading axes."""
         left = self.with_dense_rows(left).broadcast(result.shape[:-1] + left.shape[-1:])
+        if right.shape[-1] == 1 and right.shape[-2] >= self.target.lanes:
+            # With one column, vectors must run along the depth.
+            column = self.with_dense_rows(right.axes(range(right.rank - 1)))
+            row = column.reshaped([*column.shape[:-1], 1, column.shape[-1]])
+            terms = apply("Mul", Load(left), Load(row.broadcast(left.shape)))
+            self.compute(Reduce("Add", terms, "float32"), result.broadcast(left.shape))
+            return
         if math.prod(right.shape[:-2]) == 1:  # Then the batch is only more rows.
             right = right.reshaped(right.shape[-2:])
         else:
@@ -149,8 +157,11 @@ class Builder:
     ) -> None:
         """Combine each two-dimensional window of an NHWC image, channel by channel."""
         window = tuple(slide.size for slide in slides)
-        if image.shape[::3] != result.shape[::3] or min(map(min, (s[:3] for s in slides))) < 1:
+        if image.shape[::3] != result.shape[::3]:
             raise UnsupportedError("its operands' sizes do not fit together")
+        for slide, extent in zip(slides, image.shape[1:3], strict=True):
+            if min(slide[:3]) < 1 or slide.span(1) > extent + _MAX_OVERHANG:
+                raise UnsupportedError("its window is empty, or far larger than its image")
         image = self.contiguous(image) if min(image.strides) < 0 else self.with_dense_rows(image)
         weights = weights and weights.broadcast(window + image.shape[3:])
         self.add(Window([Store(result, PRODUCED)], image, slides, weights, combiner, label))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -62,15 +62,15 @@ def operands_of(node: Node) -> Sequence[Node]:
     return (node.operand,) if isinstance(node, Reduce) else ()
 
 
-def walk(roots: Iterable[Node]) -> list[Node]:
-    """List every node once, after its operands."""
+def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """List every node once, after its operands, but stop at those that are known."""
     order: dict[Node, None] = {}
     stack = [(root, False) for root in roots][::-1]
     while stack:
         node, expanded = stack.pop()
         if expanded:
             order[node] = None
-        elif node not in order:
+        elif node not in order and node not in known:
             stack.append((node, True))
             stack.extend((operand, False) for operand in reversed(operands_of(node)))
     return list(order)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .expressions import Load, Store, cost_of, replace_loads, replace_views
+from .expressions import Load, Store, cost_of, replace_loads, replace_views, walk
 from .kernels.elementwise import Map
 from .kernels.indexed import IndexedCopy
 from .memory import View, inverse
@@ -73,7 +73,7 @@ def _join_producer(producer: FusingStep, new: Map) -> bool:
     if new.reduces and not (isinstance(producer, Map) and producer.shape[-1:] == new.shape[-1:]):
         return False
     written = producer.writes()
-    link = next(view for view in new.views()[len(new.stores) :] if view.buffer in written)
+    link = next(view for view in new.loads if view.buffer in written)
     for stored, _ in producer.stores:
         if stored.buffer is link.buffer:
             for carry_over in _mappings(link, stored, new.reduces):
@@ -88,7 +88,7 @@ def _mappings(link: View, stored: View, reduces: bool) -> list[Callable[[View], 
     shape = stored.shape
 
     def reshape(view: View) -> View | None:
-        return view.try_reshape(shape)
+        return view if view.shape == shape else view.try_reshape(shape)
 
     def permute(view: View) -> View | None:
         order = stored.memory_order()
@@ -116,17 +116,16 @@ def _forward(
         if moved is None or not (isinstance(producer, Map) or moved.strides[-1] in (0, 1)):
             return None
         views[view] = moved
-    loads = new.views()[len(new.stores) :]
-    if any(view.buffer in written and views[view] not in stored for view in loads):
+    if any(view.buffer in written and views[view] not in stored for view in new.loads):
         return None
     stores = replace_views(new.stores, views)
     return replace_loads(stores, lambda view: stored.get(view) or Load(view))
 
 
 def _merge(step: FusingStep, stores: list[Store]) -> bool:
-    merged = Map(step.stores + stores)
-    too_costly = not isinstance(step, Map) and cost_of(merged.nodes) > _MAX_EPILOGUE_COST
-    if too_costly or len(merged.nodes) > _MAX_NODES or len(merged.stores) > _MAX_NODES:
+    nodes = [*step.nodes, *walk((node for _, node in stores), step.nodes)]
+    too_costly = not isinstance(step, Map) and cost_of(nodes) > _MAX_EPILOGUE_COST
+    if too_costly or max(len(nodes), len(step.stores) + len(stores)) > _MAX_NODES:
         return False
-    step.set_stores(merged.stores)
+    step.add_stores(stores)
     return True

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from . import cache
@@ -16,7 +17,7 @@ from .emit import ENTRY
 from .target import Target
 
 _lock = threading.Lock()
-_addresses: dict[tuple[str, Target], int] = {}
+_addresses: dict[str, int] = {}
 
 if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in mid-compilation.
     os.register_at_fork(
@@ -26,30 +27,30 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in mid-comp
 
 def load(texts: Iterable[str], target: Target) -> dict[str, int]:
     """Return the address of each text's function. Code stays loaded until the process ends."""
-    unique = dict.fromkeys(texts)
+    compiler = f"{target} {llvmlite.__version__} {llvm.llvm_version_info}"
+    keys = {x: hashlib.sha256(f"{compiler} {x}".encode()).hexdigest() for x in dict.fromkeys(texts)}
     with _lock:
-        if missing := [text for text in unique if (text, target) not in _addresses]:
+        if missing := {key: text for text, key in keys.items() if key not in _addresses}:
             _load_missing(missing, target)
-        return {text: _addresses[text, target] for text in unique}
+        return {text: _addresses[key] for text, key in keys.items()}
 
 
-def _load_missing(texts: list[str], target: Target) -> None:
+def _load_missing(texts: dict[str, str], target: Target) -> None:
     engine, directory = _engine(target), cache.private_directory()
-    symbols, compiled_any = {}, False
-    for text in texts:
-        key = hashlib.sha256(f"{target} {llvm.llvm_version_info} {text}".encode()).hexdigest()
-        symbols[text] = symbol = f"opweave_{key[:32]}"
+    objects, compiled_any = [], False
+    for key, text in texts.items():
         code = cache.read(directory, key) if directory else None
         if code is None:
             machine = target_machine(target)
-            code = machine.emit_object(optimised(text.replace(ENTRY, symbol), machine))
+            code = machine.emit_object(optimised(text.replace(ENTRY, f"opweave_{key}"), machine))
             compiled_any = True
             if directory:
                 cache.write(directory, key, code)
+        objects.append(code)
+    for code in objects:  # Only now, so that an interrupt leaves no symbol half loaded.
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    for text, symbol in symbols.items():
-        _addresses[text, target] = engine.get_function_address(symbol)
+    _addresses.update({key: engine.get_function_address(f"opweave_{key}") for key in texts})
     if directory and compiled_any:
         cache.trim(directory)
 
@@ -80,5 +81,6 @@ target_machine = functools.cache(_new_machine)
 
 @functools.cache
 def _engine(target: Target) -> Any:
+    llvm.check_jit_execution()  # Some systems forbid executable memory.
     # An engine takes ownership of its machine, so it gets one of its own.
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))

@@ -20,6 +20,8 @@ from .target import Target
 # The words of a frame. The bases of the inputs and outputs follow them.
 DECLINED, CONSTANTS_BASE, ARENA_BASE, FIRST_EXTERNAL_BASE = range(4)
 
+_FLUSHING_BITS = 0x8040  # In MXCSR: flush results to zero, and read operands as zero.
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -107,6 +109,24 @@ class Kernel(Code):
         self._item_count = count
         with self.loop(*self.arguments[2:]) as item:
             yield self.unravel(item, extents)
+
+    @contextlib.contextmanager
+    def flushing_subnormals(self) -> Iterator[None]:
+        """Treat subnormal floats as zero, as TensorFlow does.
+
+        Trained weights often hold some, and x86 processors multiply them a hundred times slower.
+        """
+        if not self.target.is_x86:
+            yield
+            return
+        saved, changed = self.scratch("int32", 1), self.scratch("int32", 1)
+        self.declare("void @llvm.x86.sse.stmxcsr(ptr)")
+        self.declare("void @llvm.x86.sse.ldmxcsr(ptr)")
+        self.do(f"call void @llvm.x86.sse.stmxcsr(ptr {saved.name})")
+        changed.store(saved.load() | _FLUSHING_BITS)
+        self.do(f"call void @llvm.x86.sse.ldmxcsr(ptr {changed.name})")
+        yield
+        self.do(f"call void @llvm.x86.sse.ldmxcsr(ptr {saved.name})")
 
     @contextlib.contextmanager
     def block(self, number: Value, length: int, total: int, step: int = 1) -> Iterator[Value]:

@@ -139,11 +139,11 @@ class Program:
             if array.shape != shape or array.dtype != dtype:
                 return None
             held.append(np.ascontiguousarray(array))
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
         try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = _Workspace(self.arena_size, self._constants, len(held) + len(outputs))
+            outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+            workspace = self._take_workspace()
+        except MemoryError:
+            return None
         frame = workspace.frame
         frame[DECLINED] = 0
         frame[FIRST_EXTERNAL_BASE:] = [_address(array) for array in held + outputs]
@@ -151,6 +151,13 @@ class Program:
         declined = frame[DECLINED]
         self._idle.append(workspace)
         return None if declined else outputs
+
+    def _take_workspace(self) -> _Workspace:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            count = len(self._inputs) + len(self._outputs)
+            return _Workspace(self.arena_size, self._constants, count)
 
     def _count_threads(self) -> int:
         available = available_threads()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 from .expressions import Load, Node, Store, replace_views, walk
@@ -50,15 +50,26 @@ class FusingStep(Step):
     """
 
     stores: list[Store]
-    loads: set[View] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.set_stores(self.stores)
+        self._set_stores(self.stores)
 
-    def set_stores(self, stores: list[Store]) -> None:
-        self.stores = stores
-        self.nodes: list[Node] = walk(node for _, node in stores)
-        self.loads = {node.view for node in self.nodes if isinstance(node, Load)}
+    def _set_stores(self, stores: Sequence[Store]) -> None:
+        self.stores = []
+        self.nodes: dict[Node, None] = {}  # Each after its operands.
+        self.loads: dict[View, None] = {}
+        self._reads = {view.buffer for view in self.operands()}
+        self._writes: set[Buffer] = set()
+        self.add_stores(stores)
+
+    def add_stores(self, stores: Sequence[Store]) -> None:
+        nodes = walk((node for _, node in stores), self.nodes)
+        loads = [node.view for node in nodes if isinstance(node, Load)]
+        self.stores += stores
+        self.nodes |= dict.fromkeys(nodes)
+        self.loads |= dict.fromkeys(loads)
+        self._reads.update(view.buffer for view in loads)
+        self._writes.update(view.buffer for view, _ in stores)
 
     @property
     def shape(self) -> Dims:
@@ -70,21 +81,20 @@ class FusingStep(Step):
 
     def views(self) -> list[View]:
         """List the views that the expressions store to and load from."""
-        loads = [node.view for node in self.nodes if isinstance(node, Load)]
-        return list(dict.fromkeys([view for view, _ in self.stores] + loads))
+        return list(dict.fromkeys([view for view, _ in self.stores]) | self.loads)
 
     def operands(self) -> Sequence[View]:
         """List the views that the main work reads."""
         return ()
 
     def reads(self) -> set[Buffer]:
-        return {view.buffer for view in (*self.loads, *self.operands())}
+        return self._reads
 
     def writes(self) -> set[Buffer]:
-        return {view.buffer for view, _ in self.stores}
+        return self._writes
 
     def keep_only(self, needed: set[Buffer]) -> bool:
-        self.set_stores([store for store in self.stores if store.view.buffer in needed])
+        self._set_stores([store for store in self.stores if store.view.buffer in needed])
         return bool(self.stores)
 
     def first_long_axis(self) -> int | None:

@@ -41,19 +41,19 @@ class Map(FusingStep):
         return None if axis is None else self.with_views(lambda view: cut(view, axis))
 
     def cycles(self, target: Target) -> float:
-        *rows, length = self._as_rows().shape
+        *rows, length = next(iter(self._row_views().values())).shape
         vectors = math.prod(rows) * ceil_div(length, target.lanes)
         return vectors * (cost_of(self.nodes) / 2 + 2 * len(self.views()))
 
     def emit(self, kernel: Kernel) -> None:
-        _RowWriter(kernel, self._as_rows()).emit()
+        _RowWriter(kernel, Map(replace_views(self.stores, self._row_views()))).emit()
 
     def launches(self, target: Target) -> list[Launch]:
         self.emit(kernel := Kernel(target))
         return [kernel.launch("reduce" if self.reduces else "elementwise", self.cycles(target))]
 
-    def _as_rows(self) -> Map:
-        """Rewrite the step with few, long axes in the order of memory, and at least two."""
+    def _row_views(self) -> dict[View, View]:
+        """Give the views few, long axes in the order of memory, and at least two."""
         views = self.views()
         if self.reduces:
             merged = coalesce(views, keep_last=1)
@@ -61,8 +61,7 @@ class Map(FusingStep):
             order = views[0].memory_order()
             merged = coalesce([view.transposed(order) for view in views])
         shape = (1,) * (2 - merged[0].rank) + merged[0].shape
-        rows = {view: new.broadcast(shape) for view, new in zip(views, merged, strict=True)}
-        return Map(replace_views(self.stores, rows))
+        return {view: new.broadcast(shape) for view, new in zip(views, merged, strict=True)}
 
 
 def copy(source: View, destination: View) -> Map:

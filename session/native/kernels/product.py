@@ -45,7 +45,10 @@ class Product(FusingStep):
         return self.with_views(lambda view: cut(view, axis), left=cut(self.left, axis), right=right)
 
     def launches(self, target: Target) -> list[Launch]:
-        return [_ProductWriter(Kernel(target), self).emit()]
+        kernel = Kernel(target)
+        with kernel.flushing_subnormals():
+            cycles = _ProductWriter(kernel, self).emit()
+        return [kernel.launch(self.label, cycles)]
 
 
 class _ProductWriter:
@@ -77,7 +80,8 @@ class _ProductWriter:
             min(covered, self._depth),
         )
 
-    def emit(self) -> Launch:
+    def emit(self) -> float:
+        """Write the kernel, and estimate its cycles."""
         kernel, step, tile, blocks = self._kernel, self._step, self._tile, self._blocks
         panel_size = kernel.size(self._depth * tile.width)
         grid = ceil_div(self._rows, blocks.rows), ceil_div(self._panels, blocks.panels)
@@ -102,8 +106,7 @@ class _ProductWriter:
                         count = (last_row - first_row + 1).at_most(tile.rows)
                         for row, values in kernel.each_row(sums, count):
                             self._finish([first_row + row], panel, [values])
-        cycles = self._batches * tile.cycles(self._rows, self._columns) * (self._depth + 4)
-        return kernel.launch(step.label, cycles)
+        return self._batches * tile.cycles(self._rows, self._columns) * (self._depth + 4)
 
     def _row_pointers(self, view: View, rows: Sequence[Value]) -> list[Pointer]:
         kernel = self._kernel

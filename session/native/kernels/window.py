@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,7 +64,9 @@ class Window(FusingStep):
         )
 
     def launches(self, target: Target) -> list[Launch]:
-        _WindowWriter(kernel := Kernel(target), self).emit()
+        kernel = Kernel(target)
+        with kernel.flushing_subnormals() if self.weights else nullcontext():
+            _WindowWriter(kernel, self).emit()
         vectors = math.prod(self.shape[:-1]) * ceil_div(self.shape[-1], target.lanes)
         work = math.prod(slide.size for slide in self.slides) + cost_of(self.nodes) / 2 + 4
         return [kernel.launch(self.label, vectors * work)]

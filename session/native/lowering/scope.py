@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ....graph.operation import GraphTensor, Operation, known_value
 from ....opdefs.facts import Fact
-from ....opdefs.kernels import evaluate, is_pure
+from ....opdefs.kernels import evaluate, is_built_in, is_pure
 from ....opdefs.rules import infer
 from ....schemas.errors import Error
 from ....schemas.shapes import Shape
@@ -66,6 +66,8 @@ def obstacle(op: Operation) -> str:
         return "it has a defect"
     if binding.spec.is_function or binding.spec.name not in RULES:
         return f"there is no native code for {binding.spec.name}"
+    if not is_built_in(binding.spec.name):
+        return "its kernel was replaced"
     for tensor in (*op.inputs, *op.outputs):
         if tensor.dtype.is_ref:
             return "it uses a variable by reference"

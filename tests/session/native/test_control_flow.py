@@ -144,6 +144,7 @@ def test_using_an_array_element_twice_is_reported_by_its_kernel(strides, misuse)
 def test_regions_do_not_mix_the_sides_of_a_switch(taken):
     def build(x, predicate):
         low, high = raw.Switch(ops.exp(x), predicate)
-        return raw.Merge([ops.tanh(low) + x, high * x]).output - ops.abs(x)
+        merged, side = raw.Merge([ops.tanh(low) + x, high * x, ops.exp(low) * high])
+        return merged - ops.abs(x), side
 
     check(build, noise(7), np.bool_(taken), on_numpy={"Switch", "Merge"})

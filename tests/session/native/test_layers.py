@@ -152,3 +152,8 @@ def test_a_large_batch_passes_through_the_layers_image_by_image(monkeypatch):
     whole = check(build, noise(6, 17, 19, 4)).programs[0]
     monkeypatch.setattr(parts, "_CACHED_BYTES_PER_THREAD", 500)
     assert check(build, noise(6, 17, 19, 4)).programs[0].arena_size < whole.arena_size / 5
+
+
+def test_a_product_leaves_the_processor_as_it_found_it():
+    check(lambda x: x @ noise(4, 4), noise(4, 4))
+    assert np.float32(1e-38) / np.float32(100) > 0
