@@ -212,5 +212,8 @@ class Graph:
         """A `networkx.MultiDiGraph` with a node for each operation and an edge for each input."""
         return export.to_networkx(self)
 
+    def _repr_html_(self) -> str | None:
+        return export.as_html(self) if export.as_html else None
+
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} operations and {len(self.library)} functions>"

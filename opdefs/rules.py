@@ -49,6 +49,8 @@ def infer(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
     """The facts about an op's flat outputs."""
     result = (binding.rule or _prepare(binding))(*inputs)
     dtypes = binding.output_dtypes
+    if not inputs and binding.spec.name == "Const" and not binding.is_template:
+        return [Fact(dtypes[0], result, (), binding.attrs["value"])]
     if type(result) is Shape and len(dtypes) == 1:
         return [Fact(dtypes[0], result, (), (binding, inputs, 0))]
     results = (result,) if len(dtypes) == 1 else result
@@ -60,8 +62,6 @@ def infer(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
             (item.shape, item.contents) if type(item) is Fact else (as_shape(item), ())
         )
         facts.append(Fact(dtype, shape, contents, (binding, inputs, index)))
-    if binding.spec.name == "Const" and not binding.is_template:
-        facts[0].origin = binding.attrs["value"]
     return facts
 
 

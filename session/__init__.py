@@ -1,6 +1,7 @@
 """Running graphs: Sessions, plans, back ends, stateful kernels, eager execution and model files."""
 
-from ..graph import seam
+from ..graph import export, seam
+from ..graph.graph import Graph
 from ..opdefs.families import add_family_package
 
 
@@ -8,9 +9,16 @@ def install() -> None:
     """Give the lower layers what they need from this one, without loading it yet."""
     add_family_package(f"{__name__}.kernels")
     seam.set_default_handler(_default_context)
+    export.as_html = _as_html
 
 
 def _default_context() -> seam.Handler:
     from .eager.context import Context
 
     return Context()
+
+
+def _as_html(graph: Graph) -> str:
+    from .workbench.drawing import draw
+
+    return draw(graph)._repr_html_()

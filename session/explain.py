@@ -69,7 +69,11 @@ def _described(step: Step, program: Program) -> list[str]:
     origin = step.origin
     if isinstance(origin, Operation):
         results = ", ".join(f"{tensor.dtype}{tensor.shape}" for tensor in origin.outputs)
-        reason = origin.defect.message if origin.defect else program.schedule.reasons.get(origin)
+        reason = (
+            origin.defect.message.splitlines()[0]
+            if origin.defect
+            else program.schedule.reasons.get(origin)
+        )
         line = f"numpy: {origin.type!r:.60} {origin.name!r}".replace("'", "", 2)
         return [line + (f" -> {results}" if results else "") + (f" ({reason})" if reason else "")]
     counts = collections.Counter(op.type for op in origin.operations if op.type != "Const")

@@ -79,7 +79,7 @@ class _Copy:
         for member in self.frame.members_for(roots, {*given, *self.tensors, *self._done}):
             if isinstance(member, Frame):
                 self._add_frame(member)
-            elif member.binding.spec.name in _PASS_VALUES_ON:
+            elif member.binding.spec.name in _PASS_VALUES_ON and not member.defect:
                 self._stand_for(member, self.passed_on(member))
             else:
                 self._add(member)

@@ -107,6 +107,8 @@ class Loop(NamedTuple):
 
 
 def recognise_loop(frame: Frame) -> Loop | None:
+    if any(op.defect for op in frame.operations):
+        return None
     enters, conditions = frame.of_kind(ENTERS), frame.of_kind({"LoopCond"})
     if len(conditions) != 1 or any(op.outputs[0].dtype.is_ref for op in enters):
         return None

@@ -16,10 +16,14 @@ from ...graph.rewrites.draft import UNCHANGED, Controls, Copied, Options, Tensor
 from ...graph.rewrites.linear import rewrites_for
 from ...graph.rewrites.local import apply_rewrites
 from ...graph.rewrites.simplify import VARIABLES, Simplifier, Walk
+from ...graph.wiring import opaque_binding
+from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import is_pure
+from ...schemas.errors import Error
 from .branches import recover_branches
 from .frames import lower_frames
+from .steps import FAILING, from_a_node
 
 _relaxed: weakref.WeakSet[Graph] = weakref.WeakSet()
 """The graphs whose effects are ordered by the order of their nodes, and no longer by edges."""
@@ -39,7 +43,27 @@ def optimize(
         return planner.after_copying(planner.simplify(planner.before_copying(body), facts))
 
 
-class _Planner(Inliner):
+class _Disguising(Simplifier):
+    """A node that will fail gets a type of its own, so that no pass takes it for a sound one."""
+
+    def failing(
+        self,
+        error: Error,
+        binding: Binding,
+        name: str,
+        inputs: Tensors,
+        controls: Controls,
+        source: Operation,
+    ) -> Copied:
+        copied = super().failing(error, binding, name, inputs, controls, source)
+        for op in copied.done or ():
+            if source.type != FAILING:
+                op.defect = from_a_node(op.failure(error))
+                op.type, op.binding = FAILING, opaque_binding(FAILING, {"op_type": source.type})
+        return copied
+
+
+class _Planner(_Disguising, Inliner):
     _depends_on_order = False
 
     def can_copy(self, body: Body) -> bool:
@@ -68,7 +92,7 @@ class _Planner(Inliner):
         return body
 
 
-class _Tidier(Simplifier):
+class _Tidier(_Disguising):
     """Copies a body whose calls, branches and loops are already as good as they get."""
 
     def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:

@@ -24,6 +24,7 @@ from ...schemas.shapes import Shape
 from .executable import Executable
 from .functions import Functions, needs_settling, settled
 from .passes import optimize
+from .steps import FAILING
 
 _MAX_LISTED = 12
 
@@ -136,7 +137,7 @@ def check_runnable(body: Body) -> None:
     operations = body.operations()
     liveness = Liveness(operations)
     certain = [op for op in operations if not liveness.of(op)]
-    if stuck := [op for op in certain if op.type in lacking and not _has_other_defect(op)]:
+    if stuck := [op for op in certain if op.type in lacking and _lacks_kernel(op)]:
         raise _missing_kernels(stuck)
     if unfed := [op.outputs[0] for op in certain if op.type in PLACEHOLDERS and not op.defect]:
         listed = _listed([f"{tensor.name!r} ({tensor.dtype}{tensor.shape})" for tensor in unfed])
@@ -145,12 +146,17 @@ def check_runnable(body: Body) -> None:
         )
 
 
-def _has_other_defect(op: Operation) -> bool:
-    return op.defect is not None and not isinstance(op.defect, NotFoundError)
+def _stated_type(op: Operation) -> str:
+    return op.attrs["op_type"] if op.type == FAILING else op.type
+
+
+def _lacks_kernel(op: Operation) -> bool:
+    is_otherwise_sound = op.defect is None or isinstance(op.defect, NotFoundError)
+    return is_otherwise_sound and not has_kernel(_stated_type(op))
 
 
 def _missing_kernels(operations: Sequence[Operation]) -> NotFoundError:
-    first = {op.type: op for op in reversed(operations)}
+    first = {_stated_type(op): op for op in reversed(operations)}
     described = [f"{kind!r} (node {first[kind].name!r})" for kind in sorted(first)]
     hint = f"Supply {'each' if len(first) > 1 else 'it'} with @opweave.register_kernel(op_type)"
     if any(registry.find_spec(kind) is None for kind in first):

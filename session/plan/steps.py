@@ -33,6 +33,8 @@ class _Dead:
 
 
 DEAD: Any = _Dead()
+FAILING = "_Failing"
+"""The op type of a plan's nodes that only raise their defect. The attr op_type has the real one."""
 _PASS_DEAD_VALUES = MERGES | {FRAME}
 
 
@@ -55,9 +57,13 @@ class Step(NamedTuple):
             f"{x.dtype}{Shape(value.shape) if type(value) is np.ndarray else ''} from {x.name!r}"
             for x, value in zip(op.inputs, values, strict=False)
         ]
-        error = op.failure(exception, described)
-        error.is_from_a_node = True  # type: ignore[attr-defined]
-        return error
+        return from_a_node(op.failure(exception, described))
+
+
+def from_a_node(error: Error) -> Error:
+    """Mark an error that already names its node."""
+    error.is_from_a_node = True  # type: ignore[attr-defined]
+    return error
 
 
 class StepMaker:
