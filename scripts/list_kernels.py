@@ -1,6 +1,6 @@
-"""Write docs/ops.md, the list of ops that have a kernel.
+"""Write docs/ops.md, the ops that have a kernel, and the index of the modules that hold them.
 
-Usage: python scripts/list_kernels.py [OUT_FILE]
+Usage: python scripts/list_kernels.py [OUT_DIR]
 """
 
 import sys
@@ -8,9 +8,9 @@ import textwrap
 from pathlib import Path
 
 import opweave as ow
-from opweave.opdefs.kernels import ops_with_kernels
+from opweave.opdefs import kernels
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
+ROOT = Path(__file__).resolve().parent.parent
 INTRODUCTION = """\
 # Ops with a kernel
 
@@ -27,7 +27,7 @@ the `ops` extra.
 
 def page() -> str:
     # SymbolicGradient has no kernel of its own: planning replaces it by a call.
-    names = sorted({*ops_with_kernels(), "SymbolicGradient"} & set(ow.list_ops()))
+    names = sorted({*kernels.ops_with_kernels(), "SymbolicGradient"} & set(ow.list_ops()))
     parts = [INTRODUCTION.format(count=len(names), total=len(ow.list_ops()))]
     for letter in sorted({name[0] for name in names}):
         listed = ", ".join(f"`{name}`" for name in names if name[0] == letter)
@@ -36,5 +36,24 @@ def page() -> str:
     return "\n".join(parts)
 
 
+def index() -> str:
+    """A line for each module, with the ops that it registers itself."""
+    found: dict[str, list[str]] = {}
+
+    class Watched(dict):
+        def __setitem__(self, op_type, entry):
+            frame = sys._getframe()
+            while frame.f_code.co_name != "<module>":
+                frame = frame.f_back
+            found.setdefault(frame.f_globals["__name__"].partition(".")[2], []).append(op_type)
+            super().__setitem__(op_type, entry)
+
+    kernels._kernels = Watched(kernels._kernels)
+    kernels.load_all_families()
+    return "".join(f"{module} {' '.join(sorted(found[module]))}\n" for module in sorted(found))
+
+
 if __name__ == "__main__":
-    (Path(sys.argv[1]) if sys.argv[1:] else PAGE).write_text(page(), encoding="utf-8")
+    for name, make in (("opdefs/families/index.txt", index), ("docs/ops.md", page)):
+        path = Path(sys.argv[1], Path(name).name) if sys.argv[1:] else ROOT / name
+        path.write_text(make(), encoding="utf-8")

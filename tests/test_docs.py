@@ -38,11 +38,10 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in text] == []
 
 
-def test_the_list_of_ops_is_current(tmp_path):
-    subprocess.run(
-        [sys.executable, ROOT / "scripts/list_kernels.py", tmp_path / "ops.md"], check=True
-    )
-    assert (tmp_path / "ops.md").read_bytes() == (ROOT / "docs/ops.md").read_bytes()
+def test_the_lists_of_ops_are_current(tmp_path):
+    subprocess.run([sys.executable, ROOT / "scripts/list_kernels.py", tmp_path], check=True)
+    for name in ("docs/ops.md", "opdefs/families/index.txt"):
+        assert (tmp_path / Path(name).name).read_bytes() == (ROOT / name).read_bytes(), name
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

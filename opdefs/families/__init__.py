@@ -1,21 +1,23 @@
 """One module for each family of ops, with its shape rules and pure kernels.
 
-A family is imported when an op that no loaded family defines is first needed.
+A family is imported when one of its ops is first needed. index.txt, which scripts/list_kernels.py
+writes, says where to look first.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
 
-_COMMON: tuple[str, ...] = ("basic", "elementwise", "arrays", "slicing", "casts", "choices")
-_COMMON += ("reductions", "matmul", "activations")
+_ROOT = __name__.removesuffix(".opdefs.families")
 _packages = [__name__]
+_searched: set[str] = set()
 _lock = threading.RLock()
 
 
@@ -26,21 +28,28 @@ def add_family_package(name: str) -> None:
 
 def find_in_families(table: Mapping[str, T], op_type: str) -> T | None:
     """An op's entry in a table that the families fill as they are imported."""
-    if op_type not in table:
+    if op_type not in table and op_type in _index():
         with _lock:
-            for module in _modules():
-                importlib.import_module(module)
-                if op_type in table:
-                    break
+            importlib.import_module(f"{_ROOT}.{_index()[op_type]}")
+    if op_type not in table:
+        load_all_families()
     return table.get(op_type)
 
 
 def load_all_families() -> None:
-    find_in_families({}, "")
+    with _lock:
+        for package in _packages:
+            for module in () if package in _searched else family_modules(package):
+                importlib.import_module(module)
+            _searched.add(package)
 
 
-def _modules() -> Iterator[str]:
-    yield from (f"{__name__}.{name}" for name in _COMMON)
-    for package in _packages:
-        path = importlib.import_module(package).__path__
-        yield from (module.name for module in pkgutil.iter_modules(path, f"{package}."))
+def family_modules(package: str) -> list[str]:
+    path = importlib.import_module(package).__path__
+    return [module.name for module in pkgutil.iter_modules(path, f"{package}.")]
+
+
+@functools.cache
+def _index() -> dict[str, str]:
+    lines = (pkgutil.get_data(__name__, "index.txt") or b"").decode().splitlines()
+    return {op_type: module for module, *op_types in map(str.split, lines) for op_type in op_types}
