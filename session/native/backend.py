@@ -9,11 +9,11 @@ from ...graph.body import Body
 from ...graph.operation import GraphTensor, Operation
 from ...schemas.errors import Error
 from ..plan.backend import Planning, Region, Schedule
+from ..plan.partition import Group, partition
 from .builder import Builder
 from .lowering import Scope, obstacle
 from .lowering.scope import element_type, static_shape
 from .memory import UnsupportedError, View, allocate
-from .partition import Group, partition
 from .program import Program
 from .steps import Step
 from .target import host_target

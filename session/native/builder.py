@@ -12,7 +12,7 @@ from .kernels.border import Border
 from .kernels.elementwise import Map, copy
 from .kernels.indexed import IndexedCopy, Marks
 from .kernels.product import Product
-from .kernels.tiling import choose_tile, pack_constant, packed_shape, packing_copies
+from .kernels.tiling import choose_tile, pack_constant, packed_shape, packing_copies, split_depth
 from .kernels.window import Slide, Window
 from .memory import Buffer, Recipe, UnsupportedError, View, allocate, allocate_in_order, inverse
 from .steps import Step
@@ -120,7 +120,11 @@ class Builder:
             or (math.prod(left.shape[row_rank:]), result.shape[-1]) != right.shape[-2:]
         ):
             raise UnsupportedError("its operands' sizes do not fit together")
-        tile = choose_tile(math.prod(result.shape[batch_rank:-1]), result.shape[-1], self.target)
+        *batch, depth, columns = right.shape
+        rows = math.prod(result.shape[batch_rank:-1])
+        tile = choose_tile(rows, columns, self.target)
+        lefts = split_depth(left, row_rank) if rows > tile.rows else [left]
+        right = right.reshaped([*batch, len(lefts), depth // len(lefts), columns])
         if right.is_constant:
             packed = pack_constant(right, tile)
         else:
@@ -128,7 +132,13 @@ class Builder:
             for source, destination in packing_copies(right, packed, tile):
                 self.copy(source, destination)
         packed = packed.broadcast(result.shape[:batch_rank] + packed.shape[batch_rank:])
-        self.add(Product([Store(result, PRODUCED)], left, packed, tile, label))
+        total: Node = PRODUCED
+        for number, part in enumerate(lefts):
+            sums = result if number == len(lefts) - 1 else allocate("float32", result.shape)
+            self.add(
+                Product([Store(sums, total)], part, packed.item(batch_rank, number), tile, label)
+            )
+            total = apply("Add", Load(sums), PRODUCED)
 
     def matmul(self, left: View, right: View, result: View) -> None:
         """Multiply matrices, broadcasting over their leading axes."""

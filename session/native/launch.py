@@ -33,6 +33,7 @@ class Launch:
     cycles: float  # A rough cost on one core.
     label: str
     jump: int = 0  # Added to the position in the program if the kernel returns non-zero.
+    alternates: bool = False  # Whether each call takes the items in the opposite order to the last.
     origin: str = ""
 
     def buffers(self) -> list[Buffer]:

@@ -102,7 +102,8 @@ class Program:
         for launch in launches:
             items = launch.items
             kernel, cycles = addresses[launch.text], int(launch.cycles)
-            rows.append([kernel, len(words) * 8, items.start, items.stop, cycles, launch.jump, 0])
+            row = [kernel, len(words) * 8, items.start, items.stop, cycles, launch.jump]
+            rows.append([*row, launch.alternates, 0, 0])
             for argument in launch.arguments:
                 if isinstance(argument, View):
                     base, start = places[argument.buffer]

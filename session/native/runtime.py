@@ -17,11 +17,12 @@ from .launch import DECLINED
 from .target import Target
 
 # The words of an instruction. One with no kernel ends the program.
-KERNEL, ARGUMENTS, FIRST, LAST, CYCLES, JUMP, TICKS, INSTRUCTION_WORDS = range(8)
+KERNEL, ARGUMENTS, FIRST, LAST, CYCLES, JUMP, ALTERNATES, BACKWARDS, TICKS = range(9)
+INSTRUCTION_WORDS = 9
 
 # The words of a pool. Those that different threads write are on different cache lines.
 LINE_WORDS = 16
-_JOB_KERNEL, _JOB_ARGUMENTS, _JOB_FRAME, _JOB_THREADS = range(4)
+_JOB_KERNEL, _JOB_ARGUMENTS, _JOB_FRAME, _JOB_THREADS, _JOB_BACKWARDS = range(5)
 _PENDING = LINE_WORDS
 RUNNING, YIELD_FUNCTION = 2 * LINE_WORDS, 2 * LINE_WORDS + 1
 _CROWDED_UNTIL, _CROWDED_THREADS = 3 * LINE_WORDS, 3 * LINE_WORDS + 1
@@ -100,8 +101,9 @@ def _drain(pool: Pointer, own: Value) -> None:
             visited.set(visited.get() + 1)
         with code.when(first < last):
             count = (last - first + 3) >> 2
-            start = owner.equals(own).choose(first, last - count)
-            rest = owner.equals(own).choose(seen + count, seen - (count << 32))
+            from_front = owner.equals(own) ^ _load(pool + _JOB_BACKWARDS).differs(0)
+            start = from_front.choose(first, last - count)
+            rest = from_front.choose(seen + count, seen - (count << 32))
             with code.when(_swap_if_equal(word, seen, rest)):
                 # The job cannot change while this thread has items to report.
                 job = pool[_JOB_ARGUMENTS], pool[_JOB_FRAME]
@@ -120,6 +122,8 @@ def _share(
     (pool + _JOB_ARGUMENTS).store(instruction[ARGUMENTS])
     (pool + _JOB_FRAME).store(frame)
     _store(pool + _JOB_THREADS, threads)
+    _store(pool + _JOB_BACKWARDS, instruction[BACKWARDS])
+    (instruction + BACKWARDS).store(instruction[BACKWARDS] ^ instruction[ALTERNATES])
     _store(pool + _PENDING, count)
     with code.loop(0, threads) as thread:
         start, stop = (first + count * (thread + end) // threads for end in (0, 1))

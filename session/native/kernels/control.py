@@ -49,7 +49,8 @@ class Loop(Step):
         if len(self.body) == len(small) <= _MAX_INLINED_STEPS and cycles <= _MAX_INLINED_CYCLES:
             turn = [self._as_one_kernel(Kernel(target), small, cycles)]
         else:
-            turn = launches_of(self.body, target)
+            # What one turn read last is what the next is likeliest to find in the cache.
+            turn = [dataclasses.replace(x, alternates=True) for x in launches_of(self.body, target)]
             turn.append(_jump(target, self.proceed, 0, -len(turn) - 1))
         return [_jump(target, self.proceed, 1, len(turn)), *turn]
 

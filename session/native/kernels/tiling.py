@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,8 +16,10 @@ from ..target import Target
 _MAX_TILE_ROWS = 8  # Each needs a pointer in a register.
 _MAX_TILE_VECTORS = 8
 _FMA_LATENCY = 4.5
+_CYCLES_PER_VECTOR = 1.5  # To load it from the second-level cache.
 _RIGHT_BLOCK_ELEMENTS = 32 * 1024  # With the left block, well inside a second-level cache.
 _LEFT_BLOCK_ELEMENTS = 56 * 1024
+_DEPTHS = range(256, 1025)  # Of the parts of a deep product.
 _ITEMS_WANTED = 32  # Enough for threads to finish together.
 
 
@@ -34,6 +37,7 @@ class Tile(NamedTuple):
     def cycles(self, rows: int, columns: int) -> float:
         """Estimate the cost of a product for each element of its depth."""
         each = max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, _FMA_LATENCY)
+        each = max(each, self.vectors * _CYCLES_PER_VECTOR)
         each += self.rows / 16 + self.vectors / 2  # The right operand comes from a further cache.
         return ceil_div(rows, self.rows) * ceil_div(columns, self.width) * each
 
@@ -71,6 +75,22 @@ def choose_blocks(
     else:
         panel_blocks = max(panel_blocks, min(panels, ceil_div(wanted, row_blocks)))
     return Blocks(ceil_div(row_tiles, row_blocks) * tile.rows, ceil_div(panels, panel_blocks))
+
+
+def split_depth(left: View, axis: int) -> list[View]:
+    """Cut a deep product, whose panels would overflow the cache, into equal terms of a sum.
+
+    The depth is made of `axis` and those after it.
+    """
+    depth, extent = math.prod(left.shape[axis:]), left.shape[axis]
+    if depth <= 1.5 * _DEPTHS[-1]:
+        return [left]
+    if depth // extent > _DEPTHS[-1]:
+        slices = [left.sliced(axis, start, 1) for start in range(extent)]
+        return [part for each in slices for part in split_depth(each, axis + 1)]
+    lengths = (size * extent // depth for size in reversed(_DEPTHS))
+    length = next((n for n in lengths if n and extent % n == 0), extent)
+    return [left.sliced(axis, start, length) for start in range(0, extent, length)]
 
 
 def packed_shape(matrix: View, tile: Tile) -> tuple[int, ...]:

@@ -13,15 +13,7 @@ from . import (
 )
 from .scope import Scope, obstacle
 
-ONLY_VIEWS = frozenset(
-    {"Identity", "Snapshot", "StopGradient", "PreventGradient", "IdentityN", "NoOp"}
-    | {"Reshape", "Squeeze", "ExpandDims", "Transpose", "Split", "SplitV", "Unpack", "Slice"}
-    | {"StridedSlice", "EnsureShape", "Shape", "Size", "Rank"}
-)
-"""Ops that are not worth a region of their own."""
-
 __all__ = [
-    "ONLY_VIEWS",
     "Scope",
     "arithmetic",
     "control",

@@ -157,3 +157,11 @@ def test_a_large_batch_passes_through_the_layers_image_by_image(monkeypatch):
 def test_a_product_leaves_the_processor_as_it_found_it():
     check(lambda x: x @ noise(4, 4), noise(4, 4))
     assert np.float32(1e-38) / np.float32(100) > 0
+
+
+def test_a_deep_product_is_summed_in_parts():
+    def build(a, b, image):
+        return a @ b, ops.relu(ops.conv2d(image, noise(3, 3, 400, 5), 2, "SAME"))
+
+    labels = kernel_labels(check(build, noise(20, 2100), noise(2100, 19), noise(1, 9, 9, 400)))
+    assert (labels.count("matmul"), labels.count("convolution")) == (3, 3)
