@@ -40,10 +40,10 @@ def explain(plan: Plan, inputs: Sequence[Any], settings: Settings, profile: bool
     regions = [step.origin for step in program.steps if isinstance(step.origin, Region)]
     in_regions = sum(op.type != "Const" for region in regions for op in region.operations)
     lines = [
-        f"The run needs {len(plan.request.body.operations())} operations of the graph; "
-        f"{len(remaining)} are left after inlining and folding.",
-        f"{in_regions} run in {len(regions)} regions, and {len(remaining) - in_regions} on their "
-        f"numpy kernels.",
+        f"Operations: {len(plan.request.body.operations())} needed in the graph, "
+        f"{len(remaining)} after inlining and folding.",
+        f"Regions: {len(regions)}, holding {in_regions} of them. "
+        f"On plain kernels: {len(remaining) - in_regions}.",
     ]
     if settings.backend == "auto" and not any(x.label.startswith("native") for x in regions):
         lines.append(

@@ -206,6 +206,10 @@ def test_explain_says_what_runs_where(graph):
     y = ops.raw.AsString(ops.tanh(x @ ops.ones([8, 8])), name="text")
     feeds = {x: np.ones((2, 8))}
     text = ow.Session(graph, backend="native").explain(y, feeds)
-    assert "3 are left" in text and "1 MatMul, 1 Tanh" in text and "numpy: AsString 'text'" in text
+    assert (
+        "3 after inlining" in text
+        and "1 MatMul, 1 Tanh" in text
+        and "numpy: AsString 'text'" in text
+    )
     assert "string[1, 8]" in ow.Session(graph, backend="numpy").explain(y)
     assert " ms " in ow.Session(graph, backend="numpy").explain(y, feeds, profile=True)

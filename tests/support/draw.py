@@ -43,7 +43,9 @@ class Draw:
     def shape(self, min_rank=0, max_rank=3, *, max_size=4, empty=True):
         """Now and then an axis is empty."""
         rank = self.integer(min_rank, max_rank)
-        return [0 if empty and self.chance(0.05) else self.integer(1, max_size) for _ in range(rank)]
+        return [
+            0 if empty and self.chance(0.05) else self.integer(1, max_size) for _ in range(rank)
+        ]
 
     def axis(self, rank):
         return self.integer(-rank, rank - 1)
@@ -62,7 +64,9 @@ class Draw:
             return np.asarray(self.random.random_sample(shape) < 0.5)
         if dtype.is_integer or dtype.is_quantized:
             limits = np.iinfo(dtype.numpy)
-            values = np.asarray(self.random.randint(max(low, limits.min), high + 1, shape, np.int64))
+            values = np.asarray(
+                self.random.randint(max(low, limits.min), high + 1, shape, np.int64)
+            )
             extremes = [limits.min, limits.max]
         else:
             values = np.asarray(self.random.uniform(low, high, shape))

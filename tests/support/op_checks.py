@@ -66,11 +66,15 @@ def assert_same(actual, expected, tolerance=None):
         return
     if tolerance != 0:
         tolerance = max(tolerance or 0, _TOLERANCES.get(dtype.name, 1e-10))
-    actual, expected = (x.astype(np.complex128 if dtype.is_complex else float) for x in (actual, expected))
+    actual, expected = (
+        x.astype(np.complex128 if dtype.is_complex else float) for x in (actual, expected)
+    )
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
     if tolerance == 0:
         zeros = expected == 0
-        np.testing.assert_array_equal(np.signbit(actual.real[zeros]), np.signbit(expected.real[zeros]))
+        np.testing.assert_array_equal(
+            np.signbit(actual.real[zeros]), np.signbit(expected.real[zeros])
+        )
 
 
 def check_case(case, answer, **options):

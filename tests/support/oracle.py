@@ -39,7 +39,11 @@ def answer(case):
 
 def _plain(value, dtype):
     """Quantized values come as records of one field."""
-    return np.asarray(value).view(dtype.numpy) if dtype.is_quantized else np.asarray(value, dtype.numpy)
+    return (
+        np.asarray(value).view(dtype.numpy)
+        if dtype.is_quantized
+        else np.asarray(value, dtype.numpy)
+    )
 
 
 def check_shapes_are_as_sharp(case):
