@@ -54,8 +54,11 @@ _LAZY_MODULES = {
     "function.library_function": ("Function",),
     "function.specs": ("TensorSpec",),
     "function.variable": ("Variable",),
-    "opdefs.custom": ("infer_shapes", "register_kernel", "register_op"),
+    "opdefs.custom": ("infer_shapes", "list_kernels", "register_kernel", "register_op"),
+    "session.devices.plugins": ("load_plugin",),
     "session.eager.context": ("Context",),
+    "session.eager.scope": ("device",),
+    "session.eager.sharing": ("from_dlpack",),
     "session.files.checkpoints": ("load_checkpoint", "save_checkpoint"),
     "session.files.freezing": ("freeze",),
     "session.files.saved_models": ("save_model",),
@@ -64,7 +67,12 @@ _LAZY_MODULES = {
     "session.files.saving": ("save",),
     "session.session": ("Session",),
 }
-_LAZY_NAMESPACES = {"edit": "function.editing", "workbench": "session.workbench"}
+_LAZY_NAMESPACES = {
+    "devices": "session.devices.api",
+    "eager": "session.eager.api",
+    "edit": "function.editing",
+    "workbench": "session.workbench",
+}
 if TYPE_CHECKING:
     from .function import editing as edit
     from .function.concrete import ConcreteFunction
@@ -78,9 +86,14 @@ if TYPE_CHECKING:
     from .function.library_function import Function
     from .function.specs import TensorSpec
     from .function.variable import Variable
-    from .opdefs.custom import infer_shapes, register_kernel, register_op
+    from .opdefs.custom import infer_shapes, list_kernels, register_kernel, register_op
     from .session import workbench
+    from .session.devices import api as devices
+    from .session.devices.plugins import load_plugin
+    from .session.eager import api as eager
     from .session.eager.context import Context
+    from .session.eager.scope import device
+    from .session.eager.sharing import from_dlpack
     from .session.files.checkpoints import load_checkpoint, save_checkpoint
     from .session.files.freezing import freeze
     from .session.files.loading import load
@@ -130,17 +143,23 @@ __all__ = [
     "as_dtype",
     "cond",
     "custom_gradient",
+    "device",
+    "devices",
+    "eager",
     "edit",
     "freeze",
+    "from_dlpack",
     "get_op_def",
     "grad",
     "gradients",
     "infer_shapes",
     "inline",
     "limits",
+    "list_kernels",
     "list_ops",
     "load",
     "load_checkpoint",
+    "load_plugin",
     "ops",
     "protos",
     "register_gradient",

@@ -70,7 +70,7 @@ class CallKey(NamedTuple):
 def key_of(leaf: Any) -> Hashable:
     """Tensors count by type and shape, and Python's values by type and value."""
     kind: Any = type(leaf)
-    if isinstance(leaf, EagerTensor):
+    if kind is EagerTensor:
         return TensorKey(leaf.dtype, leaf.array.shape)
     if kind in _PLAIN:
         return _ValueKey(kind, leaf)

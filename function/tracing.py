@@ -91,7 +91,7 @@ class FunctionGraph(Graph):
 
     def _capture(self, tensor: Tensor, name: str) -> GraphTensor:
         if isinstance(tensor, EagerTensor):
-            if not tensor.dtype.is_handle:
+            if tensor.is_in_host_memory and not tensor.dtype.is_handle:
                 return add_constant(self, Literal.adopt(tensor.array.view(), tensor.dtype), name)
             return add_placeholder(self, tensor.fact, name)
         assert isinstance(tensor, GraphTensor)

@@ -34,12 +34,20 @@ def variable_of(handle: Tensor) -> Variable | None:
 class VariableHandle(EagerTensor):
     """An eager Variable's resource. It keeps the value alive, but not the Variable."""
 
-    __slots__ = ("_contents", "_owner")
+    __slots__ = ("_contents", "_owner", "is_plain", "resource")
 
-    def __init__(self, array: Array, owner: Variable) -> None:
-        super().__init__(array, dtypes.resource)
+    def __init__(self, resource: EagerTensor, owner: Variable) -> None:
+        self.resource, self.dtype, self.is_plain = resource, dtypes.resource, resource.is_plain
         self._owner = weakref.ref(owner)
         self._contents = (Fact(owner.dtype, owner.shape),)
+
+    @property
+    def array(self) -> Array:  # type: ignore[override]
+        return self.resource.array
+
+    @property
+    def device(self) -> str:
+        return self.resource.device
 
     @property
     def variable(self) -> Variable | None:
@@ -97,7 +105,7 @@ class Variable(Operand):
                 )
         else:
             fresh = call("VarHandleOp", shared_name=ANONYMOUS, debug_name=self.name, **attrs)
-            self.handle = VariableHandle(fresh.array, self)  # type: ignore[attr-defined]
+            self.handle = VariableHandle(fresh, self)  # type: ignore[arg-type]
             graph.apply("AssignVariableOp", (self.handle, value), None, None)
 
     @property

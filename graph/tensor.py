@@ -10,6 +10,7 @@ import numpy as np
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.arrays import as_array, read_only
+from ..schemas.devices import LOCAL_CPU
 from ..schemas.dtypes import Array, DType
 from ..schemas.errors import InvalidArgumentError, ShapeError
 from ..schemas.shapes import Shape
@@ -131,6 +132,9 @@ class Tensor(Operand):
 
     __slots__ = ()
 
+    is_plain = False
+    """Whether it is just an array on the first CPU, so that an op on it needs no placing."""
+
     @property
     def fact(self) -> Fact:
         """What shape rules see of this tensor."""
@@ -152,9 +156,12 @@ class _NoLengthError(ShapeError, TypeError):
 
 
 class EagerTensor(Tensor):
-    """An immutable value."""
+    """An immutable value. Those of the subclasses in session/ are pending, or on other devices."""
 
     __slots__ = ("array",)
+
+    is_plain = True
+    is_in_host_memory = True
 
     def __init__(self, array: Array, dtype: DType) -> None:
         self.array = array
@@ -169,6 +176,33 @@ class EagerTensor(Tensor):
     def fact(self) -> Fact:
         return Fact.of_array(self.array, self.dtype)
 
+    @property
+    def device(self) -> str:
+        """The device that produced it."""
+        return LOCAL_CPU
+
+    @property
+    def backing_device(self) -> str:
+        """The device whose memory holds it."""
+        return self.device
+
+    @property
+    def address(self) -> int:
+        """Where its `nbytes` bytes start, in row-major order. They are not to be changed."""
+        return self.compact_array().ctypes.data
+
+    @property
+    def nbytes(self) -> int:
+        return self.compact_array().nbytes
+
+    def compact_array(self) -> Array:
+        """Its buffer. A strided view gets one of its own, once."""
+        if self.array.dtype.hasobject:
+            raise InvalidArgumentError(f"a tensor of dtype {self.dtype} has no plain buffer")
+        if not self.array.flags.c_contiguous:
+            self.array = self.array.copy()
+        return self.array
+
     def numpy(self) -> Array:
         """A copy of the value. `np.asarray` gives a read-only view."""
         return self.array.copy()
@@ -177,9 +211,9 @@ class EagerTensor(Tensor):
         return np.array(read_only(self.array.view()), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        if self.array.dtype.hasobject:
-            raise InvalidArgumentError(f"DLPack cannot carry a tensor of dtype {self.dtype}")
-        return read_only(np.asarray(self.array, order="C").view()).__dlpack__(**options)
+        from ..schemas.dlpack import export_array  # Few programs need it.
+
+        return export_array(self.compact_array(), self.dtype, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.array.__dlpack_device__()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import re
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -16,7 +18,7 @@ from .binding import Binding, coerce_attrs
 from .calling import attrs_for, keywords_of
 from .facts import Fact
 from .failures import node_failure
-from .kernels import Site, replace_kernel
+from .kernels import KernelDef, Site, kernels_of, supply_kernel
 from .rules import infer, shape_rule
 from .spec import OpSpec
 
@@ -40,7 +42,8 @@ def register_op(
 
     `shape_fn` takes a `Fact` for each input and the attrs that it names as keyword-only
     parameters, and returns each output's shape. Without one, outputs have unknown rank.
-    `deprecated` is the GraphDef version that removed the op, and the reason.
+    `deprecated` is the GraphDef version that removed the op, and the reason. Nodes of this type in
+    models that are already loaded become usable.
     """
     from .spec_strings import parse_op_def  # It brings protobuf's slow-loading text parser.
 
@@ -57,26 +60,75 @@ def register_op(
     registry.add_spec(spec)
     if shape_fn:
         shape_rule(name)(shape_fn)
+    registry.announce(name)
     return registry.get_op_def(name)
 
 
-def register_kernel(op_type: str) -> Callable[[F], F]:
-    """Make the decorated function compute a registered op, in place of any earlier kernel.
+def register_kernel(
+    op_type: str,
+    *,
+    device_type: str = "CPU",
+    constraints: Mapping[str, Any] | None = None,
+    host_memory: Iterable[str] = (),
+    priority: int = 0,
+) -> Callable[[F], F]:
+    """Make the decorated function compute a registered op.
 
     It takes a read-only numpy array for each input (a list of them for a list argument) and the
     attrs that it names as keyword-only parameters. It returns an array, or a tuple of them.
-    A class is constructed once from the attrs, and then called with the inputs.
+    A class is constructed once for each node, from the attrs and `node_name`, and then called with
+    the inputs. Its `close` method, if it has one, is called when the instance is dropped.
+
+    `constraints` gives the dtype or dtypes that it accepts for a type attr. `host_memory` names the
+    arguments that stay on the CPU. Of the kernels that fit a call, that of the highest `priority`
+    runs, and among equals the latest. Built-in kernels have priority 0.
     """
-    registry.get_spec(op_type)
+    spec = registry.get_spec(op_type)
+    try:
+        check_device_type(device_type)
+        allowed = {name: _allowed(spec, name, x) for name, x in (constraints or {}).items()}
+        on_host = (host_memory,) if isinstance(host_memory, str) else tuple(host_memory)
+        if unknown := set(on_host) - {argument.name for argument in spec.inputs + spec.outputs}:
+            raise InvalidArgumentError(f"it has no argument {min(unknown)!r}")
+        if not isinstance(priority, int):
+            raise InvalidArgumentError(f"a priority is an integer, not {priority!r:.60}")
+    except Error as error:
+        raise error.within(f"cannot register a kernel for {op_type}") from None
+    definition = KernelDef(op_type, device_type, allowed, on_host, priority)
 
     def register(function: F) -> F:
         class Guarded(_UserKernel):
             source = staticmethod(function)
 
-        replace_kernel(op_type, Guarded)
+        supply_kernel(definition, Guarded, has_state=isinstance(function, type))
         return function
 
     return register
+
+
+def list_kernels(op_type: str) -> list[KernelDef]:
+    """The kernels of a registered op, with the preferred one first."""
+    return kernels_of(registry.get_spec(op_type).name)
+
+
+def check_device_type(device_type: str) -> None:
+    if not isinstance(device_type, str) or not re.fullmatch("[A-Z][A-Z0-9_]*", device_type):
+        raise InvalidArgumentError(f"a device type is a word in capitals, not {device_type!r:.60}")
+
+
+def _allowed(spec: OpSpec, name: str, given: Any) -> tuple[dtypes.DType, ...]:
+    if name not in spec.attrs or spec.attrs[name].kind not in ("type", "list(type)"):
+        raise InvalidArgumentError(f"it has no type attr {name!r}")
+    return tuple(map(dtypes.as_dtype, given if isinstance(given, list | tuple | set) else [given]))
+
+
+class _Lease:
+    """Closes an instance of a user's kernel when whoever holds this lets go."""
+
+    def __init__(self, instance: Any) -> None:
+        self.instance = instance
+        if hasattr(instance, "close"):
+            weakref.finalize(self, instance.close)
 
 
 class _UserKernel:
@@ -85,12 +137,24 @@ class _UserKernel:
     source: Callable[..., Any]
 
     def __init__(self, *, site: Site) -> None:
-        attrs = attrs_for(keywords_of(self.source), site.binding)
+        wanted = keywords_of(self.source)
+        attrs = attrs_for(wanted, site.binding)
         self._output_count = len(site.binding.spec.outputs)
-        if isinstance(self.source, type):
-            self._compute = _coded(self.source, **attrs)
-        else:
+        if not isinstance(self.source, type):
             self._compute = functools.partial(self.source, **attrs)
+            return
+        if wanted and "node_name" in wanted:
+            attrs.setdefault("node_name", site.name)
+
+        def create() -> _Lease:
+            return _Lease(_coded(self.source, **attrs))
+
+        if site.name:  # A node has one instance, whichever plans it is part of.
+            owner = site._replace(name=(site.name, self.source))  # type: ignore[arg-type]
+            self._compute = site.runtime.state_of(owner, create).instance
+        else:
+            self._lease = create()
+            self._compute = self._lease.instance
 
     def __call__(self, *inputs: Any) -> Any:
         result = _coded(self._compute, *map(_protected, inputs))

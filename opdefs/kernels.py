@@ -4,24 +4,29 @@ A kernel follows the convention in calling.py. Its op's shape rule has accepted 
 it checks only what the rule does not look at. It never writes to an input, and may return a
 view of one. A kernel that is a class is constructed once from the attrs, then called with the
 inputs. One that names the keyword `site` also gets its `Site`.
+
+Built-in kernels are the CPU's. Users may supply others, for any type of device. A node that is to
+run on one of those is rebound to a twin of its op, such as 'AddV2@TPU', which no rewrite or back end
+takes for the original.
 """
 
 from __future__ import annotations
 
 import contextvars
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..schemas import dtypes
+from ..schemas import dtypes, protos
 from ..schemas.arrays import boxed
 from ..schemas.dtypes import Array, DType
 from ..schemas.errors import InternalError, NotFoundError
-from .binding import Binding
+from .binding import Binding, bind_node
 from .calling import attrs_for, flattened, keywords_of
 from .families import find_in_families, load_all_families
+from .spec import OpSpec
 
 F = TypeVar("F", bound=Callable[..., Any])
 Compute: TypeAlias = Callable[..., Any]
@@ -40,14 +45,35 @@ class Site(NamedTuple):
     """The `session.runtime.Runtime` that holds state and functions; None while folding."""
 
 
+class KernelDef(NamedTuple):
+    """The calls that a kernel serves."""
+
+    op_type: str
+    device_type: str
+    constraints: Mapping[str, tuple[DType, ...]]
+    """The dtypes that it accepts, for each type attr that it restricts."""
+    host_memory: tuple[str, ...] = ()
+    """The arguments that stay on the CPU."""
+    priority: int = 0
+
+    def accepts(self, binding: Binding) -> bool:
+        for name, allowed in self.constraints.items():
+            value = binding.attrs[name]
+            if not set(value if type(value) is tuple else (value,)).issubset(allowed):
+                return False
+        return True
+
+
 class _Entry(NamedTuple):
     function: Callable[..., Any]
     widen: bool
     needs_runtime: bool
-    is_built_in: bool = True
+    supplied_as: KernelDef | None = None
 
 
 _kernels: dict[str, _Entry] = {}
+_supplied: dict[str, list[tuple[KernelDef, _Entry]]] = {}
+"""Users' kernels by op, best first."""
 replacement_listeners: list[Callable[[], None]] = []
 
 # numpy keeps its error settings in a context variable, and switching context is far cheaper
@@ -74,21 +100,61 @@ def kernel(*op_types: str, widen: bool = False, needs_runtime: bool = False) -> 
     return register
 
 
-def replace_kernel(op_type: str, function: Callable[..., Any]) -> None:
-    load_all_families()
-    _kernels[op_type] = _Entry(function, widen=False, needs_runtime=False, is_built_in=False)
+def supply_kernel(definition: KernelDef, function: Callable[..., Any], *, has_state: bool) -> None:
+    """Among kernels of equal priority, the latest wins."""
+    added = definition, _Entry(function, False, has_state, definition)
+    ranked = [added, *_supplied.get(definition.op_type, ())]
+    _supplied[definition.op_type] = sorted(ranked, key=lambda pair: -pair[0].priority)
     for listener in replacement_listeners:
         listener()
 
 
+def kernels_of(op_type: str) -> list[KernelDef]:
+    """Best first."""
+    found = [definition for definition, _ in _supplied.get(op_type, ())]
+    if find_in_families(_kernels, op_type):
+        found.append(KernelDef(op_type, "CPU", {}))
+    return sorted(found, key=lambda definition: -definition.priority)
+
+
+def has_supplied_kernels() -> bool:
+    return bool(_supplied)
+
+
+def supplied_kernel(binding: Binding, device_type: str) -> KernelDef | None:
+    """The user's kernel that this call would run on such a device."""
+    entry = _best(binding, device_type)
+    return entry.supplied_as if entry else None
+
+
+def on_device(binding: Binding, device_type: str) -> Binding:
+    """The same call, tied to the kernels of this type of device."""
+    if device_type == "CPU" and not find_in_families(_kernels, binding.spec.name):
+        return binding  # There is no built-in op to take it for.
+    return bind_node(_twin(binding.spec, device_type), binding.attrs)
+
+
+def op_type_of(name: str) -> str:
+    """The op that a twin stands for."""
+    return name.partition("@")[0]
+
+
 def has_kernel(op_type: str) -> bool:
-    return find_in_families(_kernels, op_type) is not None
+    """On the CPU, or for a twin on its own device."""
+    op_type, _, device_type = op_type.partition("@")
+    if any(x.device_type == (device_type or "CPU") for x, _ in _supplied.get(op_type, ())):
+        return True
+    return not device_type and find_in_families(_kernels, op_type) is not None
+
+
+def has_kernel_for(binding: Binding, device_type: str) -> bool:
+    return _best(binding, device_type) is not None
 
 
 def is_built_in(op_type: str) -> bool:
     """Whether the op has a kernel that no user has supplied."""
-    entry = find_in_families(_kernels, op_type)
-    return entry is not None and entry.is_built_in
+    is_replaced = any(x.device_type == "CPU" for x, _ in _supplied.get(op_type, ()))
+    return not is_replaced and find_in_families(_kernels, op_type) is not None
 
 
 def ops_with_kernels() -> list[str]:
@@ -103,22 +169,28 @@ def is_pure(binding: Binding) -> bool:
         return False
     if any(x.is_ref or x is dtypes.resource for x in binding.input_dtypes + binding.output_dtypes):
         return False
-    entry = find_in_families(_kernels, spec.name)
+    entry = _entry_for(binding)
     return entry is not None and not entry.needs_runtime
 
 
-def missing_kernel(op_type: str) -> NotFoundError:
+def missing_kernel(op_type: str, device_type: str = "CPU") -> NotFoundError:
+    others = [
+        x.device_type + "".join(f" with {name} in {list(y)}" for name, y in x.constraints.items())
+        for x in kernels_of(op_type)
+    ]
+    detail = f" on {device_type} that fits, only for {'; '.join(others)}" if others else ""
+    option = "" if device_type == "CPU" else f", device_type={device_type!r}"
     return NotFoundError(
-        f"there is no kernel for {op_type}",
-        hint=f"Supply one with @opweave.register_kernel({op_type!r}).",
+        f"there is no kernel for {op_type}{detail}",
+        hint=f"Supply one with @opweave.register_kernel({op_type!r}{option}).",
     )
 
 
 def instantiate(binding: Binding, name: str = "", runtime: Any = None) -> Compute:
     """The op's kernel with its attrs applied. Pass what it returns through `as_output`."""
-    entry = find_in_families(_kernels, binding.spec.name)
+    entry = _entry_for(binding)
     if entry is None:
-        raise missing_kernel(binding.spec.name)
+        raise missing_kernel(*binding.spec.name.split("@", 1))
     function = entry.function
     if not isinstance(function, np.ufunc):
         wanted = keywords_of(function)
@@ -130,7 +202,7 @@ def instantiate(binding: Binding, name: str = "", runtime: Any = None) -> Comput
         elif keywords:
             function = functools.partial(function, **keywords)
     compute = flattened(function, binding)
-    if not entry.is_built_in:
+    if entry.supplied_as:
         return with_array_outputs(compute, binding.output_dtypes)
     if entry.widen and any(x in _NARROW for x in binding.input_dtypes + binding.output_dtypes):
         return _widened(compute, binding)
@@ -165,6 +237,29 @@ def with_array_outputs(compute: Compute, output_dtypes: Sequence[DType]) -> Comp
 def evaluate(binding: Binding, inputs: Sequence[Array]) -> list[Array]:
     """Compute a pure op whose shape rule has accepted these inputs."""
     return as_outputs(quiet_context().run(instantiate(binding), *inputs), binding.output_dtypes)
+
+
+def _entry_for(binding: Binding) -> _Entry | None:
+    if not _supplied:
+        return find_in_families(_kernels, binding.spec.name)
+    return _best(binding, binding.spec.name.partition("@")[2] or "CPU")
+
+
+def _best(binding: Binding, device_type: str) -> _Entry | None:
+    op_type = op_type_of(binding.spec.name)
+    built_in = find_in_families(_kernels, op_type) if device_type == "CPU" else None
+    for definition, entry in _supplied.get(op_type, ()):
+        if definition.device_type == device_type and definition.accepts(binding):
+            return built_in if built_in and definition.priority < 0 else entry
+    return built_in
+
+
+@functools.cache
+def _twin(spec: OpSpec, device_type: str) -> OpSpec:
+    op_def = protos.OpDef()
+    op_def.CopyFrom(spec.op_def)
+    op_def.name = f"{spec.name}@{device_type}"
+    return OpSpec(op_def)
 
 
 def _widened(compute: Compute, binding: Binding) -> Compute:

@@ -5,13 +5,19 @@ from __future__ import annotations
 import functools
 import pkgutil
 import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from ..schemas import protos
 from ..schemas.errors import AlreadyExistsError, NotFoundError, did_you_mean
 from ..schemas.messages import as_message
 from .spec import OpSpec
 
+T = TypeVar("T")
+
 _specs: dict[str, OpSpec] = {}
+_waiting: dict[str, weakref.WeakKeyDictionary[Any, Callable[[Any], None]]] = {}
 _lock = threading.Lock()
 
 
@@ -49,6 +55,20 @@ def add_spec(spec: OpSpec) -> None:
             raise AlreadyExistsError(f"an op named {spec.name!r} is already registered")
         _op_defs()[spec.name] = spec.op_def
         _specs[spec.name] = spec
+
+
+def when_registered(op_type: str, owner: T, mend: Callable[[T], None]) -> None:
+    """Call `mend(owner)` if this unknown op is registered while `owner` is still alive."""
+    with _lock:
+        _waiting.setdefault(op_type, weakref.WeakKeyDictionary())[owner] = mend
+
+
+def announce(op_type: str) -> None:
+    """Tell those that wait for an op that it is ready."""
+    with _lock:
+        waiting = list(_waiting.pop(op_type, weakref.WeakKeyDictionary()).items())
+    for owner, mend in waiting:
+        mend(owner)
 
 
 def list_ops() -> list[str]:

@@ -21,7 +21,7 @@ from .binding import Binding
 from .calling import attrs_for, flattened, keywords_of
 from .facts import Fact
 from .families import find_in_families
-from .kernels import Compute
+from .kernels import Compute, op_type_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -102,7 +102,8 @@ def validated(compute: Compute, binding: Binding) -> Compute:
 
 def _prepare(binding: Binding) -> Callable[..., Any]:
     spec = binding.spec
-    rule = None if spec.is_function or binding.is_template else find_in_families(_rules, spec.name)
+    has_rule = not (spec.is_function or binding.is_template)
+    rule = find_in_families(_rules, op_type_of(spec.name)) if has_rule else None
     if rule is None:
         count = len(binding.output_dtypes)
         binding.rule = lambda *_: UNKNOWN if count == 1 else [UNKNOWN] * count

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from .errors import InvalidArgumentError
 
+LOCAL_TASK = "/job:localhost/replica:0/task:0"
+LOCAL_CPU = f"{LOCAL_TASK}/device:CPU:0"
 _PART = re.compile(
     r"job:(?P<job>\*|[A-Za-z][A-Za-z0-9_]*)"
     r"|replica:(?P<replica>\*|[0-9]{1,9})"

@@ -13,9 +13,9 @@ def install() -> None:
 
 
 def _default_context() -> seam.Handler:
-    from .eager.context import Context
+    from .eager.context import default_context
 
-    return Context()
+    return default_context()
 
 
 def _as_html(graph: Graph) -> str:

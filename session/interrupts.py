@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
+
+POLL_SECONDS = 0.01
 
 current_check: ContextVar[Callable[[], None] | None] = ContextVar("opweave check", default=None)
 """Raises once the run in this context is past its deadline or cancelled."""
@@ -13,3 +16,9 @@ def check_interrupt() -> None:
     """Call this now and then in anything that may go on for long."""
     if check := current_check.get():
         check()
+
+
+def wait_until(condition: threading.Condition, is_ready: Callable[[], object]) -> None:
+    """`Condition.wait_for`, in a way that a deadline or a cancellation can end."""
+    while not condition.wait_for(is_ready, POLL_SECONDS if current_check.get() else None):
+        check_interrupt()

@@ -9,6 +9,7 @@ from typing import Any
 from ..graph.body import Body
 from ..graph.export import write_node
 from ..graph.operation import Operation
+from ..opdefs.kernels import op_type_of
 from ..schemas import protos
 from ..schemas.errors import DeadlineExceededError, InvalidArgumentError
 from ..schemas.messages import as_message, is_message
@@ -65,22 +66,27 @@ def _set_deadline(timeout_ms: int) -> None:
 def _write_timings(
     start: int, ends: list[tuple[Step, int]], devices: dict[Operation, str], stats: protos.StepStats
 ) -> None:
-    by_device: dict[str, Any] = {}
     for step, end in ends:
         origin = step.origin
         # A region has one timing, which goes under the name of its last node.
         op = origin if isinstance(origin, Operation) else origin.operations[-1]
-        if devices[op] not in by_device:
-            by_device[devices[op]] = stats.dev_stats.add(device=devices[op])
-        by_device[devices[op]].node_stats.add(
-            node_name=op.name,
-            timeline_label=f"{op.name} = {op.type if op is origin else origin.label}",  # type: ignore[union-attr]
-            all_start_micros=start // 1000,
-            all_start_nanos=start,
-            **dict.fromkeys(("op_end_rel_micros", "all_end_rel_micros"), (end - start) // 1000),
-            **dict.fromkeys(("op_end_rel_nanos", "all_end_rel_nanos"), end - start),
-        )
+        label = origin.type if isinstance(origin, Operation) else origin.label
+        add_timing(stats, devices[op], op.name, label, start, end)
         start = end
+
+
+def add_timing(
+    stats: protos.StepStats, device: str, name: str, label: str, start: int, end: int
+) -> None:
+    entry: Any = next((x for x in stats.dev_stats if x.device == device), None)
+    (entry or stats.dev_stats.add(device=device)).node_stats.add(
+        node_name=name,
+        timeline_label=f"{name} = {label}",
+        all_start_micros=start // 1000,
+        all_start_nanos=start,
+        **dict.fromkeys(("op_end_rel_micros", "all_end_rel_micros"), (end - start) // 1000),
+        **dict.fromkeys(("op_end_rel_nanos", "all_end_rel_nanos"), end - start),
+    )
 
 
 def _write_partitions(
@@ -93,4 +99,4 @@ def _write_partitions(
             graphs[devices[op]].versions.producer = body.graph.versions.producer
         node = graphs[devices[op]].node.add()
         write_node(op, node)
-        node.device = devices[op]
+        node.op, node.device = op_type_of(node.op), devices[op]

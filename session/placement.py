@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterable
 
@@ -10,29 +9,19 @@ from ..graph.body import Body
 from ..graph.edits import COLOCATION
 from ..graph.graph import Graph
 from ..graph.operation import Operation
+from ..opdefs.kernels import kernels_of
 from ..schemas import dtypes, protos
 from ..schemas.devices import Device, DeviceName, parse_device
 from ..schemas.errors import Error, InvalidArgumentError
-
-LOCAL_TASK = "/job:localhost/replica:0/task:0"
-_MEMORY_LIMIT_BYTES = 256 << 20  # TensorFlow reports this for a CPU, and it limits nothing.
-_MAX_DEVICES = 1024
+from .devices.plugins import HOST_MEMORY_BYTES, device_types, local_device_names, runs_on
+from .devices.protocol import new_incarnation
 
 
 def local_devices(config: protos.ConfigProto | None) -> list[Device]:
-    count = config.device_count.get("CPU", 1) if config else 1
-    if count > _MAX_DEVICES:
-        raise InvalidArgumentError(
-            f"device_count asks for {count} CPUs; the most is {_MAX_DEVICES}"
-        )
     return [
-        Device(f"{LOCAL_TASK}/device:CPU:{n}", "CPU", _MEMORY_LIMIT_BYTES, new_incarnation())
-        for n in range(max(count, 1))
+        Device(name, parse_device(name).type or "", HOST_MEMORY_BYTES, new_incarnation())
+        for name in local_device_names(config)
     ]
-
-
-def new_incarnation() -> int:
-    return int.from_bytes(os.urandom(8)) | 1
 
 
 class Placer:
@@ -74,10 +63,13 @@ class Placer:
             if _is_hint(op):
                 return devices
             raise op.failure(error) from None
-        remaining = _matching(devices, wanted)
+        named = _matching(devices, wanted)
+        remaining = [x for x in named if not (wanted.type and _lacks_kernel(x.device_type, op))]
         if remaining or self._is_soft or _is_hint(op):
             return remaining or devices
-        if _matching(self.devices, wanted):
+        if named:
+            problem = f"asks for {op.device!r}, but has no kernel for {wanted.type} that fits"
+        elif _matching(self.devices, wanted):
             others = ", ".join(
                 f"{x.name!r} on {x.device!r}" for x in group if x.device and x is not op
             )
@@ -92,6 +84,14 @@ class Placer:
 def _is_hint(op: Operation) -> bool:
     is_loaded = op.graph.own_files is not None and op.source is not None
     return is_loaded and op.device == op.source.device  # type: ignore[union-attr]
+
+
+def _lacks_kernel(device_type: str, op: Operation) -> bool:
+    """An op that has no kernel at all is reported only if it runs."""
+    kind = device_types.get(device_type)
+    if op.defect or (kind and kind.create) or runs_on(op.binding, device_type):
+        return False
+    return bool(kernels_of(op.type))
 
 
 def _matching(devices: list[Device], wanted: DeviceName) -> list[Device]:

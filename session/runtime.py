@@ -9,14 +9,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from ..function.variable import ANONYMOUS
 from ..opdefs.binding import Binding
 from ..opdefs.kernels import Site
 from ..schemas.attrs import FunctionRef
+from ..schemas.devices import LOCAL_CPU
 from ..schemas.dtypes import Array
 from .access import FileAccess
+
+if TYPE_CHECKING:
+    from .rendezvous import Rendezvous
 
 T = TypeVar("T")
 Function: TypeAlias = Callable[..., Sequence[Array]]
@@ -37,6 +41,9 @@ class Runtime:
         self.functions = functions
         self.files = files
         self.is_eager = is_eager
+        self.device = LOCAL_CPU
+        self.rendezvous: Rendezvous | None = None
+        """Shared by the devices of a context."""
         self._state: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 

@@ -19,8 +19,9 @@ from ...graph.rewrites.simplify import VARIABLES, Simplifier, Walk
 from ...graph.wiring import opaque_binding
 from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
-from ...opdefs.kernels import is_pure
+from ...opdefs.kernels import has_supplied_kernels, is_pure
 from ...schemas.errors import Error
+from ..devices.plugins import as_placed
 from .branches import recover_branches
 from .frames import lower_frames
 from .steps import FAILING, from_a_node
@@ -38,7 +39,7 @@ def optimize(
     variables: Mapping[GraphTensor, Fact] | None = None,
 ) -> Body:
     """A private copy that is ready to run, one operation after another."""
-    planner = _Planner(options, variables)
+    planner = (_PlacingPlanner if has_supplied_kernels() else _Planner)(options, variables)
     with collector_paused():
         return planner.after_copying(planner.simplify(planner.before_copying(body), facts))
 
@@ -90,6 +91,15 @@ class _Planner(_Disguising, Inliner):
             body = _again(body, lambda known: _Tidier(self.options, known))
         _relaxed.add(body.graph)
         return body
+
+
+class _PlacingPlanner(_Planner):
+    """Ties each node that runs on a user's kernel to it."""
+
+    def add(
+        self, binding: Binding, name: str, inputs: Tensors, controls: Controls, source: Operation
+    ) -> Copied:
+        return super().add(as_placed(binding, source.device), name, inputs, controls, source)
 
 
 class _Tidier(_Disguising):

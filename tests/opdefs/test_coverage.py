@@ -10,8 +10,7 @@ from support import op_cases
 
 
 def built_in_ops():
-    names = set(kernels.ops_with_kernels()) & set(ow.list_ops())
-    return {name for name in names if kernels._kernels[name].is_built_in}
+    return set(kernels.ops_with_kernels()) & set(ow.list_ops())
 
 
 def test_every_kernel_has_a_shape_rule():

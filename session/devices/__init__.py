@@ -1,0 +1,1 @@
+"""The device protocol, and the devices that are built on it."""

@@ -1,0 +1,62 @@
+"""Where the members of a collective op meet."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Hashable
+from typing import Any
+
+from ..schemas.errors import AbortedError, DeadlineExceededError, InvalidArgumentError
+from .interrupts import POLL_SECONDS, check_interrupt
+
+
+class _Meeting:
+    def __init__(self, terms: str, size: int) -> None:
+        self.terms, self.size = terms, size
+        self.offers: list[tuple[Any, Any]] = []
+        self.conflict = ""
+        self.has_ended = threading.Event()
+
+
+class Rendezvous:
+    def __init__(self) -> None:
+        self._open: dict[Hashable, _Meeting] = {}
+        self._lock = threading.Lock()
+
+    def exchange(
+        self, key: Hashable, size: int, terms: str, rank: Any, value: Any, timeout: float
+    ) -> list[Any]:
+        """Wait until `size` threads have offered a value under this key, and give all, by rank.
+
+        They must all state the same `terms`. A `timeout` of 0 seconds is none.
+        """
+        with self._lock:
+            meeting = self._open.setdefault(key, _Meeting(terms, size))
+            meeting.offers.append((rank, value))
+            if (meeting.terms, meeting.size) != (terms, size):
+                meeting.conflict = f"{meeting.terms} among {meeting.size}; {terms} among {size}"
+            if meeting.conflict or len(meeting.offers) == size:
+                self._end(key, meeting)
+        deadline = time.monotonic() + timeout if timeout > 0 else float("inf")
+        try:
+            while not meeting.has_ended.wait(POLL_SECONDS):
+                check_interrupt()
+                if time.monotonic() > deadline:
+                    raise DeadlineExceededError(
+                        f"only {len(meeting.offers)} of {size} members came within {timeout:g} s"
+                    )
+        finally:
+            with self._lock:
+                self._end(key, meeting)
+        if meeting.conflict:
+            raise InvalidArgumentError(f"its members disagree: {meeting.conflict}")
+        if len(meeting.offers) < size:
+            check_interrupt()
+            raise AbortedError("another of its members gave up")
+        return [offer for _, offer in sorted(meeting.offers, key=lambda pair: pair[0])]
+
+    def _end(self, key: Hashable, meeting: _Meeting) -> None:
+        if self._open.get(key) is meeting:
+            del self._open[key]
+        meeting.has_ended.set()
