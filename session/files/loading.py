@@ -15,7 +15,7 @@ from ...schemas.files import as_path, file_errors
 from ..access import PathLike
 from .checkpoints import latest_checkpoint
 from .formats import read_model_file
-from .metadata import SAVED_MODEL_CHECKPOINT, SAVED_MODEL_FILES, Metadata
+from .metadata import SAVED_MODEL_CHECKPOINT, SAVED_MODEL_FILES, Metadata, tag_list
 from .model import Model
 
 
@@ -91,7 +91,7 @@ def _with_tags(
 ) -> protos.MetaGraphDef:
     if tags is None and len(meta_graphs) == 1:
         return meta_graphs[0]
-    wanted = {"serve"} if tags is None else {tags} if isinstance(tags, str) else set(tags)
+    wanted = {"serve"} if tags is None else set(tag_list(tags))
     for meta_graph in meta_graphs:
         if set(meta_graph.meta_info_def.tags) == wanted:
             return meta_graph

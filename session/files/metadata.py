@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ...schemas import protos
 from ...schemas.checkpoints.reading import checkpoint_files
-from ...schemas.errors import DataLossError, PermissionDeniedError
+from ...schemas.errors import DataLossError, InvalidArgumentError, PermissionDeniedError
 
 INIT_SIGNATURE = "__saved_model_init_op"
 TRAIN_SIGNATURE = "__saved_model_train_op"
@@ -91,6 +92,13 @@ class Metadata:
         except DecodeError:
             kind = message_class.DESCRIPTOR.name
             raise DataLossError(f"a {kind} in {str(self.file)!r} is damaged") from None
+
+
+def tag_list(tags: Any) -> list[str]:
+    listed = list(tags) if isinstance(tags, Iterable) and not isinstance(tags, str) else [tags]
+    if not all(isinstance(tag, str) for tag in listed):
+        raise InvalidArgumentError(f"tags are strings, such as ['serve'], not {tags!r:.60}")
+    return listed
 
 
 def _escapes(name: str) -> bool:

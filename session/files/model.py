@@ -25,6 +25,9 @@ class Model:
     """What `load` returns: a graph, with the values and entry points that came with it."""
 
     def __init__(self, graph: Graph, metadata: Metadata | None = None) -> None:
+        if not isinstance(graph, Graph):
+            hint = "To read a file, use opweave.load."
+            raise InvalidArgumentError(f"a Model needs a Graph, not {graph!r:.60}", hint=hint)
         self.graph = graph
         self.metadata = metadata or Metadata()
         stored = self.metadata.proto.signature_def
@@ -78,6 +81,8 @@ class Model:
         self, name: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
     ) -> Signature:
         """Name an entry point, or replace one. Each key maps to a tensor, or to its name."""
+        if not isinstance(name, str) or name in ("", INIT_SIGNATURE, TRAIN_SIGNATURE):
+            raise InvalidArgumentError(f"a signature cannot be named {name!r}")
         signature = Signature(self, name, protos.SignatureDef(method_name=PREDICT_METHOD))
         signature.inputs, signature.outputs = self._named(inputs), self._named(outputs)
         self.signatures[name] = Signature(self, name, signature.as_proto())

@@ -29,6 +29,7 @@ from .metadata import (
     SAVED_MODEL_FILES,
     TRAIN_SIGNATURE,
     Metadata,
+    tag_list,
 )
 from .model import Model
 from .saver import Saver
@@ -107,7 +108,8 @@ def _without_saver(model: Model) -> Graph:
         entry_points += flat_names(signature.inputs) + flat_names(signature.outputs)
     for variable in metadata.variables() + metadata.variables("local_variables"):
         if saving.isdisjoint(_operations(graph, [variable.initializer_name])):
-            entry_points.append(variable.snapshot_name)
+            assumed = variable.variable_name.partition(":")[0] + "/Read/ReadVariableOp"
+            entry_points.append(variable.snapshot_name or assumed)  # TensorFlow looks it up.
     others = [op for op in graph if op not in saving or holds_state(op)]
     unused = saving.difference(needed_by(others + _operations(graph, entry_points)))
     graph_def = graph.as_graph_def()
@@ -124,7 +126,7 @@ def _saved_model(
     meta_graph = saved_model.meta_graphs.add(saver_def=saver.proto)
     if tags is None:
         tags = model.tags or ["serve"]
-    meta_graph.meta_info_def.tags.extend([tags] if isinstance(tags, str) else tags)
+    meta_graph.meta_info_def.tags.extend(tag_list(tags))
     for name, signature in model.signatures.items():
         meta_graph.signature_def[name].CopyFrom(signature.as_proto())
     if TRAIN_SIGNATURE in (stored := metadata.proto.signature_def):

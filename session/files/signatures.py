@@ -102,6 +102,9 @@ class Signature:
             for tensors in (self.inputs, self.outputs)
         )
         tensors = tuple(x for x in outputs if isinstance(x, GraphTensor))
+        for op in inputs:
+            if isinstance(op, Operation):
+                raise InvalidArgumentError(f"its input {op.name!r} is not a tensor")
         return Body(
             graph, tuple(inputs), tensors, tuple(x for x in outputs if isinstance(x, Operation))
         )

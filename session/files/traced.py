@@ -54,9 +54,7 @@ class _Builder:
         self._nodes: dict[Variable | Table, Operation] = {}
 
     def add_signature(self, name: Any, function: ConcreteFunction) -> None:
-        if not isinstance(name, str) or not name:
-            raise InvalidArgumentError(f"a signature cannot be named {name!r}")
-        scope = name if is_valid_name(name) else "signature"
+        scope = name if is_valid_name(str(name)) else "signature"
         inputs = {
             str(x.name): ops.placeholder(x.dtype, x.shape, name=f"{scope}_{x.name}")
             for x in function.inputs

@@ -9,7 +9,15 @@ import pytest
 import opweave as ow
 from opweave import ops
 from opweave.session.files import saved_models
-from support.saved_models import CALLS, EXPORTED, OLD_CALL, as_lists, traced_model, write_old_model
+from support.saved_models import (
+    CALLS,
+    EXPORTED,
+    OLD_CALL,
+    as_lists,
+    old_meta_graph,
+    traced_model,
+    write_old_model,
+)
 
 
 def check(folder, calls):
@@ -118,3 +126,16 @@ def test_what_cannot_be_saved_says_what_would_do(tmp_path):
         with pytest.raises(ow.InvalidArgumentError, match=message):
             ow.save_model(model, tmp_path / "m")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_read_that_tensorflow_looks_up_outlives_the_old_saver(tmp_path, is_listed):
+    read = "w/Read/ReadVariableOp"
+    meta_graph = old_meta_graph()
+    meta_graph.graph_def.node.add(name=read, op="Identity", input=["w"], attr={"T": {"type": 1}})
+    meta_graph.saver_def.save_tensor_name = f"{read}:0"
+    variable = ow.protos.VariableDef(variable_name="w:0", initializer_name="w/Assign")
+    variable.snapshot_name = f"{read}:0" if is_listed else ""
+    meta_graph.collection_def["variables"].bytes_list.value[:] = [variable.SerializeToString()]
+    ow.save_model(ow.load(write_old_model(tmp_path, meta_graph)), tmp_path)
+    assert read in ow.load(tmp_path).graph

@@ -11,7 +11,7 @@ from support import keras_models
 from support.checkpoint_values import VALUES, assert_same_values
 from support.saved_models import CALLS, EXPORTED, OLD_CALL, as_lists, traced_model, write_old_model
 
-pytestmark = pytest.mark.tensorflow
+pytestmark = [pytest.mark.tensorflow, pytest.mark.filterwarnings("ignore::UserWarning:keras")]
 
 
 @pytest.fixture
