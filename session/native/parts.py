@@ -106,7 +106,8 @@ class _Traffic(NamedTuple):
         return self.extent % count == 0 and self.repeated * count < self.divided
 
     def part_count(self, budget: int) -> int:
-        counts = list(filter(self.allows, range(1, _MAX_PARTS + 1)))
+        most = min(_MAX_PARTS, 4 * self.divided // budget)  # Smaller parts only add waiting.
+        counts = list(filter(self.allows, range(1, most + 1)))
         return next((n for n in counts if self.divided <= budget * n), max(counts, default=1))
 
 

@@ -1,7 +1,8 @@
-"""Seeded random networks over images with awkward sizes."""
+"""Seeded random networks over images with awkward sizes, and random loops."""
 
 import numpy as np
 
+import opweave as ow
 from opweave import ops
 
 raw = ops.raw
@@ -143,3 +144,57 @@ class RandomNetwork:
         size = [self.pick(2 * extent, self.between(1, 20)) for extent in x.shape[1:3]]
         attrs = self.pick({}, {"align_corners": True}, {"half_pixel_centers": True})
         return self.pick(raw.ResizeBilinear, raw.ResizeNearestNeighbor)(x, size, **attrs)
+
+
+class RandomLoops(RandomNetwork):
+    """Nested loops, branches and lists, over values that all have one shape."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.shape = self.pick([], [], [1], [3], [2, 5], [3, 21])
+        self.image = np.asarray(self.noise(*self.shape))
+
+    def build(self, x):
+        counter = ops.cast(ops.reduce_max(ops.tanh(x)) > 0, "int32")
+        return self.loop([x, ops.cos(x)], counter, depth=0)
+
+    def loop(self, outer, counter, depth):
+        initial = [self.pick(*outer) for _ in range(self.between(1, 3))]
+        blank = raw.TensorListReserve(np.int32(self.shape), 4, element_dtype="float32")
+        full = raw.TensorListFromTensor(ops.stack([*outer * 4][:4]), np.int32(self.shape))
+
+        def body(i, items, *state):
+            values = [*outer, *state, self.item(items, self.pick(i, 0, 3 - i)), self.item(full, i)]
+            for _ in range(self.between(1, 6)):
+                values.append(self.value(values, i, depth))
+            items = raw.TensorListSetItem(items, self.pick(i, 1), self.pick(*values))
+            return i + 1, items, *(self.pick(*values[-5:], *state) for _ in state)
+
+        limit = counter % 2 + self.between(0, 3)
+        start = 0, self.pick(blank, full), *initial
+        _, items, *state = ow.while_loop(lambda i, *_: i < limit, body, start)
+        return [value * 1.5 for value in (*state, self.item(items, 1))]
+
+    def item(self, items, index):
+        return raw.TensorListGetItem(items, index, np.int32(self.shape), element_dtype="float32")
+
+    def value(self, values, i, depth):
+        a, b = self.pick(*values), self.pick(*values)
+        options = [
+            lambda: ops.tanh(a + b),
+            lambda: a * 0.5 - ops.cast(i, "float32"),
+            lambda: ops.sigmoid(a) - ops.reduce_mean(b),
+            lambda: ow.cond(ops.equal(i % 2, 0), lambda: ops.sin(a), lambda: b),
+            lambda: ops.gather(ops.stack([a, b]), i % 2),
+        ]
+        if depth < 2:
+            options.append(lambda: self.pick(*self.loop([a, b], i, depth + 1)))
+        if len(self.shape) == 2:
+            width = self.shape[1]
+            options += [
+                lambda: ops.tanh(a @ self.weights(width, width) + b),
+                lambda: ops.concat([a, ops.tanh(b)], 1) @ self.weights(2 * width, width),
+                lambda: ops.pad(a, [[0, 0], [1, 0]])[:, :-1],
+                lambda: ops.softmax(a)[::-1],
+            ]
+        return self.pick(*options)()

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -155,3 +156,15 @@ def test_explain_shows_regions_reasons_and_where_the_time_goes():
     assert "native: 8 operations" in text
     assert "there is no native code for Cumsum" in text
     assert "% matmul at 'MatMul" in text
+
+
+@pytest.mark.skipif(not hasattr(time, "pthread_getcpuclockid"), reason="needs thread clocks")
+def test_workers_fall_asleep_after_a_run(monkeypatch):
+    monkeypatch.setattr(program, "available_threads", lambda: 2)
+    runner(layers, X)()
+    worker = next(x for x in threading.enumerate() if x.name == "opweave-native")
+    clock, readings = time.pthread_getcpuclockid(worker.ident), [None]
+    while (reading := time.clock_gettime(clock)) != readings[-1]:
+        assert len(readings) < 100
+        readings.append(reading)
+        time.sleep(0.05)
