@@ -41,6 +41,8 @@ class Builder:
     def add(self, step: Step) -> None:
         """Append a step, outside the loop if it does the same in every turn."""
         step.origin = step.origin or self.origin
+        if not self.state.isdisjoint(step.writes()):
+            self._padded.clear()
         if self._outside_loop and self._varying.isdisjoint(step.reads() | step.writes()):
             self._outside_loop.add(step)
         else:

@@ -36,19 +36,25 @@ def matmul_operands(scope: Scope, op: Operation) -> tuple[View, View]:
 @rule(*MATMULS)
 def _matmul(scope: Scope, op: Operation) -> View:
     left, right = matmul_operands(scope, op)
-    table, axis, index = scope.taken.get(left, (left, 1, left))
-    if (
-        axis == index.rank == 0
-        and right.rank == 2
-        and all(map(scope.builder.is_invariant, (table, right)))
-    ):
-        # A loop reads the table row by row. One large product is far quicker than many small.
-        products = allocate("float32", [*table.shape[:-1], right.shape[-1]])
-        scope.builder.matmul(table, right, products)
-        return scope.take(products, 0, index)
+    if row := _row_of_hoisted_product(scope, left, right):
+        return row
     result = scope.result(op.outputs[0])
     scope.builder.matmul(left, right, result)
     return result
+
+
+def _row_of_hoisted_product(scope: Scope, left: View, right: View) -> View | None:
+    """Where a loop reads a sequence item by item, one large product is quicker than many small."""
+    if left not in scope.taken or right.rank != 2:
+        return None
+    table, axis, index = scope.taken[left]
+    # A constant table is likelier to be an embedding, of which the loop reads little.
+    is_sequence = axis == index.rank == 0 and not table.is_constant
+    if not (is_sequence and all(map(scope.builder.is_invariant, (table, right)))):
+        return None
+    products = allocate("float32", [*table.shape[:-1], right.shape[-1]])
+    scope.builder.matmul(table, right, products)
+    return scope.take(products, 0, index)
 
 
 @rule("Einsum")

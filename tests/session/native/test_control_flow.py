@@ -76,6 +76,17 @@ def test_work_that_does_not_change_is_done_before_the_loop():
     assert "matmul" not in labels[labels.index("jump") :]
 
 
+def test_a_loop_variable_is_padded_afresh_once_it_has_changed():
+    def shifted(x):
+        return ops.pad(x, [[1, 0]])[:-1]
+
+    def build(x):
+        (x,) = ow.while_loop(lambda x: shifted(x)[1] < 9, lambda x: (x + shifted(x) + 1,), (x,))
+        return shifted(x) * 2
+
+    check(build, noise(5))
+
+
 def test_nested_loops_and_branches():
     def collatz_steps(n):
         def body(n, steps):
