@@ -12,7 +12,7 @@ from ..graph import Graph
 from ..operation import GraphTensor, Operation
 from ..order import PLACEHOLDERS
 from .regions import in_order
-from .roles import initializers, listed, tensor_named
+from .roles import has_default, initializers, listed, tensor_named
 from .scratch import Scratch
 
 
@@ -45,7 +45,7 @@ def cut(graph: Graph, inputs: str | Iterable[str], outputs: str | Iterable[str])
     scratch.ends = dict.fromkeys(getattr(item, "op", item).name for item in (*given, *wanted))
     fetched = {x for item in wanted for x in getattr(item, "outputs", [item])[:1]}
     for op in dict.fromkeys(tensor.op for tensor in given):
-        if op.type not in PLACEHOLDERS:
+        if op.type not in PLACEHOLDERS and not has_default(op):
             _open_at(scratch, op, [x for x in given if x.op is op], fetched)
     _keep_initializers(scratch)
     return scratch.finish(keep_idle_functions=False)
@@ -71,7 +71,10 @@ def _open_at(
         scratch.rename(placeholder.op, name)
     unused = add_constant(scratch.graph, Literal.of("cut away"), f"{op.name}/unused")
     row = [fed.get(x, x if x in fetched else unused) for x in op.outputs[: named[-1].index + 1]]
-    scratch.pass_name(op, scratch.passing_on(row, op))
+    alias = scratch.passing_on(row, op)
+    for tensor, placeholder in fed.items():
+        scratch.redirect(placeholder, alias.outputs[tensor.index], [alias])
+    scratch.pass_name(op, alias)
 
 
 def _keep_initializers(scratch: Scratch) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ...schemas.errors import InvalidArgumentError
 from ..graph import Graph
-from ..operation import GraphTensor, Operation
+from ..operation import GraphTensor, Operation, known_value
 from ..order import EXITS, PLACEHOLDERS
 from .regions import Regions, downstream_of, in_order
 
@@ -38,10 +38,10 @@ def listed(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def inputs_of(graph: Graph, outputs: Iterable[GraphTensor]) -> list[GraphTensor]:
-    """The placeholders, with or without a default, that these tensors depend on."""
-    needed = in_order(graph, [tensor.op for tensor in outputs])
-    return [op.outputs[0] for op in needed if op.type in FEEDABLE]
+def has_default(op: Operation) -> bool:
+    """Whether it is a placeholder that falls back on a constant."""
+    is_sound = op.type == "PlaceholderWithDefault" and not op.defect
+    return is_sound and known_value(op.inputs[0]) is not None
 
 
 def likely_outputs(graph: Graph) -> list[GraphTensor]:

@@ -18,7 +18,7 @@ from ...schemas.dtypes import Array
 from ...schemas.errors import Error, NotFoundError, did_you_mean
 from ...schemas.shapes import Shape, ShapeLike
 from ..files.model import Model
-from .ports import NameList, Ports, Source, all_nodes, as_model, ports_of, with_graph
+from .ports import NameList, Ports, Source, all_nodes, as_model, op_types, ports_of, with_graph
 from .running import results_of
 from .samples import samples_for
 
@@ -77,8 +77,7 @@ def diff_values(
 def with_seeds(model: Model) -> Model:
     """The model itself, unless it has random ops that would draw differently on each run."""
     graph = model.graph
-    functions = [graph.library.get(name).function_def for name in graph.library]
-    kinds = {op.type for op in graph} | {x.op for each in functions for x in each.node_def}
+    kinds = set(op_types(graph))
     specs = filter(None, (registry.find_spec(kind) for kind in kinds if _is_random(kind)))
     if not (seeded := {spec.name for spec in specs if "seed2" in spec.attrs}):
         return model

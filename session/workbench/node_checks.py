@@ -16,10 +16,9 @@ from ...graph.rewrites.layout import is_channels_first
 from ...graph.versions import check_not_removed
 from ...opdefs import registry
 from ...schemas import protos
-from ...schemas.devices import parse_device
+from ...schemas.devices import LOCAL_TASK, parse_device
 from ...schemas.errors import Error, ShapeError
 from ...schemas.shapes import Shape
-from ..placement import LOCAL_TASK
 from .frozen_refs import frozen_ref
 from .ports import can_run
 from .problems import Finding

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...function import editing
@@ -72,8 +72,9 @@ def optimize(
         graph = editing.bind(graph, {ports.inputs[key].name: bound[key] for key in bound})
     explicit = {ports.input_key(name) for name in named}
     remaining = {key: tensor for key, tensor in ports.inputs.items() if key not in bound}
+    aliases = [] if named else _second_names(remaining.values())
     ports = _on(ports._replace(inputs=remaining), graph)
-    graph, keep = _cut_out(ports, explicit | sizes.keys() if named else None)
+    graph, keep = _cut_out(ports, explicit | sizes.keys() if named else None, aliases)
     result = Model(shrunk(graph, keep, max_growth, rewrites))
     used = {
         key: _name_in(result.graph, key, x) for key, x in ports.inputs.items() if x.name in keep
@@ -108,7 +109,13 @@ def _on(ports: Ports, graph: Graph) -> Ports:
     return Ports(with_graph(ports.model, graph), inputs, outputs, ports.signature)
 
 
-def _cut_out(ports: Ports, named: set[str] | None) -> tuple[Graph, list[str]]:
+def _second_names(inputs: Iterable[GraphTensor]) -> list[str]:
+    """A frozen signature's input also answers to its old name, which is that of an Identity."""
+    readers = [tensor.consumers for tensor in inputs if tensor.op.type in PLACEHOLDERS]
+    return [x[0].outputs[0].name for x in readers if len(x) == 1 and x[0].type == "Identity"]
+
+
+def _cut_out(ports: Ports, named: set[str] | None, aliases: list[str]) -> tuple[Graph, list[str]]:
     """The part to optimize, and the tensors whose names it must keep."""
     graph = ports.model.graph
     outputs = [tensor.name for tensor in ports.outputs.values()]
@@ -121,9 +128,7 @@ def _cut_out(ports: Ports, named: set[str] | None) -> tuple[Graph, list[str]]:
     inputs = [tensor.name for tensor in given.values()]
     opened = [x.name for key, x in given.items() if ports.signature or key in (named or ())]
     if named is None:
-        # A frozen signature's input has two names, the second that of an Identity.
-        readers = [x.consumers for x in given.values() if x.op.type in PLACEHOLDERS]
-        inputs += [f"{x[0].name}:0" for x in readers if len(x) == 1 and x[0].type == "Identity"]
+        inputs += [name for name in aliases if name in graph]
         opened += [op.name for op in graph if op.type in PLACEHOLDERS and is_unread(op)]
     graph = editing.cut(graph, opened, [*outputs, *(x for x in inputs if x not in opened)])
     return graph, [*inputs, *outputs]

@@ -46,6 +46,12 @@ def all_nodes(graph_def: protos.GraphDef) -> Iterator[protos.NodeDef]:
         yield from function.node_def
 
 
+def op_types(graph: Graph) -> list[str]:
+    """The type of each node, in the graph and in its functions."""
+    functions = [graph.library.get(name).function_def for name in graph.library]
+    return [op.type for op in graph] + [node.op for each in functions for node in each.node_def]
+
+
 def function_bodies(graph: Graph) -> Iterator[tuple[Definition, Body | Error | None]]:
     """Each function with its body, or what is wrong with it. A generic function has none."""
     for definition in map(graph.library.get, graph.library):

@@ -27,7 +27,7 @@ from ...opdefs.facts import Fact
 from ...opdefs.kernels import is_pure
 from ...schemas import protos
 from ...schemas.attrs import attr_key, decode_attr
-from .ports import all_nodes
+from .ports import all_nodes, op_types
 
 # In the order in which they are tried.
 _REWRITES = (
@@ -53,18 +53,13 @@ def shrunk(
     size = None
     for _ in range(_MAX_ROUNDS):
         graph = _simplified(without_dead_branches(graph, nodes), nodes, max_growth)
-        kinds = _op_types(graph)
+        kinds = op_types(graph)
         if size is not None and len(kinds) >= size:
             break
         size = len(kinds)
         if not wanted.isdisjoint(kinds):
             graph = apply_rewrites(graph, rules, keep=keep)
     return _in_the_manner_of(source, graph)
-
-
-def _op_types(graph: Graph) -> list[str]:
-    functions = [graph.library.get(name).function_def for name in graph.library]
-    return [op.type for op in graph] + [node.op for each in functions for node in each.node_def]
 
 
 def _simplified(graph: Graph, names: Collection[str], max_growth: int) -> Graph:

@@ -14,6 +14,7 @@ from ...opdefs import registry
 from ...schemas import protos, tensors
 from ...schemas.attrs import attr_key
 from ...schemas.checkpoints.reading import checkpoint_files
+from ...schemas.dtypes import as_dtype
 from ...schemas.errors import Error
 from ..files.model import Model
 from ..files.state import variable_in
@@ -148,7 +149,7 @@ def _functions(a: Graph, b: Graph) -> Iterator[Difference]:
 
 
 def _arguments(arguments: Iterable[protos.OpDef.ArgDef]) -> list[str]:
-    return [f"{x.name}: {x.type_attr or protos.DataType.Name(x.type)}" for x in arguments]
+    return [f"{x.name}: {x.type_attr or as_dtype(x.type)}" for x in arguments]
 
 
 def _signatures(a: Model, b: Model) -> Iterator[Difference]:
