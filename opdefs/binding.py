@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from ..schemas.attrs import AttrPlaceholder, Attrs, FunctionRef, attr_key, coerce_attr
 from ..schemas.dtypes import DType
 from ..schemas.errors import Error, InvalidArgumentError, ResourceExhaustedError
+from ..schemas.limits import limits
 from ..schemas.tensors import Literal
 from .spec import Argument, OpSpec
 
@@ -18,7 +19,7 @@ InputTypes: TypeAlias = tuple[DType | tuple[DType, ...], ...]
 
 _OWN_KEYS = frozenset({DType, int, str})
 _MAX_CACHED = 512
-_MAX_LIST_LENGTH = 1 << 20
+_MAX_INPUTS = 1 << 24
 
 
 class Binding:
@@ -47,8 +48,10 @@ class Binding:
                 settled[name] = attr.check(attrs[name]) if name in attrs else attr.default
             except Error as error:
                 raise type(error)(f"attr {name!r} {error.message}") from None
-        self.input_dtypes, self.input_layout = _flatten(spec.inputs, settled)
-        self.output_dtypes, self.output_layout = _flatten(spec.outputs, settled)
+        self.input_dtypes, self.input_layout = _flatten(spec.inputs, settled, _MAX_INPUTS)
+        self.output_dtypes, self.output_layout = _flatten(
+            spec.outputs, settled, limits.node_outputs
+        )
         declared = [settled[name] for name in spec.attrs]
         self.key: Hashable = (spec, *map(attr_key, declared))
         """Equal for bindings that compute the same thing."""
@@ -66,7 +69,13 @@ class Binding:
         for index, (given, wanted) in enumerate(zip(dtypes, self.input_dtypes, strict=True)):
             if given is not wanted and given.base is not wanted:
                 name = self.input_names()[index]
-                raise InvalidArgumentError(f"needs {wanted} for input {name!r}, but got {given}")
+                hint = (
+                    "It changes a variable, and freezing a graph leaves constants in their place."
+                )
+                raise InvalidArgumentError(
+                    f"needs {wanted} for input {name!r}, but got {given}",
+                    hint=hint if wanted.is_ref and wanted.base is given else "",
+                )
 
     def input_names(self) -> list[str]:
         """A label for each flat input, such as 'axis' or 'values[1]'."""
@@ -157,7 +166,9 @@ def _implied_attrs(argument: Argument, types: tuple[DType, ...]) -> list[tuple[s
     return implied
 
 
-def _flatten(arguments: tuple[Argument, ...], attrs: Attrs) -> tuple[tuple[DType, ...], Layout]:
+def _flatten(
+    arguments: tuple[Argument, ...], attrs: Attrs, longest: int
+) -> tuple[tuple[DType, ...], Layout]:
     flat: list[DType] = []
     layout = []
     for argument in arguments:
@@ -168,8 +179,10 @@ def _flatten(arguments: tuple[Argument, ...], attrs: Attrs) -> tuple[tuple[DType
             types = list(attrs[argument.type_list_attr])
         else:
             count = attrs[argument.number_attr] if argument.number_attr else 1
-            if count > _MAX_LIST_LENGTH:
-                raise ResourceExhaustedError(f"{argument.name!r} cannot hold {count} tensors")
+            if count > longest:
+                problem = f"{argument.name!r} cannot hold {count} tensors: the limit is {longest}"
+                hint = "If that is intended, raise opweave.limits.node_outputs."
+                raise ResourceExhaustedError(problem, hint=hint * (longest != _MAX_INPUTS))
             types = [argument.dtype or attrs[argument.type_attr]] * count
         flat += [dtype.ref for dtype in types] if argument.is_ref else types
         layout.append(len(types) if argument.is_list else None)

@@ -8,6 +8,7 @@ class Limits:
         "call_depth",
         "decompressed_bytes",
         "inlined_nodes",
+        "node_outputs",
         "tensor_bytes",
         "text_nesting",
     )
@@ -21,6 +22,8 @@ class Limits:
         """How deeply function calls nest."""
         self.inlined_nodes = 1_000_000
         """How many nodes inlining adds to one plan. Further calls stay calls."""
+        self.node_outputs = 1 << 16
+        """How many tensors one output argument holds, as Split's does."""
         self.text_nesting = 100
         """How deeply messages nest in a text file."""
 

@@ -200,3 +200,13 @@ def test_a_missing_name_gets_a_suggestion(graph):
         ops.placeholder("float32", name="input")
     with refused("model/input:0", code=ow.Code.NOT_FOUND):
         graph["input:0"]
+
+
+def test_a_node_cannot_claim_countless_outputs(graph):
+    with refused("limits.node_outputs", code=ow.Code.RESOURCE_EXHAUSTED):
+        ops.raw.Unpack(ops.placeholder("float32"), num=10**6)
+
+
+def test_an_attr_placeholder_outside_a_function_cannot_run(graph):
+    with refused("placeholder"):
+        ow.Session(graph).run(ops.raw.LeakyRelu(1.0, alpha=ow.AttrPlaceholder("slope")))

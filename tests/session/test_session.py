@@ -59,6 +59,8 @@ def test_bad_feeds_and_fetches_are_refused(graph):
     ):
         with refused("'x:0'", mention):
             session.run(x, {x: value})
+    with refused("ndarray"):
+        session.run(x, np.ones((1, 2)))
     with refused("twice"):
         session.run(x, {x: [[1, 2]], "x:0": [[1, 2]]})
     for fetch in (3, None, ow.Graph().create_op("NoOp")):
