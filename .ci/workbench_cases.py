@@ -31,7 +31,10 @@ def command(*arguments, statuses=(0,)):
     """Its stdout. Any exception is one that a user would have seen as a traceback."""
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = COMMAND([str(argument) for argument in arguments], standalone_mode=False) or 0
+        try:
+            status = COMMAND([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
     assert status in statuses, f"{arguments[0]} exited with {status}: {err.getvalue()}"
     return out.getvalue()
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -43,25 +45,28 @@ def _options(
     """Only `--version` comes before a subcommand."""
 
 
-def _register(command: Callable[..., None]) -> None:
-    """The lines of its docstring that start with the command's name are its examples."""
-
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(**arguments: Any) -> None:
         try:
             command(**arguments)
         except Error as error:
             complain(str(error))
-            raise typer.Exit(USAGE_ERROR) from None
+            sys.exit(USAGE_ERROR)
         except MemoryError:
             complain("there is not enough memory")
-            raise typer.Exit(USAGE_ERROR) from None
+            sys.exit(USAGE_ERROR)
 
+    return guarded
+
+
+def _register(command: Callable[..., None]) -> None:
+    """The lines of its docstring that start with the command's name are its examples."""
     lines = (inspect.getdoc(command) or "").splitlines()
     examples = [line for line in lines if line.startswith("opweave ")]
     text = "\n".join(line for line in lines if line not in examples).strip()
     text = "\n\n".join(" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
-    app.command(help=text, epilog="\n\n".join(["Examples:", *examples]))(guarded)
+    app.command(help=text, epilog="\n\n".join(["Examples:", *examples]))(_guarded(command))
 
 
 for _command in (
@@ -78,4 +83,10 @@ for _command in (
 
 
 def main() -> None:
-    app(prog_name="opweave")
+    match sys.argv[1:]:
+        # Setting up typer's parser takes longer than inspecting most models.
+        case ["inspect", path] if not path.startswith("-"):
+            with contextlib.suppress(BrokenPipeError):
+                _guarded(looking.inspect)(path=Path(path))
+        case _:
+            app(prog_name="opweave")

@@ -66,7 +66,8 @@ def profile(
 def results_of(ports: Ports, feeds: Mapping[str, Any], **options: Any) -> dict[str, Array]:
     """`feeds` go by key. Every call starts from the model's first state."""
     with session_for(ports, **options) as session:
-        return session.run(ports.outputs, {ports.inputs[key]: feeds[key] for key in feeds})
+        values = session.run([*ports.outputs.values()], {ports.inputs[x]: feeds[x] for x in feeds})
+    return dict(zip(ports.outputs, values, strict=True))
 
 
 @contextlib.contextmanager

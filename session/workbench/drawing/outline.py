@@ -85,7 +85,7 @@ class _Builder:
         shown = [op for op in operations if op not in tucked]
         positions: dict[Operation, int] = {}
         if sets_rest_aside:
-            needed = set(in_order(graph, outputs))
+            needed = _data_behind(outputs)
             needed -= tucked
             held = [op for op in needed - outputs if op.type in VARIABLES]
             needed -= {op for op in held if needed.isdisjoint(op.outputs[0].consumers)}
@@ -94,15 +94,18 @@ class _Builder:
                 self._add_members(_scopes(rest), aside, positions)
             shown = [op for op in shown if op in needed]
         self._add_members(_scopes(shown), parent, positions)
+        main = set(shown)
         for op, position in positions.items():
             self.items[position] |= _node(op, op in outputs, tucked)
             for tensor in op.inputs:
-                if tensor.op in positions:
+                if tensor.op in positions and (op in main) == (tensor.op in main):
                     ends = positions[tensor.op], position
                     self.edges.append(
                         [*ends, tensor.index, _sizes(tensor), is_back_edge(tensor.op, op)]
                     )
-            waits = [source for source in op.control_inputs if source in positions]
+            # Opening calls makes many control edges. The functions show those of the author.
+            is_opened = sets_rest_aside and len(graph.library)
+            waits = [x for x in op.control_inputs if x in positions and not is_opened]
             self.edges += [[positions[source], position, -1, "", False] for source in waits]
 
     def _add_members(self, scope: Scope, position: int, positions: dict[Operation, int]) -> None:
@@ -126,6 +129,16 @@ class _Builder:
             if "calls" in item:
                 item["calls"] = [self.functions[x] for x in item["calls"] if x in self.functions]
         return {"items": self.items, "edges": self.edges}
+
+
+def _data_behind(outputs: Iterable[Operation]) -> set[Operation]:
+    found = set(outputs)
+    pending = list(found)
+    while pending:
+        fresh = {tensor.op for tensor in pending.pop().inputs} - found
+        found |= fresh
+        pending += fresh
+    return found
 
 
 def _scopes(operations: Sequence[Operation]) -> Scope:

@@ -1,7 +1,7 @@
 // The page: moving about, opening scopes, search and details. Names are only ever set as text.
 "use strict";
 
-const FIRST_BOXES = 150;
+const FIRST_BOXES = 80;
 const MAX_MATCHES = 100;
 const READABLE_ZOOM = 0.7;
 
