@@ -146,6 +146,7 @@ def test_mutated_entries_are_read_or_refused(prefix, write, suffix):
         value[draw.randrange(len(value))] = draw.choice(
             [0, 1, 7, 20, 127, 255, draw.randrange(256)]
         )
+        path.unlink()  # Some file systems flush a file that is overwritten.
         path.write_bytes(write_table({**table, key: bytes(value)}))
         try:
             dict(ow.load_checkpoint(prefix))
