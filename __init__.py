@@ -49,6 +49,7 @@ _LAZY_MODULES = {
     "function.gradients.tape": ("GradientTape", "grad", "value_and_grad"),
     "function.concrete": ("ConcreteFunction",),
     "function.control_flow": ("cond", "scan", "switch_case", "while_loop"),
+    "function.custom_op": ("custom_op",),
     "function.decorator": ("TracedFunction", "trace"),
     "function.flattening": ("inline",),
     "function.library_function": ("Function",),
@@ -71,12 +72,15 @@ _LAZY_NAMESPACES = {
     "devices": "session.devices.api",
     "eager": "session.eager.api",
     "edit": "function.editing",
+    "monitoring": "session.monitoring.api",
+    "profiler": "session.monitoring.profiler",
     "workbench": "session.workbench",
 }
 if TYPE_CHECKING:
     from .function import editing as edit
     from .function.concrete import ConcreteFunction
     from .function.control_flow import cond, scan, switch_case, while_loop
+    from .function.custom_op import custom_op
     from .function.decorator import TracedFunction, trace
     from .function.flattening import inline
     from .function.gradients.custom import custom_gradient
@@ -100,6 +104,8 @@ if TYPE_CHECKING:
     from .session.files.model import Model
     from .session.files.saved_models import save_model
     from .session.files.saving import save
+    from .session.monitoring import api as monitoring
+    from .session.monitoring import profiler
     from .session.session import Session
 
 __all__ = [
@@ -143,6 +149,7 @@ __all__ = [
     "as_dtype",
     "cond",
     "custom_gradient",
+    "custom_op",
     "device",
     "devices",
     "eager",
@@ -160,7 +167,9 @@ __all__ = [
     "load",
     "load_checkpoint",
     "load_plugin",
+    "monitoring",
     "ops",
+    "profiler",
     "protos",
     "register_gradient",
     "register_kernel",

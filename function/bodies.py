@@ -11,7 +11,8 @@ from ..graph.graph import Graph
 from ..graph.library import Definition, FunctionLibrary
 from ..graph.operation import GraphTensor
 from ..graph.records import Record, Reference, read_records
-from ..graph.tolerant_import import add_records
+from ..graph.tolerant_import import add_records, is_of_unknown_type
+from ..opdefs import registry
 from ..opdefs.binding import Binding, bind_node, group
 from ..opdefs.facts import Fact
 from ..schemas import dtypes, protos
@@ -38,7 +39,9 @@ def body_of(function: FunctionRef, library: FunctionLibrary) -> Body:
         binding = Binding(definition.spec, attrs)
         key = tuple(attr_key(binding.attrs[name]) for name in definition.spec.attrs)
         if key not in definition.bodies:
-            definition.bodies[key] = _Reader(definition, binding).body()
+            body = definition.bodies[key] = _Reader(definition, binding).body()
+            for op in filter(is_of_unknown_type, body.graph):
+                registry.when_registered(op.type, definition, lambda stale: stale.bodies.clear())
     except Error as error:
         raise error.within(f"function {definition.name!r}") from None
     return definition.bodies[key]

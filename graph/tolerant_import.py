@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ..opdefs import registry
 from ..opdefs.binding import Binding, bind_node
 from ..opdefs.facts import Fact
 from ..opdefs.rules import infer
 from ..schemas import dtypes, protos
-from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.errors import Error, InvalidArgumentError, NotFoundError
 from ..schemas.shapes import UNKNOWN, Shape
 from .bulk import collector_paused
 from .graph import Graph
@@ -44,7 +45,53 @@ def load_graph(graph_def: protos.GraphDef) -> Graph:
         add_records(graph, read_records(graph_def.node))
     for op in graph:
         op.is_as_loaded = True
+        if is_of_unknown_type(op):
+            registry.when_registered(op.type, op, _fill_in)
     return graph
+
+
+def is_of_unknown_type(op: Operation) -> bool:
+    return isinstance(op.defect, NotFoundError) and registry.find_spec(op.type) is None
+
+
+def _fill_in(op: Operation) -> None:
+    """Give a node the op that has been registered since it was loaded."""
+    try:
+        binding = bind_node(registry.get_spec(op.type), op.binding.attrs)
+        _assume_types(op.inputs, binding)
+        input_facts(binding, op.inputs)
+        for tensor in op.outputs:
+            given = binding.output_dtypes[tensor.index : tensor.index + 1]
+            fits = given and tensor.dtype in (dtypes.invalid, given[0], given[0].base)
+            if tensor.consumers and not fits:
+                raise InvalidArgumentError(
+                    f"gives {list(binding.output_dtypes)}, but output {tensor.index} is read as "
+                    f"{tensor.dtype}"
+                )
+    except Error as error:
+        op.defect = error
+    else:
+        facts = _inferred(binding, [tensor.fact for tensor in op.inputs])
+        fresh = [GraphTensor(op, index, fact) for index, fact in enumerate(facts)]
+        for tensor, fact in zip(op.outputs, facts, strict=False):
+            tensor.fact, tensor.dtype, fresh[tensor.index] = fact, fact.dtype, tensor
+        op.binding, op.outputs, op.defect = binding, tuple(fresh), None
+    op.graph.nodes.edit_count += 1
+
+
+def _assume_types(inputs: Sequence[GraphTensor | None], binding: Binding) -> None:
+    """The outputs of a node that was not understood are taken to be what their readers need."""
+    for tensor, dtype in zip(inputs, binding.input_dtypes, strict=False):
+        if tensor is not None and tensor.dtype is dtypes.invalid:
+            tensor.dtype = tensor.fact.dtype = dtype
+
+
+def _inferred(binding: Binding, given: Sequence[Fact]) -> list[Fact]:
+    try:
+        return infer(binding, given)
+    except (Error, ValueError, IndexError, ArithmeticError):
+        # Feeds may yet mend it, so each plan infers for itself.
+        return [Fact(dtype, UNKNOWN) for dtype in binding.output_dtypes]
 
 
 def add_records(graph: Graph, records: Mapping[str, Record]) -> None:
@@ -121,20 +168,14 @@ class _Loader:
         except Error as error:
             record.defect = record.defect or error
             return opaque_binding(record.type, record.attrs), [Fact(dtypes.invalid, UNKNOWN)]
-        unknown = [Fact(dtype, UNKNOWN) for dtype in binding.output_dtypes]
-        for tensor, dtype in zip(inputs, binding.input_dtypes, strict=False):
-            if tensor is not None and tensor.dtype is dtypes.invalid:
-                tensor.dtype = tensor.fact.dtype = dtype
+        _assume_types(inputs, binding)
         try:
             given = input_facts(binding, inputs)
         except Error as error:
             record.defect = record.defect or error
         if record.defect or has_ambiguous_shape(binding, self.graph.versions.producer):
-            return binding, unknown
-        try:
-            return binding, infer(binding, given)
-        except (Error, ValueError, IndexError, ArithmeticError):
-            return binding, unknown  # Feeds may yet mend it, so each plan infers for itself.
+            return binding, [Fact(dtype, UNKNOWN) for dtype in binding.output_dtypes]
+        return binding, _inferred(binding, given)
 
     def _bind(self, record: Record, inputs: Sequence[GraphTensor | None]) -> Binding:
         op_type = record.type

@@ -6,8 +6,8 @@ view of one. A kernel that is a class is constructed once from the attrs, then c
 inputs. One that names the keyword `site` also gets its `Site`.
 
 Built-in kernels are the CPU's. Users may supply others, for any type of device. A node that is to
-run on one of those is rebound to a twin of its op, such as 'AddV2@TPU', which no rewrite or back end
-takes for the original.
+run on one of those is rebound to a twin of its op, such as 'AddV2@TPU', which no rewrite or
+back end takes for the original.
 """
 
 from __future__ import annotations
@@ -155,6 +155,14 @@ def is_built_in(op_type: str) -> bool:
     """Whether the op has a kernel that no user has supplied."""
     is_replaced = any(x.device_type == "CPU" for x, _ in _supplied.get(op_type, ()))
     return not is_replaced and find_in_families(_kernels, op_type) is not None
+
+
+def built_in_kernel(op_type: str) -> tuple[Callable[..., Any], bool]:
+    """The kernel as it was registered, and whether it wants half and bfloat16 widened."""
+    entry = find_in_families(_kernels, op_type)
+    if entry is None:
+        raise missing_kernel(op_type)
+    return entry.function, entry.widen
 
 
 def ops_with_kernels() -> list[str]:

@@ -1,4 +1,4 @@
-"""Where every layer reports what it does, for the metrics and the profiler in session/monitoring."""
+"""Where every layer reports what it does, for the metrics and the profiler."""
 
 from __future__ import annotations
 

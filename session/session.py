@@ -9,6 +9,7 @@ from typing import Any, Self
 from ..function import nest
 from ..graph.graph import Graph
 from ..opdefs.kernels import quiet_context, replacement_listeners
+from ..schemas import activity
 from ..schemas.devices import Device
 from ..schemas.errors import CancelledError, InvalidArgumentError, NotFoundError
 from .access import FileAccess, PathLike
@@ -75,6 +76,9 @@ class Session:
         The result nests alike, with an array for each tensor and None for each operation.
         `options` is a RunOptions, and `run_metadata` a RunMetadata to fill.
         """
+        if not (feed_dict is None or type(feed_dict) is dict or isinstance(feed_dict, Mapping)):
+            kind = type(feed_dict).__name__
+            raise InvalidArgumentError(f"feeds should map tensors to values, and not be a {kind}")
         plan = self._plan(fetches, tuple(feed_dict or ()))
         return self._execute(plan, feed_dict.values() if feed_dict else (), options, run_metadata)
 
@@ -152,6 +156,7 @@ class Session:
         version = graph.nodes.edit_count, graph.library.removal_count, _kernel_changes[0]
         key = (fetches if type(fetches) is str else _fetch_key(fetches)), feeds
         if version == self._version and (plan := self._plans.get(key)):
+            activity.plan_cache_hits.tick()
             return plan
         with self._lock:
             self._check_open()
@@ -162,15 +167,21 @@ class Session:
             if key not in self._plans:
                 request = Request(graph, fetches, feeds)
                 self._placer.check(request.body)
-                self._plans[key] = Plan(request, self._functions)
+                with activity.span("plan", "compile"):
+                    self._plans[key] = Plan(request, self._functions)
+                activity.plans.tick()
             return self._plans[key]
 
     def _execute(self, plan: Plan, values: Iterable[Any], options: Any, run_metadata: Any) -> Any:
         inputs = plan.request.arrays(values)
-        if options is None and self._timeout_ms <= 0:
+        activity.session_runs.tick()
+        is_plain = options is None and self._timeout_ms <= 0
+        if is_plain and not activity.recording:
             return plan.finish(quiet_context().run(plan.executable, *inputs), inputs)
         arguments = plan, inputs, self._placer, self._timeout_ms, options, run_metadata
-        return plan.finish(quiet_context().run(run_observed, *arguments), inputs)
+        call: Any = (plan.executable, *inputs) if is_plain else (run_observed, *arguments)
+        with activity.span("Session.run", "run"):
+            return plan.finish(quiet_context().run(*call), inputs)
 
 
 def _fetch_key(fetches: Any) -> Hashable:

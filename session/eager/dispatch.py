@@ -105,7 +105,7 @@ class Dispatcher:
         device: Device,
         foresee: Callable[[], tuple[list[Fact], list[str]]],
     ) -> list[EagerTensor]:
-        """`foresee` tells what is known of each output beforehand, and which device will hold it."""
+        """`foresee` tells what is known of each output, and which device will hold it."""
         executor = current_scope.get().executor or self.executor
         if not executor.defers():
             return _in_own_context(check, work, None)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from time import perf_counter_ns
 from typing import Any, TypeAlias
 
 from ...graph.body import Body
 from ...graph.bulk import collector_paused
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
+from ...schemas import activity
 from ...schemas.errors import Error
 from ..runtime import Runtime
 from .backend import Region, Schedule
@@ -44,6 +46,22 @@ class Program:
             if observe:
                 observe(step)
         return [values[tensor] for tensor in self.body.outputs]
+
+    def run_profiled(self, *inputs: Any) -> Sequence[Any]:
+        """Give the profiler a span for each step, if it wants them."""
+        recording, start = activity.recording, perf_counter_ns()
+        if recording is None or recording.level < activity.OPS:
+            return self.run(*inputs)
+
+        def observe(step: Step) -> None:
+            nonlocal start
+            if isinstance(origin := step.origin, Operation):
+                recording.add(origin.type, "op", start, origin.name)
+            else:
+                recording.add(origin.label, "region", start, origin.operations[-1].name)
+            start = perf_counter_ns()
+
+        return self.interpret(inputs, observe)
 
     def _run_while_cold(self, *inputs: Any) -> Sequence[Any]:
         self._runs += 1

@@ -18,7 +18,7 @@ from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_kernel
 from ...opdefs.variants import deep_copy
 from ...schemas.arrays import as_array
-from ...schemas.dtypes import Array, variant
+from ...schemas.dtypes import Array, invalid, variant
 from ...schemas.errors import Error, InvalidArgumentError, NotFoundError, ShapeError
 from ...schemas.shapes import Shape
 from .executable import Executable
@@ -104,7 +104,11 @@ def fed_tensor(graph: Graph, key: Any) -> GraphTensor:
     item = element_of(graph, key, "feed")
     if isinstance(item, Operation) and len(item.outputs) != 1:
         raise InvalidArgumentError(f"cannot feed {item.name!r}: it has {len(item.outputs)} outputs")
-    return item.outputs[0] if isinstance(item, Operation) else item
+    tensor = item.outputs[0] if isinstance(item, Operation) else item
+    if tensor.dtype is invalid:
+        problem = "its op is not understood, and no reader tells its dtype"
+        raise InvalidArgumentError(f"cannot feed {tensor.name!r}: {problem}")
+    return tensor
 
 
 def as_feed(tensor: GraphTensor, value: Any) -> Array:
@@ -160,7 +164,7 @@ def _missing_kernels(operations: Sequence[Operation]) -> NotFoundError:
     described = [f"{kind!r} (node {first[kind].name!r})" for kind in sorted(first)]
     hint = f"Supply {'each' if len(first) > 1 else 'it'} with @opweave.register_kernel(op_type)"
     if any(registry.find_spec(kind) is None for kind in first):
-        hint += ", after opweave.register_op for an op that is not TensorFlow's; then load again"
+        hint += ", after opweave.register_op for an op that is not TensorFlow's"
     return NotFoundError(f"there is no kernel for {_listed(described)}", hint=f"{hint}.")
 
 

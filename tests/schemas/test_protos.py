@@ -48,6 +48,7 @@ def test_a_malformed_device_name_is_refused():
 
 @pytest.mark.tensorflow
 def test_every_field_has_tensorflows_name_number_and_type(tf):
+    from tensorflow.core.framework import summary_pb2
     from tensorflow.core.protobuf import config_pb2, saved_model_pb2, tensor_bundle_pb2
 
     pending = [
@@ -58,6 +59,7 @@ def test_every_field_has_tensorflows_name_number_and_type(tf):
             config_pb2.RunOptions,
             config_pb2.RunMetadata,
             tensor_bundle_pb2.BundleEntryProto,
+            summary_pb2.HistogramProto,
             tf.train.Example,
         )
     ]

@@ -1,0 +1,38 @@
+"""`custom_op`: a numpy function as an op, in one step."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..graph.ops import raw
+from ..opdefs.custom import register_kernel, register_op
+from .gradients.registry import register_gradient
+
+
+def custom_op(
+    name: str,
+    *,
+    inputs: Iterable[str] = (),
+    outputs: Iterable[str] = (),
+    attrs: Iterable[str] = (),
+    shape_fn: Callable[..., Any] | None = None,
+    gradient: Callable[..., Any] | None = None,
+    stateful: bool = False,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register an op whose kernel is the decorated function, and give the function that applies it.
+
+    It is `register_op`, `register_kernel` and `register_gradient` together.
+    """
+
+    def define(kernel: Callable[..., Any]) -> Callable[..., Any]:
+        register_op(
+            name, inputs=inputs, outputs=outputs, attrs=attrs, shape_fn=shape_fn, stateful=stateful
+        )
+        register_kernel(name)(kernel)
+        if gradient is not None:
+            register_gradient(name)(gradient)
+        return functools.update_wrapper(functools.partial(getattr(raw, name)), kernel, updated=())
+
+    return define
