@@ -95,7 +95,8 @@ def memory() -> bool:
         for call in range(1, CALLS + 1):
             step(x, 1 / call)
             if call % (CALLS // 5) == 0:
-                gc.collect()
+                while gc.collect():  # A plan becomes garbage only once its trace is collected.
+                    pass
                 blocks.append(sys.getallocatedblocks())
                 print(f"{step.trace_count} traces: {blocks[-1]} live blocks{resident_size()}")
     return blocks[-1] <= ALLOWED_GROWTH * blocks[0]
