@@ -27,18 +27,12 @@ def replace(graph: Graph, replacements: Mapping[str, Any]) -> Graph:
     scratch = Scratch(graph)
     for name, replacement in replacements.items():
         item = scratch.graph[name]
-        old = getattr(item, "op", item)
-        old_name, shapes = old.name, [tensor.shape for tensor in old.outputs]
+        serial = getattr(item, "op", item).serial
         if not scratch.substitute(item, _builder(replacement, graph, scratch.graph)):
             raise InvalidArgumentError(f"the replacement for {name!r} is None, or is itself")
-        new = scratch.graph[old_name]
-        if new is old or shapes != [tensor.shape for tensor in new.outputs]:
-            scratch.reshaped += [new] if new is not old else _successors(scratch, old)
+        # Even a value of the same shape may be the sizes of something else.
+        scratch.reshaped += [op for op in scratch.graph if op.serial == serial]
     return scratch.finish()
-
-
-def _successors(scratch: Scratch, old: Operation) -> list[Operation]:
-    return [op for op in scratch.graph if op.serial == old.serial and op is not old]
 
 
 def _builder(replacement: Any, source: Graph, copy: Graph) -> Callable[[Any], Any]:

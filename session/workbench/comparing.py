@@ -15,7 +15,7 @@ from ...graph.operation import GraphTensor
 from ...opdefs import registry
 from ...schemas import dtypes
 from ...schemas.dtypes import Array
-from ...schemas.errors import Error, NotFoundError, did_you_mean
+from ...schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
 from ...schemas.shapes import Shape, ShapeLike
 from ..files.model import Model
 from .ports import NameList, Ports, Source, all_nodes, as_model, op_types, ports_of, with_graph
@@ -58,16 +58,21 @@ def diff_values(
 ) -> Comparison:
     """Run both on the same inputs, which are `feeds` and otherwise seeded samples.
 
-    Inputs and outputs are paired by key, or else by name. Two floats agree within
-    `atol + rtol * (|x| + mean |x|)`. Random ops are given the same seeds on both sides.
+    Inputs and outputs are paired by key, by name, or by being the only one. Two floats agree
+    within `atol + rtol * (|x| + mean |x|)`. Random ops are given the same seeds on both sides.
     """
     models = [with_seeds(as_model(source)) for source in (first, second)]
     # Any of a signature's keys is a name in the graph frozen from it, so that side leads.
     is_swapped = bool(models[1].signatures and not models[0].signatures)
+    if not any(model.signatures for model in models):  # One may have had an input bound.
+        is_swapped = any(x not in models[0].graph and x in models[1].graph for x in feeds or ())
     leader, follower = models[::-1] if is_swapped else models
     lead = ports_of(leader, signature, list(feeds or ()), outputs)
     values = samples_for(lead, lead.keyed(feeds), lead.keyed(shapes), seed)
-    sides = [lead, _counterparts(lead, follower, "first" if is_swapped else "second")]
+    sides = [
+        lead,
+        _counterparts(lead, follower, "first" if is_swapped else "second", bool(outputs)),
+    ]
     a, b = sides[::-1] if is_swapped else sides
     found = divergences(a, b, values, rtol, atol)
     earliest = _earliest(a, b, found, values, rtol, atol) if found else None
@@ -88,37 +93,35 @@ def with_seeds(model: Model) -> Model:
     return with_graph(model, reloaded(graph_def, graph))
 
 
-def _counterparts(lead: Ports, model: Model, which: str) -> Ports:
+def _counterparts(lead: Ports, model: Model, which: str, are_named: bool) -> Ports:
     """The other model's tensors, under the same keys. It may lack inputs that it does not need."""
-    keys: dict[str, Any] = {}
-    if model.signatures:
+    try:
         own = ports_of(model, lead.signature if lead.signature in model.signatures else None)
-        keys = {"input": own.inputs, "output": own.outputs}
-    if model.signatures and not _all_found(lead, model, keys):
-        model = model.inlined()
-        keys = {kind: {k: model.graph[x.name] for k, x in keys[kind].items()} for kind in keys}
+    except InvalidArgumentError:
+        own = Ports(model, {}, {}, None)
+    if any(k not in own.outputs and x.name not in model.graph for k, x in lead.outputs.items()):
+        own = _opened(own)
+    graph = own.model.graph
 
-    def counterpart(kind: str, key: str, tensor: GraphTensor) -> GraphTensor | None:
-        if key in keys.get(kind, ()):
-            return keys[kind][key]
-        names = (tensor.name, f"{key}:0") if kind == "output" else (f"{key}:0", tensor.name)
-        return next((model.graph[name] for name in names if name in model.graph), None)
+    def paired(
+        ours: dict[str, GraphTensor], theirs: dict[str, GraphTensor], may_guess: bool
+    ) -> dict[str, GraphTensor]:
+        found = {}
+        for key, tensor in ours.items():
+            names = [name for name in (tensor.name, f"{key}:0") if name in graph]
+            if key in theirs or names:
+                found[key] = theirs[key] if key in theirs else graph[names[0]]
+            elif may_guess and len(ours) == len(theirs) == 1:
+                (found[key],) = theirs.values()
+        return found
 
-    outputs = {}
-    for key, tensor in lead.outputs.items():
-        if (found := counterpart("output", key, tensor)) is None:
-            names = [*keys.get("output", ()), *(op.name for op in model.graph)]
-            raise NotFoundError(
-                f"the {which} model has no output {key!r}",
-                hint=did_you_mean(key, names) or "Name the outputs to compare.",
-            )
-        outputs[key] = found
-    inputs = {key: counterpart("input", key, tensor) for key, tensor in lead.inputs.items()}
-    return Ports(model, {k: x for k, x in inputs.items() if x is not None}, outputs, None)
-
-
-def _all_found(lead: Ports, model: Model, keys: Mapping[str, Any]) -> bool:
-    return all(k in keys["output"] or x.name in model.graph for k, x in lead.outputs.items())
+    outputs = paired(lead.outputs, own.outputs, not are_named)
+    for key in [key for key in lead.outputs if key not in outputs]:
+        hint = did_you_mean(key, [*own.outputs, *graph.nodes.by_name])
+        raise NotFoundError(
+            f"the {which} model has no output {key!r}", hint=hint or "Name the outputs to compare."
+        )
+    return Ports(own.model, paired(lead.inputs, own.inputs, True), outputs, None)
 
 
 def divergences(

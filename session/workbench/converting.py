@@ -6,7 +6,7 @@ from ...graph.editing.cutting import cut
 from ...graph.editing.roles import VARIABLES, listed
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor
-from ...schemas.errors import FailedPreconditionError
+from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
 from ...schemas.files import as_path
 from ..access import PathLike
 from ..files import freezing
@@ -20,6 +20,7 @@ from .ports import NameList, Ports, Source, as_model, ports_of, with_graph
 from .running import session_for
 
 _GRAPH_SUFFIXES = (".pb", ".binpb", ".graphdef", ".pbtxt", ".txtpb", ".textproto")
+_FOREIGN_SUFFIXES = (".meta", ".ckpt", ".onnx", ".tflite", ".h5", ".keras", ".json", ".txt")
 
 
 def freeze(
@@ -67,7 +68,12 @@ def convert(
             f"cannot write {str(target)!r}: readers would take that GraphDef for a SavedModel",
             hint="Give the folder to write a SavedModel, or another name to write a GraphDef.",
         )
-    if is_graph_file(target):
+    if target.suffix.lower() in _FOREIGN_SUFFIXES:
+        raise InvalidArgumentError(
+            f"cannot write a {target.suffix} file",
+            hint="Give a name that ends in .pb or .pbtxt, or a folder's for a SavedModel.",
+        )
+    if target.suffix.lower() in _GRAPH_SUFFIXES:
         if needs_other_files(model):
             save(freeze(model, inputs, outputs, signature=signature), target)
         elif is_chosen:
@@ -92,10 +98,6 @@ def _save_with_signature(ports: Ports, named: list[str], folder: PathLike) -> No
     model.add_signature(ports.signature or DEFAULT_SIGNATURE, *names)
     with session_for(ports_of(model)) as session:
         save_model(model, folder, session=session)
-
-
-def is_graph_file(path: PathLike) -> bool:
-    return as_path(path).suffix.lower() in _GRAPH_SUFFIXES
 
 
 def needs_other_files(model: Model) -> bool:

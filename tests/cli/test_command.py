@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import opweave as ow
-from opweave.cli.app import app
+from opweave.cli.app import app, main
 from support.graphs import feed, loaded
 from support.workbench import X, altered, branching, chain, saved_model
 
@@ -33,6 +33,12 @@ def folder(tmp_path, monkeypatch):
 def test_it_runs_as_a_module_and_knows_its_version():
     arguments = [sys.executable, "-m", "opweave", "--version"]
     assert subprocess.check_output(arguments, text=True) == f"opweave {ow.__version__}\n"
+
+
+def test_a_plain_inspection_skips_the_parser_and_gives_the_same(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["opweave", "inspect", "model.pb"])
+    main()
+    assert capsys.readouterr().out == command("inspect model.pb").stdout
 
 
 def test_every_subcommand_has_examples():
@@ -112,6 +118,7 @@ def test_the_subcommands_work_in_turn(tmp_path):
         ("check model.pb --fix", "-o OUT"),
         ("optimize model.pb -o out.pb --bind z=1", "no input 'z'"),
         ("diff model.pb model.pb --outputs y", "--values"),
+        ("convert model.pb -o out.onnx", ".pbtxt"),
         ("draw model.pb -o out.png", ".svg"),
         ("optimise model.pb", "optimize"),
     ],

@@ -142,6 +142,13 @@ def test_special_values(a, b, agree):
     assert (not workbench.diff_values(*graphs).outputs) == agree
 
 
+def test_inputs_and_outputs_are_paired_though_renamed_or_bound():
+    assert workbench.diff_values(chain(), edit.rename(chain(), {"x": "a", "y": "b"})).outputs == []
+    bound = edit.bind(branching(), {"training": True})
+    assert workbench.diff_values(bound, branching(), {"training": True}).outputs == []
+    assert workbench.diff_values(bound, branching(), {"training": False}).outputs
+
+
 def test_random_ops_draw_alike_on_both_sides(graph):
     add(graph, "RandomUniform", "y", [50], dtype="float32")
     assert workbench.diff_values(graph, graph).outputs == []
