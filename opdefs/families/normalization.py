@@ -59,6 +59,11 @@ def _bias_gradient(gradient: Array, *, data_format: str) -> Array:
     return _channel_sums(gradient, data_format)
 
 
+def _batch_shape(x: Fact, data_format: str) -> Shape:
+    """TensorFlow's kernels take images or volumes, whichever the format names."""
+    return x.shape if x.shape.rank in (4, 5) else x.shape.with_rank(len(data_format), "x")
+
+
 def _batch_norm_shapes(
     x: Fact,
     scale: Fact,
@@ -70,7 +75,7 @@ def _batch_norm_shapes(
     is_training: bool,
     exponential_avg_factor: float,
 ) -> tuple[Shape, ...]:
-    shape, axis = x.shape.with_rank(len(data_format), "x"), _channel_axis(data_format)
+    shape, axis = _batch_shape(x, data_format), _channel_axis(data_format)
     moments = (
         {} if is_training and exponential_avg_factor == 1 else {"mean": mean, "variance": variance}
     )
@@ -134,9 +139,7 @@ _BATCH_NORM_GRADIENTS = ("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBat
 def _batch_norm_gradient_shapes(
     gradient: Fact, x: Fact, scale: Fact, mean: Fact, variance: Fact, *_: Fact, data_format: str
 ) -> tuple[Shape, ...]:
-    shape = x.shape.with_rank(len(data_format), "x").merge(
-        gradient.shape, "shapes for x and y_backprop"
-    )
+    shape = _batch_shape(x, data_format).merge(gradient.shape, "shapes for x and y_backprop")
     axis = _channel_axis(data_format)
     channels = _channels(shape, axis, scale=scale, reserve_space_1=mean, reserve_space_2=variance)
     return shape.with_dim(axis, channels), *[Shape([channels])] * 2, *[Shape([0])] * 2

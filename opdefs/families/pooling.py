@@ -42,6 +42,10 @@ class Pooling(NamedTuple):
                 )
             ksize = (1, 1, 1, 1)
             attrs = {**attrs, "strides": ksize}
+        elif len(attrs["strides"]) == rank + 2:  # TensorFlow ignores a stride along the channels.
+            batch, spatial, _ = layout.split(attrs["strides"])
+            strides = (batch, 1, *spatial) if layout.channels_first else (batch, *spatial, 1)
+            attrs = {**attrs, "strides": strides}
         sliding, taps = Sliding.of(attrs, rank), layout.spatial(ksize, "window sizes")
         if any(max(pad) >= size for pad, size in zip(sliding.padding or (), taps, strict=False)):
             raise InvalidArgumentError(

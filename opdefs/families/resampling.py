@@ -48,7 +48,7 @@ class Axis(NamedTuple):
 
     @property
     def scale(self) -> np.float32:
-        aligned = self.align_corners and self.new > 1
+        aligned = self.align_corners and min(self.old, self.new) > 1
         return np.float32(self.old - aligned) / np.float32(self.new - aligned)
 
     def _edges(self, offset: float) -> Array:

@@ -194,6 +194,17 @@ def test_a_convolution_that_cannot_work_says_why(filter_shape, attrs, message):
         raw.Conv2D(np.ones([1, 3, 3, 4]), np.ones(filter_shape), **attrs)
 
 
+def test_pooling_ignores_a_stride_along_the_channels_as_tensorflow_does():
+    x = Draw("channels", 0).array([1, 3, 3, 4])
+    _close(raw.AvgPool(x, ksize=ONES, strides=[1, 1, 1, 2], padding="SAME"), x)
+
+
+def test_batch_norm_takes_a_volume_under_the_format_for_images():
+    draw = Draw("volume", 0)
+    inputs = draw.array([2, 2, 2, 2, 3]), *draw.array([4, 3], low=0.5)
+    _close(raw.FusedBatchNormV3(*inputs)[0], raw.FusedBatchNormV3(*inputs, data_format="NDHWC")[0])
+
+
 def test_the_oldest_batch_norm_is_the_fused_one_in_inference():
     draw = Draw("norm", 0)
     x, (mean, variance, beta, gamma) = draw.array([1, 2, 2, 3]), draw.array([4, 3], low=0.5)
