@@ -83,15 +83,16 @@ def node_count(graph_def):
 
 
 def after_grappler(case):
-    """With its default passes, told to keep the same feeds and fetches."""
+    """With its default passes but for fusion, told to keep the same feeds and fetches."""
     graph = ow.load(case["path"]).graph
     graph_def = tf.compat.v1.GraphDef.FromString(graph.as_graph_def().SerializeToString())
-    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
+    # Importing fills in the default attrs, without which Grappler refuses a graph.
+    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=in_tensorflow(graph_def).as_graph_def())
     meta_graph.collection_def["train_op"].node_list.value.extend(case["fetches"] + case["init"])
-    for name, value in zip(case["feeds"], arrays(case, "in", case["feeds"]), strict=True):
+    for name in case["feeds"]:
         info = meta_graph.signature_def["feeds"].inputs[name]
         info.name, info.dtype = name, graph[name].dtype.base.enum
-        info.tensor_shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
+        info.tensor_shape.ParseFromString(graph[name].shape.as_proto().SerializeToString())
     for node in meta_graph.graph_def.node:
         node.device = ""
     config = tf.compat.v1.ConfigProto()

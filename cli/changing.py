@@ -113,6 +113,9 @@ def optimize(
         int,
         typer.Option(min=0, help="The bytes by which a folded constant may outgrow its inputs."),
     ] = 16384,
+    keep_layout: Annotated[
+        bool, option("--keep-layout", text="Leave channels-first ops so.")
+    ] = False,
     verify: Annotated[bool, typer.Option(help="Compare the results before and after.")] = True,
     feed: Feeds = None,
     signature: SignatureName = None,
@@ -145,6 +148,7 @@ def optimize(
             bind=bound,
             shapes=values.parse_shapes(shape),
             max_growth=max_growth,
+            keep_layout=keep_layout,
             verify=verify,
             feeds=feeds,
         )

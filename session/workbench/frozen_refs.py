@@ -35,7 +35,7 @@ def frozen_ref(op: Operation, regions: Regions) -> Finding | None:
         return Finding("frozen-ref", message, "Cut it away, or keep that variable when freezing.")
     op_type, inputs, attrs = plain_form
     fix = functools.partial(_become, op, op_type, inputs, attrs)
-    return Finding("frozen-ref", message, f"Make it a plain {op_type}, which changes nothing.", fix)
+    return Finding("frozen-ref", message, f"Make it a plain {op_type}, which stores nothing.", fix)
 
 
 def _constant_behind(tensor: GraphTensor) -> Operation | None:

@@ -12,6 +12,7 @@ from ...graph.editing.roles import listed
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor
 from ...graph.order import PLACEHOLDERS
+from ...graph.rewrites.layout import use_channels_last
 from ...graph.rewrites.local import Rewrite
 from ...schemas.errors import Error, InternalError, InvalidArgumentError
 from ...schemas.shapes import ShapeLike
@@ -48,6 +49,7 @@ def optimize(
     bind: Mapping[str, Any] | None = None,
     shapes: Mapping[str, ShapeLike] | None = None,
     max_growth: int = DEFAULT_MAX_GROWTH,
+    keep_layout: bool = False,
     rewrites: Sequence[Rewrite] = (),
     verify: bool = True,
     feeds: Mapping[str, Any] | None = None,
@@ -56,6 +58,7 @@ def optimize(
 
     Inputs and outputs keep their names. `bind` fixes the values of inputs, and `shapes` changes
     their shapes. No folded constant is more than `max_growth` bytes larger than those it replaces.
+    Channels-first ops become channels-last, which any CPU runs, unless `keep_layout` is set.
     It fails if the results differ on `feeds`, which seeded samples complete.
     """
     if max_growth < 0:
@@ -75,6 +78,7 @@ def optimize(
     aliases = [] if named else _second_names(remaining.values())
     ports = _on(ports._replace(inputs=remaining), graph)
     graph, keep = _cut_out(ports, explicit | sizes.keys() if named else None, aliases)
+    rewrites = rewrites if keep_layout else (*rewrites, use_channels_last)
     result = Model(shrunk(graph, keep, max_growth, rewrites))
     used = {
         key: _name_in(result.graph, key, x) for key, x in ports.inputs.items() if x.name in keep

@@ -49,7 +49,9 @@ def shrunk(
     nodes |= {op.name for op in source if is_unread(op)}
     rules = (*rewrites, *_REWRITES)
     wanted = frozenset().union(*(rule.op_types for rule in rules))
-    graph = apply_rewrites(source, rewrites, keep=keep) if rewrites else source
+    # Inlining and folding may hide a pattern, so the given rewrites also see the graph as it is.
+    has_match = any(not rule.op_types.isdisjoint(op_types(source)) for rule in rewrites)
+    graph = apply_rewrites(source, rewrites, keep=keep) if has_match else source
     size = None
     for _ in range(_MAX_ROUNDS):
         graph = _simplified(without_dead_branches(graph, nodes), nodes, max_growth)

@@ -92,6 +92,11 @@ def test_channels_first_ops_are_transposed():
     assert workbench.diff_values(channels_first(), repaired).outputs == []
 
 
+def test_optimizing_transposes_too_unless_told_not_to():
+    assert kinds(workbench.optimize(channels_first()).graph) == []
+    assert len(kinds(workbench.optimize(channels_first(), keep_layout=True).graph)) == 3
+
+
 def test_pins_inside_functions_are_found_and_cleared():
     graph_def = calling().as_graph_def()
     graph_def.library.function[0].node_def[-1].device = "/gpu:0"
