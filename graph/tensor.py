@@ -39,7 +39,7 @@ class Operand:
     __slots__ = ("__weakref__", "dtype")
 
     dtype: DType
-    __array_ufunc__ = None  # Makes `array + tensor` come here, not to numpy.
+    __array_priority__ = 100  # Makes `array + tensor` come here, not to numpy.
 
     @property
     def shape(self) -> Shape:

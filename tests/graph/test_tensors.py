@@ -53,6 +53,14 @@ def test_an_index_can_be_a_tensor_and_must_be_in_range():
             ops.constant(ARRAY)[index]
 
 
+def test_numpy_functions_take_eager_tensors():
+    x = ops.constant([1.0, 4.0])
+    assert (np.sum(x), np.sqrt(x).tolist(), np.isfinite(x).all()) == (5, [1, 2], True)
+    assert isinstance(np.float32(2) * x, ow.Tensor) and isinstance(
+        np.ones((1, 1)) @ x[None], ow.Tensor
+    )
+
+
 def test_dtypes_are_never_promoted():
     with refused("float32", "int32"):
         ops.constant(1.0) + ops.constant(1)
