@@ -88,15 +88,18 @@ class Pooling(NamedTuple):
     def argmax(self, x: Array) -> Array:
         """Where in the flattened input each window's first maximum is."""
         layout, windows = self.sliding.layout, self.windows(x.shape)
-        places = windows.pad(layout.to_last(np.arange(x.size).reshape(x.shape)), -1)
+        # Places count from 1, so that 0 is padding, and grow from each tap to the next.
+        numbers = np.arange(1, x.size + 1, dtype=np.min_scalar_type(x.size)).reshape(x.shape)
+        places = windows.pad(layout.to_last(numbers), 0)
         padded = windows.pad(layout.to_last(x), lowest(x.dtype))
-        found = np.full((len(x), *windows.counts, padded.shape[-1]), -1)
+        found = np.zeros((len(x), *windows.counts, padded.shape[-1]), places.dtype)
         peaks = np.zeros(found.shape, x.dtype)
         for _, positions in windows.each_tap() if found.size else ():
-            wins = ((padded[positions] > peaks) | (found < 0)) & (places[positions] >= 0)
-            np.copyto(peaks, padded[positions], where=wins)
-            np.copyto(found, places[positions], where=wins)
-        return layout.from_last(found)
+            values, here = padded[positions].copy(), places[positions].copy()
+            wins = ((values > peaks) | (found == 0)) & (here > 0)
+            np.maximum(found, here * wins, out=found)
+            peaks = np.where(wins, values, peaks)
+        return layout.from_last(found.astype(np.int64) - 1)
 
 
 def _reduce(combine: np.ufunc, windows: Windows, x: Array) -> Array:
