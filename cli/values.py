@@ -93,7 +93,7 @@ def save_results(results: Mapping[str, Array], path: Path) -> None:
         if path.suffix == ".json":
             file.write(f"{as_json(results)}\n".encode())
         elif path.suffix == ".npy":
-            np.save(file, *arrays.values(), allow_pickle=False)  # type: ignore[misc]
+            np.save(file, arrays.popitem()[1], allow_pickle=False)
         else:  # np.savez takes names as keywords, and an output may be named `file`.
             with zipfile.ZipFile(file, "w") as archive:
                 for key, array in arrays.items():

@@ -36,13 +36,14 @@ def cut(graph: Graph, inputs: str | Iterable[str], outputs: str | Iterable[str])
     wanted = [copy[name] for name in listed(outputs)]
     if not wanted:
         raise InvalidArgumentError("a cut needs at least one output")
-    for item in (*given, *wanted):
-        if frame := scratch.regions.frame_of(getattr(item, "op", item)):
+    ends = {x.name: x if isinstance(x, Operation) else x.op for x in (*given, *wanted)}
+    for name, op in ends.items():
+        if frame := scratch.regions.frame_of(op):
             raise InvalidArgumentError(
-                f"cannot cut at {item.name!r}, which is inside the loop {frame[-1]!r}",
+                f"cannot cut at {name!r}, which is inside the loop {frame[-1]!r}",
                 hint="Cut at what its Enter nodes read, or at its Exit nodes.",
             )
-    scratch.ends = dict.fromkeys(getattr(item, "op", item).name for item in (*given, *wanted))
+    scratch.ends = dict.fromkeys(op.name for op in ends.values())
     fetched = {x for item in wanted for x in getattr(item, "outputs", [item])[:1]}
     for op in dict.fromkeys(tensor.op for tensor in given):
         if op.type not in PLACEHOLDERS and not has_default(op):

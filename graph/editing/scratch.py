@@ -51,7 +51,7 @@ class Scratch(Surgery):
         self.new_names: dict[str, str] = {}
         self._faulty = self.regions.faults()
         self._certain = {op: _certain_inputs(op, self.regions) for op in _merges(self.regions)}
-        self._idle = set(self.graph.library) - _reached(self.graph, self.graph)
+        self._idle = set(self.graph.library) - functions_reached(self.graph, self.graph)
 
     def finish(self, *, keep_idle_functions: bool = True) -> Graph:
         """The edited graph, unless it has a fault that the original had not."""
@@ -63,8 +63,8 @@ class Scratch(Surgery):
             node = self._written(op, graph_def.node.add(), names)
             if op in stale:
                 _forget_shapes(node)
-        kept = _reached(graph, operations, self._idle if keep_idle_functions else ())
-        self._write_library(graph_def.library, kept, _reached(graph, stale))
+        kept = functions_reached(graph, operations, self._idle if keep_idle_functions else ())
+        self._write_library(graph_def.library, kept, functions_reached(graph, stale))
         with collector_paused():
             result = reloaded(graph_def, graph)
             self._check(result)
@@ -144,7 +144,9 @@ def _forget_shapes(holder: Any) -> None:
             shape.CopyFrom(protos.TensorShapeProto(unknown_rank=True))
 
 
-def _reached(graph: Graph, operations: Iterable[Operation], given: Iterable[str] = ()) -> set[str]:
+def functions_reached(
+    graph: Graph, operations: Iterable[Operation], given: Iterable[str] = ()
+) -> set[str]:
     """The names of the functions that these nodes and functions call, with their gradients."""
     library = graph.library
     found: set[str] = set()

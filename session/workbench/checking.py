@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...function.editing import apply_rewrites
 from ...graph.editing.regions import downstream_of
 from ...graph.editing.roles import VARIABLES
-from ...graph.editing.scratch import SHAPE_HINT, reloaded
+from ...graph.editing.scratch import SHAPE_HINT, functions_reached, reloaded
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor, Operation
 from ...graph.rewrites.layout import use_channels_last
@@ -20,7 +20,7 @@ from ...schemas.messages import as_message
 from ...schemas.shapes import Shape
 from ..files.model import Model
 from ..files.signatures import flat_names
-from .node_checks import CHANNELS_FIRST, findings
+from .node_checks import CHANNELS_FIRST, NO_KERNEL, findings
 from .ports import Source, as_model, flat_keys, function_bodies, with_graph
 from .problems import Finding, Problem
 
@@ -32,9 +32,11 @@ def check(source: Source) -> list[Problem]:
     """Whatever would keep the model from loading in TensorFlow, or from running there or here."""
     model = as_model(source)
     graph = model.graph
+    is_needed = _test_of_need(model)
     problems = [
         Problem(x.kind, op.name, x.message, x.remedy, x.fix is not None, function)
         for function, op, x in _all_findings(graph)
+        if x.kind != NO_KERNEL or is_needed(function, op)
     ]
     for definition, body in function_bodies(graph):
         if isinstance(body, Error):
@@ -47,6 +49,16 @@ def check(source: Source) -> list[Problem]:
     except Error as error:
         problems.append(Problem("version", None, error.message, "Export it from an older release."))
     return [*problems, *_signature_problems(model), *_state_problems(model)]
+
+
+def _test_of_need(model: Model) -> Callable[[str | None, Operation], bool]:
+    """Whether a signature needs a node. What only training would run need have no kernel."""
+    try:
+        needed = {op for x in model.signatures.values() for op in x.body().operations()}
+    except Error:
+        needed = set()
+    called = functions_reached(model.graph, needed)
+    return lambda function, op: not needed or op in needed or function in called
 
 
 def _all_findings(graph: Graph) -> Iterator[tuple[str | None, Operation, Finding]]:

@@ -153,7 +153,7 @@ def mismatch(a: Array, b: Array, rtol: float = 0.0, atol: float = 0.0) -> str:
         wrong = np.asarray(a != b)
         if wrong.any() and (dtype.is_floating or dtype.is_complex):
             x, y = (v.astype(np.complex128 if dtype.is_complex else np.float64) for v in (a, b))
-            finite = abs(x[np.isfinite(x)])
+            finite = np.abs(x[np.isfinite(x)])
             margin = atol + rtol * (finite.mean() if finite.size else 0.0)
             wrong = ~np.isclose(y, x, rtol, margin, equal_nan=True)
             gaps = np.asarray(abs(x - y))[wrong]

@@ -23,7 +23,7 @@ from .frozen_refs import frozen_ref
 from .ports import can_run
 from .problems import Finding
 
-CHANNELS_FIRST = "channels-first"
+CHANNELS_FIRST, NO_KERNEL = "channels-first", "no-kernel"
 _LOCAL_CPU = parse_device(f"{LOCAL_TASK}/device:CPU:0")
 _CUT_AWAY = "Correct or replace the node, or cut it away if the outputs do not need it."
 
@@ -92,7 +92,7 @@ def _no_kernel(op: Operation) -> Finding | None:
     if op.binding.spec.is_function or can_run(op.type):
         return None
     remedy = "TensorFlow may run it. Here, cut it away or supply opweave.register_kernel."
-    return Finding("no-kernel", f"opweave has no kernel for {op.type}", remedy)
+    return Finding(NO_KERNEL, f"opweave has no kernel for {op.type}", remedy)
 
 
 def _layout(op: Operation) -> Finding | None:

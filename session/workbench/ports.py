@@ -139,7 +139,7 @@ def ports_of(
     declared = {graph[name] for name in by_name if name in graph}
     for tensor in _needed_inputs(body, declared, with_defaults=not chosen):
         given[by_name.get(tensor.name) or key_of(tensor)] = tensor
-    return Ports(model, given, results, chosen and chosen.name)
+    return Ports(model, given, results, chosen.name if chosen else None)
 
 
 def _needed_inputs(

@@ -193,7 +193,7 @@ def _node(op: Operation, is_output: bool, tucked: set[Operation]) -> dict[str, A
     attrs = [[name, _attr(value)] for name, value in op.attrs.items() if name != "_output_shapes"]
     attrs += [["device", op.device]] * bool(op.device)
     attrs += [["problem", op.defect.message]] if op.defect else []
-    node = {
+    node: dict[str, Any] = {
         "type": _printable(op.type),
         "role": _role(op, is_output),
         "weights": ", ".join(_sizes(x) for x in constants if x.shape.rank and x.dtype.is_floating),

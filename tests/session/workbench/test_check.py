@@ -134,6 +134,14 @@ def test_a_bad_call_is_reported(case):
     assert workbench.check(*(CASES / "refusals" / case).glob("*.pb*"))
 
 
+def test_a_missing_kernel_matters_only_if_a_signature_needs_it():
+    model = ow.Model(chain())
+    add(model.graph, "CrossReplicaSum", "summed", model.graph["y:0"], [[0]])
+    assert kinds(model) == [("no-kernel", "summed")]
+    model.add_signature("serve", {"x": "x:0"}, {"y": "y:0"})
+    assert kinds(model) == []
+
+
 def test_a_missing_or_damaged_checkpoint_is_reported(tmp_path):
     folder = saved_model(tmp_path / "model")
     for path in (folder / "variables").glob("*.data*"):
