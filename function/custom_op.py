@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -33,6 +32,11 @@ def custom_op(
         register_kernel(name)(kernel)
         if gradient is not None:
             register_gradient(name)(gradient)
-        return functools.update_wrapper(functools.partial(getattr(raw, name)), kernel, updated=())
+        apply = getattr(raw, name)
+        apply.__name__, apply.__doc__ = (
+            getattr(kernel, "__name__", name),
+            kernel.__doc__ or apply.__doc__,
+        )
+        return apply
 
     return define

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 
 from ..schemas import dtypes, protos
 from ..schemas.arrays import as_array
-from ..schemas.attrs import Attrs
+from ..schemas.attrs import Attrs, encode_attrs
 from ..schemas.errors import Error, InternalError, InvalidArgumentError, UnknownError
 from ..schemas.shapes import Shape, ShapeLike, as_shape
 from . import registry
@@ -123,7 +124,7 @@ def _allowed(spec: OpSpec, name: str, given: Any) -> tuple[dtypes.DType, ...]:
 
 
 class _Lease:
-    """Closes an instance of a user's kernel when whoever holds this lets go."""
+    """Closes an instance of a user's kernel when its Session or context lets go of this."""
 
     def __init__(self, instance: Any) -> None:
         self.instance = instance
@@ -143,18 +144,15 @@ class _UserKernel:
         if not isinstance(self.source, type):
             self._compute = functools.partial(self.source, **attrs)
             return
-        if wanted and "node_name" in wanted:
+        if wanted != frozenset() and "node_name" in inspect.signature(self.source).parameters:
             attrs.setdefault("node_name", site.name)
-
-        def create() -> _Lease:
-            return _Lease(_coded(self.source, **attrs))
-
-        if site.name:  # A node has one instance, whichever plans it is part of.
-            owner = site._replace(name=(site.name, self.source))  # type: ignore[arg-type]
-            self._compute = site.runtime.state_of(owner, create).instance
-        else:
-            self._lease = create()
-            self._compute = self._lease.instance
+        # A node has one instance, whichever plans it is part of. Eager calls have no node name.
+        call = protos.NameAttrList(name=site.binding.spec.name)
+        encode_attrs({x: site.binding.attrs[x] for x in site.binding.spec.attrs}, call.attr)
+        identity = self.source, call.SerializeToString(deterministic=True)
+        self._compute = site.runtime.resource(
+            _Lease, site.name, identity, lambda: _Lease(_coded(self.source, **attrs))
+        ).instance
 
     def __call__(self, *inputs: Any) -> Any:
         result = _coded(self._compute, *map(_protected, inputs))

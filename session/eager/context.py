@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from ...function.library_function import Function
 from ...function.variable import Variable
@@ -37,8 +38,6 @@ from .metadata import Collector
 from .op import Op, as_arguments, signature_of
 from .pending import current
 from .scope import NO_SCOPE, Policy, as_policy, changed, current_scope, device_name
-
-D = TypeVar("D", bound=Device)
 
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
 
@@ -108,7 +107,9 @@ class Context:
         self._additions: collections.Counter[str] = collections.Counter()
         self._calls: weakref.WeakKeyDictionary[Definition, Any] = weakref.WeakKeyDictionary()
         self._collector = Collector(self._settings.options)
-        self._is_closed, self._is_plain = False, not (asynchronous or logs)
+        self._collectors, self._lock = 0, threading.Lock()
+        self._is_plain = self._starts_plain = not (asynchronous or logs)
+        self._is_closed = False
         self._close_devices = weakref.finalize(self, self.devices.close)
         self._cpu, *_ = [self.add_device(name) for name in local_device_names(config, cpus)]
         self._kernels: dict[Binding, Compute] = self._cpu.kernels
@@ -139,7 +140,7 @@ class Context:
             for x in self.devices
         ]
 
-    def add_device(self, device: D | str) -> Any:
+    def add_device(self, device: Device | str) -> Any:
         """Add a `Device`, or by its full name one of a known type, and return it."""
         self._check_open()
         added = self._create_device(device) if isinstance(device, str) else device
@@ -203,13 +204,17 @@ class Context:
     @contextlib.contextmanager
     def collecting_run_metadata(self) -> Iterator[None]:
         """Note the timing of each op inside, in any thread, and the graphs of each function."""
-        before = self._dispatcher.collector, self._is_plain
-        self._dispatcher.collector, self._is_plain = self._collector, False
+        self._count_collectors(1)
         try:
             yield
         finally:
-            self._dispatcher.collector = before[0]
-            self._is_plain = before[1] and not self._is_closed
+            self._count_collectors(-1)
+
+    def _count_collectors(self, change: int) -> None:
+        with self._lock:
+            self._collectors += change
+            self._dispatcher.collector = self._collector if self._collectors else None
+            self._is_plain = self._starts_plain and not (self._collectors or self._is_closed)
 
     def export_run_metadata(self) -> protos.RunMetadata:
         """Wait for the pending ops, and hand over what has been collected."""

@@ -221,6 +221,8 @@ def _expected(op: Op) -> list[Fact]:
         if op.function is None:
             facts = infer(op.binding, list(map(known_of, op.inputs)))
             return [fact.without_value() for fact in facts]
+        if op.function.output_facts:
+            return list(op.function.output_facts)
     except Exception:
         pass  # The op fails in the same way when its turn comes.
     return [Fact(dtype, UNKNOWN) for dtype in op.output_dtypes]
