@@ -14,6 +14,7 @@ from ..schemas.arrays import as_array
 from ..schemas.attrs import Attrs, encode_attrs
 from ..schemas.errors import Error, InternalError, InvalidArgumentError, UnknownError
 from ..schemas.shapes import Shape, ShapeLike, as_shape
+from ..schemas.tensors import Literal
 from . import registry
 from .binding import Binding, coerce_attrs
 from .calling import attrs_for, keywords_of
@@ -139,7 +140,7 @@ class _UserKernel:
 
     def __init__(self, *, site: Site) -> None:
         wanted = keywords_of(self.source)
-        attrs = attrs_for(wanted, site.binding)
+        attrs = {name: _plain(x) for name, x in attrs_for(wanted, site.binding).items()}
         self._output_count = len(site.binding.spec.outputs)
         if not isinstance(self.source, type):
             self._compute = functools.partial(self.source, **attrs)
@@ -161,6 +162,12 @@ class _UserKernel:
         if (count == 1 and result is None) or (count > 1 and not is_whole):
             raise InternalError(f"the kernel should return {count} outputs")
         return result
+
+
+def _plain(attr: Any) -> Any:
+    if type(attr) is tuple:
+        return tuple(map(_plain, attr))
+    return attr.array if type(attr) is Literal else attr
 
 
 def _protected(value: Any) -> Any:

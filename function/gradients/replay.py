@@ -38,7 +38,9 @@ def replay(
             copy: Any = _applied(op, arguments)
         else:
             controls = [copies[x if x in copies else x.outputs[0]] for x in op.control_inputs]
-            with graph.control_dependencies(controls), graph.device(op.device):
+            # A device from a file is a hint, which a new node would turn into a demand.
+            device = op.device if op.source is None else ""
+            with graph.control_dependencies(controls), graph.device(device):
                 copy = _applied(op, arguments)
             copy.location = op.location
             for old, new in zip(op.outputs, copy.outputs, strict=False) if trusts_facts else ():

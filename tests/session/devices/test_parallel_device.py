@@ -181,7 +181,7 @@ def test_members_that_disagree_or_stay_away_end_the_collective(pair):
 
 def test_a_session_runs_only_collectives_of_one(graph):
     assert ow.Session(graph).run(all_reduce(2.0, 1)) == 2
-    with refused("ParallelDevice", code=UNIMPLEMENTED):
+    with refused("CollectiveReduce", "ParallelDevice", code=UNIMPLEMENTED):
         ow.Session(graph).run(all_reduce(2.0, 2))
 
 

@@ -245,6 +245,8 @@ def test_a_traced_node_must_ask_for_a_device_that_exists(context):
         ow.trace(lambda x: ow.cond(x > 0, lambda: pinned(x), lambda: x))(ops.constant(0.0))
     from_a_file = ow.Function(ow.trace(pinned).get_concrete_function(np.float32(0)).function_def)
     assert value(from_a_file(0.0)) == 0
+    assert value(ow.trace(ow.grad(from_a_file))(np.float32(0))) == 1
+    assert value(ow.trace(lambda x: from_a_file(x) + 1)(np.float32(0))) == 1
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
