@@ -10,11 +10,12 @@ from typing import Any
 
 from ...graph.operands import as_tensor
 from ...graph.tensor import EagerTensor, Immediate
+from ...schemas.devices import parse_device
 from ...schemas.errors import InvalidArgumentError, UnimplementedError
 from ...schemas.shapes import Shape
 from ..eager.cancellation import Cancellation
 from ..eager.executor import Executor
-from ..eager.op import Op
+from ..eager.op import Op, as_tuple
 from ..eager.scope import device_name, options
 from .protocol import Device, DeviceTensor
 
@@ -30,7 +31,9 @@ class ParallelDevice(Device):
     def __init__(self, name: str, components: Iterable[str | Device]) -> None:
         super().__init__(name)
         self.components = () if isinstance(components, str) else tuple(map(device_name, components))
-        if not self.components or not all(self.components) or name in self.components:
+        parts = list(map(parse_device, self.components))
+        is_circular = any(x.type and x.matches(parse_device(name)) for x in parts)
+        if not self.components or not all(self.components) or is_circular:
             raise InvalidArgumentError("a parallel device needs a list of other devices")
         # A component may wait for the others, so none must ever wait for a free thread.
         self._threads = futures.ThreadPoolExecutor(sys.maxsize, "opweave-parallel")
@@ -38,7 +41,7 @@ class ParallelDevice(Device):
 
     def pack(self, tensors: Sequence[Any]) -> EagerTensor:
         """One tensor from a tensor or value for each component."""
-        self._check_count(len(tensors))
+        self._check_count(len(as_tuple(tensors)))
         parts = list(map(self.context.copy_to, map(self._foreign, tensors), self.components))
         if len({part.dtype for part in parts}) > 1:
             types = [part.dtype for part in parts]

@@ -35,7 +35,7 @@ from .device_set import DeviceSet
 from .dispatch import Dispatcher
 from .executor import Executor
 from .metadata import Collector
-from .op import Op, as_arguments, signature_of
+from .op import Op, as_arguments, as_tuple, signature_of
 from .pending import current
 from .scope import NO_SCOPE, Policy, as_policy, changed, current_scope, device_name
 
@@ -169,7 +169,9 @@ class Context:
     def pack(self, values: Sequence[Any]) -> EagerTensor:
         """One argument for several tensors or Variables: each op reads that on its own device."""
         self._check_open()
-        tensors = [self._eager(x.handle if isinstance(x, Variable) else x) for x in values]
+        tensors = [
+            self._eager(x.handle if isinstance(x, Variable) else x) for x in as_tuple(values)
+        ]
         for owner in map(self.devices.custom_owner, map(current, tensors)):
             if owner is not None:
                 return call_hook(owner, "pack", list(map(current, tensors)))

@@ -47,7 +47,7 @@ class Op:
         self.context = context or current_context()
         self.callee: OpType = op_type if isinstance(op_type, str) else as_definition(op_type)
         self.name = name
-        self._inputs, self._attrs, self._device = tuple(inputs), attrs or {}, device_name(device)
+        self._inputs, self._attrs, self._device = as_tuple(inputs), attrs or {}, device_name(device)
         self._binding: Binding | None = None
         self._is_bound = False
         if isinstance(op_type, str):
@@ -251,6 +251,12 @@ def as_arguments(definition: Definition, inputs: Sequence[Any]) -> list[Tensor]:
         given = [as_tensor(x).dtype for x in inputs]
         raise InvalidArgumentError(f"{definition.name!r} takes {wanted}, but got {given}")
     return tensors
+
+
+def as_tuple(values: Any) -> tuple[Any, ...]:
+    if not isinstance(values, list | tuple):
+        raise InvalidArgumentError(f"expected a list of tensors, not {values!r:.60}")
+    return tuple(values)
 
 
 def _dtypes(values: Sequence[Any]) -> tuple[DType | None, ...]:

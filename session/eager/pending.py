@@ -69,8 +69,8 @@ class PendingTensor(EagerTensor):
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.result().__dlpack_device__()
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.result().__reduce_ex__(protocol)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return finished, (self.result(),)
 
     def __repr__(self) -> str:
         try:

@@ -89,8 +89,11 @@ def test_what_does_not_fit_is_refused(pair):
         x + plain
     with refused("Neg", "not placed"):
         _ = -x
-    with refused("list of other devices"):
-        ow.devices.ParallelDevice(full("CUSTOM:9"), [])
+    with refused("list of tensors"):
+        pair.pack(1)
+    for components in ([], "CPU:0", ["CUSTOM:9"]):
+        with refused("list of other devices"):
+            ow.devices.ParallelDevice(full("CUSTOM:9"), components)
 
 
 def test_components_may_differ_in_shape(pair):

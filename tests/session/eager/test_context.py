@@ -1,5 +1,6 @@
 import copy
 import logging
+import pickle
 
 import numpy as np
 import pytest
@@ -109,6 +110,7 @@ def test_a_tensor_knows_its_type_shape_and_devices(context):
 def test_a_sharing_copy_outlives_the_original(device, asynchronous):
     with running(asynchronous=asynchronous), ow.device(device):
         x = ops.constant([1.0, 2.0]) * 2
+    assert value(pickle.loads(pickle.dumps(x))) == [2, 4]
     address, twin = x.address, copy.copy(x)
     del x
     assert (twin.address, value(twin), twin.device) == (address, [2, 4], full(device))
