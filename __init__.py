@@ -75,6 +75,7 @@ _LAZY_NAMESPACES = {
     "monitoring": "session.monitoring.api",
     "profiler": "session.monitoring.profiler",
     "workbench": "session.workbench",
+    "xla": "session.xla",
 }
 if TYPE_CHECKING:
     from .function import editing as edit
@@ -91,7 +92,7 @@ if TYPE_CHECKING:
     from .function.specs import TensorSpec
     from .function.variable import Variable
     from .opdefs.custom import infer_shapes, list_kernels, register_kernel, register_op
-    from .session import workbench
+    from .session import workbench, xla
     from .session.devices import api as devices
     from .session.devices.plugins import load_plugin
     from .session.eager import api as eager
@@ -183,6 +184,7 @@ __all__ = [
     "value_and_grad",
     "while_loop",
     "workbench",
+    "xla",
 ]
 
 _session.install()

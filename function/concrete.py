@@ -67,6 +67,7 @@ class ConcreteFunction:
         signature: inspect.Signature,
         key: CallKey,
         leaves: Sequence[Any],
+        attrs: Any = None,
     ) -> None:
         self._key, self._names = key, list(signature.parameters)
         self._signature = signature
@@ -87,7 +88,7 @@ class ConcreteFunction:
         bound = inspect.BoundArguments(signature, values)
         with graph.as_default():
             self._results = Results(function(*bound.args, **bound.kwargs), label)
-        self._traced: Traced = graph.finish(self._results.tensors, self._results.names())
+        self._traced: Traced = graph.finish(self._results.tensors, self._results.names(), attrs)
         self._results.tensors = []
 
     def _input_specs(self, leaves: Sequence[Any]) -> list[TensorSpec]:

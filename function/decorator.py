@@ -12,8 +12,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from ..graph.operation import GraphTensor
+from ..schemas import activity
 from ..schemas.errors import Error, InvalidArgumentError
 from . import nest
+from .compiling import Options, attrs_for_request
 from .concrete import ConcreteFunction
 from .keys import CallKey, differences, key_of
 from .specs import TensorSpec
@@ -25,35 +27,50 @@ _WARNING_TRACES, _WARNING_CALLS = 6, 12  # So many traces within so many calls a
 
 @overload
 def trace(
-    function: Callable[..., Any], /, *, input_signature: Sequence[Any] | None = None
+    function: Callable[..., Any],
+    /,
+    *,
+    input_signature: Sequence[Any] | None = None,
+    jit_compile: bool | Options = False,
 ) -> TracedFunction: ...
 @overload
 def trace(
-    *, input_signature: Sequence[Any] | None = None
+    *, input_signature: Sequence[Any] | None = None, jit_compile: bool | Options = False
 ) -> Callable[[Callable[..., Any]], TracedFunction]: ...
 def trace(
-    function: Callable[..., Any] | None = None, /, *, input_signature: Sequence[Any] | None = None
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    input_signature: Sequence[Any] | None = None,
+    jit_compile: bool | Options = False,
 ) -> Any:
     """Run a Python function once on symbolic tensors, and from then on run the graph it built.
 
     Tensors and arrays are its inputs. Any other argument is fixed in the trace, so a new value,
     like a new dtype or shape, makes a new trace. `input_signature` gives nested TensorSpecs for
-    the first parameters, and one trace then serves every value that fits them.
+    the first parameters, and one trace then serves every value that fits them. With
+    `jit_compile`, XLA compiles the function.
     """
     if function is None:
-        return lambda function: TracedFunction(function, input_signature)
-    return TracedFunction(function, input_signature)
+        return lambda function: TracedFunction(function, input_signature, jit_compile)
+    return TracedFunction(function, input_signature, jit_compile)
 
 
 class TracedFunction:
     """What `trace` returns."""
 
-    def __init__(self, function: Callable[..., Any], input_signature: Sequence[Any] | None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        input_signature: Sequence[Any] | None,
+        jit_compile: bool | Options = False,
+    ) -> None:
         if not callable(function):
             raise InvalidArgumentError(f"trace needs a function, not {function!r:.60}")
         functools.update_wrapper(self, function, updated=())
         self.python_function = function
         self.input_signature = None if input_signature is None else tuple(input_signature)
+        self._jit_compile, self._attrs = jit_compile, attrs_for_request(jit_compile)
         self.trace_count = 0
         self._label = getattr(function, "__name__", type(function).__name__)
         self._signature = inspect.signature(function)
@@ -113,7 +130,7 @@ class TracedFunction:
 
         method.__name__, method.__doc__ = self._label, function.__doc__
         method.__signature__ = inspect.signature(function.__get__(object()))  # type: ignore[attr-defined]
-        return TracedFunction(method, self.input_signature)
+        return TracedFunction(method, self.input_signature, self._jit_compile)
 
     def _values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """One value for each parameter, however the caller spelled it."""
@@ -140,8 +157,10 @@ class TracedFunction:
         with self._lock:
             if known := self._traces.get(key):
                 self._traces.move_to_end(key)
+                activity.trace_cache_hits.tick()
                 return known[0]
-            return self._trace(key, leaves)
+            with activity.span(self._label, "trace"):
+                return self._trace(key, leaves)
 
     def _trace(self, key: CallKey, leaves: list[Any]) -> ConcreteFunction:
         if key in self._in_progress:
@@ -152,7 +171,7 @@ class TracedFunction:
         self._in_progress.add(key)
         try:
             concrete = ConcreteFunction(
-                self.python_function, self._label, self._signature, key, leaves
+                self.python_function, self._label, self._signature, key, leaves, self._attrs
             )
         finally:
             self._in_progress.remove(key)
@@ -167,6 +186,7 @@ class TracedFunction:
 
     def _note_trace(self, key: CallKey) -> None:
         self.trace_count += 1
+        activity.traces.tick()
         if self._last_key is not None:
             names = list(self._signature.parameters)
             earlier = [*list(self._traces)[::-1], self._last_key]

@@ -22,6 +22,7 @@ from ..schemas.limits import limits
 from ..schemas.shapes import UNKNOWN
 from .bodies import body_of, definition_of
 from .branching import BRANCHES, CALLS, LOOPS, branches_of, check_signature, chosen_branch
+from .compiling import MUST_COMPILE
 from .tracing import trace_flat
 from .writing import prepared_function
 
@@ -50,6 +51,10 @@ class Inliner(Simplifier):
         """A chance to improve each specialised branch and loop body."""
         return body
 
+    def keeps_call(self, function: FunctionRef) -> bool:
+        """Whether a function must stay one."""
+        return False
+
     def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
         try:
             binding = with_definitions(op.binding, op.graph.library)
@@ -62,7 +67,8 @@ class Inliner(Simplifier):
             body = callee and self.checked_body(callee, op, arguments, binding.output_dtypes)
         except Error as error:
             return self.failing(error, op.binding, name, inputs, controls, op)
-        if body and self.may_enter(body) and not self.liveness.of_all((*inputs, *controls)):
+        is_free = body and callee and not self.keeps_call(callee) and self.may_enter(body)
+        if body and is_free and not self.liveness.of_all((*inputs, *controls)):
             return (yield from self.inline(body, op, name, arguments, controls))
         facts = [Fact(dtype, UNKNOWN) for dtype in binding.output_dtypes]
         unchanged: Sequence[int] = ()
@@ -219,9 +225,11 @@ def _rebound(binding: Binding, functions: Mapping[str, Any], facts: Sequence[Fac
 def with_definitions(binding: Binding, library: FunctionLibrary) -> Binding:
     """The binding with its functions resolved. A call by name or to a gradient becomes indirect."""
     spec = binding.spec
+    is_call = spec.is_function or spec.name in CALLS
+    wishes = {MUST_COMPILE: True} if is_call and binding.attrs.get(MUST_COMPILE) is True else {}
     if spec.is_function:
         attrs = {name: binding.attrs[name] for name in spec.attrs}
-        return _call(FunctionRef(spec.name, attrs, library.get(spec.name)), binding)
+        return _call(FunctionRef(spec.name, attrs | wishes, library.get(spec.name)), binding)
     if spec.name == "SymbolicGradient":
         return _gradient_call(binding, library)
 
@@ -230,7 +238,7 @@ def with_definitions(binding: Binding, library: FunctionLibrary) -> Binding:
             return tuple(map(resolved, value))
         if type(value) is not FunctionRef:
             return value
-        return FunctionRef(value.name, value.attrs, definition_of(value, library))
+        return FunctionRef(value.name, {**value.attrs, **wishes}, definition_of(value, library))
 
     declared = {name: resolved(binding.attrs[name]) for name in binding.spec.attrs}
     return Binding(binding.spec, {**binding.attrs, **declared})

@@ -75,7 +75,9 @@ class FunctionGraph(Graph):
             self._last_effect = last_effect
             raise
 
-    def finish(self, outputs: Sequence[Any], output_names: Sequence[str] | None = None) -> Traced:
+    def finish(
+        self, outputs: Sequence[Any], output_names: Sequence[str] | None = None, attrs: Any = None
+    ) -> Traced:
         """End the trace. Outputs may be anything that converts to a tensor."""
         with self.as_default():
             results = tuple(self.adopt(as_tensor(value), "result") for value in outputs)
@@ -84,7 +86,7 @@ class FunctionGraph(Graph):
             x: y for x, y in self.captures.items() if self.nodes.by_name.get(y.op.name) is y.op
         }
         body = Body(self, tuple(self.parameters), results, self._last_effect)
-        traced = Traced(self.label, body, output_names, captures)
+        traced = Traced(self.label, body, output_names, captures, attrs)
         # Whoever holds the function should not keep the outer graph or the variables alive.
         self.outer, self.captures, self._known_functions = None, {}, None
         return traced
@@ -123,8 +125,10 @@ class Traced:
         body: Body,
         output_names: Sequence[str] | None,
         captures: dict[Tensor, GraphTensor],
+        attrs: Any = None,
     ) -> None:
         self.label, self.body, self.output_names = label, body, output_names
+        self._attrs = attrs
         self.captures = {x: y for x, y in captures.items() if y.op.type == "Placeholder"}
         self.definition = self.taking(list(self.captures.values()))
         """Eager values are constants in it."""
@@ -139,7 +143,7 @@ class Traced:
 
     def taking(self, captured: Sequence[GraphTensor]) -> GraphFunction:
         body = self.body._replace(inputs=(*self.body.inputs, *captured))
-        return GraphFunction(self.label, body, self.output_names)
+        return GraphFunction(self.label, body, self.output_names, self._attrs)
 
     def stand_ins(self, outer: Iterable[Tensor]) -> list[GraphTensor]:
         """An input for each outer tensor, whether or not this function uses it."""

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..graph.body import Body
@@ -24,15 +24,28 @@ _UNFIT = re.compile(r"[^a-z0-9]")
 class GraphFunction(Definition):
     """A function that is held as a graph. It is written out, and named, only on demand."""
 
-    def __init__(self, label: str, body: Body, output_names: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        label: str,
+        body: Body,
+        output_names: Sequence[str] | None = None,
+        attrs: Mapping[str, protos.AttrValue] | None = None,
+    ) -> None:
         self.label, self.body, self._output_names = label, body, output_names
+        self._attrs = attrs or {}
         self.library = body.graph.library
         self.bodies = {(): body}
         self.output_facts = [tensor.fact for tensor in body.outputs]
 
+    @property
+    def attrs(self) -> Mapping[str, protos.AttrValue]:
+        return self._attrs
+
     @functools.cached_property
     def function_def(self) -> protos.FunctionDef:
         function_def = write_function(self.body, self.body.operations(), self._output_names)
+        for name, value in self._attrs.items():
+            function_def.attr[name].CopyFrom(value)
         function_def.signature.name = self._name_for(function_def)
         return function_def
 

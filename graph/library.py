@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from ..opdefs import registry
@@ -35,6 +35,11 @@ class Definition:
     @property
     def name(self) -> str:
         return self.function_def.signature.name
+
+    @property
+    def attrs(self) -> Mapping[str, protos.AttrValue]:
+        """Its own attrs, which say how to run it."""
+        return self.function_def.attr
 
     @functools.cached_property
     def spec(self) -> OpSpec:

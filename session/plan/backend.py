@@ -9,8 +9,9 @@ them. A back end takes the operations that it can do better, and leaves the rest
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ...function.compiling import Options
 from ...graph.operation import GraphTensor, Operation
 from ...schemas.dtypes import Array
 
@@ -18,6 +19,10 @@ from ...schemas.dtypes import Array
 class Planning(NamedTuple):
     threads: int
     """How many threads the user allows, or 0 for as many as the process may use."""
+    xla: Options | None = None
+    inputs: Sequence[Any] = ()
+    """Those of the run that the plan is made for. With `runtime`, they lead to its variables."""
+    runtime: Any = None
 
 
 class Region(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any
 
 from ...graph.body import Body
 from ...opdefs.facts import Fact
-from ...schemas import dtypes
+from ...schemas import activity, dtypes
 from ...schemas.shapes import Shape
 from ..runtime import Runtime
 from . import variables
@@ -76,12 +76,12 @@ class Executable:
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         variant = self.variant_for(inputs)
-        if variant is None:
-            return self.general.run(*inputs)
-        if variant.trial is None:
-            return variant.program.run(*inputs)
+        program = self.general if variant is None else variant.program
+        run = program.run_profiled if activity.recording else program.run
+        if variant is None or variant.trial is None:
+            return run(*inputs)
         start = perf_counter()
-        results = variant.program.run(*inputs)
+        results = run(*inputs)
         self._judge(variant, perf_counter() - start)
         return results
 
@@ -120,7 +120,9 @@ class Executable:
             return None
         is_full = len(self._variants) >= _MAX_VARIANTS
         # A loop may change its shapes on every iteration, and so may a caller on every run.
-        if not now and (self._is_nested or is_full or not compiles):
+        xla = self._settings.planning.xla
+        waits = self._is_nested or is_full or not compiles or bool(xla and xla.lazy)
+        if waits and not now and not (xla and xla.must_compile):
             if len(self._counts) >= _MAX_COUNTED:
                 self._counts.clear()
             self._counts[key] = self._counts.get(key, 0) + 1
@@ -129,7 +131,7 @@ class Executable:
                 return None
             del self._counts[key]
         variant = self._specialised(inputs)
-        self._schedule(variant, backend if compiles else "numpy")
+        self._schedule(variant, backend if compiles else "numpy", inputs)
         if backend == "auto" and is_installed("native"):
             variant.trial = _Trial()
         if is_full:
@@ -155,8 +157,10 @@ class Executable:
             body = optimize(body, facts, options, known)
         return Variant(body, assumptions)
 
-    def _schedule(self, variant: Variant, backend: str) -> None:
-        schedule = self._settings.schedule(backend, variant.body)
+    def _schedule(self, variant: Variant, backend: str, inputs: Sequence[Any] = ()) -> None:
+        activity.compilations[backend].tick()
+        with activity.span(backend, "compile"):
+            schedule = self._settings.schedule(backend, variant.body, inputs, self._runtime)
         variant.program, variant.backend = Program(variant.body, schedule, self._runtime), backend
         if all(x.shape.is_fully_defined for x in self.body.inputs) and not variant.assumptions:
             self._general = None  # It would keep a second copy of the weights for nothing.

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from ...function.bodies import body_of
+from ...function.compiling import requested_options
 from ...function.writing import PreparedFunction
 from ...graph.body import Body
 from ...graph.builder import add_placeholder
@@ -30,7 +32,10 @@ from .steps import DEAD
 
 class Functions:
     def __init__(self, settings: Settings, files: FileAccess, *, is_eager: bool) -> None:
-        self.settings = settings
+        self.settings = self._nested = settings
+        if xla := settings.planning.xla:
+            # Where all must be compiled, a loop reaches its kernel only to raise an error.
+            self._nested = settings.with_xla(dataclasses.replace(xla, must_compile=False))
         self.runtime = Runtime(self, files, is_eager=is_eager)
         # Each function has a graph of its own, which lives as long as its definition.
         self._prepared: weakref.WeakKeyDictionary[Graph, dict[Any, Function]]
@@ -40,17 +45,19 @@ class Functions:
         """With `may_be_dead`, dead values and refs pass in and out."""
         body = body_of(function, FunctionLibrary())
         if isinstance(function.definition, PreparedFunction):
-            return self._callable(body, function.name, is_nested=True)
+            return self._callable(body, function.name, self._nested, is_nested=True)
+        xla = requested_options(function) if function.definition else None
+        settings = self.settings.with_xla(xla) if xla and is_installed("xla") else self.settings
         table = self._prepared.setdefault(body.graph, {})
-        key = tuple(tensor.op.serial for tensor in body.inputs)
+        key = xla, *(tensor.op.serial for tensor in body.inputs)
         if key not in table:
             facts = [Fact(tensor.dtype, UNKNOWN) for tensor in body.inputs]
-            planned = optimize(body, facts, self.settings.options)
+            planned = optimize(body, facts, settings.options)
             if may_be_dead:
                 program = Executable(planned, self.settings, self.runtime).general
                 table[key] = lambda *inputs: program.run(*inputs)
             else:
-                table[key] = self._callable(planned, function.name)
+                table[key] = self._callable(planned, function.name, settings)
         return table[key]
 
     def finish_loop(self, loop: Binding, values: Sequence[Array]) -> Sequence[Array] | None:
@@ -75,8 +82,10 @@ class Functions:
     def clear(self) -> None:
         self._prepared.clear()
 
-    def _callable(self, body: Body, name: str, *, is_nested: bool = False) -> Function:
-        executable = Executable(body, self.settings, self.runtime, is_nested=is_nested)
+    def _callable(
+        self, body: Body, name: str, settings: Settings, *, is_nested: bool = False
+    ) -> Function:
+        executable = Executable(body, settings, self.runtime, is_nested=is_nested)
         if not needs_settling(body):
             return executable
         labels = [f"result {index} of the function {name!r}" for index in range(len(body.outputs))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 
+from ...function.compiling import requested_options
 from ...function.inlining import Inliner
 from ...graph.body import Body
 from ...graph.bulk import collector_paused
@@ -20,10 +21,12 @@ from ...graph.wiring import opaque_binding
 from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_supplied_kernels, is_pure
+from ...schemas.attrs import FunctionRef
 from ...schemas.errors import Error
 from ..devices.plugins import as_placed
 from .branches import recover_branches
 from .frames import lower_frames
+from .settings import is_installed
 from .steps import FAILING, from_a_node
 
 _relaxed: weakref.WeakSet[Graph] = weakref.WeakSet()
@@ -69,6 +72,9 @@ class _Planner(_Disguising, Inliner):
 
     def can_copy(self, body: Body) -> bool:
         return True
+
+    def keeps_call(self, function: FunctionRef) -> bool:
+        return requested_options(function) is not None and is_installed("xla")
 
     def before_copying(self, body: Body) -> Body:
         self._depends_on_order |= body.graph in _relaxed

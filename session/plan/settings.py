@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ...function import compiling
 from ...graph.body import Body
 from ...graph.rewrites.draft import UNCHANGED, Options
 from ...schemas import protos
@@ -15,7 +17,11 @@ from ...schemas.messages import as_message
 from .backend import Planning, Schedule
 
 # Each back end's package, and the package and extra that it needs.
-_BACK_ENDS = {"numpy": ("numpy_backend", "", ""), "native": ("native", "llvmlite", "native")}
+_BACK_ENDS = {
+    "numpy": ("numpy_backend", "", ""),
+    "native": ("native", "llvmlite", "native"),
+    "xla": ("xla", "jax", "xla"),
+}
 _OPT_LEVEL_L0 = -1
 
 
@@ -25,7 +31,9 @@ class Settings(NamedTuple):
     planning: Planning = Planning(threads=0)
 
     @staticmethod
-    def of(config: protos.ConfigProto | None, backend: str, optimize: bool) -> Settings:
+    def of(config: protos.ConfigProto | None, backend: Any, optimize: bool) -> Settings:
+        if isinstance(backend, compiling.Options):
+            return Settings.of(config, "xla", optimize).with_xla(backend)
         choices = ["auto", *_BACK_ENDS]
         if backend not in choices:
             raise InvalidArgumentError(
@@ -38,6 +46,8 @@ class Settings(NamedTuple):
         if config is None:
             return Settings(backend, options)
         wishes = config.graph_options.optimizer_options
+        if backend == "auto" and wishes.global_jit_level > 0 and is_installed("xla"):
+            backend = "xla"
         if optimize and wishes.opt_level == _OPT_LEVEL_L0:
             options = Options(
                 fold=wishes.do_constant_folding,
@@ -48,10 +58,14 @@ class Settings(NamedTuple):
             options = options._replace(max_folded_bytes=wishes.max_folded_constant_in_bytes)
         return Settings(backend, options, Planning(max(config.intra_op_parallelism_threads, 0)))
 
-    def schedule(self, backend: str, body: Body) -> Schedule:
+    def with_xla(self, xla: compiling.Options) -> Settings:
+        options = self.options._replace(fold=self.options.fold and xla.fold_constants)
+        return Settings("xla", options, self.planning._replace(xla=xla))
+
+    def schedule(self, backend: str, body: Body, inputs: Sequence[Any], runtime: Any) -> Schedule:
         package = __package__.rpartition(".")[0]
         module = importlib.import_module(f"{package}.{_BACK_ENDS[backend][0]}.backend")
-        return module.schedule(body, self.planning)
+        return module.schedule(body, self.planning._replace(inputs=inputs, runtime=runtime))
 
 
 @functools.cache

@@ -1,0 +1,104 @@
+"""A jax value that numpy code can compute with, so that a regular op's kernel is its lowering."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Require: TypeAlias = Callable[[Any], None]
+"""Takes a condition that must hold when the compiled code runs."""
+
+_REDUCTIONS: dict[str, Any] = {"add": jnp.sum, "multiply": jnp.prod, "maximum": jnp.max}
+_REDUCTIONS |= {"minimum": jnp.min, "logical_and": jnp.all, "logical_or": jnp.any}
+_PLAIN = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "tolist", "item"})
+
+
+def exact_divisor(divisor: Any) -> Any:
+    """XLA would multiply by a constant's reciprocal, and 41 / 41 would be less than 1."""
+    return jax.lax.optimization_barrier(divisor) if isinstance(divisor, np.ndarray) else divisor
+
+
+class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
+    """Only a ufunc's own result can be written to: anything else could be a view in numpy.
+
+    Kernels check their data with `all()` and `any()`. Those are taken to find nothing wrong,
+    and the compiled code verifies that.
+    """
+
+    def __init__(self, value: Any, require: Require, *, is_fresh: bool = False) -> None:
+        self.value, self._require, self._is_fresh = value, require, is_fresh
+
+    def all(self) -> bool:
+        self._require(jnp.all(self.value))
+        return True
+
+    def any(self) -> bool:
+        self._require(~jnp.any(self.value))
+        return False
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        (out,) = options.pop("out", (None,))
+        operands = list(unwrapped(inputs))
+        if method == "reduce":
+            dtype = options.pop("dtype", None) or operands[0].dtype
+            result = _REDUCTIONS[ufunc.__name__](operands[0], **options).astype(dtype)
+        elif method == "__call__":
+            if ufunc is np.divide:
+                operands[1] = exact_divisor(operands[1])
+            result = getattr(jnp, ufunc.__name__)(*operands, **options)
+        else:
+            return NotImplemented
+        if out is None:
+            return StandIn(result, self._require, is_fresh=True)
+        if not (isinstance(out, StandIn) and out._is_fresh):
+            return NotImplemented
+        out.value = result.astype(out.dtype)
+        return out
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        module = jnp
+        for part in function.__module__.split(".")[1:]:
+            module = getattr(module, part)
+        return self._calling(getattr(module, function.__name__), *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self.value, name)
+        if name in _PLAIN:
+            return found
+        return functools.partial(self._calling, found) if callable(found) else self._like(found)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._like(self.value[unwrapped(index)])
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("its kernel needs a real array")
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def _calling(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return self._like(function(*unwrapped(args), **kwargs))
+
+    def _like(self, result: Any) -> Any:
+        if isinstance(result, list | tuple):
+            return [self._like(item) for item in result]
+        return StandIn(result, self._require)
+
+
+def unwrapped(item: Any) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)(map(unwrapped, item))
+    return item.value if isinstance(item, StandIn) else item
