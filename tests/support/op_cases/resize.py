@@ -30,7 +30,7 @@ def _alignment(draw):
 @generates("ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic", "ResizeArea")
 def resize(op, draw):
     images, size, _ = _images(draw, draw.in_turn(_TYPES))
-    attrs = {"align_corners": draw.chance() and 1 not in images.shape[1:3]}
+    attrs = {"align_corners": draw.chance()}
     size[0] *= draw.chance(0.9)
     case = call(op, images, size, **(attrs if op == "ResizeArea" else _alignment(draw)))
     return case.within(0) if op == "ResizeNearestNeighbor" else case
