@@ -77,9 +77,12 @@ class Regions:
         return self._frames.get(op, ())
 
     def is_in_branch(self, item: Operation | GraphTensor) -> bool:
-        """Whether a run may skip it. That a loop must end first does not count."""
+        """Whether it is between a Switch and its Merge. That a loop must end first does not count.
+
+        A Merge is taken to close its branches, even if they spell their condition differently.
+        """
         return any(
-            not isinstance(cause, GraphTensor) or cause.op.type != "LoopCond"
+            isinstance(cause, GraphTensor) and cause.op.type != "LoopCond"
             for cause, _ in self.liveness.of(item)
         )
 

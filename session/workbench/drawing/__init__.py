@@ -12,7 +12,7 @@ import re
 from importlib import resources
 from typing import Any
 
-from ....schemas.errors import InvalidArgumentError
+from ....schemas.errors import InternalError, InvalidArgumentError
 from ....schemas.files import as_path, replacing
 from ...access import PathLike
 from ..ports import Source, as_model
@@ -57,7 +57,13 @@ class Drawing:
         script = "\n".join([_asset("dagre.min.js"), _asset("layout.js"), _SVG_SCRIPT])
         image = quickjs.Function("image", script)
         image.set_max_stack_size(_STACK_BYTES)
-        return image(json.dumps(self._data), _asset("graph.css"), _SVG_BOXES)[0]
+        try:
+            return image(json.dumps(self._data), _asset("graph.css"), _SVG_BOXES)[0]
+        except quickjs.JSException as error:
+            problem = str(error).partition("\n")[0]
+            raise InternalError(
+                f"the layout engine failed: {problem}", hint="The DOT form needs no layout."
+            ) from None
 
     def dot(self) -> str:
         """Text for Graphviz, with a cluster for each scope and function."""

@@ -55,6 +55,12 @@ def test_likely_outputs_leave_out_the_machinery():
     assert outputs_of(graph) == ["y:0", "z:0"]
 
 
+def test_a_branch_is_closed_though_its_switches_read_the_condition_differently():
+    graph = branching()
+    graph["gate"].update_input(1, add(graph, "Identity", "pred_id", graph["training:0"]))
+    assert outputs_of(graph) == ["y:0", "side:0"]
+
+
 def test_ops_with_no_kernel_are_listed():
     graph = loaded(feed("x"), node("y", "Vendor", "x"))
     assert workbench.inspect(graph).missing_kernels == ["Vendor"]

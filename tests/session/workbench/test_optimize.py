@@ -140,3 +140,39 @@ def test_tensorflow_agrees_on_its_own_training_graph(tf, tmp_path):
         data = small.as_graph_def().SerializeToString()
         tf.import_graph_def(v1.GraphDef.FromString(data), name="")
         np.testing.assert_allclose(session.run("y:0", {"x:0": X}), expected, 1e-5)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("flag", [True, False])
+def test_tensorflow_agrees_on_old_branches_inside_old_loops(tf, flag):
+    v1 = tf.compat.v1
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as original:
+            x = v1.placeholder("float32", [None, 3], name="x")
+            chosen = v1.placeholder("bool", [], name="flag")
+
+            def step(i, h):
+                alternating = lambda: tf.cond(i > 0, lambda: h * 2, lambda: h - 1)  # noqa: E731
+                return i + 1, tf.cond(chosen, alternating, lambda: tf.tanh(h) + tf.sqrt(4.0))
+
+            looped = lambda: tf.while_loop(lambda i, h: i < 3, step, (0, x))[1]  # noqa: E731
+            tf.add(looped(), tf.cond(chosen, lambda: -x, looped), name="y")
+    finally:
+        v1.enable_control_flow_v2()
+
+    def in_tensorflow(graph_def, feeds):
+        with tf.Graph().as_default(), v1.Session() as session:
+            tf.import_graph_def(v1.GraphDef.FromString(graph_def.SerializeToString()), name="")
+            return session.run("y:0", {"x:0": X, **feeds})
+
+    graph, fed = ow.Graph(), {"flag:0": flag}
+    graph.import_graph_def(original.as_graph_def())
+    expected = in_tensorflow(original.as_graph_def(), fed)
+    for edited, feeds in (
+        (edit.bind(graph, fed), {}),
+        (optimized(graph, bind=fed), {}),
+        (optimized(graph), fed),
+    ):
+        assert len(edited) < len(graph)
+        np.testing.assert_allclose(in_tensorflow(edited.as_graph_def(), feeds), expected, 1e-6)
