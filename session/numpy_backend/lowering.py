@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def _view(recorder: Recorder, op: Operation, *inputs: Array) -> Sequence[Array] 
 
 
 def _elementwise(recorder: Recorder, op: Operation, *inputs: Array) -> Sequence[Array]:
-    function = _ELEMENTWISE[op.type]
+    function: Callable[..., Array] = _ELEMENTWISE[op.type]
     if op.type == "LeakyRelu":
         function = functools.partial(function, alpha=op.attrs["alpha"])
     return [recorder.tape.map(function, recorder.overwrite(op.outputs[0], *inputs), *inputs)]
@@ -128,7 +128,8 @@ def _surround(recorder: Recorder, x: Array, padded: Array, inside: Sequence[slic
         for margin in (slice(0, part.start or 0), slice(part.stop or padded.shape[axis], None)):
             if (border := padded[(*inside[:axis], margin)]).size:
                 recorder.tape.call_early(border.fill, 0)
-    recorder.tape.map(copy, padded[(*inside, ...)], x)
+    interior: Any = (*inside, ...)
+    recorder.tape.map(copy, padded[interior], x)
     return padded
 
 

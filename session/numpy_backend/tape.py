@@ -132,7 +132,7 @@ class Tape:
 
 def constant(value: Any, dtype: np.dtype[Any] | None = None) -> Array:
     """A read-only view of the value, laid out as BLAS wants it."""
-    return read_only(np.require(value, dtype, "CA").view())
+    return read_only(np.require(np.asarray(value, dtype), None, ["C", "A"]).view())
 
 
 def is_constant(array: Array) -> bool:

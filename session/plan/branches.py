@@ -104,7 +104,8 @@ def _is_plain_flag(predicate: GraphTensor) -> bool:
 
 def _takes_only_live_values(op: Operation, conditional: _Conditional, liveness: Liveness) -> bool:
     """From outside its branch, that is. Nor may it read a ref, which an If would read earlier."""
-    for source in (*op.inputs, *op.control_inputs):
+    sources: list[GraphTensor | Operation] = [*op.inputs, *op.control_inputs]
+    for source in sources:
         producer = source.op if isinstance(source, GraphTensor) else source
         if producer not in conditional.sides and producer not in conditional.switches:
             is_ref = isinstance(source, GraphTensor) and source.dtype.is_ref
