@@ -217,12 +217,13 @@ def convert(
     tags: Tags = None,
     force: Force = False,
 ) -> None:
-    """Write a model as a binary GraphDef, a text GraphDef or a SavedModel.
+    """Write a model as a binary GraphDef, a text GraphDef, a SavedModel or StableHLO.
 
     A model with variables is frozen on its way to a GraphDef. A graph gets a signature on its way
-    to a SavedModel.
+    to a SavedModel. A .mlir file gets StableHLO text, and a .mlirbc file a portable artifact.
 
     opweave convert model.pb -o model.pbtxt
+    opweave convert model.pb -o model.mlir
     opweave convert model.pb -o saved_model --inputs image --outputs logits
     """
     with progress(2) as start:

@@ -129,7 +129,7 @@ def run(
     profile: Annotated[bool, option("--profile", text="Show the slowest steps instead.")] = False,
     shape: Shapes = None,
     seed: Seed = 0,
-    backend: Annotated[str, typer.Option(help="auto, numpy or native.")] = "auto",
+    backend: Annotated[str, typer.Option(help="auto, numpy, native or xla.")] = "auto",
     signature: SignatureName = None,
     tags: Tags = None,
     as_json: AsJson = False,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import importlib.util
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -40,6 +42,7 @@ _ANYWHERE = frozenset(
 class DeviceType(NamedTuple):
     size: int
     create: Callable[[str], Device] | None
+    is_xla: bool = False
 
 
 device_types: dict[str, DeviceType] = {}
@@ -93,6 +96,7 @@ def local_device_names(config: protos.ConfigProto | None, cpus: int | None = Non
     cpus = max(wanted.get("CPU", 1), 1) if cpus is None else cpus
     _check_count(cpus, "CPU", least=1)
     counts = {"CPU": cpus}
+    _look_for_gpus()
     for name, kind in list(device_types.items()):
         counts[name] = min(kind.size, wanted.get(name, kind.size))
     return [f"{LOCAL_TASK}/device:{x}:{n}" for x, count in counts.items() for n in range(count)]
@@ -118,6 +122,15 @@ def as_placed(binding: Binding, device: str) -> Binding:
         if supplied_kernel(binding, device_type):
             return on_device(binding, device_type)
     return binding
+
+
+@functools.cache
+def _look_for_gpus() -> None:
+    """jax is slow to import, and sees a GPU only if one of its plug-ins is installed."""
+    if all(map(importlib.util.find_spec, ("jax_plugins", "jax"))) and "GPU" not in device_types:
+        from ..xla import devices
+
+        devices.offer(devices.visible_gpus())
 
 
 def _check_count(count: int, device_type: str, least: int = 0) -> None:

@@ -20,6 +20,8 @@ class Planning(NamedTuple):
     threads: int
     """How many threads the user allows, or 0 for as many as the process may use."""
     xla: Options | None = None
+    device: str = ""
+    """The GPU for XLA regions whose nodes ask for none, or 'CPU' to keep them all off the GPUs."""
     inputs: Sequence[Any] = ()
     """Those of the run that the plan is made for. With `runtime`, they lead to its variables."""
     runtime: Any = None

@@ -58,7 +58,7 @@ class Executable:
     ) -> None:
         """`body` is one that `passes.optimize` made. A nested one is a branch or a loop's body."""
         self._is_nested = is_nested
-        self.body, self._settings, self._runtime = body, settings, runtime
+        self.body, self._settings, self._runtime = body, settings.for_body(body), runtime
         self._general: Program | None = None
         self._variants: dict[Hashable, Variant] = {}
         self._counts: dict[Hashable, int] = {}

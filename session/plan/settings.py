@@ -14,6 +14,7 @@ from ...graph.rewrites.draft import UNCHANGED, Options
 from ...schemas import protos
 from ...schemas.errors import InvalidArgumentError, did_you_mean, import_extra
 from ...schemas.messages import as_message
+from ..devices.plugins import device_types
 from .backend import Planning, Schedule
 
 # Each back end's package, and the package and extra that it needs.
@@ -56,7 +57,17 @@ class Settings(NamedTuple):
             )
         if wishes.max_folded_constant_in_bytes:
             options = options._replace(max_folded_bytes=wishes.max_folded_constant_in_bytes)
-        return Settings(backend, options, Planning(max(config.intra_op_parallelism_threads, 0)))
+        device = "CPU" if config.device_count.get("GPU", 1) < 1 else ""
+        planning = Planning(max(config.intra_op_parallelism_threads, 0), device=device)
+        return Settings(backend, options, planning)
+
+    def for_body(self, body: Body) -> Settings:
+        """Only XLA reaches a GPU, so `auto` takes it for a body that has a node there."""
+        gpu = device_types.get("GPU")
+        if self.backend == "auto" and gpu and gpu.is_xla and self.planning.device != "CPU":
+            is_asked = any("GPU" in op.device.upper() for op in body.graph)
+            return self._replace(backend="xla") if is_asked else self
+        return self
 
     def with_xla(self, xla: compiling.Options) -> Settings:
         options = self.options._replace(fold=self.options.fold and xla.fold_constants)

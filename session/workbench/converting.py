@@ -7,7 +7,8 @@ from ...graph.editing.roles import VARIABLES, listed
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
-from ...schemas.files import as_path
+from ...schemas.files import as_path, replacing
+from .. import xla
 from ..access import PathLike
 from ..files import freezing
 from ..files.metadata import SAVED_MODEL_FILES
@@ -60,6 +61,7 @@ def convert(
 
     A GraphDef holds no checkpoint, so a model that has one is frozen. A SavedModel needs a
     signature, so a model that has none gets one, of its likely or its named inputs and outputs.
+    A name that ends in .mlir gives StableHLO text, and .mlirbc a portable artifact.
     """
     model, target = as_model(source), as_path(path)
     is_chosen = bool(listed(inputs) or listed(outputs) or signature)
@@ -73,7 +75,11 @@ def convert(
             f"cannot write a {target.suffix} file",
             hint="Give a name that ends in .pb or .pbtxt, or a folder's for a SavedModel.",
         )
-    if target.suffix.lower() in _GRAPH_SUFFIXES:
+    if (suffix := target.suffix.lower()) in (".mlir", ".mlirbc"):
+        module = xla.export(ports_of(model, signature, inputs, outputs))
+        with replacing(target) as file:
+            file.write(module.text.encode() if suffix == ".mlir" else module.artifact)
+    elif suffix in _GRAPH_SUFFIXES:
         if needs_other_files(model):
             save(freeze(model, inputs, outputs, signature=signature), target)
         elif is_chosen:

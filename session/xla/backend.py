@@ -15,8 +15,11 @@ from ...graph.operation import GraphTensor, Operation
 from ...graph.order import PLACEHOLDERS
 from ...opdefs.kernels import instantiate, is_pure
 from ...schemas import dtypes
+from ...schemas.devices import DeviceName, parse_device
+from ...schemas.errors import Error
 from ..plan.backend import Planning, Region, Schedule
 from ..plan.partition import ONLY_VIEWS, Group, partition
+from . import devices
 from .region import CompiledGroup, refusal, variable_in
 from .tracer import Tracer, foreign, has_lowering, reason_of, tensorflow_semantics
 from .values import ELEMENT_TYPES, Cell, UnsupportedError
@@ -28,7 +31,6 @@ _DRAWS = frozenset({"RandomUniform", "RandomUniformInt", "RandomStandardNormal",
 
 def schedule(body: Body, planning: Planning) -> Schedule:
     options, operations = planning.xla or Options(), body.operations()
-    device = jax.devices("cpu")[0]
     reasons = {op: _HANDLE for op in operations if op.type == "VarHandleOp"}
     effects = {op for op in operations if op not in reasons and not is_pure(op.binding)}
     if options.must_compile:
@@ -46,8 +48,29 @@ def schedule(body: Body, planning: Planning) -> Schedule:
         if not left_out:
             break
         reasons |= left_out
-    steps = [_region(x, options, device) if isinstance(x, Group) else x for x in parts]
+    steps = [
+        _region(x, options, _device_for(x, planning)) if isinstance(x, Group) else x for x in parts
+    ]
     return Schedule(steps, reasons)
+
+
+def _device_for(group: Group, planning: Planning) -> Any:
+    """The first GPU that a node asks for. Else that of the plan, unless a node asks for a CPU."""
+    if planning.device == "CPU" or not (gpus := devices.gpus):
+        return jax.devices("cpu")[0]
+    wishes = [wish for op in group.operations if (wish := _wish(op.device)) is not None]
+    asked = [wish.id or 0 for wish in wishes if wish.type == "GPU" and (wish.id or 0) < len(gpus)]
+    if not asked and any(wish.type == "CPU" for wish in wishes):
+        return jax.devices("cpu")[0]
+    own = _wish(planning.device)
+    return gpus[asked[0] if asked else (own.id or 0) if own else 0]
+
+
+def _wish(device: str) -> DeviceName | None:
+    try:
+        return parse_device(device) if device else None
+    except Error:
+        return None  # It is a hint from a file.
 
 
 def _region(group: Group, options: Options, device: Any) -> Region:

@@ -25,6 +25,7 @@ from .values import ELEMENT_TYPES, Cell, Items, UnsupportedError
 
 _MAX_EXECUTABLES = 32
 _MAX_EMBEDDED_BYTES = 4096
+_WITHOUT_INSISTING = "Without jit_compile=True or must_compile, it would run on numpy."
 
 
 class _Executable(NamedTuple):
@@ -40,9 +41,13 @@ class _Executable(NamedTuple):
 
 
 class CompiledGroup:
-    """Variables change only once a run has passed every check, so a declined one leaves no trace."""
+    """Variables change only once a run passes every check, so a declined one leaves no trace."""
 
-    def __init__(self, group: Group, options: Options, device: Any) -> None:
+    def __init__(
+        self, group: Group, options: Options, device: Any, *, on_host: bool = True
+    ) -> None:
+        """Unless they are wanted `on_host`, results stay on the device."""
+        self._on_host = on_host
         self._group, self._options, self._device = group, options, device
         types = [tensor.dtype for tensor in group.inputs]
         self._handles = [index for index, dtype in enumerate(types) if dtype is dtypes.resource]
@@ -88,7 +93,8 @@ class CompiledGroup:
                 computed, updates, is_valid = executable.function(executable.constants, arrays)
             if executable.has_checks and not np.asarray(is_valid):
                 return None
-            results, values = (list(map(np.asarray, part)) for part in (computed, updates))
+            results = list(map(np.asarray, computed)) if self._on_host else computed
+            values = list(map(np.asarray, updates))
         except jax.errors.JaxRuntimeError:  # The device is out of memory, say.
             return None
         listed = list(variables)
@@ -145,7 +151,7 @@ class CompiledGroup:
             rest = iter(arrays)
             values: dict[GraphTensor, Any] = {x: foreign(x) for x in group.inputs}
             values.update((group.inputs[index], next(rest)) for index in self._traced)
-            values.update((group.inputs[index], inputs[index].copy()) for index in self._pinned)
+            values.update((group.inputs[index], np.array(inputs[index])) for index in self._pinned)
             cells = {
                 Cell(variable, None if variable.value is None else next(rest)): positions
                 for variable, positions in variables.items()
@@ -204,8 +210,7 @@ def variable_in(handle: Any) -> Variable | None:
     return held if isinstance(held, Variable) and held.dtype in ELEMENT_TYPES else None
 
 
-def refusal(error: UnsupportedError) -> Error:
-    hint = "Without jit_compile=True or must_compile, it would run on numpy."
+def refusal(error: UnsupportedError, hint: str = _WITHOUT_INSISTING) -> Error:
     if not error.path:
         return InvalidArgumentError(str(error), hint=hint)
     problem = InvalidArgumentError(f"must be compiled, but {reason_of(error)}", hint=hint)

@@ -50,6 +50,10 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         elif method == "__call__":
             if ufunc is np.divide:
                 operands[1] = exact_divisor(operands[1])
+            if ufunc is np.multiply and getattr(operands[1], "dtype", None) == np.bool_:
+                # XLA would select in place of multiplying, and lose a NaN.
+                mask = operands[1].astype(jnp.result_type(*operands))
+                operands[1] = jax.lax.optimization_barrier(mask)
             result = getattr(jnp, ufunc.__name__)(*operands, **options)
         else:
             return NotImplemented

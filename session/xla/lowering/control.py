@@ -18,9 +18,10 @@ from ....function.branching import branch_index as known_branch
 from ....function.inlining import unchanged_positions, with_definitions
 from ....graph.body import Body
 from ....graph.operation import GraphTensor, Operation
-from ....opdefs.kernels import evaluate, is_pure
+from ....opdefs.kernels import Site, evaluate, is_pure
 from ....opdefs.rules import infer
 from ....schemas.attrs import FunctionRef
+from .. import stablehlo
 from ..values import Cell, Items, UnsupportedError, as_data, fact_of, is_known, is_symbolic
 from .lists import with_rows
 from .table import lowering
@@ -70,6 +71,11 @@ def _carried(value: Any, tensor: GraphTensor) -> Any:
 def _call(*arguments: Any, tracer: Tracer, op: Operation) -> list[Any]:
     function = with_definitions(op.binding, op.graph.library).attrs["f"]
     return tracer.call(_body(function, op), arguments)
+
+
+@lowering("XlaCallModule")
+def _call_module(arguments: list[Any], *, site: Site, tracer: Tracer) -> list[Any]:
+    return stablehlo.called(site.binding, arguments, tracer.platform or "cpu")
 
 
 @lowering(*BRANCHES)
