@@ -46,6 +46,8 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         operands = list(unwrapped(inputs))
         if method == "reduce":
             dtype = options.pop("dtype", None) or operands[0].dtype
+            if dtype == np.bool_:
+                options.pop("initial", None)
             result = _REDUCTIONS[ufunc.__name__](operands[0], **options).astype(dtype)
         elif method == "__call__":
             if ufunc is np.divide:

@@ -17,7 +17,7 @@ from ....opdefs.families.pooling import Pooling
 from ....opdefs.families.resampling import Axis
 from ....opdefs.families.windows import Sliding, Windows, lowest
 from ....opdefs.kernels import Site
-from ..values import static_shape
+from ..values import UnsupportedError, static_shape
 from .table import lowering
 
 if TYPE_CHECKING:
@@ -80,6 +80,8 @@ def _convolution(x: Any, filters: Any, *, site: Site, tracer: Tracer) -> Any:
 
 
 def _pulled_back(function: Callable[[Any], Any], at: Any, gradient: Any) -> Any:
+    if at.dtype.kind in "iu":
+        raise UnsupportedError("there is no XLA code for a gradient of integers")
     if not (at.size and gradient.size):
         return jnp.zeros_like(at)
     return jax.vjp(function, at)[1](jnp.asarray(gradient))[0]
