@@ -1,6 +1,6 @@
 """Run a stretch of steps on one part of their data at a time, so that it stays in the cache.
 
-The parts are slices of each step's first long axis: the images of a batch, or rows. All parts share
+The parts are slices of each step's first axis, such as the images of a batch. All parts share
 their machine code, and the buffers that only the stretch uses shrink to one part.
 """
 
@@ -18,8 +18,9 @@ from .memory import Buffer, View
 from .steps import Step, launches_of
 from .target import Target
 
-_CACHED_BYTES_PER_THREAD = 640 * 1024
+_CACHED_BYTES_PER_THREAD = 320 * 1024
 _MAX_PARTS = 64
+_DATA_PER_WEIGHT = 3  # With less, reading the weights again costs what the parts save.
 
 
 @dataclass(eq=False)
@@ -39,12 +40,12 @@ class InParts(Step):
         """Add a step, unless one of its parts would need what another part computes."""
         shifts, reach, fits = dict(self.shifts), dict(self._reach), []
 
-        def first_part(view: View, axis: int | None) -> View:
+        def first_part(view: View, *, whole: bool = False) -> View:
             shift = 0
-            if axis is not None:
-                length, rest = divmod(view.shape[axis], self.count)
+            if not whole:
+                length, rest = divmod(view.shape[0], self.count)
                 fits.append(not rest)
-                view, shift = view.sliced(axis, 0, max(length, 1)), length * view.strides[axis]
+                view, shift = view.sliced(0, 0, max(length, 1)), length * view.strides[0]
             fits.append(shifts.setdefault(view.buffer, shift) == shift)
             reach[view.buffer] = max(reach.get(view.buffer, 0), view.reach)
             return view
@@ -91,19 +92,19 @@ class _Traffic(NamedTuple):
     def of(step: Step) -> _Traffic:
         extent = divided = repeated = 0
 
-        def count(view: View, axis: int | None) -> View:
+        def count(view: View, *, whole: bool = False) -> View:
             nonlocal extent, divided, repeated
-            if axis is None or not view.strides[axis]:
+            if whole or not view.strides[0]:
                 repeated += view.nbytes
             else:
-                extent, divided = view.shape[axis], divided + view.nbytes
+                extent, divided = view.shape[0], divided + view.nbytes
             return view
 
         step.divided(count)
         return _Traffic(extent, divided, repeated)
 
     def allows(self, count: int) -> bool:
-        return self.extent % count == 0 and self.repeated * count < self.divided
+        return self.extent % count == 0 and self.repeated * count * _DATA_PER_WEIGHT < self.divided
 
     def part_count(self, budget: int) -> int:
         most = min(_MAX_PARTS, 4 * self.divided // budget)  # Smaller parts only add waiting.

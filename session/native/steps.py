@@ -6,15 +6,18 @@ import abc
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Protocol, Self
 
 from .expressions import Load, Node, Store, replace_views, walk
 from .launch import Launch
 from .memory import Buffer, Dims, View
 from .target import Target
 
-Cut: TypeAlias = Callable[[View, int | None], View]
-"""Slices a view along an axis. It is also shown, with no axis, the views that stay whole."""
+
+class Cut(Protocol):
+    """Slices a view along its first axis. It is also shown the views that stay whole."""
+
+    def __call__(self, view: View, *, whole: bool = False) -> View: ...
 
 
 class Step(abc.ABC):
@@ -37,7 +40,7 @@ class Step(abc.ABC):
         return not needed.isdisjoint(self.writes())
 
     def divided(self, cut: Cut) -> Step | None:
-        """Do the same on a slice of the data, if the step has an axis of independent positions."""
+        """Do the same on a slice of the data, if the step's first axis may be divided."""
         return None
 
 
@@ -96,10 +99,6 @@ class FusingStep(Step):
     def keep_only(self, needed: set[Buffer]) -> bool:
         self._set_stores([store for store in self.stores if store.view.buffer in needed])
         return bool(self.stores)
-
-    def first_long_axis(self) -> int | None:
-        """The last axis does not count, since reductions and vectors run along it."""
-        return next((axis for axis, extent in enumerate(self.shape[:-1]) if extent > 1), None)
 
     def with_views(self, change: Callable[[View], View], **operands: Any) -> Self:
         stores = replace_views(self.stores, {view: change(view) for view in self.views()})

@@ -30,7 +30,7 @@ class Border(Step):
     def divided(self, cut: Cut) -> Step | None:
         if self.padded.shape[0] != self.interior.shape[0]:
             return None
-        return Border(cut(self.padded, 0), cut(self.interior, 0), self.number)
+        return Border(cut(self.padded), cut(self.interior), self.number)
 
     def launches(self, target: Target) -> list[Launch]:
         gaps, whole = self._gaps(), self.padded

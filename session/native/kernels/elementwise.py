@@ -37,8 +37,7 @@ class Map(FusingStep):
         return any(isinstance(node, Reduce) for node in self.nodes)
 
     def divided(self, cut: Cut) -> Step | None:
-        axis = self.first_long_axis()
-        return None if axis is None else self.with_views(lambda view: cut(view, axis))
+        return self.with_views(cut) if len(self.shape) > 1 else None
 
     def cycles(self, target: Target) -> float:
         *rows, length = next(iter(self._row_views().values())).shape

@@ -39,10 +39,10 @@ class Product(FusingStep):
         return self.left, self.right
 
     def divided(self, cut: Cut) -> Step | None:
-        if (axis := self.first_long_axis()) is None:
+        if len(self.shape) == 1:
             return None
-        right = cut(self.right, axis if axis < self.right.rank - 3 else None)
-        return self.with_views(lambda view: cut(view, axis), left=cut(self.left, axis), right=right)
+        right = cut(self.right, whole=self.right.rank == 3)
+        return self.with_views(cut, left=cut(self.left), right=right)
 
     def launches(self, target: Target) -> list[Launch]:
         kernel = Kernel(target)

@@ -58,10 +58,8 @@ class Window(FusingStep):
         return (self.source,) if self.weights is None else (self.source, self.weights)
 
     def divided(self, cut: Cut) -> Step | None:
-        weights = self.weights and cut(self.weights, None)
-        return self.with_views(
-            lambda view: cut(view, 0), source=cut(self.source, 0), weights=weights
-        )
+        weights = self.weights and cut(self.weights, whole=True)
+        return self.with_views(cut, source=cut(self.source), weights=weights)
 
     def launches(self, target: Target) -> list[Launch]:
         kernel = Kernel(target)

@@ -18,7 +18,7 @@ from ..emit import Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, Store
 from ..launch import Kernel, Launch, Strip
 from ..memory import Array, Dims, Recipe, View, allocate, ceil_div
-from ..steps import Cut, FusingStep, Step
+from ..steps import FusingStep
 from ..target import Target
 from .product import Product
 from .tiling import choose_tile, pack_constant
@@ -145,11 +145,6 @@ class Winograd(FusingStep):
 
     def operands(self) -> Sequence[View]:
         return (self.source,)
-
-    def divided(self, cut: Cut) -> Step | None:
-        return self.with_views(
-            lambda view: cut(view, 0), source=cut(self.source, 0), weights=cut(self.weights, None)
-        )
 
     def launches(self, target: Target) -> list[Launch]:
         scheme, weights = self.scheme, self.weights
