@@ -270,3 +270,11 @@ def test_a_branchs_effect_runs_only_on_its_side(graph, run):
     for value in (True, False, True):
         run(effect, {flag: value})
     assert run(count) == 2
+
+
+def test_the_other_spellings_of_case_and_placeholder(run):
+    index = raw.PlaceholderV2(dtype="int32", shape=[])
+    (y,) = raw.StatelessCase(index, [], Tout=["int32"], branches=[returning(5), returning(6)])
+    assert run(y, {index: 0}) == 5
+    with refused(index.name):
+        run(y)
