@@ -59,11 +59,13 @@ def _device_for(group: Group, planning: Planning) -> Any:
     if planning.device == "CPU" or not (gpus := devices.gpus):
         return jax.devices("cpu")[0]
     wishes = [wish for op in group.operations if (wish := _wish(op.device)) is not None]
-    asked = [wish.id or 0 for wish in wishes if wish.type == "GPU" and (wish.id or 0) < len(gpus)]
+    asked = [
+        wish.number or 0 for wish in wishes if wish.type == "GPU" and (wish.number or 0) < len(gpus)
+    ]
     if not asked and any(wish.type == "CPU" for wish in wishes):
         return jax.devices("cpu")[0]
     own = _wish(planning.device)
-    return gpus[asked[0] if asked else (own.id or 0) if own else 0]
+    return gpus[asked[0] if asked else (own.number or 0) if own else 0]
 
 
 def _wish(device: str) -> DeviceName | None:

@@ -70,7 +70,7 @@ class Gpu(HostDevice):
 
     def __init__(self, name: str) -> None:
         Device.__init__(self, name)
-        self._device = gpus[parse_device(name).id or 0]
+        self._device = gpus[parse_device(name).number or 0]
         self._compiled: dict[Any, CompiledGroup | None] = {}
         self.dlpack_device = _DLPACK_TYPES[self._device.platform], self._device.local_hardware_id
         self.memory_limit_bytes = (self._device.memory_stats() or {}).get("bytes_limit", 0)

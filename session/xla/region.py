@@ -123,7 +123,7 @@ class CompiledGroup:
                     with tensorflow_semantics(self._options.precision):
                         self._executables[key] = self._compile(inputs, variables)
                 except UnsupportedError as error:
-                    if error.is_invalid or not (more := self._deciding(error.wanted, inputs)):
+                    if not error.needs_value or not (more := self._deciding(error.wanted, inputs)):
                         self._executables[key] = error.with_traceback(None)
                     else:
                         self._pinned = self._pinned + more

@@ -18,9 +18,15 @@ _REDUCTIONS |= {"minimum": jnp.min, "logical_and": jnp.all, "logical_or": jnp.an
 _PLAIN = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "tolist", "item"})
 
 
-def exact_divisor(divisor: Any) -> Any:
-    """XLA would multiply by a constant's reciprocal, and 41 / 41 would be less than 1."""
-    return jax.lax.optimization_barrier(divisor) if isinstance(divisor, np.ndarray) else divisor
+def exact_divisor(dividend: Any, divisor: Any) -> Any:
+    """The divisor in a form that XLA cannot tell from any other array of the result's shape.
+
+    It would multiply by the reciprocal of one that is constant or broadcast, and 41 / 41 would be
+    less than 1.
+    """
+    if jnp.result_type(dividend).kind != "f" or not hasattr(dividend, "shape"):
+        return divisor
+    return jnp.where(jnp.isnan(dividend), 1, divisor).astype(jnp.result_type(dividend, divisor))
 
 
 class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
@@ -50,8 +56,8 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
                 options.pop("initial", None)
             result = _REDUCTIONS[ufunc.__name__](operands[0], **options).astype(dtype)
         elif method == "__call__":
-            if ufunc is np.divide:
-                operands[1] = exact_divisor(operands[1])
+            if ufunc is np.divide and out is None:
+                operands[1] = exact_divisor(*operands)
             if ufunc is np.multiply and getattr(operands[1], "dtype", None) == np.bool_:
                 # XLA would select in place of multiplying, and lose a NaN.
                 mask = operands[1].astype(jnp.result_type(*operands))

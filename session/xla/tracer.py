@@ -126,7 +126,8 @@ class Tracer:
         if (results := _without_xla(op, inputs, inferred, lowering)) is not None:
             return results
         if lowering is None:
-            raise UnsupportedError(f"there is no XLA code for {op.type}")
+            on_sizes = all(x.is_integer for x in binding.input_dtypes + binding.output_dtypes)
+            raise UnsupportedError(f"there is no XLA code for {op.type}", needs_value=on_sizes)
         for dtype in (
             () if lowering.takes_any_type else binding.input_dtypes + binding.output_dtypes
         ):
@@ -221,7 +222,9 @@ def _explained(exception: Exception) -> UnsupportedError:
     if isinstance(exception, UnsupportedError):
         return exception
     if isinstance(exception, _NEEDS_A_VALUE):
-        return UnsupportedError("it needs a value that is not known until it runs")
+        return UnsupportedError(
+            "it needs a value that is not known until it runs", needs_value=True
+        )
     if isinstance(exception, Error):
         error = UnsupportedError(exception.message)
         error.is_invalid = True

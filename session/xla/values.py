@@ -30,8 +30,9 @@ ELEMENT_TYPES = frozenset(map(dtypes.as_dtype, ["bool", *_INTEGERS, *_INEXACT]))
 class UnsupportedError(Exception):
     """Says why an operation cannot be compiled."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, *, needs_value: bool = False) -> None:
         super().__init__(reason)
+        self.needs_value = needs_value
         self.path: list[Operation] = []
         """The operation, and then each one whose function holds the one before."""
         self.wanted: Sequence[GraphTensor] = ()

@@ -108,7 +108,7 @@ def _mean(x: Any, axes: Any, *, keep_dims: bool) -> Any:
     if not isinstance(count, int):
         return lax.div(total, jnp.asarray(count).astype(wide))
     # Only the floats' mean of nothing is NaN.
-    return lax.div(total, exact_divisor(np.array(count or x.dtype.kind != "f", wide)))
+    return lax.div(total, exact_divisor(total, np.array(count or x.dtype.kind != "f", wide)))
 
 
 @lowering("EuclideanNorm")

@@ -100,7 +100,7 @@ def _index(shape: Any, bounds: tuple[Any, ...], site: Site, tracer: Tracer) -> t
     for axis, item in [*enumerate(used[:gap]), *enumerate(used[gap + 1 :], gap + 1 - len(used))]:
         if isinstance(item, slice):
             if any(isinstance(bound, jnp.ndarray) for bound in (item.start, item.stop)):
-                raise UnsupportedError("it needs a value that is not known until it runs")
+                raise UnsupportedError("its bounds are not known until it runs", needs_value=True)
         elif isinstance(item, jnp.ndarray):
             tracer.require((item >= -shape[axis]) & (item < shape[axis]))
     return index

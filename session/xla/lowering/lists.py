@@ -94,6 +94,18 @@ def _from_tensor(tensor: Any, element_shape: Any, *, element_dtype: DType) -> It
     return _new(tensor, None, tensor.shape[0], element_dtype, element_shape)
 
 
+@lowering("TensorListScatter", "TensorListScatterV2", any_type=True)
+def _scatter(
+    tensor: Any, indices: Any, element_shape: Any, *count: Any, element_dtype: DType, tracer: Tracer
+) -> Items:
+    if not tensor.shape[0]:
+        raise UnsupportedError("the shape of its list's elements is not settled")
+    length = count[0].item() if count else -1
+    length = max(indices.tolist()) + 1 if length == -1 else length
+    items = with_rows(_new(None, None, length, element_dtype, element_shape), tensor.shape[1:])
+    return replace(items, rows=items.rows.at[checked(indices, length, tracer)].set(tensor))
+
+
 @lowering("TensorListLength", any_type=True)
 def _length_of(items: Items) -> Any:
     return sizes_array(items.length, dtypes.int32) if items.count is None else items.count

@@ -1,5 +1,8 @@
 """The back end, its switches and jit_compile."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -136,3 +139,29 @@ def test_the_gradient_of_a_loop_compiles(declined):
     slope = ow.trace(ow.grad(lambda x: ops.reduce_sum(cubed(x))), jit_compile=True)
     np.testing.assert_allclose(slope(X), 3 * X * X)
     assert not declined
+
+
+WITHOUT_JAX = """
+import sys
+sys.modules["jax"] = None
+import opweave as ow
+
+config = ow.protos.ConfigProto(graph_options={"optimizer_options": {"global_jit_level": "ON_1"}})
+model = ow.load(".")
+signature = model.signatures["serving_default"]
+print(model.session(config).run(signature.outputs["output_0"], {signature.inputs["x"]: 2.0}))
+for request in (lambda: model.session(backend="xla"), lambda: ow.trace(abs, jit_compile=True)):
+    try:
+        request()
+    except ow.UnimplementedError as error:
+        print("[xla]" in error.hint)
+"""
+
+
+def test_without_jax_a_file_runs_and_a_request_is_refused(tmp_path):
+    spec = ow.TensorSpec([], "float32")
+    square = ow.trace(lambda x: x * x, input_signature=[spec], jit_compile=True)
+    ow.save_model({"serving_default": square}, tmp_path)
+    command = [sys.executable, "-c", WITHOUT_JAX]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60)
+    assert printed.split() == ["4.0", "True", "True"]
