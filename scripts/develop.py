@@ -15,7 +15,7 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python
 # Each task's extra, and its arguments to Python.
 TASKS = {
     "quick-start": ("native", ["examples/quick_start.py", "native"]),
-    "test": ("test", ["-P", "-m", "pytest"]),
+    "test": ("test", ["-P", "-m", "pytest", "--numprocesses", "auto", "--maxprocesses", "4"]),
 }
 
 

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 import opweave as ow
@@ -23,3 +25,11 @@ def tf():
     import tensorflow
 
     return tensorflow
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible():
+    """A process started in the background ignores Ctrl-C, which some tests send themselves."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
