@@ -42,6 +42,13 @@ def _reverse(value: Any, flags: Any) -> Any:
     return jnp.flip(value, np.flatnonzero(flags.tolist()).tolist()) if value.ndim else value
 
 
+@lowering("Roll")
+def _roll(value: Any, shifts: Any, axes: Any) -> Any:
+    for shift, axis in zip(shifts.ravel(), axes.ravel().tolist(), strict=True):
+        value = jnp.roll(value, shift % value.shape[axis], axis)
+    return value
+
+
 @lowering("Pad", "PadV2")
 def _pad(value: Any, paddings: Any, fill: Any = None) -> Any:
     fill = np.zeros((), value.dtype) if fill is None else fill

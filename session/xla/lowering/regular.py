@@ -17,7 +17,7 @@ by_kernel("MatMul", "SparseMatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMul
 by_kernel("BiasAdd", "BiasAddV1", "BatchNormWithGlobalNormalization")
 by_kernel(*(f"FusedBatchNorm{x}{y}" for x in ("", "Grad") for y in ("", "V2", "V3")))
 by_kernel("Reshape", "ExpandDims", "Squeeze", "Transpose", "ConjugateTranspose")
-by_kernel("Concat", "ConcatV2", "ParallelConcat", "Unpack", "Split", "SplitV", "Roll", "ReverseV2")
+by_kernel("Concat", "ConcatV2", "ParallelConcat", "Unpack", "Split", "SplitV", "ReverseV2")
 by_kernel("BroadcastTo", "SpaceToDepth", "DepthToSpace", "BatchToSpace", "BatchToSpaceND")
 by_kernel("InvertPermutation")
 by_kernel(*(f"{x}FFT{y}" for x in ("", "I", "R", "IR") for y in ("", "2D", "3D")))

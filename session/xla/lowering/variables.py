@@ -6,7 +6,6 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
-import numpy as np
 
 from ....opdefs.kernels import Site
 from ....schemas.dtypes import DType
@@ -25,7 +24,6 @@ _OPTIMIZERS += ["PowerSign", "ProximalGradientDescent"]
 
 by_kernel("ReadVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", any_type=True)
 by_kernel(*(f"ResourceApply{name}" for name in _OPTIMIZERS), any_type=True)
-lowering("VarIsInitializedOp", any_type=True)(lambda cell: np.array(cell.value is not None))
 
 
 @lowering("AssignVariableOp", any_type=True)
