@@ -72,7 +72,10 @@ def requested_options(function: FunctionRef) -> Options | None:
     if not (must_compile or names):
         return None
     try:
-        stated = {name.removeprefix(_PREFIX): decode_attr(attrs[name]) for name in names}
-        return Options(**stated | {"must_compile": must_compile})
+        stated: dict[str, Any] = {
+            name.removeprefix(_PREFIX): decode_attr(attrs[name]) for name in names
+        }
+        stated["must_compile"] = must_compile
+        return Options(**stated)
     except (Error, TypeError):  # They may come from a later version.
         return Options(must_compile=must_compile)

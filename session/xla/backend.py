@@ -134,7 +134,7 @@ def _obstacles(
 
 def _unfit(groups: Sequence[Group], options: Options) -> dict[Operation, str]:
     """The operations that must leave their groups, now that the borders are known."""
-    reasons = {}
+    reasons: dict[Operation, str] = {}
     for group in groups:
         if len(group.operations) < options.min_cluster_size:
             reasons |= dict.fromkeys(group.operations, "its region is below min_cluster_size")

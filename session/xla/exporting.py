@@ -194,7 +194,6 @@ def _model_as_jax(ports: Ports) -> Callable[..., Any]:
 
 
 def _jitted(source: _Source) -> Callable[..., list[Any]]:
-    @jax.jit
     def model(*arguments: Any) -> Any:
         tracer = Tracer(jax.default_backend(), is_differentiable=True)
         try:
@@ -203,9 +202,11 @@ def _jitted(source: _Source) -> Callable[..., list[Any]]:
         except UnsupportedError as error:
             raise refusal(error, "") from None
 
+    compiled = jax.jit(model)
+
     def run(*arguments: Any) -> list[Any]:
         with jax.enable_x64(True):
-            results, is_valid = model(*arguments)
+            results, is_valid = compiled(*arguments)
         if not isinstance(is_valid, jax.core.Tracer) and not is_valid:
             raise InvalidArgumentError(
                 "an index is out of range, or another check on the data failed",

@@ -83,7 +83,7 @@ class CompiledGroup:
             if self._options.must_compile and not executable.is_invalid:
                 raise refusal(executable)
             return None
-        arrays = [inputs[index] for index in self._traced]
+        arrays: list[Any] = [inputs[index] for index in self._traced]
         for position, variable in enumerate(variables):
             if variable.value is not None:
                 host, resident = self._resident.get(position, (None, None))

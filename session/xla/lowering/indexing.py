@@ -35,7 +35,7 @@ def gather(params: Any, indices: Any, axis: Any = 0, *, batch_dims: int = 0, tra
         return jnp.zeros(shape, params.dtype)
     take = functools.partial(jnp.take, axis=axis - batch_dims, mode="clip")
     for _ in range(batch_dims):
-        take = jax.vmap(take)  # type: ignore[assignment]
+        take = jax.vmap(take)
     return take(params, checked(indices, params.shape[axis], tracer))
 
 
