@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from .order import needed_by
+from .order import needed_among, needed_by
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -26,4 +26,6 @@ class Body(NamedTuple):
         """The operations that must run, each after those it depends on."""
         given = set(self.inputs)
         roots = [tensor.op for tensor in self.outputs if tensor not in given]
-        return needed_by([*roots, *self.targets], given)
+        roots += self.targets
+        quick = needed_among(self.graph.nodes.by_name.values(), roots, given)
+        return needed_by(roots, given) if quick is None else quick

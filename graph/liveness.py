@@ -27,7 +27,8 @@ class Liveness:
     def __init__(self, operations: Iterable[Operation] = ()) -> None:
         self._conditions: dict[Operation | GraphTensor, Conditions] = {}
         for op in operations:
-            self.add(op)
+            if self._conditions or op.binding.spec.name in _SOURCES:
+                self.add(op)
 
     def __bool__(self) -> bool:
         """Whether anything may be dead."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Reversible
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -38,6 +38,29 @@ def reaches(start: Operation, ancestor: Operation) -> bool:
         seen |= fresh
         pending += fresh
     return False
+
+
+def needed_among(
+    operations: Reversible[Operation], roots: Iterable[Operation], given: Container[GraphTensor]
+) -> list[Operation] | None:
+    """What `needed_by` gives, in one sweep, or None unless the operations are already in order."""
+    wanted, found, serial = set(roots), [], float("inf")
+    for op in reversed(operations):
+        if op in wanted:
+            wanted.remove(op)
+            if op.serial >= serial:
+                return None
+            serial = op.serial
+            if not (op.type in PLACEHOLDERS and op.outputs and op.outputs[0] in given):
+                found.append(op)
+                for tensor in op.inputs:
+                    if tensor not in given:
+                        wanted.add(tensor.op)
+                if op.control_inputs:
+                    wanted.update(op.control_inputs)
+            if not wanted:
+                break
+    return None if wanted else found[::-1]
 
 
 def needed_by(roots: Iterable[Operation], given: Container[GraphTensor] = ()) -> list[Operation]:

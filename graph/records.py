@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -15,6 +16,9 @@ Reference: TypeAlias = tuple[str, int]
 """A node's name, and the index of one of its outputs."""
 CONTROL = -1
 """The index in a reference to a node itself."""
+
+
+_name_of = operator.itemgetter(0)
 
 
 def parse_reference(text: str) -> Reference:
@@ -41,15 +45,16 @@ class Record:
         self.controls: list[str] = []
         self.is_misordered = False
         for text in node.input[:]:
-            reference = parse_reference(text)
-            if reference[1] == CONTROL:
-                self.controls.append(reference[0])
+            if text[:1] == "^":
+                self.controls.append(text[1:])
             else:
-                self.inputs.append(reference)
-                self.is_misordered |= bool(self.controls)
+                self.inputs.append(parse_reference(text) if ":" in text else (text, 0))
+                if self.controls:
+                    self.is_misordered = True
         self.attrs: dict[str, Any] = {}
         stored = node.attr
-        for name in stored:
+        # Starting to iterate costs more than the rest, and most nodes have only this attr.
+        for name in ("T",) if len(stored) == 1 and "T" in stored else stored:
             try:
                 self.attrs[name] = decode_attr(stored[name])
             except Error as error:
@@ -73,7 +78,7 @@ def in_building_order(records: Mapping[str, Record]) -> list[Record]:
     for start in records.values():
         if start.name in placed:
             continue
-        if placed.issuperset([name for name, _ in start.inputs] + start.controls):
+        if placed.issuperset(map(_name_of, start.inputs)) and placed.issuperset(start.controls):
             ordered.append(start)
             placed.add(start.name)
             continue

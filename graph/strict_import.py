@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,6 +11,7 @@ from ..opdefs.binding import bind_node
 from ..opdefs.facts import Fact
 from ..opdefs.failures import node_failure
 from ..opdefs.rules import infer
+from ..opdefs.spec import OpSpec
 from ..schemas import protos
 from ..schemas.attrs import check_kind
 from ..schemas.errors import Error, InvalidArgumentError
@@ -23,6 +26,9 @@ from .wiring import find_node, find_output, has_ambiguous_shape, input_facts, mi
 
 if TYPE_CHECKING:
     from .graph import Graph
+
+
+_is_present: Any = functools.partial(operator.is_not, None)
 
 
 class Options(NamedTuple):
@@ -78,6 +84,7 @@ class _Importer:
         self.names = _new_names(graph, records, options)
         self.mapped = _checked_input_map(graph, options.input_map)
         self.ops: dict[str, Operation] = {}
+        self._specs: dict[str, OpSpec] = {}
 
     def build_all(self) -> None:
         looped = []
@@ -112,8 +119,10 @@ class _Importer:
             raise InvalidArgumentError("has no op type")
         if record.is_misordered:
             raise InvalidArgumentError("lists a data input after a control input")
-        spec = self.graph.library.get_spec(record.type)
-        check_not_removed(spec, self.producer)
+        spec = self._specs.get(record.type)
+        if spec is None:
+            spec = self._specs[record.type] = self.graph.library.get_spec(record.type)
+            check_not_removed(spec, self.producer)
         attrs = record.attrs
         claimed_shapes = attrs.pop("_output_shapes", None)
         if COLOCATION in attrs:
@@ -122,7 +131,7 @@ class _Importer:
         binding = bind_node(spec, attrs)
         inputs = self._inputs(record)
         facts = infer(binding, input_facts(binding, inputs))
-        if has_ambiguous_shape(binding, self.producer):
+        if not inputs and has_ambiguous_shape(binding, self.producer):
             facts[0].shape = UNKNOWN
         if claimed_shapes is not None:
             _merge_shapes(facts, check_kind(claimed_shapes, "list(shape)"))
@@ -132,7 +141,7 @@ class _Importer:
             self.graph,
             self.names[record.name],
             binding,
-            tuple([tensor for tensor in inputs if tensor is not None]),
+            tuple(filter(_is_present, inputs)),
             facts,
             self._controls(record) if record.controls or self.options.control_inputs else (),
             record.node.device or self.options.default_device,

@@ -24,16 +24,17 @@ MISSING_NODE = "MissingNode"
 
 def input_facts(binding: Binding, inputs: Sequence[GraphTensor | None]) -> list[Fact]:
     """Check the inputs' types. None is a back edge, of which nothing is known yet."""
-    known = [tensor.fact for tensor in inputs if tensor is not None]
-    if len(known) == len(inputs) and tuple([fact.dtype for fact in known]) == binding.input_dtypes:
-        return known
-    if len(inputs) != len(binding.input_dtypes):
+    wanted = binding.input_dtypes
+    if len(inputs) != len(wanted):
         binding.check_inputs([dtypes.invalid] * len(inputs))
-    facts = [
-        Fact(dtype, UNKNOWN) if tensor is None else tensor.fact
-        for tensor, dtype in zip(inputs, binding.input_dtypes, strict=True)
-    ]
-    binding.check_inputs([fact.dtype for fact in facts])
+    facts: list[Fact] = []
+    is_exact = True
+    for tensor in inputs:
+        dtype = wanted[len(facts)]
+        facts.append(Fact(dtype, UNKNOWN) if tensor is None else tensor.fact)
+        is_exact &= facts[-1].dtype is dtype
+    if not is_exact:
+        binding.check_inputs([fact.dtype for fact in facts])
     return facts
 
 

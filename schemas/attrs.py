@@ -188,6 +188,8 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 def decode_attr(proto: protos.AttrValue) -> Any:
     """The value in memory, or None for an AttrValue with nothing set."""
+    if enum := proto.type:  # By far the commonest kind.
+        return _DECODERS["type"](enum)
     field = proto.WhichOneof("value")
     if field != "list":
         return None if field is None else _DECODERS[field](getattr(proto, field))

@@ -16,7 +16,7 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run_in_order(page, tmp_path):
     # In a process of its own, because some register ops or change limits.
     (tmp_path / "examples.py").write_text("\n".join(examples(page)), "utf-8")

@@ -18,7 +18,7 @@ from ..graph import Graph
 from ..liveness import FRAME, Liveness
 from ..operation import GraphTensor, Operation
 from ..order import SWITCHES
-from .folding import DEFAULT_MAX_BYTES, fold, literal_of
+from .folding import DEFAULT_MAX_BYTES, fold, literal_of, may_fold
 
 Tensors: TypeAlias = tuple[GraphTensor, ...]
 Controls: TypeAlias = tuple[Operation, ...]
@@ -76,7 +76,7 @@ class Draft:
             facts = infer(binding, [tensor.fact for tensor in inputs])
         except Exception as exception:
             return self.failing(as_error(exception), binding, name, inputs, controls, source)
-        if pure and options.fold:
+        if pure and options.fold and may_fold(binding, inputs):
             literals = fold(binding, inputs, facts, options.max_folded_bytes)
             if literals and (options.may_fold is None or options.may_fold(source)):
                 controls = joined(controls, self.waits_for(inputs))
@@ -96,11 +96,12 @@ class Draft:
         source: Operation | None,
     ) -> Operation:
         """Add an operation as it is."""
-        graph = self.graph
-        name = graph.nodes.free_name(name) if name in graph.nodes.by_name else name
-        device, location = (source.device, source.location) if source else ("", None)
-        op = Operation(graph, name, binding, inputs, facts, controls, device, location)
-        graph.nodes.add(op)
+        nodes = self.graph.nodes
+        name = nodes.free_name(name) if name in nodes.by_name else name
+        op = Operation(self.graph, name, binding, inputs, facts, controls)
+        if source is not None:
+            op.device, op.location = source.device, source.location
+        nodes.add(op)
         self.liveness.add(op)
         return op
 

@@ -20,16 +20,20 @@ def literal_of(tensor: GraphTensor) -> Literal | None:
     return origin if type(origin) is Literal else None
 
 
+def may_fold(binding: Binding, inputs: Sequence[GraphTensor]) -> bool:
+    for tensor in inputs:
+        if type(tensor.fact.origin) is not Literal:
+            return binding.spec.name in SHAPE_OPS
+    return True
+
+
 def fold(
     binding: Binding, inputs: Sequence[GraphTensor], facts: Sequence[Fact], max_bytes: int
 ) -> list[Literal] | None:
-    """The outputs of a pure op, if constants or static shapes settle them and they are small."""
+    """The outputs of a pure op that `may_fold`, if they can be computed and are small."""
     if binding.spec.name in SHAPE_OPS:
         values = [value for fact in facts if (value := partial_value(fact).whole) is not None]
     else:
-        for tensor in inputs:
-            if type(tensor.fact.origin) is not Literal:
-                return None
         if any(fact.dtype.is_handle for fact in facts):
             return None
         try:

@@ -75,10 +75,14 @@ class Simplifier(Draft):
         done: dict[Operation, Controls | None] = {}
         loop_heads = []
         prefix, gate = scope
+        copy_of = tensors.__getitem__
         for op in body.operations():
             binding = op.binding
             kind = binding.spec.name
-            operands = tuple([tensors[x] for x in op.inputs if x in tensors])
+            try:
+                operands = tuple(map(copy_of, op.inputs))
+            except KeyError:  # A back edge, or the output of a missing node.
+                operands = tuple([tensors[x] for x in op.inputs if x in tensors])
             waits = [done.get(x, ()) for x in op.control_inputs] if op.control_inputs else []
             if gate and binding.spec.is_stateful:
                 waits.append(gate)
@@ -99,8 +103,11 @@ class Simplifier(Draft):
             if op in self.kept:
                 copied = self._under_its_name(op, copied)
             done[op] = copied.done
-            for old, new in zip(op.outputs, copied.outputs, strict=False):
-                tensors.setdefault(old, new)
+            if len(op.outputs) == 1 == len(copied.outputs):
+                tensors.setdefault(op.outputs[0], copied.outputs[0])
+            else:
+                for old, new in zip(op.outputs, copied.outputs, strict=False):
+                    tensors.setdefault(old, new)
         for op, merge in loop_heads:
             merge.inputs = tuple(tensors[x] for x in op.inputs if tensors[x] is not None)
         targets = joined(*(done.get(op) or () for op in body.targets))

@@ -71,19 +71,30 @@ class Program:
 
     def _make_steps(self) -> list[Step]:
         items = self.schedule.steps
-        liveness = Liveness(op for x in items for op in getattr(x, "operations", None) or (x,))  # type: ignore[misc]
         operations = [x for x in items if type(x) is Operation]
-        awaited = {x for op in operations for x in op.control_inputs if liveness.of(x)}
+        liveness = Liveness(
+            operations
+            if len(operations) == len(items)
+            else (op for x in items for op in (x.operations if isinstance(x, Region) else (x,)))
+        )
+        awaited = (
+            {x for op in operations for x in op.control_inputs if liveness.of(x)}
+            if liveness
+            else set()
+        )
         maker = StepMaker(self._runtime, liveness, awaited)
-        steps = []
+        steps, wanted = [], list[Hashable]()
         for item in items:
             if isinstance(item, Region):
                 steps.append(maker.of_region(item, _fall_back(item, self.body, self._runtime)))
             elif item.type != "Const" or item.defect or liveness.of(item):
                 steps.append(maker.of_operation(item))
-        known = {*self.body.inputs, *[key for step in steps for key in step.outputs]}
-        wanted = [key for step in steps for key in step.inputs if key not in known]
-        wanted += [tensor for tensor in self.body.outputs if tensor not in known]
+            else:
+                wanted += item.outputs
+        if type(self.schedule) is not _WholeSchedule:  # It may leave constants out, or hold them.
+            known = {*self.body.inputs, *[key for step in steps for key in step.outputs]}
+            wanted = [key for step in steps for key in step.inputs if key not in known]
+            wanted += [tensor for tensor in self.body.outputs if tensor not in known]
         for tensor in dict.fromkeys(wanted):
             assert isinstance(tensor, GraphTensor)
             try:
@@ -125,7 +136,7 @@ class Program:
 
 def run_step(step: Step, values: dict[Hashable, Any]) -> None:
     compute, inputs, outputs, _ = step
-    arguments = [values[key] for key in inputs]
+    arguments = [*map(values.__getitem__, inputs)]
     try:
         result = compute(*arguments)
     except Exception as exception:
@@ -137,8 +148,12 @@ def run_step(step: Step, values: dict[Hashable, Any]) -> None:
         values.update(zip(outputs, result, strict=True))
 
 
+class _WholeSchedule(Schedule):
+    """Every operation of a body as a step, its constants among them."""
+
+
 def plain_schedule(body: Body) -> Schedule:
-    return Schedule(body.operations(), {})
+    return _WholeSchedule(body.operations(), {})
 
 
 def _fall_back(region: Region, outer: Body, runtime: Runtime) -> Callable[..., Sequence[Any]]:
@@ -156,9 +171,9 @@ def _last_reads(steps: Sequence[Step], kept: Sequence[Hashable]) -> list[list[Ha
     """For each step, the values that nothing needs afterwards."""
     seen = set(kept)
     result = []
-    for step in reversed(steps):
+    for _, inputs, outputs, _ in reversed(steps):
         last = []
-        for key in step.outputs + step.inputs:
+        for key in outputs + inputs:
             if key not in seen:
                 seen.add(key)
                 last.append(key)

@@ -70,6 +70,7 @@ class StepMaker:
     def __init__(self, runtime: Runtime, liveness: Liveness, awaited: set[Operation]) -> None:
         """`awaited` holds the operations that may be dead and are control inputs."""
         self._runtime, self._liveness, self._awaited = runtime, liveness, awaited
+        self._is_all_live = not liveness
         self._shared: dict[tuple[Binding, bool, bool], Compute] = {}
 
     def of_operation(self, op: Operation) -> Step:
@@ -77,7 +78,7 @@ class StepMaker:
             compute = self._compute(op)
         except Exception as exception:
             compute = _raising(exception)
-        if not self._liveness or op.type == "ControlTrigger":
+        if self._is_all_live or op.type == "ControlTrigger":
             return Step(compute, op.inputs, op.outputs, op)
         kind = op.binding.spec.name
         guards = tuple(x for x in op.control_inputs if x in self._awaited and kind not in MERGES)

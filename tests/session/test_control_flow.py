@@ -272,7 +272,8 @@ def test_a_branchs_effect_runs_only_on_its_side(graph, run):
     assert run(count) == 2
 
 
-def test_the_other_spellings_of_case_and_placeholder(run):
+def test_the_other_spellings_of_case_and_placeholder(graph, run):
+    graph.import_graph_def(ow.protos.GraphDef(versions={"producer": 22}))  # Since removed.
     index = raw.PlaceholderV2(dtype="int32", shape=[])
     (y,) = raw.StatelessCase(index, [], Tout=["int32"], branches=[returning(5), returning(6)])
     assert run(y, {index: 0}) == 5

@@ -22,7 +22,7 @@ node {
 versions { producer: 27 }
 """
 GRAPH = text_format.Parse(TEXT, protos.GraphDef())
-BINARY = GRAPH.SerializeToString()
+BINARY = GRAPH.SerializeToString(deterministic=True)
 META_GRAPH = protos.MetaGraphDef(meta_info_def={"tags": ["serve"]}, graph_def=GRAPH)
 
 
@@ -81,9 +81,9 @@ NOT_MODELS = [
     ("truncated", BINARY[: 1 + 1]),
     (
         "truncated",
-        protos.SavedModel(
-            saved_model_schema_version=1, meta_graphs=[META_GRAPH]
-        ).SerializeToString()[:50],
+        protos.SavedModel(saved_model_schema_version=1, meta_graphs=[META_GRAPH]).SerializeToString(
+            deterministic=True
+        )[:50],
     ),
     ("Git LFS", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"),
     ("HTML", b"\n\n<!DOCTYPE html>\n<html></html>"),
@@ -124,7 +124,11 @@ def test_the_nesting_limit_is_adjustable(load, monkeypatch):
         load(TEXT.encode())
 
 
-@pytest.mark.parametrize("original", [BINARY, TEXT.encode(), META_GRAPH.SerializeToString()])
+@pytest.mark.parametrize(
+    "original",
+    [BINARY, TEXT.encode(), META_GRAPH.SerializeToString(deterministic=True)],
+    ids=["binary", "text", "meta"],
+)
 def test_mutated_files_load_or_are_refused(load, original):
     draw, refusals = random.Random(0), 0
     for _ in range(200):
