@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
@@ -15,6 +16,9 @@ Require: TypeAlias = Callable[[Any], None]
 
 _REDUCTIONS: dict[str, Any] = {"add": jnp.sum, "multiply": jnp.prod, "maximum": jnp.max}
 _REDUCTIONS |= {"minimum": jnp.min, "logical_and": jnp.all, "logical_or": jnp.any}
+_REGROUPED = frozenset({np.add, np.subtract, np.multiply, np.divide, np.reciprocal})
+_with_a_constant: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""By id, the results of such an operation with a constant, and those of any division."""
 _PLAIN = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "tolist", "item"})
 
 
@@ -27,6 +31,19 @@ def exact_divisor(dividend: Any, divisor: Any) -> Any:
     if jnp.result_type(dividend).kind != "f" or not hasattr(dividend, "shape"):
         return divisor
     return jnp.where(jnp.isnan(dividend), 1, divisor).astype(jnp.result_type(dividend, divisor))
+
+
+def _without_regrouping(ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Any:
+    """XLA would merge the constants of (a - x) + b, and take 1 / (1 / x) for x."""
+    traced = [x for x in operands if isinstance(x, jax.core.Tracer)]
+    has_constant = ufunc in _REGROUPED and len(traced) == 1 and traced[0].dtype.kind == "f"
+    if has_constant and id(traced[0]) in _with_a_constant:
+        hidden = jnp.where(jnp.isnan(traced[0]), np.nan, traced[0])
+        operands = [hidden if x is traced[0] else x for x in operands]
+    result = getattr(jnp, ufunc.__name__)(*operands, **options)
+    if has_constant or (traced and ufunc is np.divide):
+        _with_a_constant[id(result)] = result
+    return result
 
 
 class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
@@ -62,7 +79,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
                 # XLA would select in place of multiplying, and lose a NaN.
                 mask = operands[1].astype(jnp.result_type(*operands))
                 operands[1] = jax.lax.optimization_barrier(mask)
-            result = getattr(jnp, ufunc.__name__)(*operands, **options)
+            result = _without_regrouping(ufunc, operands, options)
         else:
             return NotImplemented
         if out is None:

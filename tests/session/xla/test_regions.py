@@ -165,3 +165,11 @@ def test_without_jax_a_file_runs_and_a_request_is_refused(tmp_path):
     command = [sys.executable, "-c", WITHOUT_JAX]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60)
     assert printed.split() == ["4.0", "True", "True"]
+
+
+def test_constants_are_not_regrouped(graph):
+    x = ops.placeholder("float32", [3])
+    results = [(1.0 - x) + 2e-8, (x * 1e30) * 1e-30, ops.raw.Reciprocal(ops.raw.Reciprocal(x))]
+    feeds = {x: [1, 1e30, 7]}
+    plain = ow.Session(graph, optimize=False).run(results, feeds)
+    np.testing.assert_array_equal(ow.Session(graph, backend="xla").run(results, feeds), plain)
