@@ -18,7 +18,7 @@ FRAME = "_Frame"
 """The op that runs one Enter/Exit loop as a whole. Each of its outputs may be dead."""
 MAYBE_DEAD = "_MaybeDead"
 """The op that passes on an input of such a loop's body."""
-_SOURCES = SWITCHES | {FRAME, MAYBE_DEAD}
+SOURCES_OF_DEATH = SWITCHES | {FRAME, MAYBE_DEAD}
 
 
 class Liveness:
@@ -27,7 +27,7 @@ class Liveness:
     def __init__(self, operations: Iterable[Operation] = ()) -> None:
         self._conditions: dict[Operation | GraphTensor, Conditions] = {}
         for op in operations:
-            if self._conditions or op.binding.spec.name in _SOURCES:
+            if self._conditions or op.binding.spec.name in SOURCES_OF_DEATH:
                 self.add(op)
 
     def __bool__(self) -> bool:
@@ -43,7 +43,7 @@ class Liveness:
 
     def add(self, op: Operation) -> None:
         kind = op.binding.spec.name
-        if not (self._conditions or kind in _SOURCES) or kind == "ControlTrigger":
+        if not (self._conditions or kind in SOURCES_OF_DEATH) or kind == "ControlTrigger":
             return
         if kind in MERGES:
             conditions = _either([self.of(tensor) for tensor in op.inputs], op)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from ..schemas import protos
 from ..schemas.attrs import decode_attr
+from ..schemas.dtypes import as_dtype
 from ..schemas.errors import Error, InvalidArgumentError
 from .order import MERGES, NEXT_ITERATIONS
 
@@ -18,6 +19,7 @@ CONTROL = -1
 """The index in a reference to a node itself."""
 
 
+_DTYPES = {dtype.enum: dtype for dtype in map(as_dtype, range(1, 24))}
 _name_of = operator.itemgetter(0)
 
 
@@ -53,8 +55,11 @@ class Record:
                     self.is_misordered = True
         self.attrs: dict[str, Any] = {}
         stored = node.attr
-        # Starting to iterate costs more than the rest, and most nodes have only this attr.
-        for name in ("T",) if len(stored) == 1 and "T" in stored else stored:
+        # Starting to iterate costs more than all the rest, and most nodes have only this attr.
+        if len(stored) == 1 and "T" in stored and (dtype := _DTYPES.get(stored["T"].type)):
+            self.attrs["T"] = dtype
+            return
+        for name in stored:
             try:
                 self.attrs[name] = decode_attr(stored[name])
             except Error as error:

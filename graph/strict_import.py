@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from ..opdefs.binding import bind_node
+from ..opdefs.binding import Binding, bind_node
 from ..opdefs.facts import Fact
 from ..opdefs.failures import node_failure
 from ..opdefs.rules import infer
-from ..opdefs.spec import OpSpec
 from ..schemas import protos
 from ..schemas.attrs import check_kind
+from ..schemas.dtypes import DType
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.messages import as_message
 from ..schemas.shapes import UNKNOWN
@@ -28,7 +26,7 @@ if TYPE_CHECKING:
     from .graph import Graph
 
 
-_is_present: Any = functools.partial(operator.is_not, None)
+_Inputs: TypeAlias = tuple[tuple[GraphTensor, ...], list[Fact]]
 
 
 class Options(NamedTuple):
@@ -84,7 +82,7 @@ class _Importer:
         self.names = _new_names(graph, records, options)
         self.mapped = _checked_input_map(graph, options.input_map)
         self.ops: dict[str, Operation] = {}
-        self._specs: dict[str, OpSpec] = {}
+        self._bindings: dict[tuple[str, DType], Binding] = {}
 
     def build_all(self) -> None:
         looped = []
@@ -119,19 +117,16 @@ class _Importer:
             raise InvalidArgumentError("has no op type")
         if record.is_misordered:
             raise InvalidArgumentError("lists a data input after a control input")
-        spec = self._specs.get(record.type)
-        if spec is None:
-            spec = self._specs[record.type] = self.graph.library.get_spec(record.type)
-            check_not_removed(spec, self.producer)
         attrs = record.attrs
         claimed_shapes = attrs.pop("_output_shapes", None)
-        if COLOCATION in attrs:
-            entries = check_kind(attrs[COLOCATION], "list(string)")
-            attrs[COLOCATION] = tuple(map(self._colocation, entries))
-        binding = bind_node(spec, attrs)
-        inputs = self._inputs(record)
-        facts = infer(binding, input_facts(binding, inputs))
-        if not inputs and has_ambiguous_shape(binding, self.producer):
+        if len(attrs) == 1 and type(attrs.get("T")) is DType:
+            key = record.type, attrs["T"]
+            binding = self._bindings.get(key) or self._bindings.setdefault(key, self._bind(record))
+        else:
+            binding = self._bind(record)
+        inputs, given = self._sound_inputs(record, binding) or self._inputs(record, binding)
+        facts = infer(binding, given)
+        if not given and has_ambiguous_shape(binding, self.producer):
             facts[0].shape = UNKNOWN
         if claimed_shapes is not None:
             _merge_shapes(facts, check_kind(claimed_shapes, "list(shape)"))
@@ -141,7 +136,7 @@ class _Importer:
             self.graph,
             self.names[record.name],
             binding,
-            tuple(filter(_is_present, inputs)),
+            inputs,
             facts,
             self._controls(record) if record.controls or self.options.control_inputs else (),
             record.node.device or self.options.default_device,
@@ -149,14 +144,35 @@ class _Importer:
         op.source = record.node
         return op
 
-    def _inputs(self, record: Record) -> list[GraphTensor | None]:
-        """With None for a back edge."""
-        if not self.mapped:
-            try:
-                return [self.ops[name].outputs[index] for name, index in record.inputs]
-            except LookupError:
-                pass  # The slow way finds out why.
-        return [None if self._is_later(x) else self._tensor(x) for x in record.inputs]
+    def _bind(self, record: Record) -> Binding:
+        spec, attrs = self.graph.library.get_spec(record.type), record.attrs
+        check_not_removed(spec, self.producer)
+        if COLOCATION in attrs:
+            entries = check_kind(attrs[COLOCATION], "list(string)")
+            attrs[COLOCATION] = tuple(map(self._colocation, entries))
+        return bind_node(spec, attrs)
+
+    def _sound_inputs(self, record: Record, binding: Binding) -> _Inputs | None:
+        """The quick way, for inputs that are all there and of exactly the right types."""
+        wanted = binding.input_dtypes
+        if self.mapped or len(wanted) != len(record.inputs):
+            return None
+        tensors, facts = [], list[Fact]()
+        for name, index in record.inputs:
+            op = self.ops.get(name)
+            if op is None or index >= len(op.outputs):
+                return None
+            tensor = op.outputs[index]
+            if tensor.dtype is not wanted[len(facts)]:
+                return None
+            tensors.append(tensor)
+            facts.append(tensor.fact)
+        return tuple(tensors), facts
+
+    def _inputs(self, record: Record, binding: Binding) -> _Inputs:
+        """Back edges are left out of the tensors."""
+        inputs = [None if self._is_later(x) else self._tensor(x) for x in record.inputs]
+        return tuple([x for x in inputs if x is not None]), input_facts(binding, inputs)
 
     def _is_later(self, reference: Reference) -> bool:
         name = reference[0]

@@ -15,7 +15,7 @@ from ...schemas.errors import Error
 from ...schemas.shapes import UNKNOWN
 from ...schemas.tensors import Literal
 from ..graph import Graph
-from ..liveness import FRAME, Liveness
+from ..liveness import FRAME, SOURCES_OF_DEATH, Liveness
 from ..operation import GraphTensor, Operation
 from ..order import SWITCHES
 from .folding import DEFAULT_MAX_BYTES, fold, literal_of, may_fold
@@ -55,6 +55,7 @@ class Draft:
         self.options = options
         self.graph = Graph()
         self.liveness = Liveness()
+        self._may_die = False
         self._shared: dict[Hashable, Operation] = {}
         self._purity: dict[Binding, bool] = {}
 
@@ -84,7 +85,7 @@ class Draft:
         op = self.place(binding, name, inputs, facts, controls, source)
         if key:
             self._shared[key] = op
-        return Copied(op.outputs, (op,))
+        return tuple.__new__(Copied, (op.outputs, (op,)))  # The constructor costs twice as much.
 
     def place(
         self,
@@ -102,7 +103,9 @@ class Draft:
         if source is not None:
             op.device, op.location = source.device, source.location
         nodes.add(op)
-        self.liveness.add(op)
+        if self._may_die or binding.spec.name in SOURCES_OF_DEATH:
+            self._may_die = True
+            self.liveness.add(op)
         return op
 
     def failing(

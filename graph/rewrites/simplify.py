@@ -11,7 +11,7 @@ from collections.abc import Container, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ...opdefs import registry
-from ...opdefs.binding import bind_node
+from ...opdefs.binding import Binding, bind_node
 from ...opdefs.facts import Fact
 from ...opdefs.families.basic import IDENTITIES
 from ...schemas import dtypes
@@ -75,15 +75,23 @@ class Simplifier(Draft):
         done: dict[Operation, Controls | None] = {}
         loop_heads = []
         prefix, gate = scope
+        is_plain: dict[
+            Binding, bool
+        ] = {}  # Most nodes are like an earlier one that needed no care.
+        is_irregular = False
         copy_of = tensors.__getitem__
         for op in body.operations():
             binding = op.binding
-            kind = binding.spec.name
             try:
                 operands = tuple(map(copy_of, op.inputs))
             except KeyError:  # A back edge, or the output of a missing node.
                 operands = tuple([tensors[x] for x in op.inputs if x in tensors])
-            waits = [done.get(x, ()) for x in op.control_inputs] if op.control_inputs else []
+            if is_plain.get(binding) and not (op.control_inputs or op.defect or is_irregular):
+                outputs, done[op] = self.add(binding, prefix + op.name, operands, (), op)
+                tensors.setdefault(op.outputs[0], outputs[0])
+                continue
+            kind = binding.spec.name
+            waits = [done.get(x, ()) for x in op.control_inputs]
             if gate and binding.spec.is_stateful:
                 waits.append(gate)
             controls = joined(*filter(None, waits)) if waits else ()
@@ -100,14 +108,13 @@ class Simplifier(Draft):
                     loop_heads.append((op, copied.done[0]))
             else:
                 copied = self.add(binding, name, operands, controls, op)
+                is_plain[binding] = len(op.outputs) == 1 and not binding.spec.is_stateful
+            is_irregular = self._has_dead_branch or bool(self.kept)
             if op in self.kept:
                 copied = self._under_its_name(op, copied)
             done[op] = copied.done
-            if len(op.outputs) == 1 == len(copied.outputs):
-                tensors.setdefault(op.outputs[0], copied.outputs[0])
-            else:
-                for old, new in zip(op.outputs, copied.outputs, strict=False):
-                    tensors.setdefault(old, new)
+            for old, new in zip(op.outputs, copied.outputs, strict=False):
+                tensors.setdefault(old, new)
         for op, merge in loop_heads:
             merge.inputs = tuple(tensors[x] for x in op.inputs if tensors[x] is not None)
         targets = joined(*(done.get(op) or () for op in body.targets))

@@ -79,7 +79,7 @@ class StepMaker:
         except Exception as exception:
             compute = _raising(exception)
         if self._is_all_live or op.type == "ControlTrigger":
-            return Step(compute, op.inputs, op.outputs, op)
+            return tuple.__new__(Step, (compute, op.inputs, op.outputs, op))
         kind = op.binding.spec.name
         guards = tuple(x for x in op.control_inputs if x in self._awaited and kind not in MERGES)
         reports = op in self._awaited
