@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -20,7 +19,6 @@ CONTROL = -1
 
 
 _DTYPES = {dtype.enum: dtype for dtype in map(as_dtype, range(1, 24))}
-_name_of = operator.itemgetter(0)
 
 
 def parse_reference(text: str) -> Reference:
@@ -83,10 +81,14 @@ def in_building_order(records: Mapping[str, Record]) -> list[Record]:
     for start in records.values():
         if start.name in placed:
             continue
-        if placed.issuperset(map(_name_of, start.inputs)) and placed.issuperset(start.controls):
-            ordered.append(start)
-            placed.add(start.name)
-            continue
+        for name, _ in start.inputs:
+            if name not in placed:
+                break
+        else:
+            if not start.controls or placed.issuperset(start.controls):
+                ordered.append(start)
+                placed.add(start.name)
+                continue
         path = {start.name: _sources(start, records)}
         while path:
             name, rest = next(reversed(path.items()))

@@ -52,6 +52,14 @@ def infer(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
     if not inputs and binding.spec.name == "Const" and not binding.is_template:
         return [Fact(dtypes[0], result, (), binding.attrs["value"])]
     if type(result) is Shape and len(dtypes) == 1:
+        # Only integers are worked out in part, so a float with an unknowable input needs no origin.
+        # That leaves most of a graph with far fewer objects.
+        if dtypes[0].is_floating:
+            for fact in inputs:
+                if fact.origin is None and fact.partial is None:
+                    return [Fact(dtypes[0], result)]
+        if not inputs and binding.spec.name == "Placeholder":
+            return [Fact(dtypes[0], result)]
         return [Fact(dtypes[0], result, (), (binding, inputs, 0))]
     results = (result,) if len(dtypes) == 1 else result
     if len(results) != len(dtypes):

@@ -11,7 +11,7 @@ from ..graph.order import needed_by
 from ..graph.rewrites.draft import UNCHANGED
 from ..schemas.errors import InvalidArgumentError
 from .plan.functions import Functions, settled
-from .plan.program import run_step
+from .plan.program import run_steps
 from .plan.request import Plan, Request
 
 
@@ -47,7 +47,7 @@ class PartialRun:
                 self._values[self._unfed.pop(tensor)] = array
             for op in operations:
                 if op in self._steps:
-                    run_step(self._steps.pop(op), self._values)
+                    run_steps([(self._steps.pop(op), ())], self._values)
             results = [self._values[self._unfetched[x]] for x in request.body.outputs]
             for item in request.fetched:
                 self._unfetched.pop(item, None)

@@ -100,7 +100,7 @@ class Regions:
 
 
 def _shape_fault(op: Operation) -> Error | None:
-    """Loading passes over a shape rule's refusal, and leaves the results without an origin."""
+    """Loading passes over a shape rule's refusal. A result with an origin shows there was none."""
     if op.outputs and op.outputs[0].fact.origin is not None:
         return None
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from time import perf_counter_ns
 from typing import Any, TypeAlias
 
@@ -39,12 +39,7 @@ class Program:
     def interpret(self, inputs: Sequence[Any], observe: Observer | None = None) -> list[Any]:
         values = self.constants.copy()
         values.update(zip(self.body.inputs, inputs, strict=True))
-        for step, last_reads in zip(self.steps, self._last_reads, strict=True):
-            run_step(step, values)
-            for key in last_reads:
-                del values[key]
-            if observe:
-                observe(step)
+        run_steps(zip(self.steps, self._last_reads, strict=True), values, observe)
         return [values[tensor] for tensor in self.body.outputs]
 
     def run_profiled(self, *inputs: Any) -> Sequence[Any]:
@@ -134,18 +129,29 @@ class Program:
         return namespace["run"]
 
 
-def run_step(step: Step, values: dict[Hashable, Any]) -> None:
-    compute, inputs, outputs, _ = step
-    arguments = [*map(values.__getitem__, inputs)]
-    try:
-        result = compute(*arguments)
-    except Exception as exception:
-        error = step.failure(exception, arguments)
-        raise error from error.__cause__
-    if len(outputs) == 1:
-        values[outputs[0]] = result
-    elif outputs:
-        values.update(zip(outputs, result, strict=True))
+def run_steps(
+    steps: Iterable[tuple[Step, Sequence[Hashable]]],
+    values: dict[Hashable, Any],
+    observe: Observer | None = None,
+) -> None:
+    """Each step comes with the values to forget after it."""
+    value_of = values.__getitem__
+    for step, last_reads in steps:
+        compute, inputs, outputs, _ = step
+        try:
+            result = compute(*map(value_of, inputs))
+        except Exception as exception:
+            error = step.failure(exception, [values[key] for key in inputs])
+            raise error from error.__cause__
+        if len(outputs) == 1:
+            values[outputs[0]] = result
+        elif outputs:
+            values.update(zip(outputs, result, strict=True))
+        del result
+        for key in last_reads:
+            del values[key]
+        if observe:
+            observe(step)
 
 
 class _WholeSchedule(Schedule):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -133,9 +134,9 @@ def _fits(sizes: tuple[int, ...], dims: tuple[int | None, ...] | None) -> bool:
 
 def check_runnable(body: Body) -> None:
     """Report at once every feed and kernel that is missing for an operation that is sure to run."""
-    kinds = {op.type for op in body.graph.nodes.by_name.values()}
+    kinds = collections.Counter([op.type for op in body.graph.nodes.by_name.values()])
     lacking = {kind for kind in kinds if not has_kernel(kind)}
-    placeholders = sum(op.type in PLACEHOLDERS for op in body.graph.nodes.by_name.values())
+    placeholders = sum(kinds[kind] for kind in PLACEHOLDERS)
     if not lacking and placeholders <= len(body.inputs):
         return
     operations = body.operations()
