@@ -91,7 +91,7 @@ def scan(
         leaves, structure = nest.flatten(elems)
         sources = [as_tensor(leaf) for leaf in leaves]
         lengths = (x.shape.with_rank_at_least(1, "elements to scan")[:1] for x in sources)
-        length = functools.reduce(lambda a, b: a.merge(b, "lengths to scan"), lengths)[0]
+        length = functools.reduce(lambda a, b: a.merge_with(b, "lengths to scan"), lengths)[0]
         count = call("Shape", sources[0])[0] if length is None else as_tensor(length)
         lists = [call("TensorListFromTensor", x, _shape_vector(x.shape[1:])) for x in sources]
 
@@ -277,7 +277,7 @@ class _Loop:
                 f"{subject} should keep the shape {shape}, but {verb} {tensor.describe()}",
                 hint=f"To allow that, put {shape.generalize(tensor.shape)!r} in shape_invariants.",
             )
-        is_certain = tensor.shape.merge(shape) == tensor.shape or dtype.is_handle
+        is_certain = tensor.shape.merge_with(shape) == tensor.shape or dtype.is_handle
         return tensor if is_certain else call("EnsureShape", tensor, shape=shape)
 
 

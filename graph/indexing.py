@@ -98,7 +98,9 @@ def _index_with_array(tensor: Tensor, items: list[Any], position: int) -> Tensor
         return call(
             "GatherV2", tensor, call("SelectV2", indices < 0, indices + size, indices), axis
         )
-    tensor.shape[axis:][:width].merge(indices.shape, "shapes for the mask and the axes it covers")
+    tensor.shape[axis:][:width].merge_with(
+        indices.shape, "shapes for the mask and the axes it covers"
+    )
     if width == 1:
         return call("GatherV2", tensor, call("Where", indices)[:, 0], axis)
     if axis != 0:

@@ -196,7 +196,7 @@ class GraphTensor(Tensor):
     @property
     def shape(self) -> Shape:
         shape, hint = self.fact.shape, self.shape_hint
-        return shape.merge(hint) if hint and shape.is_compatible_with(hint) else shape
+        return shape.merge_with(hint) if hint and shape.is_compatible_with(hint) else shape
 
     @property
     def consumers(self) -> list[Operation]:
@@ -206,7 +206,7 @@ class GraphTensor(Tensor):
     def set_shape(self, shape: ShapeLike) -> None:
         """Add to what is known of the shape. Operations built from now on see the result."""
         try:
-            self.fact.shape = self.fact.shape.merge(shape, "shapes before and after set_shape")
+            self.fact.shape = self.fact.shape.merge_with(shape, "shapes before and after set_shape")
         except Error as error:
             raise error.within(f"tensor {self.name!r}") from None
         self.op.graph.nodes.edit_count += 1

@@ -208,7 +208,7 @@ def _merge_shapes(facts: Sequence[Fact], shapes: Sequence[Any]) -> None:
     if len(shapes) < len(facts):
         raise InvalidArgumentError(f"_output_shapes lists {len(shapes)} of {len(facts)} outputs")
     for fact, shape in zip(facts, shapes, strict=False):
-        fact.shape = fact.shape.merge(shape, "shapes from inference and from _output_shapes")
+        fact.shape = fact.shape.merge_with(shape, "shapes from inference and from _output_shapes")
 
 
 def _checked_input_map(graph: Graph, input_map: Mapping[str, Any]) -> dict[Reference, Any]:

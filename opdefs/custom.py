@@ -209,7 +209,7 @@ def infer_shapes(
         facts = list(map(Fact, binding.input_dtypes, map(as_shape, input_shapes)))
         for index, value in (input_values or {}).items():
             known = Fact.of_array(*as_array(value, facts[index].dtype))
-            known.shape.merge(facts[index].shape, f"value and shape for input {index}")
+            known.shape.merge_with(facts[index].shape, f"value and shape for input {index}")
             facts[index] = known
         return [fact.shape for fact in infer(binding, facts)]
     except Error as error:

@@ -70,7 +70,7 @@ class TensorList:
             raise InvalidArgumentError(f"cannot add {self} to {other}")
         if other.length != self.length:
             raise ShapeError(f"cannot add lists of {self.length} and {other.length} elements")
-        shape = self.element_shape.merge(other.element_shape, "element shapes")
+        shape = self.element_shape.merge_with(other.element_shape, "element shapes")
         return TensorList(self.dtype, shape, self.elements, self.length).with_items(
             (index, add(self.elements.get(index), item, self.dtype))
             for index, item in other.elements.items()

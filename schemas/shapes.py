@@ -112,7 +112,7 @@ class Shape:
             a == b or a is None or b is None for a, b in zip(ours, theirs, strict=True)
         )
 
-    def merge(self, other: ShapeLike, what: str = "shapes") -> Shape:
+    def merge_with(self, other: ShapeLike, what: str = "shapes") -> Shape:
         """All that is known of a tensor that has both shapes."""
         other = as_shape(other)
         if other.dims is None or self.dims == other.dims:

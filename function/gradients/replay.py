@@ -105,5 +105,5 @@ def learn(tensor: Tensor, theirs: Fact) -> None:
     """Add to what is known of a tensor's shape and contents."""
     ours = tensor.fact
     if ours.shape.is_compatible_with(theirs.shape):
-        ours.shape = ours.shape.merge(theirs.shape)
+        ours.shape = ours.shape.merge_with(theirs.shape)
     ours.contents = ours.contents or theirs.contents

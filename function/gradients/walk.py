@@ -103,7 +103,7 @@ def _apply_rule(rule: Rule, call: Call, grads: list[Tensor | None]) -> list[Tens
         result = (grad() if callable(grad) else grad) if wanted else None
         if isinstance(result, GraphTensor):
             # A gradient has its input's shape, even where inference cannot follow the rule.
-            result.fact.shape = result.fact.shape.merge(static_shape(x), "shapes for x and dx")
+            result.fact.shape = result.fact.shape.merge_with(static_shape(x), "shapes for x and dx")
         results.append(result)
     return results
 

@@ -259,7 +259,9 @@ def sparse_softmax_cross_entropy_with_logits(
     logits, labels = as_tensor(logits), as_tensor(labels)
     if logits.ndim == 2:
         return call(op_type, logits, labels, name=name)
-    logits.shape[:-1].merge(labels.shape, "shapes for labels and for logits less their last axis")
+    logits.shape[:-1].merge_with(
+        labels.shape, "shapes for labels and for logits less their last axis"
+    )
     rows = arrays.reshape(logits, [-1, arrays.shape(logits)[-1]])
     losses = call(op_type, rows, arrays.reshape(labels, [-1]))
     return arrays.reshape(losses, arrays.shape(labels), name)
@@ -268,7 +270,7 @@ def sparse_softmax_cross_entropy_with_logits(
 def sigmoid_cross_entropy_with_logits(labels: Any, logits: Any, name: str | None = None) -> Tensor:
     """The cross-entropy between each probability in `labels` and `sigmoid(logits)`."""
     x, labels = math.as_pair(logits, labels)
-    x.shape.merge(labels.shape, "shapes for logits and labels")
+    x.shape.merge_with(labels.shape, "shapes for logits and labels")
     # Unlike relu and abs, selections have the right gradient at zero.
     is_positive = x >= 0
     tail = math.log1p(math.exp(arrays.where(is_positive, -x, x)))

@@ -151,7 +151,7 @@ def _joined(shapes: Sequence[Shape], axis: int | None) -> Shape:
     for shape in shapes[1:]:
         if not common.is_compatible_with(others := shape.with_dim(axis, None)):
             raise ShapeError(f"needs sizes that differ only on axis {axis}: {common} and {shape}")
-        common = common.merge(others)
+        common = common.merge_with(others)
     return common.with_dim(axis, add_dims(*(shape[axis] for shape in shapes)))
 
 
@@ -186,7 +186,7 @@ def _concat_offset(axis: Array, shapes: list[Array]) -> list[Array]:
 
 
 def _common_shape(values: list[Fact]) -> Shape:
-    return functools.reduce(Shape.merge, (value.shape for value in values))
+    return functools.reduce(Shape.merge_with, (value.shape for value in values))
 
 
 @shape_rule("ParallelConcat")
@@ -194,7 +194,7 @@ def _rows_joined(values: list[Fact], *, shape: Shape) -> Shape:
     row = _common_shape(values).with_rank_at_least(1)
     if row[0] not in (1, None):
         raise ShapeError(f"needs inputs of one row each, but got shape {row}")
-    return shape.merge(row.with_dim(0, len(values)), "declared and actual shapes")
+    return shape.merge_with(row.with_dim(0, len(values)), "declared and actual shapes")
 
 
 @kernel("ParallelConcat")
@@ -274,7 +274,7 @@ def _broadcast_shape(value: Fact, shape: Fact) -> Shape:
     sizes = Shape([None] * (target.rank - given.rank) + [None if n == 1 else n for n in given])
     if not target.is_compatible_with(sizes):
         raise ShapeError(f"cannot broadcast shape {given} to {target}")
-    return target.merge(sizes)
+    return target.merge_with(sizes)
 
 
 @kernel("BroadcastTo")

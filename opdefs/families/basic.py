@@ -49,7 +49,7 @@ def _placeholder(*, dtype: DType, shape: Shape) -> NoReturn:
 
 @shape_rule("PlaceholderWithDefault")
 def _default_shape(default: Fact, *, shape: Shape) -> Shape:
-    shape.merge(default.shape, "shapes for the placeholder and its default")
+    shape.merge_with(default.shape, "shapes for the placeholder and its default")
     return shape
 
 
@@ -80,7 +80,7 @@ def _identity_n(values: list[Array]) -> list[Array]:
 def _ensured(value: Fact, *, shape: Shape) -> Shape:
     if not value.shape.is_compatible_with(shape):
         raise ShapeError(f"expects shape {shape}, but got {value.shape}")
-    return value.shape.merge(shape)
+    return value.shape.merge_with(shape)
 
 
 @shape_rule("NoOp", "ControlTrigger")

@@ -111,7 +111,7 @@ def _nhwc_sizes(shape: Shape, data_format: str) -> list[Dim]:
     if data_format == "NCHW":
         batch, channels, height, width = shape.with_rank(4)
         return [batch, height, width, channels]
-    batch, groups, height, width, _ = shape.with_rank(5).merge([None] * 4 + [_LANES])
+    batch, groups, height, width, _ = shape.with_rank(5).merge_with([None] * 4 + [_LANES])
     return [batch, height, width, multiply_dims(groups, _LANES)]
 
 

@@ -96,7 +96,7 @@ def _selected_shape(
     boxes: Fact, scores: Fact, limit: Fact, *thresholds: Fact, pad_to_max_output_size: bool = False
 ) -> Shape:
     count = scores.shape.with_rank(1, "scores")[0]
-    boxes.shape.merge([count, 4], "shapes for boxes and four corners for each score")
+    boxes.shape.merge_with([count, 4], "shapes for boxes and four corners for each score")
     _check_scalars(thresholds)
     size = _limit(limit, "max_output_size")
     return Shape([size if pad_to_max_output_size else None])
@@ -159,7 +159,7 @@ def _selected_by_overlaps_shape(
     overlaps: Fact, scores: Fact, limit: Fact, *thresholds: Fact
 ) -> Shape:
     count = scores.shape.with_rank(1, "scores")[0]
-    overlaps.shape.merge([count, count], "shapes for overlaps and each pair of scores")
+    overlaps.shape.merge_with([count, count], "shapes for overlaps and each pair of scores")
     _check_scalars(thresholds)
     _limit(limit, "max_output_size")
     return Shape([None])
@@ -178,7 +178,7 @@ def _detection_shapes(
 ) -> tuple[Shape, ...]:
     batch, count, classes = scores.shape.with_rank(3, "scores")
     what = "shapes for boxes and the corners that the scores need"
-    batch, _, variants, _ = boxes.shape.merge([batch, count, None, 4], what)
+    batch, _, variants, _ = boxes.shape.merge_with([batch, count, None, 4], what)
     if variants != 1:
         merge_dims(variants, classes, "class counts in boxes and scores")
     _check_scalars(thresholds)
@@ -221,7 +221,9 @@ def _detect(*inputs: Array, pad_per_class: bool, clip_boxes: bool) -> tuple[Arra
 @shape_rule("DrawBoundingBoxes", "DrawBoundingBoxesV2")
 def _drawn_shape(images: Fact, boxes: Fact, colors: Fact | None = None) -> Shape:
     batch, _, _, channels = shape = images.shape.with_rank(4, "images")
-    boxes.shape.merge([batch, None, 4], "shapes for boxes and a list of corners for each image")
+    boxes.shape.merge_with(
+        [batch, None, 4], "shapes for boxes and a list of corners for each image"
+    )
     if channels not in (1, 3, 4, None):
         raise ShapeError(f"needs images with 1, 3 or 4 channels, but got shape {shape}")
     depth = None if colors is None else colors.shape.with_rank(2, "colors")[1]

@@ -58,12 +58,12 @@ def _either(shape: Shape, a: Fact, b: Fact) -> Fact:
 @shape_rule("Select")
 def _selected_shape(condition: Fact, a: Fact, b: Fact) -> Fact:
     """The condition is a scalar, has an entry for each row, or has one for each element."""
-    shape = a.shape.merge(b.shape, "shapes for both choices")
+    shape = a.shape.merge_with(b.shape, "shapes for both choices")
     if condition.shape.rank == 1:
         rows = shape.with_rank_at_least(1, "choices")[0]
         shape = shape.with_dim(0, merge_dims(condition.shape[0], rows, "numbers of rows"))
     elif condition.shape.rank:
-        shape = shape.merge(condition.shape, "shapes for the choices and the condition")
+        shape = shape.merge_with(condition.shape, "shapes for the choices and the condition")
     return _either(shape, a, b)
 
 

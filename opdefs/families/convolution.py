@@ -46,7 +46,7 @@ class Convolution(NamedTuple):
         return layout.join(batch, self.sliding.counts(sizes, taps), outputs)
 
     def check_gradient(self, x: Shape, filters: Shape, gradient: Shape) -> None:
-        self.output_shape(x, filters).merge(gradient, "shapes for the result and its gradient")
+        self.output_shape(x, filters).merge_with(gradient, "shapes for the result and its gradient")
 
     def input_shape(self, sizes: Shape, filters: Shape, gradient: Shape) -> Shape:
         """The input that `sizes` describes: all its axes or, in 2-D, only the spatial ones."""

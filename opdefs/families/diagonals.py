@@ -36,7 +36,7 @@ def _halved(value: Fact) -> Shape:
         return UNKNOWN
     if shape.rank % 2:
         raise ShapeError(f"needs an even rank, but got shape {shape}")
-    return shape[: shape.rank // 2].merge(shape[shape.rank // 2 :], "halves of the shape")
+    return shape[: shape.rank // 2].merge_with(shape[shape.rank // 2 :], "halves of the shape")
 
 
 @kernel("DiagPart")
@@ -133,7 +133,7 @@ def _shape_with_band(matrices: Fact, diagonals: Fact, k: Fact | None = None) -> 
         batch = UNKNOWN if rank is None else given[: rank - 2]
     else:
         batch = given[: -1 if band[0] == band[1] else -2]
-    return matrices.shape.merge(batch + Shape.of_rank(2))
+    return matrices.shape.merge_with(batch + Shape.of_rank(2))
 
 
 @kernel("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", "BatchMatrixSetDiag")

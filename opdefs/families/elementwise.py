@@ -234,18 +234,18 @@ def broadcast(x: Fact, y: Fact) -> Shape:
 
 @shape_rule(*_GRADIENTS)
 def same_shapes(x: Fact, y: Fact) -> Shape:
-    return x.shape.merge(y.shape)
+    return x.shape.merge_with(y.shape)
 
 
 @shape_rule("AddN")
 def _common_shape(terms: list[Fact]) -> Fact:
-    shape = functools.reduce(Shape.merge, [term.shape for term in terms])
+    shape = functools.reduce(Shape.merge_with, [term.shape for term in terms])
     return Fact(terms[0].dtype, shape, functools.reduce(Fact.generalize, terms).contents)
 
 
 @shape_rule("AccumulateNV2")
 def _declared_shape(terms: list[Fact], *, shape: Shape) -> Shape:
-    return _common_shape(terms).shape.merge(shape)
+    return _common_shape(terms).shape.merge_with(shape)
 
 
 @kernel("AddN", "AccumulateNV2", widen=True)

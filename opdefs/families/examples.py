@@ -132,7 +132,7 @@ def _sparse_and_dense_shapes(
         if not shape.is_fully_defined and default.shape.size not in (1, None):
             raise ShapeError(f"needs one value to pad shape {shape} with, but got {default.shape}")
         if shape.is_fully_defined and default.shape.size:
-            shape.merge(default.shape, "shapes for a feature and its default")
+            shape.merge_with(default.shape, "shapes for a feature and its default")
     rank = add_dims(batch.rank, 1)
     sparse = ([Shape(sizes)] * sparse_count for sizes in ([None, rank], [None], [rank]))
     return *sparse, [batch + shape for shape in dense_shapes]

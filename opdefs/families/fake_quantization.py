@@ -64,7 +64,7 @@ def _fixed_range_shape(*inputs: Fact, min: float, max: float, num_bits: int) -> 
     _check_bits(num_bits)
     if not min < max:
         raise InvalidArgumentError(f"needs a minimum below the maximum, not {min} and {max}")
-    return functools.reduce(Shape.merge, [x.shape for x in inputs])
+    return functools.reduce(Shape.merge_with, [x.shape for x in inputs])
 
 
 @kernel("FakeQuantWithMinMaxArgs")
@@ -95,7 +95,9 @@ def _one_range(x: Array, low: Array, high: Array, *, num_bits: int, narrow_range
 @shape_rule("FakeQuantWithMinMaxVarsPerChannel")
 def _per_channel_shape(x: Fact, low: Fact, high: Fact, *, num_bits: int) -> Shape:
     _check_bits(num_bits)
-    ranges = low.shape.with_rank(1, "minima").merge(high.shape, "shapes for the minima and maxima")
+    ranges = low.shape.with_rank(1, "minima").merge_with(
+        high.shape, "shapes for the minima and maxima"
+    )
     channels = x.shape.with_rank_at_least(1)[-1]
     return x.shape.with_dim(-1, merge_dims(channels, ranges[0], "numbers of channels and ranges"))
 
@@ -109,15 +111,15 @@ def _per_channel(x: Array, low: Array, high: Array, *, num_bits: int, narrow_ran
 def _one_range_gradient_shapes(
     grad: Fact, x: Fact, low: Fact, high: Fact, *, num_bits: int
 ) -> tuple[Shape, Shape, Shape]:
-    return _one_range_shape(x, low, high, num_bits=num_bits).merge(grad.shape), SCALAR, SCALAR
+    return _one_range_shape(x, low, high, num_bits=num_bits).merge_with(grad.shape), SCALAR, SCALAR
 
 
 @shape_rule("FakeQuantWithMinMaxVarsPerChannelGradient")
 def _per_channel_gradient_shapes(
     grad: Fact, x: Fact, low: Fact, high: Fact, *, num_bits: int
 ) -> tuple[Shape, Shape, Shape]:
-    shape = _per_channel_shape(x, low, high, num_bits=num_bits).merge(grad.shape)
-    ranges = Shape([shape[-1]]).merge(low.shape).merge(high.shape)
+    shape = _per_channel_shape(x, low, high, num_bits=num_bits).merge_with(grad.shape)
+    ranges = Shape([shape[-1]]).merge_with(low.shape).merge_with(high.shape)
     return shape, ranges, ranges
 
 

@@ -42,7 +42,7 @@ def _define(op_type: str) -> None:
         channels = convolution.sliding.layout.split(shape.as_list())[2]
         for role, arg in zip(roles, args, strict=True):
             if role == "Add":
-                shape.merge(arg.shape, "shapes for the terms of Add")
+                shape.merge_with(arg.shape, "shapes for the terms of Add")
             else:
                 merge_dims(channels, arg.shape.size, f"sizes for the channels and inputs of {role}")
         return shape

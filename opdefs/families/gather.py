@@ -66,7 +66,9 @@ def gather_shape(params: Shape, indices: Shape, axis: int | None, batch_dims: in
     batch_dims += indices.rank if batch_dims < 0 else 0
     if batch_dims > (last := params.rank - 1 if axis is None else axis):
         raise ShapeError(f"needs batch_dims of at most the axis, {last}, but got {batch_dims}")
-    batch = params[:batch_dims].merge(indices[:batch_dims], "batch sizes for params and indices")
+    batch = params[:batch_dims].merge_with(
+        indices[:batch_dims], "batch sizes for params and indices"
+    )
     if axis is None:
         return batch + Shape.of_rank(params.rank - 1 + indices.rank - 2 * batch_dims)
     return batch + params[batch_dims:axis] + indices[batch_dims:] + params[axis + 1 :]

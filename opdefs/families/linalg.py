@@ -99,7 +99,7 @@ def _solution_shape(rows: Dim, columns: Dim, rhs: Fact, combine: Callable[[Shape
 @shape_rule("MatrixSolve", "BatchMatrixSolve")
 def _solve_shape(matrix: Fact, rhs: Fact) -> Shape:
     batch, n = _square_matrices(matrix)
-    return _solution_shape(n, _matrices(rhs)[1] if n is None else n, rhs, batch.merge)
+    return _solution_shape(n, _matrices(rhs)[1] if n is None else n, rhs, batch.merge_with)
 
 
 @kernel("MatrixSolve", "BatchMatrixSolve", widen=True)
@@ -140,7 +140,7 @@ def _substitute(triangle: Array, x: Array, lower: bool) -> None:
 def _least_squares_shape(matrix: Fact, rhs: Fact, regularizer: Fact) -> Shape:
     regularizer.shape.with_rank(0, "a regularizer")
     batch, rows, columns = _matrices(matrix)
-    return _solution_shape(rows, columns, rhs, batch.merge)
+    return _solution_shape(rows, columns, rhs, batch.merge_with)
 
 
 @kernel("MatrixSolveLs", "BatchMatrixSolveLs", widen=True)

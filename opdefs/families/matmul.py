@@ -58,7 +58,7 @@ def _batched_shape(x: Fact, y: Fact, adj_x: bool, adj_y: bool) -> Shape:
 @shape_rule("BatchMatMul")
 def _equal_batches(x: Fact, y: Fact, *, adj_x: bool, adj_y: bool) -> Shape:
     matrix = _batched_shape(x, y, adj_x, adj_y)
-    return x.shape[:-2].merge(y.shape[:-2], "batch shapes") + matrix
+    return x.shape[:-2].merge_with(y.shape[:-2], "batch shapes") + matrix
 
 
 @shape_rule("BatchMatMulV2", "BatchMatMulV3")
@@ -119,7 +119,7 @@ def _fused_shape(
         )
     columns = merge_dims(shape[1], args[0].shape.size, "numbers of columns and biases")
     if additions == 2:
-        shape.merge(shape.broadcast(args[1].shape), "shapes before and after the addition")
+        shape.merge_with(shape.broadcast(args[1].shape), "shapes before and after the addition")
     return shape.with_dim(1, columns)
 
 
@@ -148,7 +148,7 @@ def _fused_matmul(
 
 @shape_rule("Cross")
 def _cross_shape(a: Fact, b: Fact) -> Shape:
-    shape = a.shape.merge(b.shape).with_rank_at_least(1, "vectors")
+    shape = a.shape.merge_with(b.shape).with_rank_at_least(1, "vectors")
     if _differ(shape[-1], 3):
         raise ShapeError(f"needs vectors of 3 elements, but got shape {shape}")
     return shape.with_dim(-1, 3)

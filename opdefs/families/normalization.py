@@ -139,7 +139,7 @@ _BATCH_NORM_GRADIENTS = ("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBat
 def _batch_norm_gradient_shapes(
     gradient: Fact, x: Fact, scale: Fact, mean: Fact, variance: Fact, *_: Fact, data_format: str
 ) -> tuple[Shape, ...]:
-    shape = _batch_shape(x, data_format).merge(gradient.shape, "shapes for x and y_backprop")
+    shape = _batch_shape(x, data_format).merge_with(gradient.shape, "shapes for x and y_backprop")
     axis = _channel_axis(data_format)
     channels = _channels(shape, axis, scale=scale, reserve_space_1=mean, reserve_space_2=variance)
     return shape.with_dim(axis, channels), *[Shape([channels])] * 2, *[Shape([0])] * 2
@@ -198,7 +198,7 @@ def _local_response_shape(*inputs: Fact, depth_radius: int) -> Shape:
         raise InvalidArgumentError(f"needs a depth_radius of 0 or more, but got {depth_radius}")
     shape = UNKNOWN
     for x in inputs:
-        shape = shape.merge(x.shape.with_rank(4), "shapes for its inputs")
+        shape = shape.merge_with(x.shape.with_rank(4), "shapes for its inputs")
     return shape
 
 

@@ -167,7 +167,7 @@ def _reverse_sequence(value: Array, lengths: Array, *, seq_dim: int, batch_dim: 
 @shape_rule("Roll")
 def _rolled(value: Fact, shifts: Fact, axes: Fact) -> Shape:
     shape = value.shape.with_rank_at_least(1)
-    shifts.shape.merge(axes.shape, "shapes for shift and axis").with_rank_at_most(1, "a shift")
+    shifts.shape.merge_with(axes.shape, "shapes for shift and axis").with_rank_at_most(1, "a shift")
     for axis in axes.elements() or ():
         if axis is not None and shape.rank is not None:
             normalize_axis(axis, shape.rank)

@@ -70,7 +70,7 @@ def _dilation(x: Array, filters: Array, **attrs: Any) -> Array:
 @shape_rule("Dilation2DBackpropInput")
 def _input_gradient_shape(x: Fact, filters: Fact, gradient: Fact, **attrs: Any) -> Shape:
     shape = _dilation_shape(x, filters, **attrs)
-    shape.merge(gradient.shape, "shapes for the result and its gradient")
+    shape.merge_with(gradient.shape, "shapes for the result and its gradient")
     return x.shape.with_rank(4)
 
 

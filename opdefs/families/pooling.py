@@ -131,8 +131,10 @@ def _pooled(pooling: Pooling, x: Fact) -> Shape:
 
 
 def _max_gradient_shape(pooling: Pooling, x: Fact, result: Fact, gradient: Fact) -> Shape:
-    shape = _pooled(pooling, x).merge(result.shape, "shapes for the pooled input and orig_output")
-    shape.merge(gradient.shape, "shapes for the result and its gradient")
+    shape = _pooled(pooling, x).merge_with(
+        result.shape, "shapes for the pooled input and orig_output"
+    )
+    shape.merge_with(gradient.shape, "shapes for the result and its gradient")
     return x.shape.with_rank(len(shape))
 
 
@@ -141,8 +143,10 @@ def _max_gradient(pooling: Pooling, x: Array, result: Array, gradient: Array) ->
 
 
 def _second_gradient_shape(pooling: Pooling, x: Fact, result: Fact, gradient: Fact) -> Shape:
-    shape = pooling.output_shape(x.shape.merge(gradient.shape, "shapes for the input and grad"))
-    return shape.merge(result.shape, "shapes for the pooled input and orig_output")
+    shape = pooling.output_shape(
+        x.shape.merge_with(gradient.shape, "shapes for the input and grad")
+    )
+    return shape.merge_with(result.shape, "shapes for the pooled input and orig_output")
 
 
 def _second_gradient(pooling: Pooling, x: Array, result: Array, gradient: Array) -> Array:
@@ -151,7 +155,7 @@ def _second_gradient(pooling: Pooling, x: Array, result: Array, gradient: Array)
 
 def _average_gradient_shape(pooling: Pooling, sizes: Fact, gradient: Fact) -> Shape:
     shape = sizes.as_shape("orig_input_shape")
-    pooled = pooling.output_shape(shape).merge(
+    pooled = pooling.output_shape(shape).merge_with(
         gradient.shape, "shapes for the result and its gradient"
     )
     return shape.with_rank(len(pooled))
@@ -182,7 +186,7 @@ def _define_v2(op_type: str, shape: Callable[..., Shape], compute: Callable[...,
     def rule(*inputs: Fact, **attrs: Any) -> Shape:
         *tensors, ksize, strides = inputs
         for fact in (ksize, strides):
-            fact.shape.merge([4], "shapes for ksize or strides and a list of four")
+            fact.shape.merge_with([4], "shapes for ksize or strides and a list of four")
         if ksize.value is None or strides.value is None:
             x = tensors[0].shape.with_rank(4)
             return x if shape is _max_gradient_shape else Shape.of_rank(4)

@@ -258,7 +258,7 @@ def _round_trip_gradient_shapes(
     grad: Fact, x: Fact, low: Fact, high: Fact, *, axis: int
 ) -> tuple[Shape, Shape, Shape]:
     ranges = _range_shape(x, low, high, axis)
-    return grad.shape.merge(x.shape), ranges, ranges
+    return grad.shape.merge_with(x.shape), ranges, ranges
 
 
 @kernel("QuantizeAndDequantizeV4Grad", widen=True)

@@ -161,7 +161,9 @@ def _dense_shape(
         raise ShapeError(f"cannot broadcast a default of shape {default.shape} to {item}")
     sizes = shape.elements() if shape.shape.with_rank_at_most(1, "a shape").rank else None
     implied = Shape.of_rank(len(kinds) - has_size + 1) + item
-    return implied.merge(UNKNOWN if sizes is None else Shape(sizes), "actual and requested shapes")
+    return implied.merge_with(
+        UNKNOWN if sizes is None else Shape(sizes), "actual and requested shapes"
+    )
 
 
 @kernel("RaggedTensorToTensor")

@@ -25,7 +25,9 @@ def _cell_sizes(x: Shape, *states: Fact) -> tuple[Shape, Dim]:
     """The shape of a state, and how many rows the weights have."""
     state = Shape([x[-2], None])
     for fact in states:
-        state = state.merge(fact.shape, "[batch, cell] shapes for the input's batch and the states")
+        state = state.merge_with(
+            fact.shape, "[batch, cell] shapes for the input's batch and the states"
+        )
     return state, add_dims(x[-1], state[1])
 
 

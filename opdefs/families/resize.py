@@ -49,7 +49,7 @@ def _original_shape(gradient: Fact, images: Fact, **attrs: Any) -> Shape:
     _check_alignment(attrs)
     batch, _, _, channels = _image_shape(gradient.shape, "grads")
     what = "batch sizes and channel counts for the image and grads"
-    return _image_shape(images.shape).merge([batch, None, None, channels], what)
+    return _image_shape(images.shape).merge_with([batch, None, None, channels], what)
 
 
 def _taps(
@@ -120,8 +120,8 @@ def _check_transform(scale: Fact, translation: Fact, kernel_type: str) -> None:
         raise InvalidArgumentError(
             f"needs a kernel_type among {list(FILTERS)}, not {kernel_type!r}"
         )
-    scale.shape.merge([2], "shapes for the scale and a pair")
-    translation.shape.merge([2], "shapes for the translation and a pair")
+    scale.shape.merge_with([2], "shapes for the scale and a pair")
+    translation.shape.merge_with([2], "shapes for the translation and a pair")
 
 
 def _transform_taps(
@@ -169,7 +169,7 @@ def _transform_gradient(
 def _box_count(boxes: Fact, owners: Fact) -> Dim:
     if boxes.shape.size == owners.shape.size == 0:
         return 0
-    count = boxes.shape.merge([None, 4], "shapes for boxes and a list of corners")[0]
+    count = boxes.shape.merge_with([None, 4], "shapes for boxes and a list of corners")[0]
     return merge_dims(count, owners.shape.with_rank(1, "box_ind")[0], "counts of boxes and box_ind")
 
 
@@ -240,7 +240,9 @@ def _crop_and_resize(
 
 def _check_crop_gradient(gradient: Fact, images: Shape, boxes: Fact, owners: Fact) -> Dim:
     crops = Shape([_box_count(boxes, owners), None, None, _image_shape(images)[3]])
-    return crops.merge(_image_shape(gradient.shape, "grads"), "shapes for the crops and grads")[0]
+    return crops.merge_with(
+        _image_shape(gradient.shape, "grads"), "shapes for the crops and grads"
+    )[0]
 
 
 @shape_rule("CropAndResizeGradImage")

@@ -170,7 +170,7 @@ def _dynamic_partition(data: Array, partitions: Array, *, num_partitions: int) -
 def _stitched(indices: list[Fact], data: list[Fact]) -> Shape:
     row = UNKNOWN
     for index, part in zip(indices, data, strict=True):
-        row = row.merge(_slice_shape(part.shape, index.shape), "shapes for each slice of data")
+        row = row.merge_with(_slice_shape(part.shape, index.shape), "shapes for each slice of data")
     # The gradient of a reduction stitches a shape together, so its length is worth knowing.
     known = [value for index in indices if (value := index.value) is not None]
     length = _stitched_length(known) if len(known) == len(indices) else None

@@ -156,7 +156,7 @@ def _unsorted_segment(
 
 
 def _check_pairs(indices: Fact, ids: Fact) -> None:
-    indices.shape.with_rank(1, "indices").merge(
+    indices.shape.with_rank(1, "indices").merge_with(
         ids.shape.with_rank(1, "segment ids"), "shapes for the indices and the segment ids"
     )
 

@@ -39,7 +39,7 @@ def _operand_shape(first: Fact, *rest: Fact) -> Shape:
     if not rest:
         return first.shape
     rank = count_and_rank(first, *rest)[1]
-    return rest[-1].as_shape().merge(Shape.of_rank(rank))
+    return rest[-1].as_shape().merge_with(Shape.of_rank(rank))
 
 
 @shape_rule(*_OP_TYPES)
@@ -47,7 +47,7 @@ def _result_shapes(*parts: Fact, set_operation: str) -> SparseShapes:
     if set_operation.lower() not in _OPERATIONS:
         raise InvalidArgumentError(f"needs one of {list(_OPERATIONS)}, but got {set_operation!r}")
     a, b = (_operand_shape(*x).with_rank_at_least(2, "sets") for x in _operands(parts))
-    return sparse_shapes(None, add_dims(a[:-1].merge(b[:-1], "batches of sets").rank, 1))
+    return sparse_shapes(None, add_dims(a[:-1].merge_with(b[:-1], "batches of sets").rank, 1))
 
 
 def _members(parts: tuple[Array, ...], validate: bool) -> tuple[list[int], Array, Array]:

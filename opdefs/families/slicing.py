@@ -68,7 +68,7 @@ def strided_shape(
     shape: Shape, begin: Fact, end: Fact, strides: Fact, attrs: Mapping[str, Any]
 ) -> Shape:
     """The shape of a strided slice of a tensor of this shape."""
-    count = begin.shape.merge(end.shape).merge(strides.shape).with_rank(1, "bounds")[0]
+    count = begin.shape.merge_with(end.shape).merge_with(strides.shape).with_rank(1, "bounds")[0]
     starts, stops, steps = (integers(x, "bounds", count) for x in (begin, end, strides))
     if starts is None or stops is None or steps is None or shape.dims is None:
         return UNKNOWN
@@ -131,7 +131,9 @@ def _unsliced(
     shape: Fact, begin: Fact, end: Fact, strides: Fact, grad: Fact, **masks: Any
 ) -> Shape:
     whole = shape.as_shape()
-    strided_shape(whole, begin, end, strides, masks).merge(grad.shape, "slice and gradient shapes")
+    strided_shape(whole, begin, end, strides, masks).merge_with(
+        grad.shape, "slice and gradient shapes"
+    )
     return whole
 
 
@@ -166,7 +168,7 @@ def strided_update(
 @shape_rule("Slice")
 def _sliced(value: Fact, begin: Fact, size: Fact) -> Shape:
     rank = merge_dims(
-        begin.shape.merge(size.shape).with_rank(1, "begin and size")[0],
+        begin.shape.merge_with(size.shape).with_rank(1, "begin and size")[0],
         value.shape.rank,
         "numbers of bounds and of axes",
     )

@@ -183,7 +183,7 @@ def _joined(
     if rank is not None:
         axis = normalize_axis(concat_dim, rank)
         others = (Shape(integers(x, "a shape", rank)).with_dim(axis, None) for x in shapes)
-        functools.reduce(lambda a, b: a.merge(b, f"shapes but for axis {axis}"), others)
+        functools.reduce(lambda a, b: a.merge_with(b, f"shapes but for axis {axis}"), others)
     return sparse_shapes(None if None in counts else sum(counts), rank)
 
 

@@ -22,7 +22,7 @@ from .sparse import Sparse, SparseShapes, count_and_rank, row_major_order, spars
 @shape_rule("SparseTensorDenseAdd")
 def _sum_shape(indices: Fact, values: Fact, shape: Fact, dense: Fact) -> Shape:
     count_and_rank(indices, values, shape)
-    return dense.shape.merge(shape.as_shape(), "sparse and dense shapes").with_rank_at_least(1)
+    return dense.shape.merge_with(shape.as_shape(), "sparse and dense shapes").with_rank_at_least(1)
 
 
 @kernel("SparseTensorDenseAdd")
@@ -131,7 +131,7 @@ kernel("SparseReduceMax", widen=True)(functools.partial(_reduce, np.maximum))
 @shape_rule("SparseAdd")
 def _union_shapes(*parts: Fact) -> SparseShapes:
     parts[6].shape.with_rank(0, "a threshold")
-    parts[2].as_shape().merge(parts[5].as_shape()).with_rank_at_least(1, "sparse tensors")
+    parts[2].as_shape().merge_with(parts[5].as_shape()).with_rank_at_least(1, "sparse tensors")
     ranks = count_and_rank(*parts[:3])[1], count_and_rank(*parts[3:6])[1]
     return sparse_shapes(None, merge_dims(*ranks, "ranks"))
 

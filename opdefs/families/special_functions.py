@@ -107,4 +107,4 @@ for _op_type, _function in (_UNARY | _BINARY | {"Betainc": _betainc}).items():
 @shape_rule("Betainc")
 def _equal_or_scalar(a: Fact, b: Fact, x: Fact) -> Shape:
     shapes = [fact.shape for fact in (a, b, x) if fact.shape.rank != 0]
-    return functools.reduce(Shape.merge, shapes, UNKNOWN) if shapes else SCALAR
+    return functools.reduce(Shape.merge_with, shapes, UNKNOWN) if shapes else SCALAR

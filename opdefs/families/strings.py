@@ -78,7 +78,7 @@ def _length(texts: Array, *, unit: str) -> Array:
 
 @shape_rule("Substr")
 def _substring_shape(texts: Fact, starts: Fact, lengths: Fact) -> Shape:
-    return texts.shape.broadcast(starts.shape.merge(lengths.shape, "shapes for pos and len"))
+    return texts.shape.broadcast(starts.shape.merge_with(lengths.shape, "shapes for pos and len"))
 
 
 @kernel("Substr")
@@ -112,7 +112,7 @@ def _joined_shape(parts: list[Fact]) -> Shape:
     shapes = [part.shape for part in parts if part.shape != SCALAR]
     result = UNKNOWN if shapes else SCALAR
     for shape in shapes:
-        result = result.merge(shape, "shapes for the inputs that are not scalars")
+        result = result.merge_with(shape, "shapes for the inputs that are not scalars")
     return result
 
 

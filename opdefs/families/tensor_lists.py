@@ -71,14 +71,14 @@ def _count(value: Array) -> int:
 def settled_shape(shape: Shape, seen: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
     """The one shape that fits what was declared and the elements that are set."""
     for sizes in dict.fromkeys(seen):
-        shape = shape.merge(sizes, _ELEMENT_SHAPES)
+        shape = shape.merge_with(sizes, _ELEMENT_SHAPES)
     if not shape.is_fully_defined:
         raise ShapeError(f"has no element to complete the element shape {shape}")
     return shape.sizes
 
 
 def _declared(items: TensorList, stated: Array) -> Shape:
-    return items.element_shape.merge(_shape_in(stated), _ELEMENT_SHAPES)
+    return items.element_shape.merge_with(_shape_in(stated), _ELEMENT_SHAPES)
 
 
 @shape_rule("EmptyTensorList", "TensorListReserve")
@@ -100,7 +100,7 @@ def _reserve(element_shape: Array, count: Array, *, element_dtype: DType) -> Arr
 @shape_rule("TensorListFromTensor")
 def _from_tensor_shape(tensor: Fact, element_shape: Fact, *, element_dtype: DType) -> Fact:
     stated = _stated_shape(element_shape)
-    stated.merge(tensor.shape.with_rank_at_least(1, "a tensor")[1:], _ELEMENT_SHAPES)
+    stated.merge_with(tensor.shape.with_rank_at_least(1, "a tensor")[1:], _ELEMENT_SHAPES)
     return _list_fact(element_dtype, stated)
 
 
@@ -153,7 +153,7 @@ def _resize(handle: Array, size: Array) -> Array:
 @shape_rule("TensorListPushBack")
 def _push_shape(handle: Fact, item: Fact, *, element_dtype: DType) -> Fact:
     element = _element(handle, element_dtype)
-    element.shape.merge(item.shape, _ELEMENT_SHAPES)
+    element.shape.merge_with(item.shape, _ELEMENT_SHAPES)
     return Fact(variant, SCALAR, (element,))
 
 
@@ -201,7 +201,7 @@ def _pop(handle: Array, element_shape: Array, *, element_dtype: DType) -> tuple[
 def _item_shape(handle: Fact, index: Fact, element_shape: Fact, *, element_dtype: DType) -> Shape:
     if index.shape.size not in (None, 1):
         raise ShapeError(f"needs one index, but got shape {index.shape}")
-    return _element(handle, element_dtype).shape.merge(
+    return _element(handle, element_dtype).shape.merge_with(
         _stated_shape(element_shape), _ELEMENT_SHAPES
     )
 
@@ -245,7 +245,7 @@ def _set_item(
 def _stack_shape(
     handle: Fact, element_shape: Fact, *, element_dtype: DType, num_elements: int
 ) -> Shape:
-    shape = _element(handle, element_dtype).shape.merge(
+    shape = _element(handle, element_dtype).shape.merge_with(
         _stated_shape(element_shape), _ELEMENT_SHAPES
     )
     return Shape([num_elements]) + shape
@@ -333,7 +333,7 @@ def _scatter_into(handle: Array, tensor: Array, indices: Array, *, element_dtype
 def _split_shape(tensor: Fact, element_shape: Fact, lengths: Fact, *, element_dtype: DType) -> Fact:
     lengths.shape.with_rank(1, "lengths")
     stated = _stated_shape(element_shape).with_rank_at_least(1, "elements")
-    stated[1:].merge(tensor.shape.with_rank_at_least(1, "a tensor")[1:], _ELEMENT_SHAPES)
+    stated[1:].merge_with(tensor.shape.with_rank_at_least(1, "a tensor")[1:], _ELEMENT_SHAPES)
     return _list_fact(element_dtype, stated)
 
 
@@ -355,7 +355,7 @@ def split_rows(tensor: Array, lengths: Array) -> list[Array]:
 def _concat_shapes(
     handle: Fact, *, element_dtype: DType, element_shape: Shape
 ) -> tuple[Shape, Shape]:
-    shape = _element(handle, element_dtype).shape.merge(element_shape, _ELEMENT_SHAPES)
+    shape = _element(handle, element_dtype).shape.merge_with(element_shape, _ELEMENT_SHAPES)
     return shape.with_rank_at_least(1, "elements").with_dim(0, None), Shape([None])
 
 
@@ -370,7 +370,7 @@ def _concat_v2_shapes(
 @kernel("TensorListConcat")
 def _concat(handle: Array, *, element_dtype: DType, element_shape: Shape) -> tuple[Array, Array]:
     items = _list_in(handle, element_dtype)
-    return _joined(items, items.element_shape.merge(element_shape, _ELEMENT_SHAPES), [])
+    return _joined(items, items.element_shape.merge_with(element_shape, _ELEMENT_SHAPES), [])
 
 
 @kernel("TensorListConcatV2")
@@ -385,7 +385,7 @@ def _joined(items: TensorList, shape: Shape, unset_lengths: list[int]) -> tuple[
     """An unset element is as long as `unset_lengths` says, or else as all the others."""
     seen = dict.fromkeys(item.shape for item in items.elements)
     for sizes in [shape.dims, *seen]:
-        shape.merge(sizes, _ELEMENT_SHAPES).with_rank_at_least(1, "elements")
+        shape.merge_with(sizes, _ELEMENT_SHAPES).with_rank_at_least(1, "elements")
     rest = settled_shape(shape[1:], [sizes[1:] for sizes in seen])
     known = {shape[0], *(sizes[0] for sizes in seen)} - {None}
     common = known.pop() if len(known) == 1 else None
@@ -403,7 +403,7 @@ def _joined(items: TensorList, shape: Shape, unset_lengths: list[int]) -> tuple[
 
 @shape_rule("TensorListConcatLists")
 def _concat_lists_shape(a: Fact, b: Fact) -> Fact:
-    return Fact(variant, a.shape.merge(b.shape), a.contents or b.contents)
+    return Fact(variant, a.shape.merge_with(b.shape), a.contents or b.contents)
 
 
 @kernel("TensorListConcatLists")

@@ -78,7 +78,7 @@ def _gather(value: Array, *group: Any, site: Site) -> Array:
 
 @shape_rule("CollectiveBcastSend")
 def _sent_shape(value: Fact, *, shape: Shape) -> Shape:
-    return value.shape.merge(shape)
+    return value.shape.merge_with(shape)
 
 
 @shape_rule("CollectiveBcastRecv", "CollectiveBcastRecvV2")

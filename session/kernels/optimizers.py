@@ -226,11 +226,13 @@ def _step_shape(names: Sequence[str], *inputs: Fact, T: DType) -> Shape:
 def _common_shape(slots: Sequence[Shape], grad: Shape, indices: Shape | None) -> Shape:
     shape = UNKNOWN
     for slot in slots:
-        shape = shape.merge(slot, "shapes for the variable and its slots")
+        shape = shape.merge_with(slot, "shapes for the variable and its slots")
     if indices is None:
-        return shape.merge(grad, "shapes for the variable and its gradient")
+        return shape.merge_with(grad, "shapes for the variable and its gradient")
     rows = indices.with_rank(1, "indices") + shape.with_rank_at_least(1, "a variable")[1:]
-    rows = rows.merge(grad.with_rank_at_least(1, "a gradient"), "shapes for the rows and gradient")
+    rows = rows.merge_with(
+        grad.with_rank_at_least(1, "a gradient"), "shapes for the rows and gradient"
+    )
     return Shape([shape[0]]) + rows[1:]
 
 

@@ -34,7 +34,7 @@ def _versions(name: str) -> tuple[str, str]:
 def _table_shape(handle_shape: Shape, *reserved_keys: Fact, **attrs: Any) -> Fact:
     key_shape = UNKNOWN if reserved_keys else SCALAR
     for key in reserved_keys:
-        key_shape = key_shape.merge(key.shape, "shapes for the empty and deleted keys")
+        key_shape = key_shape.merge_with(key.shape, "shapes for the empty and deleted keys")
     if key_shape.with_rank_at_most(1, "an empty key").size == 0:
         raise ShapeError("needs keys of at least one element")
     value_shape = attrs.get("value_shape", SCALAR).with_rank_at_most(1, "values")
@@ -142,7 +142,7 @@ def _export(handle: Handle, *, Tkeys: DType, Tvalues: DType) -> tuple[Array, Arr
 
 @shape_rule(*_versions("InitializeTable"))
 def _initialize_shape(handle: Fact, keys: Fact, values: Fact) -> None:
-    keys.shape.with_rank(1, "keys").merge(values.shape, "shapes for the keys and values")
+    keys.shape.with_rank(1, "keys").merge_with(values.shape, "shapes for the keys and values")
 
 
 @kernel(*_versions("InitializeTable"))

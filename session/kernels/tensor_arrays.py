@@ -43,7 +43,7 @@ class TensorArray:
             self.size = max(self.size, index + 1)
         self._check_index(index)
         if value.shape != self.element_shape.dims:
-            shape = self.element_shape.merge(value.shape, _ELEMENT_SHAPES)
+            shape = self.element_shape.merge_with(value.shape, _ELEMENT_SHAPES)
             if self.has_one_shape:
                 self.element_shape = shape
         if index in self._was_read:
@@ -52,7 +52,9 @@ class TensorArray:
             if not self.is_gradient:
                 raise InvalidArgumentError(f"cannot write element {index} twice")
             if value.shape != self._shapes[index]:
-                Shape(self._shapes[index]).merge(value.shape, "shapes for a value and its gradient")
+                Shape(self._shapes[index]).merge_with(
+                    value.shape, "shapes for a value and its gradient"
+                )
             value = add(self._values.get(index), value, self.dtype)
         self._values[index], self._shapes[index] = value, value.shape
 
@@ -197,7 +199,7 @@ def _read(handle: Handle, index: Array, flow: Array, *, dtype: DType) -> Array:
 
 @shape_rule(*_versions("Write"))
 def _write_shape(handle: Fact, index: Fact, value: Fact, flow: Fact) -> Shape:
-    _read_shape(handle, index, flow).merge(value.shape, _ELEMENT_SHAPES)
+    _read_shape(handle, index, flow).merge_with(value.shape, _ELEMENT_SHAPES)
     return SCALAR
 
 
@@ -209,7 +211,7 @@ def _write(handle: Handle, index: Array, value: Array, flow: Array, *, T: DType)
 
 @shape_rule(*_versions("Gather"))
 def _gather_shape(handle: Fact, indices: Fact, flow: Fact, *, element_shape: Shape) -> Shape:
-    element_shape = element_shape.merge(_element_shape(handle), _ELEMENT_SHAPES)
+    element_shape = element_shape.merge_with(_element_shape(handle), _ELEMENT_SHAPES)
     return indices.shape.with_rank(1, "indices") + element_shape
 
 
@@ -232,7 +234,7 @@ def _pack(handle: Handle, flow: Array, *, dtype: DType, element_shape: Shape) ->
 
 
 def _stacked(array: TensorArray, indices: Sequence[int], shape: Shape) -> Array:
-    array.element_shape = shape = array.element_shape.merge(shape, _ELEMENT_SHAPES)
+    array.element_shape = shape = array.element_shape.merge_with(shape, _ELEMENT_SHAPES)
     values = list(map(array.read, indices))
     sizes = settled_shape(shape, [value.shape for value in values])
     return stacked(enumerate(values), (len(values), *sizes), array.dtype)
@@ -260,7 +262,7 @@ def _concat(
 
 @shape_rule(*_versions("Scatter"))
 def _scatter_shape(handle: Fact, indices: Fact, value: Fact, flow: Fact) -> Shape:
-    _element_shape(handle).merge(scattered_row_shape(value, indices), _ELEMENT_SHAPES)
+    _element_shape(handle).merge_with(scattered_row_shape(value, indices), _ELEMENT_SHAPES)
     return SCALAR
 
 

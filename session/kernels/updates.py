@@ -38,7 +38,7 @@ def _variable_for(site: Site, target: Target) -> Variable:
 
 
 def _dense_shape(target: Fact, value: Fact) -> Shape:
-    return value_shape(target, value.dtype.base).merge(value.shape, _OPERAND_SHAPES)
+    return value_shape(target, value.dtype.base).merge_with(value.shape, _OPERAND_SHAPES)
 
 
 def _dense(combine: np.ufunc, target: Target, value: Array, *, site: Site) -> Variable:
@@ -46,7 +46,7 @@ def _dense(combine: np.ufunc, target: Target, value: Array, *, site: Site) -> Va
     with variable.lock:
         current = variable.read()
         if current.shape != value.shape:
-            Shape(current.shape).merge(value.shape, _OPERAND_SHAPES)
+            Shape(current.shape).merge_with(value.shape, _OPERAND_SHAPES)
         variable.adopt(combine(current, value))
     return variable
 

@@ -204,7 +204,7 @@ def _assign_ref_shape(ref: Fact, value: Fact, *, validate_shape: bool) -> Shape:
     if not validate_shape:
         return value.shape
     _check_assignable(ref.shape, value.shape)
-    return ref.shape.merge(value.shape)
+    return ref.shape.merge_with(value.shape)
 
 
 @kernel("Assign")

@@ -102,11 +102,11 @@ def samples_for(
 
 def _narrowed(tensor: GraphTensor, key: str, shape: ShapeLike) -> Shape:
     try:
-        known = tensor.fact.shape.merge(shape, "shapes")
+        known = tensor.fact.shape.merge_with(shape, "shapes")
     except Error as error:
         raise error.within(f"input {key!r}") from None
     for hint in (tensor.shape, *_implied_shapes(tensor)):
-        known = known.merge(hint) if known.is_compatible_with(hint) else known
+        known = known.merge_with(hint) if known.is_compatible_with(hint) else known
     return known
 
 

@@ -129,7 +129,7 @@ def exported(item: Any, shapes: Mapping[str, str]) -> Any:
                 sizes = jax.export.symbolic_shape(text, scope=scope)
             except ValueError as error:
                 raise InvalidArgumentError(f"the shape of {name!r}: {error!s:.200}") from None
-            fact.shape.merge(static_shape(sizes), f"shapes for {name!r}")
+            fact.shape.merge_with(static_shape(sizes), f"shapes for {name!r}")
             specs.append(jax.ShapeDtypeStruct(sizes, fact.dtype.base.numpy))
         with tensorflow_semantics():
             return jax.export.export(jax.jit(main, keep_unused=True))(*specs)
@@ -187,7 +187,7 @@ def _model_as_jax(ports: Ports) -> Callable[..., Any]:
         with jax.enable_x64(True):
             arrays = [jnp.asarray(values[k], x.dtype.base.numpy) for k, x in source.inputs.items()]
         for array, (key, fact) in zip(arrays, source.inputs.items(), strict=True):
-            fact.shape.merge(static_shape(array.shape), f"shapes for {key!r} and its value")
+            fact.shape.merge_with(static_shape(array.shape), f"shapes for {key!r} and its value")
         return dict(zip(ports.outputs, run(*arrays), strict=True))
 
     return function

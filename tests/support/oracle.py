@@ -56,5 +56,5 @@ def check_shapes_are_as_sharp(case):
         for tensor, result in zip(built.outputs, built.run(), strict=True):
             shape = theirs.get_tensor_by_name(tensor.name).shape
             if shape.is_compatible_with(np.shape(result)) and shape.rank is not None:
-                sharper = tensor.shape.merge(shape.as_list())
+                sharper = tensor.shape.merge_with(shape.as_list())
                 assert tensor.shape == sharper, f"knowing {knowledge}: {tensor}, not {shape}"

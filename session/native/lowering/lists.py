@@ -41,7 +41,7 @@ def _zeros(scope: Scope, items: Items, dtype: str, shape: Dims) -> View:
 
 
 def _array(scope: Scope, items: Items, dtype: str, element_shape: Shape) -> View:
-    items.element_shape = items.element_shape.merge(element_shape)
+    items.element_shape = items.element_shape.merge_with(element_shape)
     if dtype != items.dtype or not items.element_shape.is_fully_defined:
         raise UnsupportedError("the type or shape of its list's elements is not settled")
     items.array = items.array or _zeros(scope, items, dtype, items.element_shape.sizes)
@@ -52,7 +52,7 @@ def _share(scope: Scope, items: Items, tensor: View) -> None:
     """Let a tensor's rows be the elements."""
     if items.array or (tensor.dtype, tensor.shape[0]) != (items.dtype, items.length):
         raise UnsupportedError("it does not fill a new list")
-    items.element_shape = items.element_shape.merge(tensor.shape[1:])
+    items.element_shape = items.element_shape.merge_with(tensor.shape[1:])
     rows = scope.builder.reshape(tensor, [items.length, tensor.size // items.length])
     items.array, items.is_shared = rows.reshaped(tensor.shape), True
 

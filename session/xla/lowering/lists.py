@@ -46,7 +46,7 @@ def with_rows(items: Items, element_shape: Any) -> Items:
 def _rows(items: Items, stated: Any) -> Any:
     if items.rows is not None:
         return items.rows
-    shape = items.element_shape.merge(_stated(stated))
+    shape = items.element_shape.merge_with(_stated(stated))
     if not shape.is_fully_defined:
         raise UnsupportedError("the shape of its list's elements is not settled")
     return with_rows(items, shape.sizes).rows

@@ -29,7 +29,7 @@ by_kernel(*(f"ResourceApply{name}" for name in _OPTIMIZERS), any_type=True)
 @lowering("AssignVariableOp", any_type=True)
 def _assign(cell: Cell, value: Any, *, validate_shape: bool) -> None:
     if validate_shape and cell.value is not None:
-        Shape(cell.value.shape).merge(value.shape)
+        Shape(cell.value.shape).merge_with(value.shape)
     cell.adopt(value)
 
 
