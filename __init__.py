@@ -37,7 +37,7 @@ from .schemas.errors import (
     UnknownError,
 )
 from .schemas.limits import limits
-from .schemas.shapes import Shape
+from .schemas.shapes import TensorShape
 
 __version__ = "0.1.0"
 
@@ -51,7 +51,6 @@ _LAZY_MODULES = {
     "function.control_flow": ("cond", "scan", "switch_case", "while_loop"),
     "function.custom_op": ("custom_op",),
     "function.decorator": ("TracedFunction", "trace"),
-    "function.flattening": ("inline",),
     "function.library_function": ("Function",),
     "function.specs": ("TensorSpec",),
     "function.variable": ("Variable",),
@@ -83,7 +82,6 @@ if TYPE_CHECKING:
     from .function.control_flow import cond, scan, switch_case, while_loop
     from .function.custom_op import custom_op
     from .function.decorator import TracedFunction, trace
-    from .function.flattening import inline
     from .function.gradients.custom import custom_gradient
     from .function.gradients.graphs import gradients
     from .function.gradients.registry import register_gradient
@@ -136,9 +134,9 @@ __all__ = [
     "PermissionDeniedError",
     "ResourceExhaustedError",
     "Session",
-    "Shape",
     "ShapeError",
     "Tensor",
+    "TensorShape",
     "TensorSpec",
     "TracedFunction",
     "UnauthenticatedError",
@@ -161,7 +159,6 @@ __all__ = [
     "grad",
     "gradients",
     "infer_shapes",
-    "inline",
     "limits",
     "list_kernels",
     "list_ops",

@@ -115,7 +115,7 @@ def optimizes(case, scratch, totals):
     ends = "--inputs", ",".join(case["feeds"]), "--outputs", ",".join(case["fetches"])
     report = json.loads(command("optimize", case["path"], "-o", out, *ends, "--json"))
     assert_right_in_both(case, out)
-    counts = report["before"]["nodes"], report["after"]["nodes"], after_grappler(case)
+    counts = report["before"]["node_count"], report["after"]["node_count"], after_grappler(case)
     totals.append((*counts, report["unverified"] is None))
 
 

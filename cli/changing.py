@@ -38,7 +38,7 @@ def check(
     path: ModelPath,
     fix: Annotated[bool, option("--fix", text="Write a repaired copy to OUT.")] = False,
     out: Annotated[
-        Path | None, option("--output", "-o", metavar="OUT", text="Where --fix writes.")
+        Path | None, option("--out", "-o", metavar="OUT", text="Where --fix writes.")
     ] = None,
     tags: Tags = None,
     as_json: AsJson = False,
@@ -62,7 +62,7 @@ def check(
         found = problems = workbench.check(model)
         if out:
             start("Repairing")
-            workbench.convert(workbench.repair(model), out)
+            workbench.convert(workbench.fix(model), out)
             start("Checking the copy")
             problems = workbench.check(out)
     if as_json:
@@ -166,7 +166,7 @@ def optimize(
 
 def _print_changes(before: Summary, after: Summary) -> None:
     def column(summary: Summary) -> list[str]:
-        counts = summary.nodes, len(summary.functions), summary.parameters
+        counts = summary.node_count, len(summary.functions), summary.parameter_count
         return [*(f"{count:,}" for count in counts), printing.size(summary.parameter_bytes)]
 
     labels = "nodes", "functions", "parameters", "their size"

@@ -47,7 +47,7 @@ def inspect(
         str | None, option("--find", metavar="TEXT", text="List the nodes with this in their name.")
     ] = None,
     op_type: Annotated[
-        str | None, option("--type", metavar="OP", text="List the nodes of this op type.")
+        str | None, option("--op-type", metavar="OP", text="List the nodes of this op type.")
     ] = None,
     tags: Tags = None,
     as_json: AsJson = False,
@@ -58,7 +58,7 @@ def inspect(
 
     opweave inspect model.pb
     opweave inspect saved_model --json
-    opweave inspect model.pb --find logits --type 'Conv*'
+    opweave inspect model.pb --find logits --op-type 'Conv*'
     """
     if find is not None or op_type is not None:
         _search(loaded(path, tags), find or "", op_type or "", as_json)
@@ -73,13 +73,15 @@ def _search(model: Model, name: str, op_type: str, as_json: bool) -> None:
         print_json(found)
     else:
         table(
-            (x.name, x.type, ", ".join(y.described for y in x.outputs), _within(x.function))
+            (x.name, x.op_type, ", ".join(y.described for y in x.outputs), _within(x.function))
             for x in found
         )
     if not found:
         nodes = workbench.find(model)
         hint = did_you_mean(name, (x.name for x in nodes)) if name else ""
-        note(f"No node matches. {hint or did_you_mean(op_type, {x.type for x in nodes})}".strip())
+        note(
+            f"No node matches. {hint or did_you_mean(op_type, {x.op_type for x in nodes})}".strip()
+        )
 
 
 def _within(function: str | None) -> str:
@@ -92,8 +94,8 @@ def _print_summary(summary: Summary) -> None:
         "format": summary.format,
         "producer": f"GraphDef version {summary.producer}{writer}",
         "tags": ", ".join(summary.tags),
-        "nodes": f"{summary.nodes:,}, of {counted(len(summary.op_counts), 'op type')}",
-        "parameters": f"{summary.parameters:,} ({printing.size(summary.parameter_bytes)})",
+        "nodes": f"{summary.node_count:,}, of {counted(len(summary.op_counts), 'op type')}",
+        "parameters": f"{summary.parameter_count:,} ({printing.size(summary.parameter_bytes)})",
         "no kernel": ", ".join(summary.missing_kernels),
     }
     table(row for row in facts.items() if row[1])
@@ -124,7 +126,7 @@ def run(
     feed: Feeds = None,
     outputs: Outputs = None,
     out: Annotated[
-        Path | None, option("--output", "-o", metavar="OUT", text="A .npz, .npy or .json file.")
+        Path | None, option("--out", "-o", metavar="OUT", text="A .npz, .npy or .json file.")
     ] = None,
     profile: Annotated[bool, option("--profile", text="Show the slowest steps instead.")] = False,
     shape: Shapes = None,
@@ -250,9 +252,7 @@ def diff(
 
 def draw(
     path: ModelPath,
-    out: Annotated[
-        Path, option("--output", "-o", metavar="OUT", text="A .html, .svg or .dot file.")
-    ],
+    out: Annotated[Path, option("--out", "-o", metavar="OUT", text="A .html, .svg or .dot file.")],
     tags: Tags = None,
     force: Force = False,
 ) -> None:

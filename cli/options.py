@@ -23,7 +23,7 @@ ModelPath = Annotated[
 ]
 Out = Annotated[
     Path,
-    option("--output", "-o", metavar="OUT", text="A .pb or .pbtxt file, or a SavedModel's folder."),
+    option("--out", "-o", metavar="OUT", text="A .pb or .pbtxt file, or a SavedModel's folder."),
 ]
 Force = Annotated[bool, option("--force", "-f", text="Allow OUT to overwrite an input.")]
 AsJson = Annotated[bool, option("--json", text="Print JSON.")]

@@ -60,7 +60,7 @@ def parse_device(name: str) -> DeviceName:
     return DeviceName(**parts)
 
 
-class Device(NamedTuple):
+class DeviceAttributes(NamedTuple):
     """A device that exists."""
 
     name: str

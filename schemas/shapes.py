@@ -16,8 +16,8 @@ ShapeLike: TypeAlias = "Shape | Iterable[Dim] | None"
 MAX_RANK = 254
 
 
-class Shape:
-    """An immutable sequence of sizes, with None for an unknown one. `Shape(None)` has no rank."""
+class TensorShape:
+    """An immutable sequence of sizes, with None for an unknown one. None is no rank."""
 
     __slots__ = ("dims", "is_fully_defined")
 
@@ -195,7 +195,11 @@ class Shape:
         return f"[{', '.join('?' if dim is None else str(dim) for dim in self.dims)}]"
 
     def __repr__(self) -> str:
-        return f"Shape({None if self.dims is None else list(self.dims)})"
+        return f"TensorShape({None if self.dims is None else list(self.dims)})"
+
+
+Shape = TensorShape
+"""For short, within the package."""
 
 
 def _as_dim(value: Any) -> Dim:

@@ -11,15 +11,15 @@ from ..graph.graph import Graph
 from ..graph.operation import Operation
 from ..opdefs.kernels import kernels_of
 from ..schemas import dtypes, protos
-from ..schemas.devices import Device, DeviceName, parse_device
+from ..schemas.devices import DeviceAttributes, DeviceName, parse_device
 from ..schemas.errors import Error, InvalidArgumentError
 from .devices.plugins import HOST_MEMORY_BYTES, device_types, local_device_names, runs_on
 from .devices.protocol import new_incarnation
 
 
-def local_devices(config: protos.ConfigProto | None) -> list[Device]:
+def local_devices(config: protos.ConfigProto | None) -> list[DeviceAttributes]:
     return [
-        Device(name, parse_device(name).type or "", HOST_MEMORY_BYTES, new_incarnation())
+        DeviceAttributes(name, parse_device(name).type or "", HOST_MEMORY_BYTES, new_incarnation())
         for name in local_device_names(config)
     ]
 
@@ -55,8 +55,8 @@ class Placer:
         return placed
 
     def _narrowed(
-        self, devices: list[Device], op: Operation, group: list[Operation]
-    ) -> list[Device]:
+        self, devices: list[DeviceAttributes], op: Operation, group: list[Operation]
+    ) -> list[DeviceAttributes]:
         try:
             wanted = parse_device(op.device)
         except Error as error:
@@ -94,7 +94,7 @@ def _lacks_kernel(device_type: str, op: Operation) -> bool:
     return bool(kernels_of(op.type))
 
 
-def _matching(devices: list[Device], wanted: DeviceName) -> list[Device]:
+def _matching(devices: list[DeviceAttributes], wanted: DeviceName) -> list[DeviceAttributes]:
     return [device for device in devices if wanted.matches(parse_device(device.name))]
 
 

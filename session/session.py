@@ -10,7 +10,7 @@ from ..function import nest
 from ..graph.graph import Graph
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
-from ..schemas.devices import Device
+from ..schemas.devices import DeviceAttributes
 from ..schemas.errors import CancelledError, InvalidArgumentError, NotFoundError
 from .access import FileAccess, PathLike
 from .explain import explain, stand_in_feeds
@@ -129,7 +129,7 @@ class Session:
         self._check_open()
         self.graph.extend(graph_def)
 
-    def list_devices(self) -> list[Device]:
+    def list_devices(self) -> list[DeviceAttributes]:
         self._check_open()
         return list(self._placer.devices)
 

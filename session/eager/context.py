@@ -131,10 +131,10 @@ class Context:
         with handled_by(self), changed(device=device_name(device or "")):
             yield
 
-    def list_devices(self) -> list[devices.Device]:
+    def list_devices(self) -> list[devices.DeviceAttributes]:
         self._check_open()
         return [
-            devices.Device(
+            devices.DeviceAttributes(
                 x.name, devices.parse_device(x.name).type or "", x.memory_limit_bytes, x.incarnation
             )
             for x in self.devices

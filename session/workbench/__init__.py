@@ -15,16 +15,16 @@ _MODULES = {
     "diff_values": "comparing",
     "draw": "drawing",
     "find": "inspection",
+    "fix": "checking",
     "freeze": "converting",
     "inspect": "inspection",
     "optimize": "optimizing",
     "profile": "running",
-    "repair": "checking",
     "run": "running",
     "sample_inputs": "samples",
 }
 if TYPE_CHECKING:
-    from .checking import check, repair
+    from .checking import check, fix
     from .comparing import diff_values
     from .converting import convert, freeze
     from .drawing import draw
@@ -41,11 +41,11 @@ __all__ = [
     "diff_values",
     "draw",
     "find",
+    "fix",
     "freeze",
     "inspect",
     "optimize",
     "profile",
-    "repair",
     "run",
     "sample_inputs",
 ]

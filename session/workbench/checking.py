@@ -132,7 +132,7 @@ def _is_only_read(op: Operation, readers: tuple[str, ...]) -> bool:
     )
 
 
-def repair(source: Source) -> Model:
+def fix(source: Source) -> Model:
     """A copy without the problems that `check` calls fixable. It gives the same results.
 
     Those are ref ops on frozen variables, stale colocation hints and shapes, device pins,

@@ -57,10 +57,10 @@ class Summary(NamedTuple):
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     """Those of the signatures, or else the likely ones."""
-    nodes: int
+    node_count: int
     """In the graph and its functions, as are the op counts."""
     op_counts: dict[str, int]
-    parameters: int
+    parameter_count: int
     """The elements of its variables, and of its floating or quantized constants but scalars."""
     parameter_bytes: int
     functions: dict[str, int]
@@ -70,7 +70,7 @@ class Summary(NamedTuple):
 
 class NodeInfo(NamedTuple):
     name: str
-    type: str
+    op_type: str
     function: str | None
     """The function that it is in."""
     inputs: list[str]
@@ -106,9 +106,9 @@ def inspect(source: Source) -> Summary:
         signatures=signatures,
         inputs=inputs,
         outputs=outputs,
-        nodes=counts.total(),
+        node_count=counts.total(),
         op_counts=dict(counts.most_common()),
-        parameters=sum(size for size, _ in weights),
+        parameter_count=sum(size for size, _ in weights),
         parameter_bytes=sum(size * _width(dtype) for size, dtype in weights),
         functions={name: len(nodes) for name, nodes in functions.items()},
         missing_kernels=sorted(x for x in counts if x not in functions and not can_run(x)),

@@ -1,4 +1,4 @@
-"""What `check` reports, and how `repair` mends it."""
+"""What `check` reports, and how `fix` mends it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Problem(NamedTuple):
     message: str
     remedy: str
     is_fixable: bool = False
-    """Whether `repair` mends it."""
+    """Whether `fix` mends it."""
     function: str | None = None
     """The function that the node is in."""
 

@@ -50,8 +50,8 @@ def test_every_subcommand_has_examples():
 def test_inspect():
     assert "y:0  float32[?, 3]" in command("inspect model.pb").stdout
     assert json.loads(command("inspect model.pb --json").stdout)["inputs"][0]["shape"] == [None, 3]
-    assert command("inspect model.pb --type relu").stdout.split()[0] == "net/active"
-    assert "Did you mean 'Relu'" in command("inspect model.pb --type Reluu").stderr
+    assert command("inspect model.pb --op-type relu").stdout.split()[0] == "net/active"
+    assert "Did you mean 'Relu'" in command("inspect model.pb --op-type Reluu").stderr
 
 
 @pytest.mark.parametrize("given", ["x=x.npy", "all.npz", "x:0=all.npz", "x=[[1,-2,3],[-4,5,6]]"])
@@ -88,7 +88,7 @@ def test_optimize_binds_and_reports():
     line = "optimize branches.pb -o small.pbtxt --outputs y --bind training=false"
     assert "results agree" in command(line).stderr
     report = json.loads(command(f"{line} --json").stdout)
-    assert (report["after"]["nodes"], report["unverified"]) == (3, None)
+    assert (report["after"]["node_count"], report["unverified"]) == (3, None)
     assert "first tensor to diverge is y" in command("diff model.pb small.pbtxt --values", 1).stdout
 
 

@@ -34,7 +34,7 @@ def run_here(graph, fetches, feeds):
 
 
 def test_calls_loops_and_lists_go_and_names_stay():
-    graph = ow.inline(recurrent.get_concrete_function(INPUT))
+    graph = ow.edit.inline(recurrent.get_concrete_function(INPUT))
     assert len(graph.library) == 0
     assert not any("List" in kind or "While" in kind or "Call" in kind for kind in op_types(graph))
     check(graph, run_here)
@@ -43,9 +43,9 @@ def test_calls_loops_and_lists_go_and_names_stay():
 @pytest.mark.parametrize(("length", "limit"), [(None, 1000), (4, 3)])
 def test_a_loop_of_unknown_or_great_length_stays(length, limit):
     concrete = recurrent.get_concrete_function(ow.TensorSpec([length, 3]))
-    graph = ow.inline(concrete, max_iterations=limit)
+    graph = ow.edit.inline(concrete, max_iterations=limit)
     assert "StatelessWhile" in op_types(graph) and len(graph.library) == 2
-    assert graph.as_graph_def() == ow.inline(concrete, max_iterations=limit).as_graph_def()
+    assert graph.as_graph_def() == ow.edit.inline(concrete, max_iterations=limit).as_graph_def()
     check(graph, run_here)
 
 
@@ -62,7 +62,7 @@ def test_a_graphs_effects_and_optional_inputs_survive(graph):
         return total.read_value()
 
     ops.identity(program(), name="result")
-    flat = ow.inline(graph)
+    flat = ow.edit.inline(graph)
     assert len(flat.library) == 0
     session = ow.Session(flat)
     session.run("total/Assign")
@@ -72,7 +72,7 @@ def test_a_graphs_effects_and_optional_inputs_survive(graph):
 def test_a_function_with_variables_must_be_frozen_first():
     weight = ow.Variable(1.0)
     with refused("freeze"):
-        ow.inline(ow.trace(lambda: weight * 2).get_concrete_function())
+        ow.edit.inline(ow.trace(lambda: weight * 2).get_concrete_function())
 
 
 @pytest.mark.tensorflow
@@ -80,4 +80,4 @@ def test_a_function_with_variables_must_be_frozen_first():
 def test_tensorflow_runs_the_result(length):
     from support import oracle
 
-    check(ow.inline(recurrent.get_concrete_function(ow.TensorSpec([length, 3]))), oracle.run)
+    check(ow.edit.inline(recurrent.get_concrete_function(ow.TensorSpec([length, 3]))), oracle.run)

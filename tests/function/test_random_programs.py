@@ -99,7 +99,7 @@ def test_saved_loaded_and_inlined(seed, tmp_path):
     ow.save(as_graph(seed), tmp_path / "program.pb")
     model = ow.load(tmp_path / "program.pb")
     check(model.session(optimize=seed % 2 == 0), seed, 2)
-    check(ow.Session(ow.inline(model.graph)), seed, 1)
+    check(ow.Session(ow.edit.inline(model.graph)), seed, 1)
 
 
 @pytest.mark.tensorflow
@@ -107,6 +107,6 @@ def test_saved_loaded_and_inlined(seed, tmp_path):
 def test_in_tensorflow(seed):
     from support import oracle
 
-    for graph in (as_graph(seed), ow.inline(as_graph(seed))):
+    for graph in (as_graph(seed), ow.edit.inline(as_graph(seed))):
         with oracle.v1.Session(graph=oracle.imported(graph)) as session:
             check(session, seed, 2)

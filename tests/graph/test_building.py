@@ -66,9 +66,9 @@ def test_an_unknown_op_is_not_found(graph):
         (0.5, "float"),
         (True, "bool"),
         (ow.as_dtype("int8"), "type"),
-        (ow.Shape([17, None]), "shape"),
-        (ow.Shape(None), "shape"),
-        (ow.Shape([]), "shape"),
+        (ow.TensorShape([17, None]), "shape"),
+        (ow.TensorShape(None), "shape"),
+        (ow.TensorShape([]), "shape"),
         (np.int16(7).reshape(1), "tensor"),
         (ow.FunctionRef("f", {"n": 1}), "func"),
     ],
@@ -97,7 +97,7 @@ def test_attrs_are_copied_and_an_empty_list_stays_a_list(graph):
 
 
 def test_a_shape_attr_can_be_a_serialized_message(graph):
-    data = ow.Shape([17, None]).as_proto().SerializeToString()
+    data = ow.TensorShape([17, None]).as_proto().SerializeToString()
     op = graph.create_op("Placeholder", attrs={"dtype": "int32", "shape": data})
     assert op.attr_value("shape").shape.SerializeToString() == data
 

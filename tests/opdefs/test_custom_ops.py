@@ -86,7 +86,7 @@ def test_a_new_op_works_eagerly_in_traces_and_in_imported_graphs():
 
 def test_a_shape_function_sees_shapes_attrs_and_values(graph):
     def shape_fn(x, size, *, extra):
-        return x.shape.with_rank_at_least(2)[1:-1] + ow.Shape([size.scalar(), extra])
+        return x.shape.with_rank_at_least(2)[1:-1] + ow.TensorShape([size.scalar(), extra])
 
     name = new_op(
         inputs=["x: float", "size: int32"],

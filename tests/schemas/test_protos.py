@@ -31,8 +31,8 @@ def test_an_empty_attr_value_is_still_present(value):
 )
 def test_shapes_keep_scalar_unknown_rank_and_unknown_size_apart(text, dims):
     proto = parsed(text, "TensorShapeProto")
-    assert ow.Shape.from_proto(proto).dims == dims
-    assert ow.Shape(dims).as_proto() == proto
+    assert ow.TensorShape.from_proto(proto).dims == dims
+    assert ow.TensorShape(dims).as_proto() == proto
 
 
 @pytest.mark.parametrize("name", ["CPU:0", "/cpu:0", "/device:CPU:0"])

@@ -69,4 +69,4 @@ def test_mismatches_are_refused(tmp_path):
 def test_a_slice_gives_the_restored_shape():
     with ow.Graph().as_default():
         restored = ops.raw.RestoreV2("ck", ["a", "b"], ["4 6 1,2:-", ""], dtypes=["int8"] * 2)
-    assert [x.shape for x in restored] == [ow.Shape([2, 6]), ow.Shape(None)]
+    assert [x.shape for x in restored] == [ow.TensorShape([2, 6]), ow.TensorShape(None)]

@@ -22,7 +22,7 @@ def session():
 
 
 def handle(name="v", dtype="float32", shape=None, **attrs):
-    return raw.VarHandleOp(dtype=dtype, shape=ow.Shape(shape), shared_name=name, **attrs)
+    return raw.VarHandleOp(dtype=dtype, shape=ow.TensorShape(shape), shared_name=name, **attrs)
 
 
 def read(variable, dtype="float32"):

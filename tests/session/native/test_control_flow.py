@@ -107,7 +107,7 @@ def test_a_loop_whose_shapes_grow_stays_on_numpy():
         def body(i, x):
             return i + 1, ops.concat([x, x], 0)
 
-        shapes = ow.Shape([]), ow.Shape([None])
+        shapes = ow.TensorShape([]), ow.TensorShape([None])
         return ow.while_loop(lambda i, x: i < 3, body, (0, x), shape_invariants=shapes)
 
     (_, actual), (_, expected), seen = run_both(build, noise(2))

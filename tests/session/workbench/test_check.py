@@ -65,7 +65,7 @@ def test_every_problem_is_found_at_once_and_repaired():
         ("stale-colocation", "net/active"),
         ("stale-shape", "net/scaled"),
     ]
-    repaired = workbench.repair(neglected()).graph
+    repaired = workbench.fix(neglected()).graph
     assert kinds(repaired) == []
     assert repaired["net/active"].attrs["_class"] == ("loc:@x",)
     ow.Graph().import_graph_def(repaired.as_graph_def())
@@ -73,7 +73,7 @@ def test_every_problem_is_found_at_once_and_repaired():
 
 def test_ref_ops_on_frozen_variables_become_plain():
     assert kinds(badly_frozen()) == [("frozen-ref", "other/Assign"), ("frozen-ref", "w/Assign")]
-    repaired = workbench.repair(badly_frozen()).graph
+    repaired = workbench.fix(badly_frozen()).graph
     assert results(repaired, ["w/Assign:0", "other/Assign:0", "init"]) == [3, 0, None]
 
 
@@ -83,11 +83,11 @@ def test_a_read_of_a_frozen_resource_becomes_plain():
     graph = loaded(
         node("w", "Const", attrs=dtype + constant), node("y", "ReadVariableOp", "w", attrs=dtype)
     )
-    assert results(workbench.repair(graph).graph, "y:0") == 4
+    assert results(workbench.fix(graph).graph, "y:0") == 4
 
 
 def test_channels_first_ops_are_transposed():
-    repaired = workbench.repair(channels_first())
+    repaired = workbench.fix(channels_first())
     assert (len(kinds(channels_first())), kinds(repaired)) == (3, [])
     assert workbench.diff_values(channels_first(), repaired).outputs == []
 
@@ -104,7 +104,7 @@ def test_pins_inside_functions_are_found_and_cleared():
     graph.import_graph_def(graph_def)
     (problem,) = workbench.check(graph)
     assert (problem.kind, problem.function) == ("device-pin", *graph.library)
-    assert kinds(workbench.repair(graph)) == []
+    assert kinds(workbench.fix(graph)) == []
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_pins_inside_functions_are_found_and_cleared():
 )
 def test_what_has_no_single_remedy_is_reported_and_left(case, kind):
     (path,) = (CASES / case).glob("*.pb*")
-    for source in (path, workbench.repair(path)):
+    for source in (path, workbench.fix(path)):
         (problem, *_) = workbench.check(source)
         assert (problem.kind, problem.is_fixable) == (kind, False)
         assert problem.remedy
@@ -155,7 +155,7 @@ def test_a_signature_that_misdescribes_a_tensor_is_corrected(tmp_path):
     model = ow.load(saved_model(tmp_path / "model"))
     model.metadata.proto.signature_def["serving_default"].inputs["x"].tensor_shape.dim.add(size=9)
     assert [kind for kind, _ in kinds(model)] == ["signature"]
-    assert kinds(workbench.repair(model)) == []
+    assert kinds(workbench.fix(model)) == []
     assert kinds(model)
 
 
@@ -173,5 +173,5 @@ def test_tensorflow_runs_what_was_repaired(tf, make):
     if make is not channels_first:  # Whether that runs depends on how TensorFlow was built.
         with pytest.raises(ValueError):
             in_tensorflow(make())
-    actual = in_tensorflow(workbench.repair(make()).graph)
+    actual = in_tensorflow(workbench.fix(make()).graph)
     np.testing.assert_allclose(actual, results(make(), "y:0", feeds), 1e-4, 1e-5)

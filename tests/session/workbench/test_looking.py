@@ -30,13 +30,13 @@ def test_a_summary_of_a_text_graph(tmp_path):
     assert summary.format == "GraphDef (text)"
     assert summary.inputs == [("image:0", "float32", [None, 6, 6, 2], False)]
     assert summary.outputs == [("features:0", "float32", [None, 6, 6, 4], False)]
-    assert (summary.parameters, summary.parameter_bytes) == (72 + 5 * 4, 368)
+    assert (summary.parameter_count, summary.parameter_bytes) == (72 + 5 * 4, 368)
     assert summary.op_counts["Conv2D"] == 1
 
 
 def test_a_summary_of_a_saved_model(tmp_path):
     summary = workbench.inspect(saved_model(tmp_path / "model"))
-    assert (summary.format, summary.tags, summary.parameters) == (
+    assert (summary.format, summary.tags, summary.parameter_count) == (
         "SavedModel (binary)",
         ["serve"],
         6,

@@ -80,7 +80,7 @@ def test_runs_a_module_for_several_platforms(jax):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 2, 3"), np.float32)
     exported = jax.export.export(jax.jit(jax.numpy.sin), platforms=["cuda", "cpu"])(spec)
     attrs = {"version": 9, "module": exported.mlir_module_serialized, "Tout": ["float32"]}
-    attrs |= {"Sout": [ow.Shape([None, 2, 3])], "platforms": ["CUDA", "CPU"]}
+    attrs |= {"Sout": [ow.TensorShape([None, 2, 3])], "platforms": ["CUDA", "CPU"]}
     (result,) = ow.apply("XlaCallModule", [[X]], attrs).outputs
     np.testing.assert_allclose(result, np.sin(X), atol=1e-6)
 

@@ -26,7 +26,7 @@ def variable_for(op, value, name="v"):
 
 
 def _ref(value, name="v"):
-    shape = value.shape if value.shape.is_fully_defined else ow.Shape(None)
+    shape = value.shape if value.shape.is_fully_defined else ow.TensorShape(None)
     return raw.VariableV2(dtype=value.dtype, shape=shape, shared_name=name)
 
 
@@ -65,7 +65,7 @@ def assign_twice(op, draw):
     shape, dtype, validate = draw.shape(), draw.in_turn(_ANY), draw.chance()
 
     def run(first, second):
-        handle = raw.VarHandleOp(dtype=dtype, shape=ow.Shape(None), shared_name="v")
+        handle = raw.VarHandleOp(dtype=dtype, shape=ow.TensorShape(None), shared_name="v")
         raw.AssignVariableOp(handle, first)
         if op == "DisableCopyOnRead":
             raw.DisableCopyOnRead(handle)
