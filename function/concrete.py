@@ -17,6 +17,7 @@ from ..schemas import protos
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.messages import as_message
+from ..schemas.public import public
 from ..schemas.shapes import Shape
 from . import nest
 from .keys import CallKey, TensorKey, key_of, path_text
@@ -57,6 +58,7 @@ class Results:
         return nest.pack(self.structure, [next(rest) if x else None for x in self.is_tensor])
 
 
+@public("name function_def graph inputs outputs structured_outputs captures variables")
 class ConcreteFunction:
     """Call it like the Python function. Arguments that were Python values may be left out."""
 

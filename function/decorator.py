@@ -14,6 +14,7 @@ from typing import Any, overload
 from ..graph.operation import GraphTensor
 from ..schemas import activity
 from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.public import public
 from . import nest
 from .compiling import Options, attrs_for_request
 from .concrete import ConcreteFunction
@@ -56,6 +57,7 @@ def trace(
     return TracedFunction(function, input_signature, jit_compile)
 
 
+@public("get_concrete_function python_function input_signature trace_count retrace_reasons")
 class TracedFunction:
     """What `trace` returns."""
 

@@ -23,6 +23,7 @@ from ..schemas.errors import (
     did_you_mean,
 )
 from ..schemas.messages import as_message
+from ..schemas.public import public
 from .bodies import body_of
 from .writing import with_hash, write_function
 
@@ -31,6 +32,7 @@ _FILE_OPS = re.compile(
 )
 
 
+@public("__init__ from_graph from_library name description function_def get_attr set_attr")
 class Function:
     """Make one from a FunctionDef, its bytes or a concrete function, or with a class method."""
 

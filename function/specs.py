@@ -8,9 +8,11 @@ from ..graph.operands import as_tensor
 from ..graph.tensor import Tensor
 from ..schemas.dtypes import DTypeLike, as_dtype
 from ..schemas.errors import InvalidArgumentError
+from ..schemas.public import public
 from ..schemas.shapes import Shape, ShapeLike
 
 
+@public("__init__ shape dtype name")
 class TensorSpec:
     """None stands for an unknown size, or in place of the shape for an unknown rank."""
 

@@ -16,6 +16,7 @@ from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.dtypes import Array, DTypeLike, as_dtype
 from ..schemas.errors import InvalidArgumentError
+from ..schemas.public import public
 from ..schemas.shapes import SCALAR, Shape
 from .tracing import FunctionGraph
 
@@ -58,6 +59,7 @@ class VariableHandle(EagerTensor):
         return Fact(self.dtype, SCALAR, self._contents)
 
 
+@public("__init__ name trainable handle initializer read_value numpy assign assign_add assign_sub")
 class Variable(Operand):
     """Mutable state of a fixed dtype and shape. Wherever a tensor is expected, it is read.
 

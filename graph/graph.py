@@ -9,6 +9,7 @@ from typing import Any, Self
 from ..schemas import protos
 from ..schemas.attrs import Attrs
 from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
+from ..schemas.public import public
 from ..schemas.tensors import Literal
 from . import builder, export, strict_import
 from .bulk import collector_paused
@@ -21,6 +22,10 @@ from .tensor import EagerTensor, Tensor
 from .versions import Versions
 
 
+@public(
+    "__init__ as_default name_scope device control_dependencies transaction create_op",
+    "add_function library as_graph_def import_graph_def to_networkx",
+)
 class Graph:
     """A dataflow graph. Iterating gives its operations in the order in which they were added."""
 

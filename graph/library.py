@@ -13,6 +13,7 @@ from ..schemas import protos
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.messages import as_message
+from ..schemas.public import public
 
 
 class Definition:
@@ -78,6 +79,7 @@ def as_definition(function: Any) -> Definition:
     return Definition(as_message(protos.FunctionDef, function), FunctionLibrary())
 
 
+@public("from_graph_def get_op_def get_function_def gradients remove")
 class FunctionLibrary:
     """Functions by name, with their gradient links. It also answers for registered ops."""
 

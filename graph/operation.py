@@ -16,6 +16,7 @@ from ..schemas.attrs import Attrs, encode_attr, kind_of, public_attr
 from ..schemas.dtypes import Array
 from ..schemas.errors import Error, InvalidArgumentError, did_you_mean
 from ..schemas.messages import as_message
+from ..schemas.public import public
 from ..schemas.shapes import Shape, ShapeLike
 from . import edits, export
 from .seam import current_handler
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
 _serial_numbers = itertools.count()
 
 
+@public(
+    "name type device graph inputs outputs control_inputs control_outputs input_length",
+    "output_length attrs get_attr attr_kind attr_value node_def op_def set_attr set_device",
+    "colocate_with update_input add_control_input set_control_inputs",
+)
 class Operation:
     """One node. Build one with `ops` or `Graph.create_op`; change it only through its methods."""
 
@@ -170,6 +176,7 @@ class Operation:
         return f"<Operation {self.name!r} type={self.type!r}>"
 
 
+@public("name op value_index graph consumers set_shape")
 class GraphTensor(Tensor):
     """One output of an operation."""
 

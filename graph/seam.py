@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from ..opdefs.binding import Binding
 from ..schemas.attrs import Attrs
+from ..schemas.public import public
 
 if TYPE_CHECKING:
     from .library import Definition
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 OpType: TypeAlias = "str | Definition"
 
 
+@public("outputs")
 class Applied(Protocol):
     """An op that was built or run."""
 
@@ -28,7 +30,8 @@ class Applied(Protocol):
     def inputs(self) -> Sequence[Tensor]: ...
 
     @property
-    def outputs(self) -> Sequence[Tensor]: ...
+    def outputs(self) -> Sequence[Tensor]:
+        """Its results, with the members of any list among the others."""
 
 
 class Handler(Protocol):
@@ -52,7 +55,7 @@ _lock = threading.Lock()
 def apply(
     op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None = None, name: str | None = None
 ) -> Applied:
-    """Build or run an op, or a call to a function.
+    """Build or run an op, or a call to a function of the graph or context, given its name.
 
     `inputs` has an entry for each of the op's input arguments: a tensor or anything convertible
     to one, or a list of those for a list argument.

@@ -13,6 +13,7 @@ from ..schemas.arrays import as_array, read_only
 from ..schemas.devices import LOCAL_CPU
 from ..schemas.dtypes import Array, DType
 from ..schemas.errors import InvalidArgumentError, ShapeError
+from ..schemas.public import public
 from ..schemas.shapes import Shape
 from . import indexing
 from .seam import apply, call
@@ -33,6 +34,7 @@ def _operators(op_type: str, for_bools: str = "") -> tuple[Callable[[Operand, An
     return forward, reflected
 
 
+@public("dtype shape ndim")
 class Operand:
     """Python's operators as ops, for tensors and for what converts to one."""
 
@@ -127,6 +129,7 @@ class Operand:
         return iter(apply("Unpack", (self,), {"num": len(self)}).outputs)
 
 
+@public("numpy")
 class Tensor(Operand):
     """A value with a dtype and a shape. In a graph it is symbolic; outside one it holds data."""
 
@@ -155,6 +158,7 @@ class _NoLengthError(ShapeError, TypeError):
     """A TypeError too, which is how Python code asks whether something has a length."""
 
 
+@public("device backing_device address nbytes")
 class EagerTensor(Tensor):
     """An immutable value. Those of the subclasses in session/ are pending, or on other devices."""
 

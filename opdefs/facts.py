@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from ..schemas.dtypes import Array, DType
 from ..schemas.errors import ShapeError
+from ..schemas.public import public
 from ..schemas.shapes import MAX_RANK, UNKNOWN, Dim, Shape
 from ..schemas.tensors import Literal
 from .binding import Binding
 from .partial import Partial, partial_value
 
 
+@public("dtype shape value as_shape")
 class Fact:
     """A dtype, a static shape, and as much of the value as follows from constants and shapes.
 

@@ -18,12 +18,14 @@ from . import dtypes, protos
 from .dtypes import DType
 from .errors import Error, InvalidArgumentError
 from .messages import as_message, is_message
+from .public import public
 from .shapes import Shape, as_shape
 from .tensors import Literal
 
 Attrs: TypeAlias = Mapping[str, Any]
 
 
+@public("__init__ name attrs")
 class FunctionRef:
     """The value of a func attr: a function's name, and values for that function's own attrs."""
 
@@ -45,6 +47,7 @@ class FunctionRef:
         return f"FunctionRef({self.name!r}{f', {self.attrs}' if self.attrs else ''})"
 
 
+@public("__init__ name")
 class AttrPlaceholder(NamedTuple):
     """In a function's body, stands for the function's attr of this name."""
 

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .errors import InvalidArgumentError
+from .public import public
 
 Array: TypeAlias = npt.NDArray[Any]
 DTypeLike: TypeAlias = "DType | str | int | type | np.dtype[Any]"
@@ -17,6 +18,10 @@ _REF_OFFSET = 100
 _KNOWN: dict[Any, DType] = {}
 
 
+@public(
+    "name as_numpy_dtype as_datatype_enum base_dtype is_floating is_integer is_complex",
+    "is_quantized is_ref",
+)
 class DType:
     """An element type. There is one object for each, so `is` compares them.
 

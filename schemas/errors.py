@@ -7,6 +7,8 @@ import importlib
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
 
+from .public import public
+
 
 class Code(enum.IntEnum):
     CANCELLED = 1
@@ -27,6 +29,7 @@ class Code(enum.IntEnum):
     UNAUTHENTICATED = 16
 
 
+@public("__init__ code message hint")
 class Error(Exception):
     """The base of every failure caused by a user's input. `code` is its canonical code."""
 

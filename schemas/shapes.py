@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, overload
 
 from . import protos
 from .errors import ShapeError
+from .public import public
 
 Dim: TypeAlias = int | None
 ShapeLike: TypeAlias = "Shape | Iterable[Dim] | None"
@@ -16,6 +17,10 @@ ShapeLike: TypeAlias = "Shape | Iterable[Dim] | None"
 MAX_RANK = 254
 
 
+@public(
+    "__init__ dims rank is_fully_defined num_elements as_list as_proto from_proto",
+    "is_compatible_with merge_with with_rank with_rank_at_least with_rank_at_most",
+)
 class TensorShape:
     """An immutable sequence of sizes, with None for an unknown one. None is no rank."""
 

@@ -10,11 +10,13 @@ from ..graph.operation import Operation
 from ..graph.order import needed_by
 from ..graph.rewrites.draft import UNCHANGED
 from ..schemas.errors import InvalidArgumentError
+from ..schemas.public import public
 from .plan.functions import Functions, settled
 from .plan.program import run_steps
 from .plan.request import Plan, Request
 
 
+@public()
 class PartialRun:
     """The handle that `Session.partial_run_setup` returns."""
 
@@ -53,6 +55,9 @@ class PartialRun:
                 self._unfetched.pop(item, None)
         results = settled(results, request.body, [repr(x.name) for x in request.body.outputs])
         return request.packed(results, results)
+
+    def __repr__(self) -> str:
+        return f"<PartialRun with {len(self._unfed)} to feed and {len(self._unfetched)} to fetch>"
 
     def _check_pending(self, items: Any, pending: Mapping[Any, Any], verb: str) -> None:
         for item in items:

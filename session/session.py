@@ -7,11 +7,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from ..function import nest
+from ..function.compiling import Options
 from ..graph.graph import Graph
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
 from ..schemas.devices import DeviceAttributes
 from ..schemas.errors import CancelledError, InvalidArgumentError, NotFoundError
+from ..schemas.public import public
 from .access import FileAccess, PathLike
 from .explain import explain, stand_in_feeds
 from .observed import run_observed
@@ -26,12 +28,17 @@ _kernel_changes = [0]
 replacement_listeners.append(lambda: _kernel_changes.append(_kernel_changes.pop() + 1))
 
 
+@public(
+    "__init__ graph run make_callable partial_run_setup partial_run explain extend",
+    "list_devices close",
+)
 class Session:
     """Runs parts of a graph. Several threads may use one Session at once.
 
-    `backend` is 'numpy', 'native' or 'auto', which starts on numpy and compiles what proves hot.
-    With `optimize=False`, every node runs as it is written. A graph that was loaded from a file
-    may touch only its own checkpoint and assets, and the paths in `allow_read` and `allow_write`.
+    `config` is a ConfigProto or its bytes. `backend` is 'numpy', 'native', 'xla', `xla.Options`, or
+    'auto', which starts on numpy and compiles what proves hot. With `optimize=False`, every node
+    runs as it is written. A graph that was loaded from a file may touch only its own checkpoint and
+    assets, and the paths in `allow_read` and `allow_write`. `target` must be empty.
     """
 
     def __init__(
@@ -39,7 +46,7 @@ class Session:
         graph: Graph,
         config: Any = None,
         *,
-        backend: str = "auto",
+        backend: str | Options = "auto",
         optimize: bool = True,
         allow_read: Iterable[PathLike] = (),
         allow_write: Iterable[PathLike] = (),
@@ -52,6 +59,7 @@ class Session:
                 f"there is no Session target {target!r}: Sessions run in this process"
             )
         self.graph = graph
+        """The graph that it runs. Edits and new nodes count from the next run."""
         self._config = as_config(config)
         self._timeout_ms = self._config.operation_timeout_in_ms if self._config else 0
         settings = Settings.of(self._config, backend, optimize)
@@ -130,6 +138,7 @@ class Session:
         self.graph.extend(graph_def)
 
     def list_devices(self) -> list[DeviceAttributes]:
+        """Every device on which it can place nodes."""
         self._check_open()
         return list(self._placer.devices)
 
@@ -140,6 +149,9 @@ class Session:
             self._plans.clear()
             self._functions.clear()
             self._functions.runtime.clear()
+
+    def __repr__(self) -> str:
+        return f"<Session {'closed ' * self._is_closed}on {self.graph!r}>"
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,7 @@ from ...graph.tensor import Tensor
 from ...opdefs import registry
 from ...schemas.attrs import Attrs
 from ...schemas.errors import AlreadyExistsError
+from ...schemas.public import public
 
 if TYPE_CHECKING:
     from ...graph.operation import Operation
@@ -37,6 +38,7 @@ NO_GRADIENT = frozenset(
 )
 
 
+@public("type inputs outputs attrs get_attr")
 class Call(NamedTuple):
     """One use of an op, as its gradient sees it."""
 

@@ -12,6 +12,7 @@ from ...graph.operands import as_tensor
 from ...graph.seam import current_handler, handled_by
 from ...graph.tensor import Tensor
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
+from ...schemas.public import public
 from .. import nest
 from ..variable import Variable
 from .recorder import Recorder, source_tensor
@@ -19,6 +20,7 @@ from .seeds import filled, seeds_for
 from .tools import is_differentiable
 
 
+@public("__init__ watch watched_variables stop_recording gradient")
 class GradientTape:
     """Records the ops inside a `with` block, so as to give gradients afterwards.
 

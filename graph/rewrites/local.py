@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from ...opdefs.kernels import is_pure
+from ...schemas.public import public
 from ..body import Body
 from ..operation import GraphTensor, Operation
 from ..tensor import Tensor
@@ -13,6 +14,7 @@ from ..tensor import Tensor
 Propose: TypeAlias = Callable[[Operation], Tensor | None]
 
 
+@public()
 class Rewrite:
     def __init__(self, op_types: Sequence[str], propose: Propose) -> None:
         self.op_types, self.propose = frozenset(op_types), propose

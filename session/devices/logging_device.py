@@ -9,10 +9,12 @@ from ...graph.operands import as_tensor
 from ...graph.tensor import EagerTensor
 from ...schemas.devices import LOCAL_CPU
 from ...schemas.errors import InternalError, InvalidArgumentError
+from ...schemas.public import public
 from ..eager.op import Op
 from .protocol import Device, DeviceTensor
 
 
+@public("__init__ copies ops unwrap")
 class LoggingDevice(Device):
     """Runs everything on `underlying`, and records it in `copies` and `ops`.
 
@@ -27,10 +29,10 @@ class LoggingDevice(Device):
         self.ops: list[str] = []
         """The type of each op that ran, or the name of the function."""
 
-    def unwrap(self, value: Any) -> EagerTensor:
+    def unwrap(self, tensor: Any) -> EagerTensor:
         """The ordinary tensor inside one of this device's, or inside a Variable's value."""
         with self.context.placing_on(self):
-            tensor = as_tensor(value)
+            tensor = as_tensor(tensor)
         if not self.holds(tensor):
             raise InvalidArgumentError(f"{tensor.describe()} is not on {self.name!r}")
         return tensor.payload

@@ -12,6 +12,7 @@ from ...graph.operands import as_tensor
 from ...graph.tensor import EagerTensor, Immediate
 from ...schemas.devices import parse_device
 from ...schemas.errors import InvalidArgumentError, UnimplementedError
+from ...schemas.public import public
 from ...schemas.shapes import Shape
 from ..eager.cancellation import Cancellation
 from ..eager.executor import Executor
@@ -22,6 +23,7 @@ from .protocol import Device, DeviceTensor
 _WAYS_IN_AND_OUT = "Use the device's pack and unpack."
 
 
+@public("__init__ components pack unpack")
 class ParallelDevice(Device):
     """Its tensors have a component on each of `components`, and its ops run once for each.
 
@@ -31,6 +33,7 @@ class ParallelDevice(Device):
     def __init__(self, name: str, components: Iterable[str | Device]) -> None:
         super().__init__(name)
         self.components = () if isinstance(components, str) else tuple(map(device_name, components))
+        """The names of the devices that it spans."""
         parts = list(map(parse_device, self.components))
         is_circular = any(x.type and x.matches(parse_device(name)) for x in parts)
         if not self.components or not all(self.components) or is_circular:
@@ -48,10 +51,10 @@ class ParallelDevice(Device):
             raise InvalidArgumentError(f"cannot pack tensors of different dtypes: {types}")
         return self.wrap(tuple(parts), parts[0].dtype)
 
-    def unpack(self, value: Any) -> list[EagerTensor]:
+    def unpack(self, tensor: Any) -> list[EagerTensor]:
         """The components of a tensor, or of a Variable's value."""
         with self.context.placing_on(self):
-            tensor = as_tensor(value)
+            tensor = as_tensor(tensor)
         if not self.holds(tensor):
             raise InvalidArgumentError(f"cannot unpack {tensor.describe()}: it is not on {self}")
         return list(tensor.payload)

@@ -20,6 +20,7 @@ from ...schemas.errors import (
     UnimplementedError,
     UnknownError,
 )
+from ...schemas.public import public
 from ...schemas.shapes import UNKNOWN, Shape, ShapeLike, as_shape
 
 if TYPE_CHECKING:
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
     from ..eager.op import Op
 
 
+@public(
+    "__init__ name context wrap holds execute copy_in copy_out pack shape_of summarize wait",
+    "clear_caches close is_physical memory_limit_bytes can_run host_arguments dlpack_device",
+    "from_dlpack",
+)
 class Device:
     """The base of every device. Override `copy_in`, `copy_out` and `execute`.
 
@@ -39,10 +45,13 @@ class Device:
     """
 
     is_physical = False
+    """Whether it is placed on as a CPU is."""
     memory_limit_bytes = 0
+    """What `list_devices` reports."""
     dlpack_device: tuple[int, int] | None = None
     """DLPack's type and id for its memory, if its payloads have `__dlpack__`."""
     name = ""
+    """Its full name."""
     _context: weakref.ref[Context] | None = None
 
     def __init__(self, name: str) -> None:
@@ -125,6 +134,7 @@ class Device:
         return f"<{type(self).__name__} {self.name!r}>"
 
 
+@public("owner payload")
 class DeviceTensor(EagerTensor):
     """A `payload` that only its `owner` understands."""
 
@@ -134,7 +144,11 @@ class DeviceTensor(EagerTensor):
     is_in_host_memory = False
 
     def __init__(self, owner: Device, payload: Any, dtype: DType) -> None:
-        self.owner, self.payload, self.dtype = owner, payload, dtype
+        self.owner = owner
+        """The device that wrapped it."""
+        self.payload = payload
+        """What was given to `Device.wrap`."""
+        self.dtype = dtype
         self._shape: Shape | None = None
         self._copy: Array | None = None
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
+from ...schemas.public import public
 
+
+@public("__init__ cancel is_cancelled add_callback remove_callback")
 class Cancellation:
     """Live until `cancel` is called, and cancelled from then on.
 
@@ -19,6 +22,7 @@ class Cancellation:
 
     @property
     def is_cancelled(self) -> bool:
+        """Whether `cancel` has been called."""
         return self._is_cancelled
 
     def cancel(self) -> None:
@@ -36,15 +40,18 @@ class Cancellation:
             raise failures[0]
 
     def add_callback(self, callback: Callable[[], object]) -> bool:
-        """False if it is too late, and the callback will never be called."""
+        """Have it called once, on cancellation. False if that is past, and it never will be."""
         with self._lock:
             if not self._is_cancelled:
                 self._callbacks.append(callback)
             return not self._is_cancelled
 
     def remove_callback(self, callback: Callable[[], object]) -> bool:
-        """False if it was not waiting: it was never added, or is being or has been called."""
+        """Take a callback back. False if it was never added, or is being or has been called."""
         with self._lock:
             if is_waiting := callback in self._callbacks:
                 self._callbacks.remove(callback)
             return is_waiting
+
+    def __repr__(self) -> str:
+        return f"<Cancellation {'cancelled' if self._is_cancelled else 'live'}>"

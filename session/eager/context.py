@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+from ...function.compiling import Options
 from ...function.library_function import Function
 from ...function.variable import Variable
 from ...graph.library import Definition, FunctionLibrary
@@ -25,6 +26,7 @@ from ...opdefs.kernels import Compute, quiet_context, replacement_listeners
 from ...schemas import activity, devices, protos
 from ...schemas.attrs import Attrs, FunctionRef
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from ...schemas.public import public
 from ..devices.host import HostDevice
 from ..devices.packed import PackedTensor, check_packable
 from ..devices.plugins import device_types, local_device_names, type_listeners
@@ -74,6 +76,11 @@ class _Called:
         return bind_node(self._definition.spec, {})
 
 
+@public(
+    "__init__ as_default list_devices add_device remove_device copy_to pack add_function",
+    "get_function list_functions remove_function executor placement_policy wait clear_errors",
+    "clear_caches collecting_run_metadata export_run_metadata close",
+)
 class Context:
     """Runs ops eagerly, and owns the devices, resources and functions that they use.
 
@@ -89,7 +96,7 @@ class Context:
         soft_placement: bool | None = None,
         placement_policy: Policy = "silent",
         asynchronous: bool = False,
-        backend: str = "auto",
+        backend: str | Options = "auto",
         optimize: bool = True,
     ) -> None:
         config = as_config(config)
@@ -132,6 +139,7 @@ class Context:
             yield
 
     def list_devices(self) -> list[devices.DeviceAttributes]:
+        """Every device on which it can place ops."""
         self._check_open()
         return [
             devices.DeviceAttributes(
@@ -161,16 +169,16 @@ class Context:
         self.devices.remove(found)
         self.clear_caches()
 
-    def copy_to(self, value: Any, device: str | Device) -> EagerTensor:
+    def copy_to(self, tensor: Any, device: str | Device) -> EagerTensor:
         """The same value on a device. Those in host memory share one buffer."""
         self._check_open()
-        return self._dispatcher.copy(self._eager(value), self.devices.get(device_name(device)))
+        return self._dispatcher.copy(self._eager(tensor), self.devices.get(device_name(device)))
 
-    def pack(self, values: Sequence[Any]) -> EagerTensor:
+    def pack(self, tensors: Sequence[Any]) -> EagerTensor:
         """One argument for several tensors or Variables: each op reads that on its own device."""
         self._check_open()
         tensors = [
-            self._eager(x.handle if isinstance(x, Variable) else x) for x in as_tuple(values)
+            self._eager(x.handle if isinstance(x, Variable) else x) for x in as_tuple(tensors)
         ]
         for owner in map(self.devices.custom_owner, map(current, tensors)):
             if owner is not None:
@@ -230,7 +238,13 @@ class Context:
         self._additions[name] += 1
         return name
 
+    def list_functions(self) -> list[str]:
+        """The names of its functions, with those that they call."""
+        self._check_open()
+        return list(self.library)
+
     def get_function(self, name: str) -> Function:
+        """A copy of one of its functions."""
         self._check_open()
         return Function.from_library(self, name)
 
@@ -263,6 +277,10 @@ class Context:
         for failure in failures:
             if not failure.was_raised:
                 failure.throw()
+
+    def __repr__(self) -> str:
+        state = "closed" if self._is_closed else f"of {len(list(self.devices))} devices"
+        return f"<Context {state}>"
 
     def __enter__(self) -> Self:
         return self

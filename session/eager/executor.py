@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ...schemas.errors import Error, FailedPreconditionError, InvalidArgumentError, UnknownError
+from ...schemas.public import public
 from ..interrupts import POLL_SECONDS, check_interrupt, current_check, wait_until
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ def result_of(future: Future[Any]) -> Any:
             return outcome.throw() if isinstance(outcome, Failure) else outcome
 
 
+@public("__init__ in_flight wait clear_error close")
 class Executor:
     """Runs ops one after another: in a thread of its own if `asynchronous`, or else in the call.
 
@@ -72,6 +74,7 @@ class Executor:
 
     @property
     def in_flight(self) -> int:
+        """How many of its ops are unfinished."""
         return len(self._queue)
 
     @property
@@ -131,6 +134,10 @@ class Executor:
             self._pool.shutdown(wait=threading.get_ident() != self._worker)
         if failure and not failure.was_raised:
             failure.throw()
+
+    def __repr__(self) -> str:
+        state = f"{self.in_flight} in flight" if self.is_asynchronous else "synchronous"
+        return f"<Executor {'closed' if self._is_closed else state}>"
 
     def __enter__(self) -> Self:
         return self

@@ -19,6 +19,7 @@ from ...schemas.attrs import Attrs, FunctionRef, encode_attrs
 from ...schemas.devices import LOCAL_CPU
 from ...schemas.dtypes import DType
 from ...schemas.errors import Error, InvalidArgumentError
+from ...schemas.public import public
 from ..devices.protocol import Device
 from .scope import device_name
 
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     from .context import Context
 
 
+@public(
+    "__init__ type inputs attrs device output_dtypes input_length output_length run replace",
+    "with_attrs_of as_name_attr_list",
+)
 class Op:
     """An op or function with its inputs, attrs and device. It never changes, and can run again.
 
@@ -85,10 +90,12 @@ class Op:
 
     @property
     def inputs(self) -> Sequence[Any]:
+        """As they were given. A device gets them as flat tensors."""
         return self._inputs
 
     @property
     def attrs(self) -> Attrs:
+        """As `Operation.attrs` gives them. A device also gets the inferred ones and the defaults."""
         return MappingProxyType(self._binding.attrs if self._binding else self._attrs)
 
     @property
@@ -104,6 +111,7 @@ class Op:
 
     @property
     def output_dtypes(self) -> Sequence[DType]:
+        """The dtype of each flat output."""
         if isinstance(self.callee, str):
             return self.binding.output_dtypes
         return signature_of(self.callee)[1]
@@ -145,6 +153,7 @@ class Op:
         return self._length(argument, self._spec.inputs)
 
     def output_length(self, argument: str) -> int:
+        """How many tensors the named output holds, once inputs or attrs settle that."""
         return self._length(argument, self._spec.outputs)
 
     def bound(self, *, infers: bool = False) -> Op:

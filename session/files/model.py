@@ -12,6 +12,7 @@ from ...graph.graph import Graph
 from ...schemas import protos
 from ...schemas.checkpoints.reading import checkpoint_files, open_checkpoint
 from ...schemas.errors import Error, FailedPreconditionError, InvalidArgumentError
+from ...schemas.public import public
 from .metadata import INIT_SIGNATURE, TRAIN_SIGNATURE, Metadata
 from .signatures import Signature, Signatures
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 PREDICT_METHOD = "tensorflow/serving/predict"
 
 
+@public("__init__ graph tags signatures session add_signature with_graph inlined")
 class Model:
     """What `load` returns: a graph, with the values and entry points that came with it."""
 

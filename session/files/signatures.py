@@ -12,6 +12,7 @@ from ...graph.operation import GraphTensor, Operation
 from ...schemas import dtypes, protos
 from ...schemas.arrays import as_array
 from ...schemas.errors import Error, InvalidArgumentError, MissingKeyError, did_you_mean
+from ...schemas.public import public
 from ...schemas.tensors import Literal
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ Names: TypeAlias = "str | tuple[Any, ...]"
 """A tensor's name, or the names of the components of a sparse or ragged tensor."""
 
 
+@public("name inputs outputs")
 class Signature:
     """Call it with an array for each key of `inputs`, and get one for each key of `outputs`."""
 

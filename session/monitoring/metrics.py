@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ...schemas import protos
 from ...schemas.errors import AlreadyExistsError, InvalidArgumentError
+from ...schemas.public import public
 
 C = TypeVar("C", bound="Cell")
 
@@ -43,6 +44,7 @@ class Snapshot(NamedTuple):
     """The value for each tuple of label values."""
 
 
+@public("__init__ name description labels cell delete")
 class Metric(Generic[C]):
     """Its name is taken throughout the process, until it is deleted or collected."""
 
@@ -85,6 +87,7 @@ class Metric(Generic[C]):
         return f"<{type(self).__name__} {self.name!r}>"
 
 
+@public("value increment")
 class CounterCell(Cell):
     _total = 0
 
@@ -108,6 +111,7 @@ class Counter(Metric[CounterCell]):
         return CounterCell()
 
 
+@public("value set")
 class GaugeCell(Cell):
     def __init__(self, holds: type) -> None:
         self._holds, self._value = holds, holds()
@@ -142,6 +146,7 @@ class Gauge(Metric[GaugeCell]):
         return GaugeCell(self.holds)
 
 
+@public("value add")
 class SamplerCell(Cell):
     def __init__(self, limits: tuple[float, ...]) -> None:
         super().__init__()

@@ -15,6 +15,7 @@ from ...schemas import activity
 from ...schemas.activity import Recording, Span
 from ...schemas.errors import AlreadyExistsError, InvalidArgumentError, UnavailableError
 from ...schemas.files import as_path, replacing
+from ...schemas.public import public
 from ..access import PathLike
 
 __all__ = ["Profile", "profile", "span", "start", "stop"]
@@ -24,6 +25,7 @@ _running: Profile | None = None
 _lock = threading.Lock()
 
 
+@public("spans table save")
 class Profile:
     """The spans of all threads. Printing it gives its `table`."""
 

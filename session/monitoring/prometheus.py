@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...schemas.errors import import_extra
+from ...schemas.public import public
 from .metrics import Snapshot, collect
 
 
+@public("__init__")
 class PrometheusCollector:
     """Pass one to `prometheus_client.REGISTRY.register`, to export every live metric.
 

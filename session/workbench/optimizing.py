@@ -15,6 +15,7 @@ from ...graph.order import PLACEHOLDERS
 from ...graph.rewrites.layout import use_channels_last
 from ...graph.rewrites.local import Rewrite
 from ...schemas.errors import Error, InternalError, InvalidArgumentError
+from ...schemas.public import public
 from ...schemas.shapes import ShapeLike
 from ..files.model import Model
 from ..files.signatures import DEFAULT_SIGNATURE
@@ -29,6 +30,7 @@ from .shrinking import shrunk
 DEFAULT_MAX_GROWTH = 16 << 10
 
 
+@public("model graph unverified")
 class Optimized(NamedTuple):
     model: Model
     """Its one signature has the inputs and the outputs."""

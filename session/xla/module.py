@@ -8,10 +8,12 @@ from ...function.library_function import Function
 from ...function.tracing import trace_flat
 from ...graph.seam import apply
 from ...schemas.errors import FailedPreconditionError, import_extra
+from ...schemas.public import public
 
 _CALLING_CONVENTION = 9
 
 
+@public("__init__ artifact text to_jax")
 class Module(Function):
     """A StableHLO module, from a portable artifact, from text, or from a jax export.
 

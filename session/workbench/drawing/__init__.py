@@ -14,6 +14,7 @@ from typing import Any
 
 from ....schemas.errors import InternalError, InvalidArgumentError
 from ....schemas.files import as_path, replacing
+from ....schemas.public import public
 from ...access import PathLike
 from ..ports import Source, as_model
 from .dot import as_dot
@@ -36,6 +37,7 @@ def draw(source: Source, *, title: str = "graph") -> Drawing:
     return Drawing(outline(as_model(source)), title)
 
 
+@public("html svg dot save")
 class Drawing:
     def __init__(self, data: dict[str, Any], title: str) -> None:
         self._data, self._title = data, title
