@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ..schemas.errors import Error
+from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.limits import limits
 from . import changing, looking
 from .printing import USAGE_ERROR, complain
 
@@ -41,8 +43,23 @@ def _options(
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
     ] = False,
+    limit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=N", help="Change one of opweave.limits, such as tensor_bytes."),
+    ] = None,
 ) -> None:
-    """Only `--version` comes before a subcommand."""
+    """Only these come before a subcommand."""
+    _guarded(_set_limits)(items=limit or ())
+
+
+def _set_limits(items: Iterable[str]) -> None:
+    for item in items:
+        name, _, number = item.partition("=")
+        if not re.fullmatch(r"[0-9][0-9_,]{0,40}", number):
+            raise InvalidArgumentError(
+                f"--limit needs something like call_depth=5000, not {item!r}"
+            )
+        setattr(limits, name, int(re.sub("[_,]", "", number)))
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:

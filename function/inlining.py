@@ -18,15 +18,18 @@ from ..opdefs.facts import Fact
 from ..opdefs.families.basic import IDENTITIES
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError
-from ..schemas.limits import limits
+from ..schemas.limits import limits, over_limit
 from ..schemas.shapes import UNKNOWN
 from .bodies import body_of, definition_of
 from .branching import BRANCHES, CALLS, LOOPS, branches_of, check_signature, chosen_branch
+from .call_sizes import call_size
 from .compiling import MUST_COMPILE
 from .tracing import trace_flat
 from .writing import prepared_function
 
 _MAX_NESTING = 24
+# Nested loops are specialised again in each round of the loops around them, however small they are.
+_LEAST_COST_OF_A_BODY = 100
 
 
 class Inliner(Simplifier):
@@ -38,9 +41,8 @@ class Inliner(Simplifier):
         variables: Mapping[GraphTensor, Fact] | None = None,
         outer: Inliner | None = None,
     ) -> None:
-        super().__init__(options, variables)
+        super().__init__(options, variables, outer)
         self._active: list[Body] = outer._active if outer else []
-        self._budget: list[int] = outer._budget if outer else [limits.inlined_nodes]
         self._nesting: int = outer._nesting + 1 if outer else 0
 
     def before_copying(self, body: Body) -> Body:
@@ -91,11 +93,17 @@ class Inliner(Simplifier):
     ) -> Body:
         body = body_of(function, op.graph.library)
         check_signature(function, body, [tensor.dtype.base for tensor in inputs], results)
+        if (size := call_size(body)) > limits.called_nodes:
+            count = f"{size:,}" if size < 10**15 else f"over {10**15:,}"
+            raise over_limit("called_nodes", f"a call to {function.name!r} runs {count} nodes")
         return body
 
     def may_enter(self, body: Body) -> bool:
         is_recursive = any(body is other for other in self._active)
-        is_affordable = len(body.graph) <= self._budget[0] and len(self._active) < limits.call_depth
+        is_affordable = (
+            call_size(body) <= self.allowance.inlined_nodes
+            and len(self._active) < limits.call_depth
+        )
         return self.options.inline and is_affordable and not is_recursive and self.can_copy(body)
 
     def can_copy(self, body: Body) -> bool:
@@ -105,7 +113,7 @@ class Inliner(Simplifier):
     def inline(
         self, body: Body, op: Operation, name: str, inputs: Tensors, controls: Controls
     ) -> Walk:
-        self._budget[0] -= len(body.graph)
+        self.allowance.inlined_nodes -= len(body.graph)
         inputs = tuple(
             self.forward(x, f"{name}/read", (), op) if x.dtype.is_ref else x for x in inputs
         )
@@ -132,7 +140,7 @@ class Inliner(Simplifier):
     def _specialise(self, body: Body, facts: Sequence[Fact]) -> Body:
         if not self.may_enter(body):
             raise InvalidArgumentError("it calls itself")
-        self._budget[0] -= len(body.graph)
+        self.allowance.inlined_nodes -= max(len(body.graph), _LEAST_COST_OF_A_BODY)
         self._active.append(body)
         try:
             nested = type(self)(self.options, None, self)

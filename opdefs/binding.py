@@ -7,8 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from ..schemas.attrs import AttrPlaceholder, Attrs, FunctionRef, attr_key, coerce_attr
 from ..schemas.dtypes import DType
-from ..schemas.errors import Error, InvalidArgumentError, ResourceExhaustedError
-from ..schemas.limits import limits
+from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.limits import limits, over_limit
 from ..schemas.tensors import Literal
 from .spec import Argument, OpSpec
 
@@ -19,7 +19,7 @@ InputTypes: TypeAlias = tuple[DType | tuple[DType, ...], ...]
 
 _OWN_KEYS = frozenset({DType, int, str})
 _MAX_CACHED = 512
-_MAX_INPUTS = 1 << 24
+_INPUTS_ALWAYS_ALLOWED = 1 << 20
 
 
 class Binding:
@@ -48,10 +48,10 @@ class Binding:
                 settled[name] = attr.check(attrs[name]) if name in attrs else attr.default
             except Error as error:
                 raise type(error)(f"attr {name!r} {error.message}") from None
-        self.input_dtypes, self.input_layout = _flatten(spec.inputs, settled, _MAX_INPUTS)
-        self.output_dtypes, self.output_layout = _flatten(
-            spec.outputs, settled, limits.node_outputs
-        )
+        # A file has to list a node's inputs, but a function's arguments become nodes by a number.
+        allowed = 0 if spec.is_function else _INPUTS_ALWAYS_ALLOWED
+        self.input_dtypes, self.input_layout = _flatten(spec.inputs, settled, allowed)
+        self.output_dtypes, self.output_layout = _flatten(spec.outputs, settled, 0)
         declared = [settled[name] for name in spec.attrs]
         self.key: Hashable = (spec, *map(attr_key, declared))
         """Equal for bindings that compute the same thing."""
@@ -167,7 +167,7 @@ def _implied_attrs(argument: Argument, types: tuple[DType, ...]) -> list[tuple[s
 
 
 def _flatten(
-    arguments: tuple[Argument, ...], attrs: Attrs, longest: int
+    arguments: tuple[Argument, ...], attrs: Attrs, always_allowed: int
 ) -> tuple[tuple[DType, ...], Layout]:
     flat: list[DType] = []
     layout = []
@@ -179,10 +179,9 @@ def _flatten(
             types = list(attrs[argument.type_list_attr])
         else:
             count = attrs[argument.number_attr] if argument.number_attr else 1
-            if count > longest:
-                problem = f"{argument.name!r} cannot hold {count} tensors: the limit is {longest}"
-                hint = "If that is intended, raise opweave.limits.node_outputs."
-                raise ResourceExhaustedError(problem, hint=hint * (longest != _MAX_INPUTS))
+            if count > always_allowed and count > limits.node_outputs and argument.number_attr:
+                problem = f"attr {argument.number_attr!r} gives {argument.name!r} {count:,} tensors"
+                raise over_limit("node_outputs", problem)
             types = [argument.dtype or attrs[argument.type_attr]] * count
         flat += [dtype.ref for dtype in types] if argument.is_ref else types
         layout.append(len(types) if argument.is_list else None)

@@ -23,6 +23,7 @@ from ..schemas import dtypes, protos
 from ..schemas.arrays import boxed
 from ..schemas.dtypes import Array, DType
 from ..schemas.errors import InternalError, NotFoundError
+from ..schemas.limits import change_listeners
 from .binding import Binding, bind_node
 from .calling import attrs_for, flattened, keywords_of
 from .families import find_in_families, load_all_families
@@ -74,7 +75,8 @@ class _Entry(NamedTuple):
 _kernels: dict[str, _Entry] = {}
 _supplied: dict[str, list[tuple[KernelDef, _Entry]]] = {}
 """Users' kernels by op, best first."""
-replacement_listeners: list[Callable[[], None]] = []
+replacement_listeners = change_listeners
+"""What was planned with the old kernels is as stale as what was planned with old limits."""
 
 # numpy keeps its error settings in a context variable, and switching context is far cheaper
 # than np.errstate. Call `quiet_context().run(...)` to compute with no RuntimeWarning.

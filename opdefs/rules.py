@@ -9,6 +9,7 @@ what could not be checked beforehand is checked by the same rule when the op run
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ import numpy as np
 from ..schemas.dtypes import Array
 from ..schemas.errors import InternalError, ShapeError
 from ..schemas.shapes import UNKNOWN, Shape, as_shape
+from ..schemas.tensors import MAX_ARRAY_RANK, check_expansion
 from .binding import Binding
 from .calling import attrs_for, flattened, keywords_of
 from .facts import Fact
@@ -28,6 +30,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _rules: dict[str, Callable[..., Any]] = {}
 _MAX_ACCEPTED = 256
 _MAX_REMEMBERED_BYTES = 1024
+_ALWAYS_ALLOWED_ELEMENTS = 64
 
 
 def shape_rule(*op_types: str) -> Callable[[F], F]:
@@ -73,6 +76,28 @@ def infer(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
     return facts
 
 
+def infer_for_running(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
+    """`infer`, which also refuses a result that is too large to make from such small inputs."""
+    facts = infer(binding, inputs)
+    for fact in facts:
+        shape = fact.shape
+        if shape.is_fully_defined and inputs and shape is not inputs[0].shape:
+            sizes = shape.sizes
+            if not 0 < math.prod(sizes) <= _ALWAYS_ALLOWED_ELEMENTS or len(sizes) > MAX_ARRAY_RANK:
+                _check_size(fact, inputs)
+    return facts
+
+
+def _check_size(result: Fact, inputs: Sequence[Fact]) -> None:
+    source_bytes = 0
+    for fact in inputs:
+        size = fact.shape.size
+        if size is None or fact.dtype.is_handle:
+            return  # It may hold any amount of data.
+        source_bytes += size * fact.dtype.numpy.itemsize
+    check_expansion(result.dtype, result.shape.sizes, source_bytes)
+
+
 def validated(compute: Compute, binding: Binding) -> Compute:
     """Put the shape rule in front of a kernel. Inputs like earlier ones skip it."""
     accepted: set[Any] = set()
@@ -84,7 +109,7 @@ def validated(compute: Compute, binding: Binding) -> Compute:
             Fact(dtype, UNKNOWN) if dtype.is_ref else Fact.of_array(array, dtype)
             for array, dtype in zip(inputs, binding.input_dtypes, strict=True)
         ]
-        infer(binding, facts)
+        infer_for_running(binding, facts)
         wanted = {i for i, fact in enumerate(facts) if fact.value_was_wanted and fact.partial}
         if len(accepted) >= _MAX_ACCEPTED or not wanted.issubset(inspected):
             accepted.clear()

@@ -9,8 +9,8 @@ import os
 import struct
 from collections.abc import Iterator, Mapping
 
-from .errors import DataLossError, ResourceExhaustedError
-from .limits import limits
+from .errors import DataLossError
+from .limits import limits, over_limit
 from .varints import read_varint, varint
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
@@ -97,11 +97,8 @@ class _Reader:
     def _count(self, size: int) -> None:
         """Compression, shared key prefixes and blocks listed twice all let a table expand."""
         self._expanded += size
-        if self._expanded > len(self._data) + limits.decompressed_bytes:
-            raise ResourceExhaustedError(
-                f"it expands by more than the limit of {limits.decompressed_bytes:,} bytes",
-                hint="If that is intended, raise opweave.limits.decompressed_bytes.",
-            )
+        if (growth := self._expanded - len(self._data)) > limits.decompressed_bytes:
+            raise over_limit("decompressed_bytes", f"it expands by at least {growth:,} bytes")
 
 
 def write_table(table: Mapping[bytes, bytes]) -> bytes:

@@ -14,7 +14,7 @@ from . import dtypes, protos
 from .arrays import as_array, read_only
 from .dtypes import Array, DType
 from .errors import DataLossError, InvalidArgumentError, ResourceExhaustedError, UnimplementedError
-from .limits import limits
+from .limits import limits, over_limit
 from .shapes import Shape
 from .varints import read_varint
 
@@ -33,7 +33,8 @@ _FIELDS = {
 }
 _SUB_BYTE_INTEGERS = (dtypes.int4, dtypes.uint4, dtypes.int2, dtypes.uint2)
 _ALWAYS_KEPT_BYTES = 4096
-_MAX_NUMPY_RANK = 64
+MAX_ARRAY_RANK = 64
+_PLAUSIBLE_GROWTH = 1000
 
 
 class Literal:
@@ -89,7 +90,11 @@ class Literal:
             return self._array
         array = self._recent() if self._recent else None
         if array is None:
-            array = read_only(self._compute())
+            try:
+                array = read_only(self._compute())
+            except MemoryError:
+                problem = f"there is not enough memory for a {self.dtype}{self.shape} constant"
+                raise ResourceExhaustedError(problem) from None
             if array.nbytes <= _ALWAYS_KEPT_BYTES:
                 self._array = array
             self._recent = weakref.ref(array)
@@ -144,35 +149,48 @@ def write_typed_values(array: Array, dtype: DType, proto: protos.TensorProto) ->
 
 
 def check_array_shape(dtype: DType, shape: tuple[int, ...]) -> None:
-    if len(shape) > _MAX_NUMPY_RANK or math.prod(filter(None, shape)) >= 1 << 59:
-        described = f"a {dtype} tensor of shape {list(shape)}"
-        raise ResourceExhaustedError(f"{described} is beyond what an array can be")
+    if len(shape) > MAX_ARRAY_RANK or math.prod(filter(None, shape)) >= 1 << 59:
+        raise ResourceExhaustedError(f"{_described(dtype, shape)} is beyond what an array can be")
+
+
+def check_expansion(dtype: DType, shape: tuple[int, ...], source_bytes: int = 0) -> None:
+    """Call this before making a tensor whose size comes from a number, and not from data.
+
+    One that is in proportion to the `source_bytes` that it is made from may be of any size.
+    """
+    needed = math.prod(shape) * dtype.numpy.itemsize
+    if needed > limits.tensor_bytes and needed > _PLAUSIBLE_GROWTH * source_bytes:
+        raise over_limit("tensor_bytes", f"{_described(dtype, shape)} would take {needed:,} bytes")
+    check_array_shape(dtype, shape)
+
+
+def _described(dtype: DType, shape: tuple[int, ...]) -> str:
+    form = f"shape {list(shape)}" if len(shape) <= MAX_ARRAY_RANK else f"rank {len(shape)}"
+    return f"a {dtype} tensor of {form}"
 
 
 def _decode(proto: protos.TensorProto, dtype: DType, shape: tuple[int, ...]) -> Array:
-    count = math.prod(shape)
-    described = f"a {dtype} tensor of shape {list(shape)}"
     check_array_shape(dtype, shape)
+    count = math.prod(shape)
     if dtype.is_handle and count:
         raise UnimplementedError(f"cannot decode a constant of dtype {dtype}")
     if not count:
         return np.empty(shape, dtype.numpy)
     content = proto.tensor_content
     if content and dtype is dtypes.string:
-        return _split_strings(content, count, described).reshape(shape)
+        return _split_strings(content, count, _described(dtype, shape)).reshape(shape)
     needed = count * dtype.numpy.itemsize
     if content:
         if len(content) != needed:
-            raise InvalidArgumentError(f"{described} needs {needed} bytes, but has {len(content)}")
+            raise InvalidArgumentError(
+                f"{_described(dtype, shape)} needs {needed} bytes, but has {len(content)}"
+            )
         if dtype is dtypes.bool_:
             return (np.frombuffer(content, np.uint8) != 0).reshape(shape)
         return np.frombuffer(content, dtype.numpy).reshape(shape)
-    if needed > limits.tensor_bytes:
-        raise ResourceExhaustedError(
-            f"{described} would take {needed:,} bytes, above the limit of {limits.tensor_bytes:,}",
-            hint="If that is intended, raise opweave.limits.tensor_bytes.",
-        )
     given = _typed_values(proto, dtype)[:count]
+    if len(given) < count:
+        check_expansion(dtype, shape)
     array = np.empty(count, dtype.numpy)
     array[: len(given)] = given
     if len(given) < count:

@@ -12,6 +12,7 @@ from ...opdefs.failures import as_error
 from ...opdefs.kernels import is_pure
 from ...opdefs.rules import infer
 from ...schemas.errors import Error
+from ...schemas.limits import limits
 from ...schemas.shapes import UNKNOWN
 from ...schemas.tensors import Literal
 from ..graph import Graph
@@ -24,6 +25,7 @@ Tensors: TypeAlias = tuple[GraphTensor, ...]
 Controls: TypeAlias = tuple[Operation, ...]
 
 _MAX_COMPARED_ELEMENTS = 64
+_ALWAYS_FOLDED_BYTES = 1024  # Shapes and the like, on which back ends depend.
 
 
 class Options(NamedTuple):
@@ -48,11 +50,23 @@ class Copied(NamedTuple):
     """What a control edge from it waits for. None if it certainly does not run."""
 
 
+class Allowance:
+    """What one plan may still grow by, its branches and loops included."""
+
+    __slots__ = ("folded_bytes", "inlined_nodes")
+
+    def __init__(self) -> None:
+        self.folded_bytes, self.inlined_nodes = limits.folded_bytes, limits.inlined_nodes
+
+
 class Draft:
     """Each method takes the `source` node whose device and location the new node inherits."""
 
-    def __init__(self, options: Options) -> None:
+    infer = staticmethod(infer)
+
+    def __init__(self, options: Options, outer: Draft | None = None) -> None:
         self.options = options
+        self.allowance: Allowance = outer.allowance if outer else Allowance()
         self.graph = Graph()
         self.liveness = Liveness()
         self._may_die = False
@@ -74,12 +88,14 @@ class Draft:
         if key and (twin := self._shared.get(key)):
             return Copied(twin.outputs, (twin,))
         try:
-            facts = infer(binding, [tensor.fact for tensor in inputs])
+            facts = self.infer(binding, [tensor.fact for tensor in inputs])
         except Exception as exception:
             return self.failing(as_error(exception), binding, name, inputs, controls, source)
         if pure and options.fold and may_fold(binding, inputs):
-            literals = fold(binding, inputs, facts, options.max_folded_bytes)
+            room = max(self.allowance.folded_bytes, _ALWAYS_FOLDED_BYTES)
+            literals = fold(binding, inputs, facts, min(options.max_folded_bytes, room))
             if literals and (options.may_fold is None or options.may_fold(source)):
+                self.allowance.folded_bytes -= sum(x.stored_bytes for x in literals)
                 controls = joined(controls, self.waits_for(inputs))
                 return Copied([self.constant(x, name, controls) for x in literals], controls)
         op = self.place(binding, name, inputs, facts, controls, source)

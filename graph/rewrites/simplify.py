@@ -15,6 +15,7 @@ from ...opdefs.binding import Binding, bind_node
 from ...opdefs.facts import Fact
 from ...opdefs.families.basic import IDENTITIES
 from ...schemas import dtypes
+from ...schemas.errors import Error, InvalidArgumentError
 from ...schemas.shapes import UNKNOWN
 from ...schemas.tensors import Literal
 from ..body import Body
@@ -47,9 +48,14 @@ Walk: TypeAlias = Generator[Any, Any, Copied]
 class Simplifier(Draft):
     """Use each one once. `function.inlining.Inliner` adds what concerns functions."""
 
-    def __init__(self, options: Options, variables: Mapping[GraphTensor, Fact] | None = None):
+    def __init__(
+        self,
+        options: Options,
+        variables: Mapping[GraphTensor, Fact] | None = None,
+        outer: Draft | None = None,
+    ) -> None:
         """`variables` has what is certain of the values of variable nodes during the run."""
-        super().__init__(options)
+        super().__init__(options, outer)
         self._variables = variables or {}
         self._has_dead_branch = False
         self.kept: Container[Operation] = ()
@@ -84,8 +90,9 @@ class Simplifier(Draft):
             binding = op.binding
             try:
                 operands = tuple(map(copy_of, op.inputs))
-            except KeyError:  # A back edge, or the output of a missing node.
+            except KeyError:  # A back edge, a cycle, or the output of a missing node.
                 operands = tuple([tensors[x] for x in op.inputs if x in tensors])
+                is_irregular = True
             if is_plain.get(binding) and not (op.control_inputs or op.defect or is_irregular):
                 outputs, done[op] = self.add(binding, prefix + op.name, operands, (), op)
                 tensors.setdefault(op.outputs[0], outputs[0])
@@ -99,7 +106,9 @@ class Simplifier(Draft):
             if self._has_dead_branch and kind not in _UNDYING and _has_none((*operands, *waits)):
                 copied = Copied([None] * len(op.outputs), None)
             elif op.defect:
-                copied = self._defective(op, name, operands, controls)
+                copied = self._defective(op.defect, op, name, operands, controls)
+            elif len(operands) < len(op.inputs) and (cycle := _cycle_before(op, tensors)):
+                copied = self._defective(cycle, op, name, operands, controls)
             elif binding.functions or binding.spec.is_function:
                 copied = yield self.copy_call(op, name, operands, controls)
             elif kind in _SPECIAL:
@@ -203,13 +212,12 @@ class Simplifier(Draft):
         return self.add(op.binding, name, filled, controls, op)
 
     def _defective(
-        self, op: Operation, name: str, inputs: Sequence[Any], controls: Controls
+        self, defect: Error, op: Operation, name: str, inputs: Sequence[Any], controls: Controls
     ) -> Copied:
-        assert op.defect
         if op.type == MISSING_NODE:
             return Copied((), ())  # A missing node: its readers have the more telling defect.
         present = tuple(tensor for tensor in inputs if tensor is not None)
-        return self.failing(op.defect, op.binding, name, present, controls, op)
+        return self.failing(defect, op.binding, name, present, controls, op)
 
     def _under_its_name(self, op: Operation, copied: Copied) -> Copied:
         nodes = self.graph.nodes
@@ -251,6 +259,15 @@ def _run(walk: Walk) -> Copied:
             result = finished.value
             if not walks:
                 return result
+
+
+def _cycle_before(op: Operation, copied: Container[GraphTensor]) -> Error | None:
+    """Only one node of a cycle has the defect, and another may come first."""
+    for tensor in op.inputs:
+        if tensor not in copied and not is_back_edge(source := tensor.op, op):
+            problem = source.defect or InvalidArgumentError("is on a cycle")
+            return problem.within(f"reads {source.name!r}")
+    return None
 
 
 def _has_none(items: Sequence[Any]) -> bool:

@@ -13,11 +13,10 @@ from ...schemas import dtypes
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import (
     InvalidArgumentError,
-    ResourceExhaustedError,
     UnimplementedError,
     import_extra,
 )
-from ...schemas.limits import limits
+from ...schemas.limits import limits, over_limit
 from ...schemas.shapes import UNKNOWN, Shape
 from ..facts import Fact
 from ..kernels import kernel
@@ -47,12 +46,9 @@ def _opened(data: bytes, formats: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
 
 
 def _check_size(image: Any, frames: int = 1) -> None:
-    if 4 * frames * image.width * image.height > limits.tensor_bytes:
-        raise ResourceExhaustedError(
-            f"cannot decode {frames} x {image.height} x {image.width} pixels within the limit of "
-            f"{limits.tensor_bytes:,} bytes",
-            hint="If that is intended, raise opweave.limits.tensor_bytes.",
-        )
+    if (needed := 4 * frames * image.width * image.height) > limits.tensor_bytes:
+        pixels = f"{frames} x {image.height} x {image.width} pixels"
+        raise over_limit("tensor_bytes", f"decoding {pixels} would take {needed:,} bytes")
 
 
 def _frames(image: Any) -> Array:

@@ -10,8 +10,8 @@ from typing import Any
 from ...schemas import dtypes
 from ...schemas.attrs import attr_bytes
 from ...schemas.dtypes import Array, DType
-from ...schemas.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
-from ...schemas.limits import limits
+from ...schemas.errors import InvalidArgumentError, UnimplementedError
+from ...schemas.limits import limits, over_limit
 from ...schemas.shapes import SCALAR, Shape
 from ..facts import Fact
 from ..kernels import kernel
@@ -52,8 +52,8 @@ def _as_string(
         raise InvalidArgumentError(f"needs a fill that is one of printf's flags, not {fill!r}")
     if scientific and shortest:
         raise InvalidArgumentError("cannot use both the scientific and the shortest notation")
-    if max(width, precision) * max(values.size, 1) > limits.tensor_bytes:
-        raise ResourceExhaustedError(f"cannot write values {max(width, precision)} characters wide")
+    if (needed := max(width, precision) * max(values.size, 1)) > limits.tensor_bytes:
+        raise over_limit("tensor_bytes", f"its width or precision would take {needed:,} bytes")
     if T.is_handle:
         raise UnimplementedError(f"cannot write values of type {T}")
     flag, columns = fill.encode(), b"%d" % width if width > 0 else b""

@@ -11,26 +11,26 @@ import numpy as np
 from ...schemas import protos
 from ...schemas.errors import Error, InvalidArgumentError, ResourceExhaustedError
 from ...schemas.files import file_errors
-from ...schemas.limits import limits
-from .diagnosis import MAX_MESSAGE_BYTES, binary_fault, is_text, text_fault
+from ...schemas.limits import limits, over_limit
+from .diagnosis import MAX_MESSAGE_BYTES, encoding_fault, kind_of_file, model_fault, not_a_model
 
 ModelMessage: TypeAlias = "protos.GraphDef | protos.MetaGraphDef | protos.SavedModel"
 
 _KINDS = ("GraphDef", "SavedModel", "MetaGraphDef")
-_FIRST_FIELD = r"(?:\s|#.*+)*+(\w*)(\s*[:{<\[#])?"
+_FIRST_FIELD = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*+)*+(\w++)\s*[:{<\[#]"
 _ALL_BUT_BRACKETS = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?|#.*|[^"'#{}<>]++"""
 
 
 def read_model_file(path: Path) -> ModelMessage:
     with file_errors("read", path):
         size = path.stat().st_size
-        if size > MAX_MESSAGE_BYTES:
-            raise ResourceExhaustedError(
-                f"cannot load {str(path)!r}: it has {size:,} bytes, and no graph exceeds 2 GB"
-            )
-        data = path.read_bytes()
+        data = path.read_bytes() if size <= MAX_MESSAGE_BYTES else None
     try:
-        return _decode(data)
+        if data is not None:
+            return _decode(data)
+        if kind := kind_of_file(path):
+            raise not_a_model(kind)
+        raise ResourceExhaustedError(f"it has {size:,} bytes, and no graph exceeds 2 GB")
     except Error as error:
         raise error.within(f"cannot load {str(path)!r}") from None
 
@@ -45,14 +45,11 @@ def _decode(data: bytes) -> ModelMessage:
             continue
         if _holds_a_graph(message):
             return message
-    if not is_text(data):
-        raise binary_fault(data)
-    text = decode_text(data)
-    first_field, separator = re.match(_FIRST_FIELD, text).groups()  # type: ignore[union-attr]
-    for kind in _KINDS:
-        if separator and first_field in getattr(protos, kind).DESCRIPTOR.fields_by_name:
-            return parse_text(text, getattr(protos, kind)())
-    raise text_fault(text, first_field)
+    if first_field := re.match(_FIRST_FIELD, data):
+        for kind in _KINDS:
+            if first_field[1].decode() in getattr(protos, kind).DESCRIPTOR.fields_by_name:
+                return parse_text(decode_text(data), getattr(protos, kind)())
+    raise model_fault(data)
 
 
 def _holds_a_graph(message: ModelMessage) -> bool:
@@ -84,11 +81,7 @@ def decode_text(data: bytes) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InvalidArgumentError(
-            f"it is text, but line {line} is not UTF-8 (perhaps it is Latin-1)",
-            hint="Save it with the UTF-8 encoding.",
-        ) from None
+        raise encoding_fault(data, error) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -105,17 +98,15 @@ def parse_text(text: str, message: Any) -> Any:
 
     brackets = np.frombuffer(re.sub(_ALL_BUT_BRACKETS, "", text).encode(), np.uint8)
     depths = np.cumsum(np.where(np.isin(brackets, list(b"{<")), 1, -1))
-    too_deep = ResourceExhaustedError(
-        f"its text nests {depths.max(initial=0)} deep, and the limit is {limits.text_nesting}",
-        hint="If that is intended, raise opweave.limits.text_nesting and Python's recursion limit.",
-    )
+    too_deep = f"its text nests {depths.max(initial=0)} deep"
     if depths.max(initial=0) > limits.text_nesting:
-        raise too_deep
+        raise over_limit("text_nesting", too_deep)
     try:
         pool: Any = _TensorFlowNames()
         return text_format.Parse(text, message, descriptor_pool=pool)
     except RecursionError:
-        raise too_deep from None
+        hint = "If that is intended, raise it with sys.setrecursionlimit."
+        raise ResourceExhaustedError(f"{too_deep}, beyond Python's limit", hint=hint) from None
     except (text_format.ParseError, ValueError, TypeError, OverflowError) as error:
         unclosed = int(depths[-1]) if depths.size else 0
         problem = str(error).replace('"opweave.', '"')

@@ -28,9 +28,9 @@ from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
 from ...schemas.attrs import FunctionRef
 from ...schemas.dtypes import Array, DType
-from ...schemas.errors import ResourceExhaustedError
-from ...schemas.limits import limits
+from ...schemas.limits import limits, over_limit
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape
+from ...schemas.tensors import check_expansion
 from ..interrupts import check_interrupt
 from ..plan.executable import SECONDS_BEFORE_COMPILING
 from ..plan.steps import DEAD
@@ -63,10 +63,8 @@ class _Callee:
     def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
         depth = _depth.get() + 1
         if depth > limits.call_depth:
-            raise ResourceExhaustedError(
-                f"calls to {self._function.name!r} nest more than {limits.call_depth} deep",
-                hint="If that recursion does end, raise opweave.limits.call_depth.",
-            )
+            raise over_limit("call_depth", f"calls to {self._function.name!r} nest {depth:,} deep")
+        check_interrupt()
         token = _depth.set(depth)
         try:
             run = self.prepared()
@@ -250,6 +248,7 @@ def _fake_shape(*, dtype: DType, shape: Shape) -> Shape:
 def _fake_param(*, dtype: DType, shape: Shape) -> Array:
     """Fills a branch's result that only the other branch computes."""
     sizes = [size or 0 for size in shape.dims or ()]
+    check_expansion(dtype, tuple(sizes))
     return np.full(sizes, None if dtype.is_handle else b"" if dtype == "string" else 0, dtype.numpy)
 
 

@@ -21,6 +21,7 @@ from ...graph.wiring import opaque_binding
 from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_supplied_kernels, is_pure
+from ...opdefs.rules import infer_for_running
 from ...schemas.attrs import FunctionRef
 from ...schemas.errors import Error
 from ..devices.plugins import as_placed
@@ -49,6 +50,8 @@ def optimize(
 
 class _Disguising(Simplifier):
     """A node that will fail gets a type of its own, so that no pass takes it for a sound one."""
+
+    infer = staticmethod(infer_for_running)
 
     def failing(
         self,
@@ -94,7 +97,7 @@ class _Planner(_Disguising, Inliner):
                 body, was_rewritten = apply_rewrites(body, rewrites_for(body.graph))
                 if not was_rewritten:
                     break
-            body = _again(body, lambda known: _Tidier(self.options, known))
+            body = _again(body, lambda known: _Tidier(self.options, known, self))
         _relaxed.add(body.graph)
         return body
 

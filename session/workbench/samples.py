@@ -19,9 +19,8 @@ from ...schemas.errors import (
     DeadlineExceededError,
     Error,
     InvalidArgumentError,
-    ResourceExhaustedError,
 )
-from ...schemas.limits import limits
+from ...schemas.limits import limits, over_limit
 from ...schemas.shapes import Shape, ShapeLike
 from .ports import NameList, Ports, Source, op_types, ports_of
 from .running import results_of
@@ -149,8 +148,9 @@ def _random(key: str, tensor: GraphTensor, sizes: tuple[int, ...], low: float, s
     dtype = tensor.dtype.base
     if dtype.is_handle or dtype is dtypes.invalid:
         raise InvalidArgumentError(f"cannot make up a value of dtype {dtype} for {key!r}")
-    if 8 * (Shape(sizes).size or 0) > limits.tensor_bytes:
-        raise ResourceExhaustedError(f"a sample of shape {list(sizes)} for {key!r} is too large")
+    if (needed := 8 * (Shape(sizes).size or 0)) > limits.tensor_bytes:
+        sample = f"a sample of shape {list(sizes)} for {key!r}"
+        raise over_limit("tensor_bytes", f"{sample} would take {needed:,} bytes")
     # An input's value does not depend on which others there are.
     generator = np.random.default_rng([seed, zlib.crc32(key.encode(errors="replace"))])
     if dtype is dtypes.string:

@@ -16,7 +16,7 @@ from ...graph.operation import GraphTensor, Operation
 from ...opdefs.calling import attrs_for, flattened, keywords_of
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, built_in_kernel, evaluate, is_built_in, is_pure
-from ...opdefs.rules import infer
+from ...opdefs.rules import infer_for_running
 from ...schemas import dtypes
 from ...schemas.errors import Error
 from .lowering import LOWERINGS, sizes
@@ -122,7 +122,7 @@ class Tracer:
         if lowering and (binding.functions or binding.spec.is_function):
             return lowering.function(*inputs, tracer=self, op=op)  # type: ignore[misc]
         facts += map(fact_of, inputs, binding.input_dtypes)
-        inferred = infer(binding, facts)
+        inferred = infer_for_running(binding, facts)
         if (results := _without_xla(op, inputs, inferred, lowering)) is not None:
             return results
         if lowering is None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ....graph.operation import GraphTensor, Operation, known_value
 from ....opdefs.facts import Fact
 from ....opdefs.kernels import evaluate, is_built_in, is_pure
-from ....opdefs.rules import infer
+from ....opdefs.rules import infer_for_running
 from ....schemas.errors import Error
 from ....schemas.shapes import Shape
 from ..builder import Builder
@@ -140,7 +140,7 @@ class Scope:
         if not is_vague and not all(map(self._is_constant, op.inputs)):
             return None
         facts = [self._fact(tensor) for tensor in op.inputs]
-        shapes = [fact.shape for fact in infer(op.binding, facts)]
+        shapes = [fact.shape for fact in infer_for_running(op.binding, facts)]
         if not all(shape.is_fully_defined for shape in shapes):
             return None
         self._shapes.update((x, shape.sizes) for x, shape in zip(op.outputs, shapes, strict=True))
