@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 import numpy as np
 
 from . import dtypes
 from .dtypes import Array, DType
-from .errors import InvalidArgumentError
+from .errors import Error, InvalidArgumentError
+
+_FLOAT64_EXACT_BELOW = 2.0**53
+_RAGGED = "cannot convert lists of unequal lengths to a tensor"
 
 
 def as_array(value: Any, dtype: DType | None = None) -> tuple[Array, DType]:
@@ -17,31 +21,36 @@ def as_array(value: Any, dtype: DType | None = None) -> tuple[Array, DType]:
     With no dtype, arrays keep their own, and Python numbers become float32 or int32 as in
     TensorFlow. Floats may be rounded, but a conversion that would change an integer is refused.
     """
-    array = value if type(value) is np.ndarray else _natural(value)
-    source = dtypes.of_numpy(array.dtype)
-    if dtype is None:
-        dtype = source if hasattr(value, "dtype") else _python_default(value, array, source)
-    dtype = dtype.base
+    if type(value) is np.ndarray:
+        array = value
+    else:
+        # numpy's own strings drop trailing NULs, and each takes as much room as the longest.
+        array = _natural(value, object if isinstance(_first(value), str | bytes) else None)
+    dtype = (_own_dtype(value, array) if dtype is None else dtype).base
     if dtype.is_handle:
         if array.dtype != object or any(isinstance(x, bytes | str) for x in array.flat):
-            raise InvalidArgumentError(f"cannot convert {_describe(value, source)} to {dtype}")
+            raise _mismatch(value, dtype)
         return array, dtype
     if dtype is dtypes.string:
-        return _strings(value), dtype
+        return _strings(array if array.dtype == object else _natural(value, object)), dtype
     if array.dtype == dtype.numpy:
         return array, dtype
-    if array.dtype == object:
-        array = _unboxed(array)
-        source = dtypes.of_numpy(array.dtype)
-    if array.size and (source is dtypes.string or (source.is_complex and not dtype.is_complex)):
-        raise InvalidArgumentError(f"cannot convert {_describe(value, source)} to {dtype}")
+    if array.dtype == object and array.size and not isinstance(array.flat[0], str | bytes):
+        # Numbers, as a data frame may leave them.
+        value = array.tolist()
+        array = _natural(value)
+    is_exact = not (dtype.is_floating or dtype.is_complex)
+    if array.dtype == object or (is_exact and _may_have_rounded(value, array)):
+        return _one_by_one(value, dtype).reshape(array.shape), dtype
+    kind = array.dtype.kind
+    if array.size and (kind in "SUTMm" or (kind == "c" and not dtype.is_complex)):
+        raise _mismatch(value, dtype)
+    if kind == "V":
+        dtypes.of_numpy(array.dtype)  # It tells ml_dtypes' numbers from records, which it refuses.
     with np.errstate(all="ignore"):
         converted = array.astype(dtype.numpy)
-        if not (dtype.is_floating or dtype.is_complex) and array.size:
-            changed = converted != array
-            if changed.any():
-                first = array[changed].flat[0]
-                raise InvalidArgumentError(f"cannot convert {first} to {dtype} without changing it")
+        if is_exact and array.size and (changed := converted != array).any():
+            raise _changed(array[changed].flat[0], dtype)
     return converted, dtype
 
 
@@ -57,31 +66,57 @@ def boxed(value: object) -> Array:
     return array
 
 
-def _natural(value: Any) -> Array:
+def _natural(value: Any, numpy_dtype: Any = None) -> Array:
     try:
-        return np.asarray(value)
+        return np.asarray(value, numpy_dtype)
     except ValueError:
-        raise InvalidArgumentError("cannot convert lists of unequal lengths to a tensor") from None
+        raise InvalidArgumentError(_RAGGED) from None
 
 
-def _unboxed(array: Array) -> Array:
-    """Numbers held as objects, as a data frame or an overlong integer leaves them."""
-    return _natural(array.tolist()).reshape(array.shape) if array.size else array
-
-
-def _python_default(value: Any, array: Array, source: DType) -> DType:
+def _first(value: Any) -> Any:
     while isinstance(value, list | tuple) and value:
         value = value[0]
-    if hasattr(value, "dtype"):
+    return value
+
+
+def _own_dtype(value: Any, array: Array) -> DType:
+    source, first = dtypes.of_numpy(array.dtype), _first(value)
+    if hasattr(first, "dtype"):
         return source
     if source is dtypes.int64:
         return dtypes.int32 if (array.astype(np.int32) == array).all() else source
+    is_overlong = array.dtype == object and isinstance(first, int | float)
+    if is_overlong or (isinstance(first, int) and _may_have_rounded(value, array)):
+        is_whole = all(isinstance(x, numbers.Integral) for x in np.asarray(value, object).flat)
+        return dtypes.int64 if is_whole else dtypes.float32
     return dtypes.float32 if source is dtypes.float64 else source
 
 
-def _strings(value: Any) -> Array:
-    # numpy's own string dtypes drop trailing NULs, so start again from the value.
-    array = np.asarray(value, dtype=object)
+def _may_have_rounded(value: Any, array: Array) -> bool:
+    """numpy takes floats for a list whose numbers share no integer type."""
+    is_suspect = array.dtype == np.float64 and not hasattr(value, "dtype")
+    return is_suspect and bool((abs(array) >= _FLOAT64_EXACT_BELOW).any())
+
+
+def _one_by_one(value: Any, dtype: DType) -> Array:
+    """For numbers that no array holds exactly: long integers, fractions and decimals."""
+    items = np.asarray(value, object).ravel().tolist()
+    items = [x.item() if isinstance(x, np.generic) else x for x in items]
+    wide: Any = complex if dtype.is_complex else float if dtype.is_floating else int
+    for index, item in enumerate(items):
+        if not isinstance(item, numbers.Number):
+            raise _mismatch(item, dtype)
+        try:
+            items[index] = wide(item)
+            if wide is int and int(np.array(items[index], dtype.numpy)) != item:
+                raise ValueError
+        except (ArithmeticError, TypeError, ValueError):
+            raise _changed(item, dtype) from None
+    with np.errstate(all="ignore"):
+        return np.array(items, dtype.numpy)
+
+
+def _strings(array: Array) -> Array:
     if all(type(item) is bytes for item in array.flat):
         return array
     result = np.empty(array.size, object)
@@ -91,13 +126,26 @@ def _strings(value: Any) -> Array:
 
 def _as_bytes(item: Any) -> bytes:
     if isinstance(item, str):
-        return item.encode("utf-8", "surrogateescape")
+        try:
+            return item.encode("utf-8", "surrogateescape")
+        except UnicodeEncodeError:
+            raise InvalidArgumentError(f"{item!r:.60} holds half of a character") from None
     if isinstance(item, bytes | bytearray):
         return bytes(item)
     if hasattr(item, "__array__") and np.asarray(item).dtype == object and not np.ndim(item):
         return _as_bytes(np.asarray(item)[()])
+    if isinstance(item, list | tuple):
+        raise InvalidArgumentError(_RAGGED)
     raise InvalidArgumentError(f"cannot convert {item!r:.60} to a tensor of strings or numbers")
 
 
-def _describe(value: Any, source: DType) -> str:
-    return f"{source} values" if isinstance(value, np.ndarray) else f"{value!r:.60}"
+def _mismatch(value: Any, dtype: DType) -> Error:
+    is_array = isinstance(value, np.ndarray)
+    described = f"{dtypes.of_numpy(value.dtype)} values" if is_array else f"{value!r:.60}"
+    return InvalidArgumentError(f"cannot convert {described} to {dtype}")
+
+
+def _changed(number: Any, dtype: DType) -> Error:
+    is_endless = isinstance(number, int) and number.bit_length() > 128  # Python may not print it.
+    described = f"an integer of {number.bit_length()} bits" if is_endless else number
+    return InvalidArgumentError(f"cannot convert {described} to {dtype} without changing it")
