@@ -145,8 +145,8 @@ def run(
     opweave run saved_model --feed 'x=[[1, 2, 3]]' --json
     opweave run model.pb --shape image=1,224,224,3 --profile
     """
-    if out and out.suffix not in values.RESULT_FILES:
-        raise InvalidArgumentError(f"OUT must end in one of {', '.join(values.RESULT_FILES)}")
+    if out and out.suffix.lower() not in values.VALUE_FILES:
+        raise InvalidArgumentError(f"OUT must end in one of {', '.join(values.VALUE_FILES)}")
     given, shapes = values.parse_values(feed, "--feed"), values.parse_shapes(shape)
     with progress(3) as start:
         start("Loading")

@@ -43,7 +43,7 @@ Feeds = Annotated[
     option(
         "--feed",
         metavar="NAME=VALUE",
-        text="An input: a .npy file or a JSON literal. A .npz file alone gives several.",
+        text="An input: JSON, or a .npy or JSON file. A .npz or JSON file alone gives several.",
     ),
 ]
 Shapes = Annotated[

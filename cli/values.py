@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import io
 import json
+import os
+import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
@@ -13,61 +16,110 @@ from typing import Any
 import numpy as np
 
 from ..schemas.dtypes import Array
-from ..schemas.errors import DataLossError, InvalidArgumentError, NotFoundError
-from ..schemas.files import file_errors, replacing
+from ..schemas.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
+from ..schemas.files import as_path, file_errors, replacing
+from ..session.files.diagnosis import is_text, kind_of
+from ..session.files.formats import decode_text
 from .printing import as_json
 
-_ARRAY_FILES = (".npy", ".npz")
+VALUE_FILES = (".npz", ".npy", ".json")
 _PYTHON_WORDS = {"True": True, "False": False}
-RESULT_FILES = (".npz", ".npy", ".json")
+_STRING_OR_COMMENT = r"""("(?:[^"\\\n]|\\.)*+"?)|(?:#|//).*"""
+_READABLE = "Values come from .npy and .npz files, which numpy writes, and from JSON."
+# What numpy and zipfile raise for a damaged, encrypted or oddly compressed file.
+_DAMAGE = ValueError, EOFError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error
 
 
 def parse_values(items: Iterable[str] | None, option: str) -> dict[str, Any]:
-    """Each item is NAME=VALUE, or a .npz file of values by name."""
+    """Each item is NAME=VALUE, or a file of values by name."""
     values: dict[str, Any] = {}
     for item in items or ():
-        name, equals, text = item.partition("=")
-        if equals:
-            values[name] = _value(name, text)
-        elif item.endswith(".npz"):
-            values |= _read(Path(item))
+        name, source = _name_and_source(item)
+        if name is not None:
+            values[name] = _chosen(name, source) if isinstance(source, Path) else source
+        elif isinstance(source, Path) and isinstance(stored := _read(source), dict):
+            values |= stored
         else:
             raise InvalidArgumentError(
-                f"{option} needs NAME=VALUE or a .npz file, not {item!r}",
+                f"{option} needs NAME=VALUE, or a file of values by name, not {item!r}",
                 hint=f"For example: {option} x=batch.npy, or {option} 'x=[[1, 2]]'.",
             )
     return values
 
 
 def files_among(items: Iterable[str] | None) -> list[Path]:
-    return [Path(item.split("=", 1)[-1]) for item in items or () if item.endswith(_ARRAY_FILES)]
+    return [x for _, x in map(_name_and_source, items or ()) if isinstance(x, Path)]
 
 
-def _value(name: str, text: str) -> Any:
-    if text.endswith(_ARRAY_FILES):
-        arrays = _read(Path(text))
-        if name not in arrays and len(arrays) != 1:
-            raise NotFoundError(f"{text!r} has no array named {name!r}, only {list(arrays)}")
-        return arrays[name] if name in arrays else arrays.popitem()[1]
+def _name_and_source(item: str) -> tuple[str | None, Any]:
+    """The source is a literal's value, or a file's path."""
+    name, equals, text = item.partition("=")
+    if not equals or os.path.isfile(item):  # noqa: PTH113
+        return None, _as_file(item)
     try:
-        return _PYTHON_WORDS[text] if text in _PYTHON_WORDS else json.loads(text)
+        return name, _PYTHON_WORDS[text] if text in _PYTHON_WORDS else json.loads(text)
     except (ValueError, RecursionError):
+        if path := _as_file(text):
+            return name, path
         raise InvalidArgumentError(
-            f"the value of {name!r} is neither JSON nor a .npy or .npz file: {text!r:.60}",
+            f"the value of {name!r} is neither JSON nor a file: {text!r:.60}",
             hint="A string needs double quotes, inside the shell's own: 'x=[\"text\"]'.",
         ) from None
 
 
-def _read(path: Path) -> dict[str, Array]:
+def _as_file(text: str) -> Path | None:
+    text = os.path.expanduser(text)  # noqa: PTH111
+    is_meant = os.path.exists(text) or text.lower().endswith(VALUE_FILES)  # noqa: PTH110
+    return as_path(text) if is_meant else None
+
+
+def _chosen(name: str, path: Path) -> Any:
+    if not isinstance(stored := _read(path), dict):
+        return stored
+    if name not in stored and len(stored) != 1:
+        raise NotFoundError(f"{str(path)!r} has no value named {name!r}, only {list(stored)}")
+    return stored[name] if name in stored else stored.popitem()[1]
+
+
+def _read(path: Path) -> Any:
+    """One value, or a dict of them. The content tells the format."""
+    with file_errors("read", path):
+        data = path.read_bytes()
     try:
-        with file_errors("read", path), path.open("rb") as file:
-            stored = np.load(file, allow_pickle=False)
-            return {"": stored} if isinstance(stored, np.ndarray) else dict(stored)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise DataLossError(
-            f"cannot read {str(path)!r}: it is not a numpy file, is damaged, or holds pickles",
+        return _arrays(data) if data.startswith((b"\x93NUMPY", b"PK")) else _json(data)
+    except Error as error:
+        cause = error
+        if (kind := kind_of(data)) and "numpy" not in kind.name:
+            hint = kind.remedy if kind.is_wrapping else _READABLE
+            cause = InvalidArgumentError(f"it is {kind.name}", hint=hint)
+        raise cause.within(f"cannot read {str(path)!r}") from None
+
+
+def _arrays(data: bytes) -> Array | dict[str, Array]:
+    try:
+        stored = np.load(io.BytesIO(data), allow_pickle=False)
+        arrays = stored if isinstance(stored, np.ndarray) else dict(stored)
+    except _DAMAGE as error:
+        if "allow_pickle" not in str(error):
+            raise DataLossError("it is damaged or truncated") from None
+        raise InvalidArgumentError(
+            "it holds pickles, which are never read",
             hint="Save strings with numpy's own dtypes, and not as objects.",
         ) from None
+    if isinstance(arrays, dict) and not all(isinstance(x, np.ndarray) for x in arrays.values()):
+        raise InvalidArgumentError("it holds other files than arrays")
+    return arrays
+
+
+def _json(data: bytes) -> Any:
+    try:
+        return json.loads(re.sub(_STRING_OR_COMMENT, r"\1", decode_text(data)))
+    except (Error, ValueError, RecursionError) as error:
+        if not is_text(data):
+            raise InvalidArgumentError("it is of an unknown format", hint=_READABLE) from None
+        if isinstance(error, Error):
+            raise
+        raise InvalidArgumentError(f"it is text, but not JSON: {error}", hint=_READABLE) from None
 
 
 def parse_shapes(items: Iterable[str] | None) -> dict[str, list[int | None]]:
@@ -84,15 +136,15 @@ def parse_shapes(items: Iterable[str] | None) -> dict[str, list[int | None]]:
 
 def save_results(results: Mapping[str, Array], path: Path) -> None:
     arrays = {key: _storable(key, array) for key, array in results.items()}
-    if path.suffix == ".npy" and len(arrays) > 1:
+    if path.suffix.lower() == ".npy" and len(arrays) > 1:
         raise InvalidArgumentError(
             f"a .npy file holds one array, and there are {len(arrays)}",
             hint="Use .npz, or choose one with --outputs.",
         )
     with replacing(path) as file:
-        if path.suffix == ".json":
+        if path.suffix.lower() == ".json":
             file.write(f"{as_json(results)}\n".encode())
-        elif path.suffix == ".npy":
+        elif path.suffix.lower() == ".npy":
             np.save(file, arrays.popitem()[1], allow_pickle=False)
         else:  # np.savez takes names as keywords, and an output may be named `file`.
             with zipfile.ZipFile(file, "w") as archive:

@@ -15,6 +15,7 @@ from ...schemas.dtypes import Array
 from ...schemas.errors import Error, InvalidArgumentError
 from ...schemas.files import as_path, file_errors
 from ..access import PathLike
+from .diagnosis import kind_of, not_a_model
 from .formats import decode_text, parse_text
 from .metadata import SAVED_MODEL_CHECKPOINT
 
@@ -27,7 +28,9 @@ def load_checkpoint(path: PathLike) -> Mapping[str, Array]:
     given = as_path(path).absolute()
     with file_errors("load", given):
         if given.is_dir():
-            given = latest_checkpoint(given) or given / SAVED_MODEL_CHECKPOINT
+            variables = given / SAVED_MODEL_CHECKPOINT
+            is_saved_model = Path(f"{variables}.index").is_file()
+            given = variables if is_saved_model else latest_checkpoint(given) or variables
         return open_checkpoint(re.sub(rf"({CHECKPOINT_SUFFIX}|\.meta)$", "", str(given)))
 
 
@@ -50,9 +53,12 @@ def _item(name: str, value: Any) -> Item:
 
 def latest_checkpoint(folder: Path) -> Path | None:
     """A training run names its newest checkpoint in a file, often by a path on another machine."""
-    try:
-        text = decode_text((folder / "checkpoint").read_bytes())
-        prefix = parse_text(text, protos.CheckpointState()).model_checkpoint_path
-    except (OSError, Error):
+    if not (path := folder / "checkpoint").is_file():
         return None
-    return folder / re.split(r"[/\\\0]", prefix)[-1]
+    data = path.read_bytes()
+    try:
+        prefix = parse_text(decode_text(data), protos.CheckpointState()).model_checkpoint_path
+    except Error as error:
+        cause = not_a_model(kind) if (kind := kind_of(data)) and kind.is_wrapping else error
+        raise cause.within(f"cannot read {str(path)!r}") from None
+    return folder / re.split(r"[/\\\0]", prefix)[-1] if prefix else None

@@ -14,9 +14,12 @@ from ...schemas.errors import Error, NotFoundError, did_you_mean
 from ...schemas.files import as_path, file_errors
 from ..access import PathLike
 from .checkpoints import latest_checkpoint
+from .diagnosis import kind_of_file
 from .formats import read_model_file
 from .metadata import SAVED_MODEL_CHECKPOINT, SAVED_MODEL_FILES, Metadata, tag_list
 from .model import Model
+
+_MAX_EXAMINED = 100
 
 
 def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
@@ -68,18 +71,32 @@ def _model_file_in(folder: Path) -> Path:
     for name in SAVED_MODEL_FILES:
         if (folder / name).is_file():
             return folder / name
+    names = _names_in(folder)
+    for name in names:
+        if name.lower() in SAVED_MODEL_FILES and (folder / name).is_file():
+            return folder / name
     if (latest := latest_checkpoint(folder)) and Path(f"{latest}.meta").is_file():
         return Path(f"{latest}.meta")
+    raise NotFoundError(
+        f"cannot load {str(folder)!r}: the folder has no saved_model.pb or saved_model.pbtxt",
+        hint=_contents_described(folder, names),
+    )
+
+
+def _contents_described(folder: Path, names: list[str]) -> str:
     models = [
         name
-        for name in _names_in(folder)
+        for name in names
         if name.lower().endswith((".pb", ".pbtxt", ".meta"))
         or any(os.path.isfile(folder / name / x) for x in SAVED_MODEL_FILES)  # noqa: PTH113
     ]
-    raise NotFoundError(
-        f"cannot load {str(folder)!r}: the folder has no saved_model.pb or saved_model.pbtxt",
-        hint=f"Did you mean {' or '.join(map(repr, models[-3:]))} inside it?" if models else "",
-    )
+    if models:
+        return f"Did you mean {' or '.join(map(repr, models[-3:]))} inside it?"
+    files = [folder / name for name in names if (folder / name).is_file()]
+    for file in sorted(files, key=lambda file: -file.stat().st_size)[:_MAX_EXAMINED]:
+        if kind := kind_of_file(file):
+            return f"It holds {file.name!r}, which is {kind.name}."
+    return ""
 
 
 def _names_in(folder: Path) -> list[str]:

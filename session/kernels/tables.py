@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 from typing import Any
 
@@ -186,9 +187,12 @@ def _from_file(
 
 
 def _lines(text: bytes, count: int) -> list[bytes]:
-    if not (text := text.replace(b"\r", b"")):
+    """Keys are bytes and are never decoded, but what an editor adds around them is dropped."""
+    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and b"\0" in text:
+        raise InvalidArgumentError("it is UTF-16 text", hint="Save it with the UTF-8 encoding.")
+    if not (text := text.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")):
         raise OutOfRangeError("the file is empty")
-    lines = text.removesuffix(b"\n").split(b"\n")
+    lines = [line.rstrip(b"\r") for line in text.split(b"\n" if b"\n" in text else b"\r")]
     if len(lines) < count:
         raise InvalidArgumentError(f"needs {count} lines, but the file has {len(lines)}")
     if b"" in (lines := lines if count == -1 else lines[:count]):

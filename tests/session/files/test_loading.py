@@ -60,6 +60,31 @@ def test_text_as_editors_save_it(load, line_end, encoding):
     assert graph["word"].get_attr("value") == 'café {{ # " }'.encode()
 
 
+def test_a_string_may_hold_control_characters(load):
+    graph = load(TEXT.replace("café", "\x1b[1m\x01").encode()).graph
+    assert graph["word"].get_attr("value").item().startswith(b"\x1b[1m\x01 {{")
+
+
+def test_a_saved_model_may_be_named_in_capitals(tmp_path):
+    data = protos.SavedModel(meta_graphs=[META_GRAPH]).SerializeToString()
+    (tmp_path / "SAVED_MODEL.PB").write_bytes(data)
+    assert ow.load(tmp_path).graph.as_graph_def() == GRAPH
+
+
+def test_the_list_of_checkpoints_as_editors_save_it(tmp_path):
+    text = '# Meilleur\r\nmodel_checkpoint_path: "C:\\\\runs\\\\modèle-7"\r\n\r\n'
+    ow.save_checkpoint({"w": 7.0}, tmp_path / "modèle-7")
+    (tmp_path / "modèle-7.meta").write_bytes(META_GRAPH.SerializeToString())
+    (tmp_path / "checkpoint").write_bytes(text.encode("utf-8-sig"))
+    assert ow.load_checkpoint(tmp_path)["w"] == 7
+    assert ow.load(tmp_path).tags == ["serve"]
+    for encoding, cause in ("utf-16", "UTF-16"), ("utf-16-le", "UTF-16"), ("cp1252", "line 2"):
+        (tmp_path / "checkpoint").write_bytes(text.encode(encoding))
+        for read in ow.load, ow.load_checkpoint:
+            with pytest.raises(ow.InvalidArgumentError, match=f"checkpoint'.*{cause}"):
+                read(tmp_path)
+
+
 def test_text_spells_out_an_any_under_tensorflows_name(load):
     text = f"""graph_def {{ {TEXT} }} collection_def {{ key: "saved_model_assets" value {{
       any_list {{ value {{ [type.googleapis.com/tensorflow.AssetFileDef] {{
@@ -67,10 +92,11 @@ def test_text_spells_out_an_any_under_tensorflows_name(load):
     assert load(text.encode()).metadata.assets() == {"word:0": "words.txt"}
 
 
-def zipped(name):
+def zipped(*names):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(name, BINARY)
+        for name in names:
+            archive.writestr(name, bytes(40_000))
     return buffer.getvalue()
 
 
@@ -87,7 +113,15 @@ NOT_MODELS = [
     ),
     ("Git LFS", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"),
     ("HTML", b"\n\n<!DOCTYPE html>\n<html></html>"),
-    ("JSON", b'{"format": "graph-model"}'),
+    ("JSON", b'{"nodes": []}'),
+    ("TensorFlow.js", b'{"format": "graph-model"}'),
+    ("Keras model", b'{"module": "keras", "class_name": "Sequential"}'),
+    ("OpenVINO", b'<?xml version="1.0"?>\n<net name="a">'),
+    ("safetensors", b'\x08\0\0\0\0\0\0\0{"a":{}}'),
+    ("list of checkpoints", b'model_checkpoint_path: "a"'),
+    ("only comments", b"# node { }\n"),
+    ("PyTorch", zipped("scripted/data/0", "scripted/data.pkl")),
+    ("numpy .npz", zipped("weights.npy")),
     ("Caffe", b'name: "net"\nlayer { type: "Input" }'),
     ("zip archive", zipped("graph.pb")),
     ("Keras archive", zipped("metadata.json")),
@@ -116,6 +150,15 @@ NOT_MODELS = [
 def test_a_refusal_names_the_file_and_the_cause(load, cause, data):
     with pytest.raises(ow.Error, match=f"(?s)modèle.pb'.*{cause}"):
         load(data)
+
+
+def test_another_frameworks_model_is_named_however_large_and_in_a_folder(tmp_path):
+    with (tmp_path / "weights.bin").open("wb") as file:
+        file.write(b"GGUF")
+        file.truncate(3 << 30)
+    for path in tmp_path / "weights.bin", tmp_path:
+        with pytest.raises(ow.Error, match=r"weights\.bin'.* is a GGUF model"):
+            ow.load(path)
 
 
 def test_the_nesting_limit_is_adjustable(load, monkeypatch):

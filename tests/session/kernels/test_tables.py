@@ -49,6 +49,16 @@ def test_reads_columns_of_a_file(tmp_path, op_type, key_dtype, value_dtype, attr
     assert run(*lookup_in_file(path, key_dtype, value_dtype, attrs, key, version)) == value
 
 
+@pytest.mark.parametrize(
+    "text", ["\ufeffé\nb", "é\r\nb\r\n", "é\rb\r", "é\nb\n\n\r\n", "é\nc\rd\nb\n"]
+)
+def test_a_vocabulary_as_editors_save_it(tmp_path, text):
+    (path := tmp_path / "mots clés").write_bytes(text.encode())
+    attrs = {"key_index": -1, "value_index": -2}
+    words = run(*lookup_in_file(path, "int64", "string", attrs, [0, 1, 2])).tolist()
+    assert words == ["é".encode(), *([b"c\rd", b"b"] if "c" in text else [b"b", b""])]
+
+
 @each_column
 @pytest.mark.tensorflow
 def test_tensorflow_reads_the_same(tmp_path, key_dtype, value_dtype, attrs, key, value):
@@ -64,6 +74,7 @@ def test_tensorflow_reads_the_same(tmp_path, key_dtype, value_dtype, attrs, key,
         (None, -1, "cannot read .*words"),
         (b"", -1, "words.*is empty"),
         (b"a\t1\n\nb\t2\n", -1, "words.*line 2 is empty"),
+        ("a\t1\n".encode("utf-16"), -1, "words.*UTF-16"),
         (b"a\t1\nb\n", -1, "line 2 has no int64 in column 1"),
         (b"a\tone\n", -1, "line 1 has no int64 in column 1"),
         (b"a\t1\n", 3, "needs 3 lines, but the file has 1"),
