@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from . import session as _session
 from .graph import ops
 from .graph.graph import Graph
+from .graph.library import FunctionLibrary
 from .graph.operation import Operation
 from .graph.seam import apply
 from .graph.tensor import Tensor
-from .opdefs.facts import Fact
 from .opdefs.registry import get_op_def, list_ops
 from .schemas import protos
 from .schemas.attrs import AttrPlaceholder, FunctionRef
@@ -73,6 +73,7 @@ _LAZY_NAMESPACES = {
     "edit": "function.editing",
     "monitoring": "session.monitoring.api",
     "profiler": "session.monitoring.profiler",
+    "types": "session.types",
     "workbench": "session.workbench",
     "xla": "session.xla",
 }
@@ -90,7 +91,7 @@ if TYPE_CHECKING:
     from .function.specs import TensorSpec
     from .function.variable import Variable
     from .opdefs.custom import infer_shapes, list_kernels, register_kernel, register_op
-    from .session import workbench, xla
+    from .session import types, workbench, xla
     from .session.devices import api as devices
     from .session.devices.plugins import load_plugin
     from .session.eager import api as eager
@@ -119,9 +120,9 @@ __all__ = [
     "DataLossError",
     "DeadlineExceededError",
     "Error",
-    "Fact",
     "FailedPreconditionError",
     "Function",
+    "FunctionLibrary",
     "FunctionRef",
     "GradientTape",
     "Graph",
@@ -178,14 +179,22 @@ __all__ = [
     "scan",
     "switch_case",
     "trace",
+    "types",
     "value_and_grad",
     "while_loop",
     "workbench",
     "xla",
 ]
 
+
+def _namespace(module: Any) -> Any:
+    """`dir` shows what it exports, and not what it imports."""
+    module.__dir__ = lambda: module.__all__
+    return module
+
+
 _session.install()
-_sys.modules[f"{__name__}.ops"] = ops  # For `from opweave.ops import tanh`.
+_sys.modules[f"{__name__}.ops"] = _namespace(ops)  # For `from opweave.ops import tanh`.
 
 
 def __dir__() -> list[str]:
@@ -196,9 +205,10 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name in _LAZY_NAMESPACES:
-            return _importlib.import_module(f".{_LAZY_NAMESPACES[name]}", __name__)
+            return _namespace(_importlib.import_module(f".{_LAZY_NAMESPACES[name]}", __name__))
         for module, names in _LAZY_MODULES.items():
             if name in names:
                 globals()[name] = getattr(_importlib.import_module(f".{module}", __name__), name)
                 return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        hint = f". Did you mean: 'ops.{name}'?" if name in ops.__all__ else ""
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")

@@ -60,7 +60,7 @@ class Results:
 
 @public("name function_def graph inputs outputs structured_outputs captures variables")
 class ConcreteFunction:
-    """Call it like the Python function. Arguments that were Python values may be left out."""
+    """One trace. Call it like the Python function, with or without the arguments that it fixed."""
 
     def __init__(
         self,
@@ -109,10 +109,12 @@ class ConcreteFunction:
 
     @property
     def name(self) -> str:
+        """The name of its FunctionDef."""
         return self._traced.definition.name
 
     @property
     def graph(self) -> Graph:
+        """Its body. It is for looking at, and not for editing."""
         return self._traced.body.graph
 
     @property
@@ -138,6 +140,7 @@ class ConcreteFunction:
 
     @property
     def variables(self) -> list[Variable]:
+        """The Variables among its captures."""
         handles = [tensor for tensor in self.captures if isinstance(tensor, VariableHandle)]
         return [variable for handle in handles if (variable := handle.variable) is not None]
 

@@ -11,7 +11,7 @@ from .gradients.registry import register_gradient
 
 
 def custom_op(
-    name: str,
+    op_type: str,
     *,
     inputs: Iterable[str] = (),
     outputs: Iterable[str] = (),
@@ -27,14 +27,19 @@ def custom_op(
 
     def define(kernel: Callable[..., Any]) -> Callable[..., Any]:
         register_op(
-            name, inputs=inputs, outputs=outputs, attrs=attrs, shape_fn=shape_fn, stateful=stateful
+            op_type,
+            inputs=inputs,
+            outputs=outputs,
+            attrs=attrs,
+            shape_fn=shape_fn,
+            stateful=stateful,
         )
-        register_kernel(name)(kernel)
+        register_kernel(op_type)(kernel)
         if gradient is not None:
-            register_gradient(name)(gradient)
-        apply = getattr(raw, name)
+            register_gradient(op_type)(gradient)
+        apply = getattr(raw, op_type)
         apply.__name__, apply.__doc__ = (
-            getattr(kernel, "__name__", name),
+            getattr(kernel, "__name__", op_type),
             kernel.__doc__ or apply.__doc__,
         )
         return apply

@@ -59,7 +59,7 @@ def trace(
 
 @public("get_concrete_function python_function input_signature trace_count retrace_reasons")
 class TracedFunction:
-    """What `trace` returns."""
+    """What `trace` returns. Call it like the Python function."""
 
     def __init__(
         self,
@@ -71,9 +71,12 @@ class TracedFunction:
             raise InvalidArgumentError(f"trace needs a function, not {function!r:.60}")
         functools.update_wrapper(self, function, updated=())
         self.python_function = function
+        """The function that it traces."""
         self.input_signature = None if input_signature is None else tuple(input_signature)
+        """As given to `trace`."""
         self._jit_compile, self._attrs = jit_compile, attrs_for_request(jit_compile)
         self.trace_count = 0
+        """How many traces it has made."""
         self._label = getattr(function, "__name__", type(function).__name__)
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters.values()

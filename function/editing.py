@@ -30,6 +30,7 @@ from .inlining import Inliner
 from .writing import write_function
 
 __all__ = [
+    "Rewrite",
     "apply_rewrites",
     "bind",
     "cut",
@@ -41,10 +42,6 @@ __all__ = [
     "resize_inputs",
     "rewrite",
 ]
-
-
-def __dir__() -> list[str]:
-    return __all__
 
 
 def resize_inputs(graph: Graph, shapes: Mapping[str, ShapeLike]) -> Graph:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from ..graph.body import Body
+from ..graph.editing.roles import listed
 from ..graph.graph import Graph
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import PLACEHOLDERS
@@ -26,7 +27,7 @@ _MAX_FOLDED_BYTES = 4096  # Folding settles counters and shapes, and should not 
 
 def inline(
     source: Graph | ConcreteFunction,
-    outputs: Sequence[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
     *,
     max_iterations: int = 1000,
 ) -> Graph:
@@ -42,7 +43,7 @@ def inline(
             op for op in graph if not (op.control_outputs or any(x.consumers for x in op.outputs))
         ]
     else:
-        kept = [getattr(item, "op", item) for item in (graph[name] for name in outputs)]
+        kept = [getattr(item, "op", item) for item in (graph[name] for name in listed(outputs))]
     kept += [op for op in graph if op.type in (*PLACEHOLDERS, "PlaceholderWithDefault")]
     body = Body(graph, (), (), tuple(kept))
     flattener = _Flattener(Options(max_folded_bytes=_MAX_FOLDED_BYTES))

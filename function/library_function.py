@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 from ..graph.body import Body
 from ..graph.graph import Graph
@@ -34,22 +34,21 @@ _FILE_OPS = re.compile(
 
 @public("__init__ from_graph from_library name description function_def get_attr set_attr")
 class Function:
-    """Make one from a FunctionDef, its bytes or a concrete function, or with a class method."""
+    """A FunctionDef that can be called. `source` is one, its bytes, or a concrete function."""
 
     def __init__(self, source: Any) -> None:
         self._definition = as_definition(source)
 
-    @classmethod
-    def from_library(cls, owner: Any, name: str) -> Self:
+    @staticmethod
+    def from_library(owner: Any, name: str) -> Function:
         """A function of a graph's or a context's library, with the functions that it calls."""
         library = FunctionLibrary()
         definition = library.get(library.add(owner.library.get(name)))
         _check_touches_no_file(definition, owner)
-        return cls(definition)
+        return Function(definition)
 
-    @classmethod
+    @staticmethod
     def from_graph(
-        cls,
         graph: Graph,
         name: str,
         inputs: Sequence[Any],
@@ -61,7 +60,7 @@ class Function:
         control_outputs: Sequence[Any] = (),
         description: str = "",
         append_hash: bool = False,
-    ) -> Self:
+    ) -> Function:
         """Part of a graph, whose tensors and operations are given as objects or by name.
 
         The body is `operations`; with `prune`, what the outputs need; and otherwise every node
@@ -92,22 +91,25 @@ class Function:
             library.add(callee)
         definition = Definition(function_def, library)
         _check_touches_no_file(definition, graph)
-        return cls(definition)
+        return Function(definition)
 
     @property
     def name(self) -> str:
+        """The op type by which a graph or a context that holds it calls it."""
         return self._definition.name
 
     @property
     def description(self) -> str:
+        """That of its signature."""
         return self._definition.function_def.signature.description
 
     @property
     def function_def(self) -> protos.FunctionDef:
-        """A copy."""
+        """A copy of its definition."""
         return as_message(protos.FunctionDef, self._definition.function_def)
 
     def get_attr(self, name: str) -> Any:
+        """One of the FunctionDef's own attrs."""
         attrs = self._definition.function_def.attr
         if name not in attrs:
             problem = f"the function {self.name!r} has no attr {name!r}"
@@ -115,7 +117,7 @@ class Function:
         return public_attr(decode_attr(attrs[name]))
 
     def set_attr(self, name: str, value: Any) -> None:
-        """Copies that a graph or a context already holds do not change."""
+        """Add or change an attr. Copies that a graph or a context holds do not change."""
         function_def = self.function_def
         function_def.attr[name].Clear()
         encode_attr(coerce_attr(value), function_def.attr[name])

@@ -14,12 +14,17 @@ from ..schemas.shapes import Shape, ShapeLike
 
 @public("__init__ shape dtype name")
 class TensorSpec:
-    """None stands for an unknown size, or in place of the shape for an unknown rank."""
+    """The tensors that an argument accepts. None stands for an unknown size or rank."""
 
     __slots__ = ("dtype", "name", "shape")
 
     def __init__(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None):
-        self.shape, self.dtype, self.name = Shape(shape), as_dtype(dtype), name
+        self.shape = Shape(shape)
+        """What all the tensors that fit it have in common."""
+        self.dtype = as_dtype(dtype)
+        """The type of their elements."""
+        self.name = name
+        """The name of the input, in place of the parameter's."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorSpec) and self._parts() == other._parts()

@@ -88,10 +88,15 @@ class Variable(Operand):
             raise InvalidArgumentError(
                 f"a {as_dtype(dtype)} Variable cannot hold {value.describe()}"
             )
-        self.dtype, self._shape, self.trainable = value.dtype.base, value.shape, trainable
+        self.dtype, self._shape = value.dtype.base, value.shape
+        self.trainable = trainable
+        """Whether a tape follows it unasked."""
         self.name = name or "Variable"
+        """In a graph, the name of its node."""
         self.handle: Tensor
+        """Its resource, for the ops that take one."""
         self.initializer: Operation | None = None
+        """In a graph, the operation that gives it its initial value."""
         attrs: dict[str, Any] = {"dtype": self.dtype, "shape": self._shape}
         if isinstance(graph, Graph):
             with graph.transaction():
@@ -135,9 +140,11 @@ class Variable(Operand):
         return self._update("AssignVariableOp", value, validate_shape=True)
 
     def assign_add(self, delta: Any) -> Any:
+        """Add to the value. It returns what `assign` does."""
         return self._update("AssignAddVariableOp", delta)
 
     def assign_sub(self, delta: Any) -> Any:
+        """Subtract from the value. It returns what `assign` does."""
         return self._update("AssignSubVariableOp", delta)
 
     def _update(self, op_type: str, value: Any, **attrs: Any) -> Self | Operation:

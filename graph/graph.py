@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from ..schemas import protos
 from ..schemas.attrs import Attrs
+from ..schemas.devices import parse_device
 from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.public import public
 from ..schemas.tensors import Literal
@@ -27,11 +28,15 @@ from .versions import Versions
     "add_function library as_graph_def import_graph_def to_networkx",
 )
 class Graph:
-    """A dataflow graph. Iterating gives its operations in the order in which they were added."""
+    """A dataflow graph. Iterating gives its operations in the order in which they were added.
+
+    `graph["y"]` is an operation and `graph["y:0"]` a tensor. `in` asks whether either exists.
+    """
 
     def __init__(self) -> None:
         self.nodes = NodeTable()
         self.library = FunctionLibrary()
+        """The functions that its nodes can call."""
         self.versions = Versions()
         self.scopes = builder.Scopes()
         self.unread_fields: protos.GraphDef | None = None
@@ -93,15 +98,22 @@ class Graph:
         with self.scopes.using(prefix=f"{scope}/"):
             yield scope
 
-    def device(self, name: str) -> contextlib.AbstractContextManager[None]:
-        """Request a device for the operations built inside."""
-        return self.scopes.using(device=name)
+    def device(self, name: str | None) -> contextlib.AbstractContextManager[None]:
+        """Request a device for the operations built inside.
+
+        A partial name is completed by the enclosing blocks. None withdraws their request.
+        """
+        if name is not None and not isinstance(name, str):
+            raise InvalidArgumentError(f"a device is a name, not {name!r:.60}")
+        if name is not None and (outer := self.scopes.device):
+            name = str(parse_device(outer).overridden_by(parse_device(name)))
+        return self.scopes.using(device=name or "")
 
     def control_dependencies(
-        self, sources: Iterable[Operation | Tensor]
+        self, control_inputs: Iterable[Operation | Tensor]
     ) -> contextlib.AbstractContextManager[None]:
-        """Make the operations built inside run after `sources`."""
-        controls = builder.as_operations(self, (*self.scopes.controls, *sources))
+        """Make the operations built inside run after these."""
+        controls = builder.as_operations(self, (*self.scopes.controls, *control_inputs))
         return self.scopes.using(controls=controls)
 
     @contextlib.contextmanager
@@ -134,7 +146,7 @@ class Graph:
         with (
             self.as_default(),
             self.control_dependencies(control_inputs),
-            self.device(self.scopes.device if device is None else device),
+            self.scopes.using(device=self.scopes.device if device is None else device),
         ):
             return builder.build(self, op_type, inputs, attrs, name, exact_name=name is not None)
 
@@ -169,11 +181,12 @@ class Graph:
         """Store a copy of a function, which then works as an op type, and return its name.
 
         It may be a `Function`, a concrete function, a FunctionDef or the bytes of one.
+        `gradient` is its gradient function, in any of those forms or by name.
         """
         return self.library.add(function, gradient)
 
     def as_graph_def(self, *, add_shapes: bool = False) -> protos.GraphDef:
-        """`add_shapes` records each node's inferred shapes in the attr `_output_shapes`."""
+        """A new GraphDef. `add_shapes` records inferred shapes in the attr `_output_shapes`."""
         return export.as_graph_def(self, add_shapes)
 
     def import_graph_def(

@@ -81,7 +81,7 @@ def as_definition(function: Any) -> Definition:
 
 @public("from_graph_def get_op_def get_function_def gradients remove")
 class FunctionLibrary:
-    """Functions by name, with their gradient links. It also answers for registered ops."""
+    """Functions by name, with their gradient links. Iterating gives the names."""
 
     def __init__(self) -> None:
         self._definitions: dict[str, Definition] = {}
@@ -106,6 +106,9 @@ class FunctionLibrary:
     def __contains__(self, name: object) -> bool:
         return name in self._definitions
 
+    def __repr__(self) -> str:
+        return f"<FunctionLibrary of {len(self)} functions>"
+
     def find(self, name: str) -> Definition | None:
         return self._definitions.get(name)
 
@@ -124,6 +127,7 @@ class FunctionLibrary:
         return as_message(protos.OpDef, self.get_spec(op_type).op_def)
 
     def get_function_def(self, name: str) -> protos.FunctionDef:
+        """A copy of a function's definition."""
         return as_message(protos.FunctionDef, self.get(name).function_def)
 
     def add(self, function: Any, gradient: Any = None) -> str:
@@ -141,6 +145,7 @@ class FunctionLibrary:
         return definition.name
 
     def remove(self, name: str) -> None:
+        """Remove a function and its gradient link. Nodes that call it can no longer run."""
         if name not in self._definitions:
             raise InvalidArgumentError(f"cannot remove {name!r}: there is no such function")
         del self._definitions[name]

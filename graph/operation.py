@@ -65,12 +65,18 @@ class Operation:
         location: Location | None = None,
     ) -> None:
         self.graph = graph
+        """The graph that it is in."""
         self.name = name
+        """Unique in its graph."""
         self.type: str = binding.spec.name
+        """The name of the op or the function that it applies."""
         self.binding = binding
         self.inputs = inputs
+        """The tensors that it reads, with the members of any list among the others."""
         self.control_inputs = control_inputs
+        """The operations that must run before it."""
         self.device = device
+        """The device that it asks for, or an empty string."""
         self.location = location
         """The user's file and line that built this node."""
         self.serial = next(_serial_numbers)
@@ -84,10 +90,11 @@ class Operation:
             if len(facts) == 1
             else tuple([GraphTensor(self, index, fact) for index, fact in enumerate(facts)])
         )
+        """The tensors that it gives, as flat as `inputs`."""
 
     @property
     def attrs(self) -> Attrs:
-        """The attrs as kernels see them: strings are `str` and lists are tuples."""
+        """Its attrs, with `str` for strings and tuples for lists. For a tensor, use `get_attr`."""
         return MappingProxyType(self.binding.attrs)
 
     def get_attr(self, name: str, kind: str | None = None) -> Any:
@@ -117,16 +124,19 @@ class Operation:
 
     @property
     def node_def(self) -> protos.NodeDef:
+        """A new NodeDef. Changing that does not change the graph."""
         node = protos.NodeDef()
         export.write_node(self, node)
         return node
 
     @property
     def op_def(self) -> protos.OpDef:
+        """The signature of its type."""
         return as_message(protos.OpDef, self.binding.spec.op_def)
 
     @property
     def control_outputs(self) -> list[Operation]:
+        """The operations that have it as a control input."""
         return list(self.graph.nodes.readers_of(self))
 
     def input_length(self, argument: str) -> int:
@@ -145,22 +155,27 @@ class Operation:
         raise self.failure(InvalidArgumentError(f"has no argument {name!r} among {names}"))
 
     def set_attr(self, name: str, value: Any) -> None:
+        """Add or change an attr."""
         edits.set_attr(self, name, value)
 
     def set_device(self, device: str) -> None:
+        """Ask for another device, or with an empty string for none."""
         edits.set_device(self, device)
 
-    def colocate_with(self, other: Operation) -> None:
-        edits.colocate(self, other)
+    def colocate_with(self, op: Operation) -> None:
+        """Ask to run on the same device as another operation."""
+        edits.colocate(self, op)
 
     def update_input(self, index: int, tensor: Tensor) -> None:
         """Make one data input read another tensor of this graph."""
         edits.update_input(self, index, tensor)
 
     def add_control_input(self, op: Operation) -> None:
+        """Make it run after another operation."""
         edits.set_control_inputs(self, (*self.control_inputs, op))
 
     def set_control_inputs(self, ops: Sequence[Operation]) -> None:
+        """Replace all its control inputs."""
         edits.set_control_inputs(self, ops)
 
     def failure(self, exception: Exception, inputs: Sequence[str] | None = None) -> Error:
@@ -186,6 +201,7 @@ class GraphTensor(Tensor):
 
     def __init__(self, op: Operation, index: int, fact: Fact) -> None:
         self.op = op
+        """The operation that produces it."""
         self.index = index
         self.dtype = fact.dtype
         self.fact = fact
@@ -194,11 +210,18 @@ class GraphTensor(Tensor):
 
     @property
     def graph(self) -> Graph:
+        """The graph that it is in."""
         return self.op.graph
 
     @property
     def name(self) -> str:
+        """Such as 'y:0'."""
         return f"{self.op.name}:{self.index}"
+
+    @property
+    def value_index(self) -> int:
+        """Its position among the outputs of `op`."""
+        return self.index
 
     @property
     def shape(self) -> Shape:
@@ -242,8 +265,11 @@ class GraphTensor(Tensor):
             "opweave.while_loop(cond, body, loop_vars); for `and`, `or` and `not`, &, | and ~.",
         )
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def numpy(self) -> Array:
         self._refuse("a numpy array", "Use opweave.ops on it, or fetch it with Session.run.")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.numpy()
 
     def __index__(self) -> int:
         self._refuse("a Python number", "To loop over a tensor's value, use opweave.while_loop.")

@@ -41,6 +41,8 @@ class Options(NamedTuple):
 
 
 class ImportResult(NamedTuple):
+    """What `Graph.import_graph_def` returns."""
+
     elements: list[Any]
     """The tensors and operations that `return_elements` named, in that order."""
     unused_input_map_keys: list[str]

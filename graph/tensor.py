@@ -41,14 +41,17 @@ class Operand:
     __slots__ = ("__weakref__", "dtype")
 
     dtype: DType
+    """The type of its elements."""
     __array_priority__ = 100  # Makes `array + tensor` come here, not to numpy.
 
     @property
     def shape(self) -> Shape:
+        """What is known of its shape before anything runs."""
         raise NotImplementedError
 
     @property
     def ndim(self) -> int | None:
+        """The number of axes, if it is known."""
         return self.shape.rank
 
     def as_tensor(self) -> Tensor:
@@ -131,7 +134,10 @@ class Operand:
 
 @public("numpy")
 class Tensor(Operand):
-    """A value with a dtype and a shape. In a graph it is symbolic; outside one it holds data."""
+    """A value with a dtype and a shape. In a graph it is symbolic; outside one it holds data.
+
+    It has Python's operators, and is indexed as a numpy array is.
+    """
 
     __slots__ = ()
 
@@ -147,6 +153,10 @@ class Tensor(Operand):
     def shape(self) -> Shape:
         return self.fact.shape
 
+    def numpy(self) -> Array:
+        """A copy of the value, unless it is symbolic. `np.asarray` gives a read-only view."""
+        raise NotImplementedError
+
     def as_tensor(self) -> Tensor:
         return self
 
@@ -160,7 +170,7 @@ class _NoLengthError(ShapeError, TypeError):
 
 @public("device backing_device address nbytes")
 class EagerTensor(Tensor):
-    """An immutable value. Those of the subclasses in session/ are pending, or on other devices."""
+    """An immutable value. It may be pending or on another device, and reading it then waits."""
 
     __slots__ = ("array",)
 
@@ -197,6 +207,7 @@ class EagerTensor(Tensor):
 
     @property
     def nbytes(self) -> int:
+        """The size of its buffer."""
         return self.compact_array().nbytes
 
     def compact_array(self) -> Array:
@@ -208,7 +219,6 @@ class EagerTensor(Tensor):
         return self.array
 
     def numpy(self) -> Array:
-        """A copy of the value. `np.asarray` gives a read-only view."""
         return self.array.copy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -28,7 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def register_op(
-    name: str,
+    op_type: str,
     *,
     inputs: Iterable[str] = (),
     outputs: Iterable[str] = (),
@@ -50,7 +50,7 @@ def register_op(
     from .spec_strings import parse_op_def  # It brings protobuf's slow-loading text parser.
 
     try:
-        op_def = parse_op_def(name, inputs, outputs, attrs)
+        op_def = parse_op_def(op_type, inputs, outputs, attrs)
         op_def.is_stateful |= stateful
         op_def.is_commutative, op_def.is_aggregate = commutative, aggregate
         op_def.allows_uninitialized_input = allows_uninitialized_input
@@ -58,12 +58,12 @@ def register_op(
             op_def.deprecation.version, op_def.deprecation.explanation = deprecated
         spec = OpSpec(op_def)
     except Error as error:
-        raise error.within(f"cannot register the op {name!r}") from None
+        raise error.within(f"cannot register the op {op_type!r}") from None
     registry.add_spec(spec)
     if shape_fn:
-        shape_rule(name)(shape_fn)
-    registry.announce(name)
-    return registry.get_op_def(name)
+        shape_rule(op_type)(shape_fn)
+    registry.announce(op_type)
+    return registry.get_op_def(op_type)
 
 
 def register_kernel(
@@ -191,6 +191,7 @@ def infer_shapes(
     op_type: str,
     input_shapes: Sequence[ShapeLike],
     attrs: Attrs | None = None,
+    *,
     input_values: Mapping[int, Any] | None = None,
 ) -> list[Shape]:
     """An op's output shapes, from its flat input shapes and any input values, by position.

@@ -30,7 +30,9 @@ class Fact:
         origin: Literal | tuple[Binding, Sequence[Fact], int] | None = None,
     ) -> None:
         self.dtype = dtype
+        """The type of its elements."""
         self.shape = shape
+        """What is known of its shape."""
         self.contents = contents
         """For a resource or variant, what it holds: a variable's value, or a list's elements."""
         self.origin = origin

@@ -35,12 +35,15 @@ compilations: dict[str, Tally] = collections.defaultdict(Tally)
 
 
 class Span(NamedTuple):
+    """One timed stretch of one thread."""
+
     name: str
     category: str
     thread: int
     start_ns: int
     duration_ns: int
     detail: str = ""
+    """The node or the device, where there is one."""
 
 
 class Recording:

@@ -31,10 +31,12 @@ class FunctionRef:
 
     __slots__ = ("attrs", "definition", "name")
 
-    def __init__(self, name: str, attrs: Attrs | None = None, definition: Any = None) -> None:
+    def __init__(self, name: str, attrs: Attrs | None = None, _definition: Any = None) -> None:
         self.name = name
+        """The function's name."""
         self.attrs = {key: coerce_attr(value) for key, value in (attrs or {}).items()}
-        self.definition = definition
+        """The values for the placeholders in its body."""
+        self.definition = _definition
         """The function itself, where it travels with its name and not in a library."""
 
     def __eq__(self, other: object) -> bool:
@@ -52,6 +54,7 @@ class AttrPlaceholder(NamedTuple):
     """In a function's body, stands for the function's attr of this name."""
 
     name: str
+    """The name by which each call gives the value."""
 
 
 _KINDS: dict[type, str] = {

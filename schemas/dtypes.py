@@ -30,14 +30,19 @@ class DType:
 
     def __init__(self, name: str, enum: int, kind: str, storage: str, base: DType | None) -> None:
         self.name = name
+        """TensorFlow's name for it, such as 'float32'."""
         self.enum = enum
         self.base = base or self
-        """The type of the value that a ref holds; otherwise the type itself."""
         self.is_ref = base is not None
+        """Whether it is the type of a reference to an old-style variable."""
         self.is_floating = kind == "floating"
+        """Whether it is a real floating-point type."""
         self.is_integer = kind == "integer"
+        """Whether it is an integer type that is not quantized."""
         self.is_complex = kind == "complex"
+        """Whether it is complex64 or complex128."""
         self.is_quantized = kind == "quantized"
+        """Whether it is qint8 or the like."""
         self.is_handle = kind == "handle"
         self._storage = storage
         self.ref: DType = self if base else DType(f"{name}_ref", enum + _REF_OFFSET, kind, "", self)
@@ -56,8 +61,21 @@ class DType:
         return np.dtype(getattr(ml_dtypes, storage))
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def as_numpy_dtype(self) -> np.dtype[Any]:
+        """The dtype of the arrays that hold it. Strings are objects."""
         return self.numpy
+
+    dtype = as_numpy_dtype  # numpy looks for this name.
+
+    @property
+    def as_datatype_enum(self) -> int:
+        """Its number in messages."""
+        return self.enum
+
+    @property
+    def base_dtype(self) -> DType:
+        """The type of the value that a ref holds; otherwise the type itself."""
+        return self.base
 
     def __eq__(self, other: Any) -> bool:
         try:

@@ -11,6 +11,8 @@ from .public import public
 
 
 class Code(enum.IntEnum):
+    """TensorFlow's canonical error codes."""
+
     CANCELLED = 1
     UNKNOWN = 2
     INVALID_ARGUMENT = 3
@@ -34,10 +36,12 @@ class Error(Exception):
     """The base of every failure caused by a user's input. `code` is its canonical code."""
 
     code: ClassVar[Code] = Code.UNKNOWN
+    """The same for every error of one class."""
 
     def __init__(self, message: str, *, hint: str | Callable[[], str] = "") -> None:
         super().__init__(message)
         self.message = message
+        """What went wrong and where, without the hint."""
         self._hint = hint
 
     @property
@@ -59,14 +63,20 @@ class Error(Exception):
 
 
 class CancelledError(Error):
+    """The work was cancelled, or its Session is closed."""
+
     code = Code.CANCELLED
 
 
 class UnknownError(Error):
+    """A user's kernel or device raised an exception that has no code."""
+
     code = Code.UNKNOWN
 
 
 class InvalidArgumentError(Error):
+    """An argument, a node or a file is malformed, whatever the state of the program."""
+
     code = Code.INVALID_ARGUMENT
 
 
@@ -75,10 +85,14 @@ class ShapeError(InvalidArgumentError):
 
 
 class DeadlineExceededError(Error):
+    """A timeout passed before the work was done."""
+
     code = Code.DEADLINE_EXCEEDED
 
 
 class NotFoundError(Error):
+    """A name, a file, an op or a kernel does not exist."""
+
     code = Code.NOT_FOUND
 
 
@@ -87,46 +101,68 @@ class MissingKeyError(NotFoundError, KeyError):
 
 
 class AlreadyExistsError(Error):
+    """A name or a file is already taken."""
+
     code = Code.ALREADY_EXISTS
 
 
 class PermissionDeniedError(Error):
+    """A file may not be read or written."""
+
     code = Code.PERMISSION_DENIED
 
 
 class ResourceExhaustedError(Error):
+    """One of the `limits`, the memory or the disk ran out."""
+
     code = Code.RESOURCE_EXHAUSTED
 
 
 class FailedPreconditionError(Error):
+    """Something is not in the state that the call needs, such as a variable with no value."""
+
     code = Code.FAILED_PRECONDITION
 
 
 class AbortedError(Error):
+    """The work was abandoned, and may succeed if it is tried again."""
+
     code = Code.ABORTED
 
 
 class OutOfRangeError(Error):
+    """An index or a position lies past the end."""
+
     code = Code.OUT_OF_RANGE
 
 
 class UnimplementedError(Error):
+    """opweave cannot do this, or an extra that does is not installed."""
+
     code = Code.UNIMPLEMENTED
 
 
 class InternalError(Error):
+    """A kernel, a device or opweave itself broke its contract."""
+
     code = Code.INTERNAL
 
 
 class UnavailableError(Error):
+    """Something that the call needs is not running."""
+
     code = Code.UNAVAILABLE
 
 
 class DataLossError(Error):
+    """A file is damaged or truncated."""
+
     code = Code.DATA_LOSS
 
 
 class UnauthenticatedError(Error):
+    """The caller could not be identified."""
+
     code = Code.UNAUTHENTICATED
 
 

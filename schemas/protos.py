@@ -9,16 +9,26 @@ import pkgutil
 from typing import Any
 
 
+def _files() -> Any:
+    # protobuf takes a fifth of opweave's start-up, and building a graph may never need it.
+    from google.protobuf import descriptor_pb2
+
+    data = pkgutil.get_data(__package__, "protos.binpb")
+    return descriptor_pb2.FileDescriptorSet.FromString(data).file
+
+
 @functools.cache
 def _pool() -> Any:
-    # protobuf takes a fifth of opweave's start-up, and building a graph may never need it.
-    from google.protobuf import descriptor_pb2, descriptor_pool
+    from google.protobuf import descriptor_pool
 
     pool = descriptor_pool.DescriptorPool()
-    data = pkgutil.get_data(__package__, "protos.binpb")
-    for file in descriptor_pb2.FileDescriptorSet.FromString(data).file:
+    for file in _files():
         pool.AddSerializedFile(file.SerializeToString())
     return pool
+
+
+def __dir__() -> list[str]:
+    return [message.name for file in _files() for message in file.message_type]
 
 
 def __getattr__(name: str) -> Any:

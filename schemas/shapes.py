@@ -22,12 +22,17 @@ MAX_RANK = 254
     "is_compatible_with merge_with with_rank with_rank_at_least with_rank_at_most",
 )
 class TensorShape:
-    """An immutable sequence of sizes, with None for an unknown one. None is no rank."""
+    """An immutable sequence of sizes, with None for an unknown one, or for an unknown rank.
+
+    It can be indexed, sliced and joined with `+`, and equals a list or a tuple of its sizes.
+    """
 
     __slots__ = ("dims", "is_fully_defined")
 
     dims: tuple[Dim, ...] | None
+    """The sizes, or None if the rank is unknown."""
     is_fully_defined: bool
+    """Whether the rank and every size are known."""
 
     def __init__(self, dims: ShapeLike) -> None:
         if isinstance(dims, Shape):
@@ -50,12 +55,14 @@ class TensorShape:
 
     @staticmethod
     def from_proto(proto: protos.TensorShapeProto) -> Shape:
+        """The shape that a TensorShapeProto describes."""
         sizes = [dim.size for dim in proto.dim]
         if proto.unknown_rank and sizes:
             raise ShapeError(f"a shape of unknown rank cannot list the sizes {sizes}")
         return UNKNOWN if proto.unknown_rank else Shape(sizes)
 
     def as_proto(self) -> protos.TensorShapeProto:
+        """As a TensorShapeProto."""
         proto = protos.TensorShapeProto(unknown_rank=self.dims is None)
         for dim in self.dims or ():
             proto.dim.add(size=-1 if dim is None else dim)
@@ -63,14 +70,18 @@ class TensorShape:
 
     @property
     def rank(self) -> int | None:
+        """The number of axes, if it is known."""
         return None if self.dims is None else len(self.dims)
 
     @property
     def size(self) -> int | None:
-        """The number of elements, if it is known."""
         if self.is_fully_defined:
             return math.prod(self.sizes)
         return 0 if self.dims and 0 in self.dims else None
+
+    def num_elements(self) -> int | None:
+        """The number of elements, if it is known."""
+        return self.size
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -80,6 +91,7 @@ class TensorShape:
         return self.dims  # type: ignore[return-value]
 
     def as_list(self) -> list[Dim]:
+        """The sizes. It fails if the rank is unknown."""
         return list(self)
 
     def with_rank(self, rank: int, what: str = "an input") -> Shape:
@@ -91,11 +103,13 @@ class TensorShape:
         return self
 
     def with_rank_at_least(self, rank: int, what: str = "an input") -> Shape:
+        """This shape, unless it has fewer axes."""
         if self.dims is not None and len(self.dims) < rank:
             raise ShapeError(f"needs {what} of rank {rank} or more, but got shape {self}")
         return self
 
     def with_rank_at_most(self, rank: int, what: str = "an input") -> Shape:
+        """This shape, unless it has more axes."""
         if self.dims is not None and len(self.dims) > rank:
             raise ShapeError(f"needs {what} of rank {rank} or less, but got shape {self}")
         return self

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 from ...graph.seam import apply
 from ...graph.tensor import Tensor
 from ...opdefs import registry
-from ...schemas.attrs import Attrs
-from ...schemas.errors import AlreadyExistsError
+from ...schemas.attrs import Attrs, public_attr
+from ...schemas.errors import AlreadyExistsError, InvalidArgumentError, did_you_mean
 from ...schemas.public import public
 
 if TYPE_CHECKING:
@@ -52,6 +52,13 @@ class Call(NamedTuple):
     """The node, in a graph."""
     rule: Rule | None = None
     """What replaces the op's own rule, for this use."""
+
+    def get_attr(self, name: str) -> Any:
+        """An attr as `Operation.get_attr` gives it."""
+        if name not in self.attrs:
+            hint = did_you_mean(name, self.attrs)
+            raise InvalidArgumentError(f"{self.type} has no attr {name!r}", hint=hint)
+        return public_attr(self.attrs[name])
 
     @property
     def node(self) -> Operation:
@@ -102,7 +109,7 @@ def gradient(*op_types: str, fills: bool = True) -> Callable[[F], F]:
 def register_gradient(op_type: str) -> Callable[[F], F]:
     """Decorate the gradient of an op that has none: `function(op, *output_gradients)`.
 
-    `op` has `inputs`, `outputs` and `attrs`. The function is written in `ops`, and returns a
+    `op` is a `types.Call`. The function is written in `ops`, and returns a
     gradient for each input, or None where the outputs do not vary with it.
     """
     registry.get_spec(op_type)

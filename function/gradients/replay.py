@@ -40,7 +40,7 @@ def replay(
             controls = [copies[x if x in copies else x.outputs[0]] for x in op.control_inputs]
             # A device from a file is a hint, which a new node would turn into a demand.
             device = op.device if op.source is None else ""
-            with graph.control_dependencies(controls), graph.device(device):
+            with graph.control_dependencies(controls), graph.scopes.using(device=device):
                 copy = _applied(op, arguments)
             copy.location = op.location
             for old, new in zip(op.outputs, copy.outputs, strict=False) if trusts_facts else ():

@@ -47,6 +47,10 @@ class GradientTape:
         if block is not None:
             block.__exit__(None, None, None)
 
+    def __repr__(self) -> str:
+        state = "spent" if self._is_spent else "recording" if self._block else "idle"
+        return f"<GradientTape {state}>"
+
     def watch(self, tensor: Any) -> None:
         """Follow tensors or Variables, which may be nested, from now on."""
         for leaf in nest.flatten(tensor)[0]:

@@ -217,7 +217,7 @@ def gather_nd(params: Any, indices: Any, *, name: str | None = None) -> Tensor:
     return call("GatherNd", params, indices, name=name)
 
 
-def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) -> Tensor:
+def scatter_nd(indices: Any, updates: Any, shape: Any, *, name: str | None = None) -> Tensor:
     """Zeros of a shape, with `updates` added at the coordinates in `indices`."""
     return call("ScatterNd", indices, updates, as_sizes(shape), name=name)
 
@@ -244,10 +244,14 @@ def stop_gradient(input: Any, name: str | None = None) -> Tensor:
 
 
 def top_k(
-    input: Any, k: Any = 1, sorted: bool = True, name: str | None = None
+    input: Any,
+    k: Any = 1,
+    sorted: bool = True,
+    index_type: DTypeLike = dtypes.int32,
+    name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The k largest values along the last axis, and their indices."""
-    return raw.TopKV2(input, k, sorted=sorted, name=name)
+    """The k largest values along the last axis, and their indices, as a named tuple."""
+    return raw.TopKV2(input, k, sorted=sorted, index_type=index_type, name=name)
 
 
 def as_sizes(shape: Any) -> Any:

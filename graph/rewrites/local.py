@@ -16,9 +16,14 @@ Propose: TypeAlias = Callable[[Operation], Tensor | None]
 
 @public()
 class Rewrite:
+    """What the decorator `rewrite` makes, for `apply_rewrites` and `workbench.optimize`."""
+
     def __init__(self, op_types: Sequence[str], propose: Propose) -> None:
         self.op_types, self.propose = frozenset(op_types), propose
         self.__doc__ = propose.__doc__
+
+    def __repr__(self) -> str:
+        return f"<Rewrite of {', '.join(sorted(self.op_types))}>"
 
 
 def rewrite(*op_types: str) -> Callable[[Propose], Rewrite]:

@@ -95,7 +95,7 @@ class Op:
 
     @property
     def attrs(self) -> Attrs:
-        """As `Operation.attrs` gives them. A device also gets the inferred ones and the defaults."""
+        """As `Operation.attrs` gives them. A device also gets the inferred and default ones."""
         return MappingProxyType(self._binding.attrs if self._binding else self._attrs)
 
     @property

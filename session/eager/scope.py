@@ -39,7 +39,7 @@ def device(name: str | Device | None) -> Iterator[None]:
     """
     graph = current_handler().destination
     if isinstance(graph, Graph):
-        block = graph.device("" if name is None else merged(graph.scopes.device, device_name(name)))
+        block = graph.device(None if name is None else merged("", device_name(name)))
     else:
         outer = current_scope.get().device
         block = changed(device="" if name is None else merged(outer, device_name(name)))

@@ -26,27 +26,30 @@ PREDICT_METHOD = "tensorflow/serving/predict"
 class Model:
     """What `load` returns: a graph, with the values and entry points that came with it."""
 
-    def __init__(self, graph: Graph, metadata: Metadata | None = None) -> None:
+    def __init__(self, graph: Graph, _metadata: Metadata | None = None) -> None:
         if not isinstance(graph, Graph):
             hint = "To read a file, use opweave.load."
             raise InvalidArgumentError(f"a Model needs a Graph, not {graph!r:.60}", hint=hint)
         self.graph = graph
-        self.metadata = metadata or Metadata()
+        """Its nodes and functions, which may be edited."""
+        self.metadata = _metadata or Metadata()
         stored = self.metadata.proto.signature_def
         self.signatures = Signatures(
             (name, Signature(self, name, stored[name]))
             for name in sorted(stored)
             if name not in (INIT_SIGNATURE, TRAIN_SIGNATURE)
         )
+        """Its entry points: a dict of `types.Signature` by name."""
         self._shared: Session | None = None
         self._lock = threading.Lock()
 
     @property
     def tags(self) -> list[str]:
+        """Those of its MetaGraph."""
         return sorted(self.metadata.proto.meta_info_def.tags)
 
     def session(self, config: Any = None, **options: Any) -> Session:
-        """A new Session, with variables restored and tables filled."""
+        """A new Session, with variables restored and tables filled. It takes Session's options."""
         from ..session import Session  # Inspecting a model needs none of the planner.
 
         session = Session(self.graph, config, **options)
@@ -90,6 +93,12 @@ class Model:
         self.signatures[name] = Signature(self, name, signature.as_proto())
         return self.signatures[name]
 
+    def with_graph(self, graph: Graph) -> Model:
+        """The same checkpoint, assets and signatures around an edited graph."""
+        model = Model(graph, self.metadata)
+        model.signatures = Signatures((name, x.of(model)) for name, x in self.signatures.items())
+        return model
+
     def inlined(self) -> Model:
         """A copy whose graph holds the nodes of the functions that the signatures call.
 
@@ -98,11 +107,7 @@ class Model:
         """
         from .open_calls import with_calls_opened  # Running a model does not need it.
 
-        model = Model(with_calls_opened(self.graph, self.signatures.values()), self.metadata)
-        model.signatures = Signatures(
-            (name, Signature(model, name, x.as_proto())) for name, x in self.signatures.items()
-        )
-        return model
+        return self.with_graph(with_calls_opened(self.graph, self.signatures.values()))
 
     def _named(self, tensors: Any) -> dict[str, Any]:
         if not isinstance(tensors, Mapping) or not all(isinstance(key, str) for key in tensors):

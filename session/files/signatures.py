@@ -40,9 +40,16 @@ class Signature:
     def __init__(self, model: Model, name: str, proto: protos.SignatureDef) -> None:
         self.model = model
         self.name = name
+        """Its key in the model's `signatures`."""
         self.inputs: dict[str, Names] = self._read(proto.inputs)
+        """For each key, a tensor's name, or a tuple of the names of a composite's parts."""
         self.outputs: dict[str, Names] = self._read(proto.outputs)
+        """Like `inputs`."""
         self._proto = proto
+
+    def of(self, model: Model) -> Signature:
+        """The same entry point of another model."""
+        return Signature(model, self.name, self._proto)
 
     def _read(self, infos: Mapping[str, protos.TensorInfo]) -> dict[str, Names]:
         return {key: map_names(self._as_tensor, _names_in(infos[key])) for key in sorted(infos)}

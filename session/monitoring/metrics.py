@@ -32,6 +32,9 @@ class Cell:
     def value(self) -> Any:
         raise NotImplementedError
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {' '.join(repr(self.value).split())}>"
+
 
 class Snapshot(NamedTuple):
     """One metric at one moment."""
@@ -51,8 +54,12 @@ class Metric(Generic[C]):
     kind: ClassVar[str]
 
     def __init__(self, name: str, description: str = "", labels: Iterable[str] = ()) -> None:
-        self.name, self.description = name, description
+        self.name = name
+        """Unique in the process, such as '/shop/requests'."""
+        self.description = description
+        """What it measures."""
         self.labels = (labels,) if isinstance(labels, str) else tuple(labels)
+        """The names of the labels that tell its cells apart."""
         if not all(isinstance(text, str) and text for text in (name, *self.labels)):
             raise InvalidArgumentError("a metric's name and labels are strings that are not empty")
         if len(set(self.labels)) < len(self.labels):
@@ -89,13 +96,17 @@ class Metric(Generic[C]):
 
 @public("value increment")
 class CounterCell(Cell):
+    """The sum for one tuple of label values."""
+
     _total = 0
 
     @property
     def value(self) -> int:
+        """The sum so far."""
         return self._total
 
     def increment(self, by: int = 1) -> None:
+        """Add an integer that is not negative."""
         if not isinstance(by, numbers.Integral) or by < 0:
             raise InvalidArgumentError(f"a counter rises by integers from 0 up, not by {by!r:.60}")
         with self._lock:
@@ -113,14 +124,18 @@ class Counter(Metric[CounterCell]):
 
 @public("value set")
 class GaugeCell(Cell):
+    """The value for one tuple of label values."""
+
     def __init__(self, holds: type) -> None:
         self._holds, self._value = holds, holds()
 
     @property
     def value(self) -> Any:
+        """The last that was set."""
         return self._value
 
     def set(self, value: int | str | bool) -> None:
+        """Replace the value by another of the type that the gauge holds."""
         plain = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 1) else value
         if type(plain) is not self._holds:
             raise InvalidArgumentError(
@@ -148,6 +163,8 @@ class Gauge(Metric[GaugeCell]):
 
 @public("value add")
 class SamplerCell(Cell):
+    """The histogram for one tuple of label values."""
+
     def __init__(self, limits: tuple[float, ...]) -> None:
         super().__init__()
         self._limits, self._counts = limits, [0] * len(limits)
@@ -155,6 +172,7 @@ class SamplerCell(Cell):
 
     @property
     def value(self) -> protos.HistogramProto:
+        """A snapshot of the histogram."""
         with self._lock:
             return protos.HistogramProto(
                 min=self._min,
@@ -167,6 +185,7 @@ class SamplerCell(Cell):
             )
 
     def add(self, sample: float) -> None:
+        """Count a number in its bucket."""
         if not isinstance(sample, numbers.Real) or math.isnan(sample):
             raise InvalidArgumentError(f"a sampler takes numbers, not {sample!r:.60}")
         sample = float(sample)

@@ -18,7 +18,7 @@ from ...schemas.files import as_path, replacing
 from ...schemas.public import public
 from ..access import PathLike
 
-__all__ = ["Profile", "profile", "span", "start", "stop"]
+__all__ = ["Profile", "Span", "profile", "span", "start", "stop"]
 
 _MAX_SPANS = 1_000_000
 _running: Profile | None = None
@@ -76,6 +76,9 @@ class Profile:
         with replacing(as_path(path)) as file:
             file.write(json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}).encode())
 
+    def __repr__(self) -> str:
+        return f"<Profile of {len(self._recording.spans)} spans>"
+
     def __str__(self) -> str:
         return self.table()
 
@@ -94,6 +97,7 @@ def start(level: int = activity.OPS, *, max_spans: int = _MAX_SPANS) -> Profile:
 
 
 def stop() -> Profile:
+    """End the running profile, and return it."""
     global _running
     with _lock:
         if _running is None:
@@ -113,7 +117,7 @@ def profile(level: int = activity.OPS, *, max_spans: int = _MAX_SPANS) -> Iterat
             stop()
 
 
-def span(name: str, level: int = activity.CALLS) -> Any:
+def span(name: str, *, level: int = activity.CALLS) -> Any:
     """Time a `with` block, or each call of a function that it decorates, while a profiler runs."""
     _check_level(level)
     return activity.span(str(name), "user", level)

@@ -54,6 +54,9 @@ class PrometheusCollector:
                 family.add_metric(values, float(number))
         return family
 
+    def __repr__(self) -> str:
+        return "PrometheusCollector()"
+
 
 def _distinct(names: list[str], taken: str = "") -> list[str]:
     """Names that Prometheus allows, as close to these as can be."""

@@ -9,32 +9,41 @@ from typing import TYPE_CHECKING, Any
 
 # Each loads on first use, so that a look at a model does not wait for the optimizer.
 _MODULES = {
-    "check": "checking",
-    "convert": "converting",
-    "diff": "structure",
-    "diff_values": "comparing",
-    "draw": "drawing",
-    "find": "inspection",
-    "fix": "checking",
-    "freeze": "converting",
-    "inspect": "inspection",
-    "optimize": "optimizing",
-    "profile": "running",
-    "run": "running",
-    "sample_inputs": "samples",
+    "checking": ("check", "fix"),
+    "comparing": ("Comparison", "Divergence", "diff_values"),
+    "converting": ("convert", "freeze"),
+    "drawing": ("Drawing", "draw"),
+    "inspection": ("NodeInfo", "SignatureInfo", "Summary", "TensorInfo", "find", "inspect"),
+    "optimizing": ("Optimized", "optimize"),
+    "problems": ("Problem",),
+    "running": ("Timing", "profile", "run"),
+    "samples": ("sample_inputs",),
+    "structure": ("Difference", "diff"),
 }
 if TYPE_CHECKING:
     from .checking import check, fix
-    from .comparing import diff_values
+    from .comparing import Comparison, Divergence, diff_values
     from .converting import convert, freeze
-    from .drawing import draw
-    from .inspection import find, inspect
-    from .optimizing import optimize
-    from .running import profile, run
+    from .drawing import Drawing, draw
+    from .inspection import NodeInfo, SignatureInfo, Summary, TensorInfo, find, inspect
+    from .optimizing import Optimized, optimize
+    from .problems import Problem
+    from .running import Timing, profile, run
     from .samples import sample_inputs
-    from .structure import diff
+    from .structure import Difference, diff
 
 __all__ = [
+    "Comparison",
+    "Difference",
+    "Divergence",
+    "Drawing",
+    "NodeInfo",
+    "Optimized",
+    "Problem",
+    "SignatureInfo",
+    "Summary",
+    "TensorInfo",
+    "Timing",
     "check",
     "convert",
     "diff",
@@ -50,14 +59,10 @@ __all__ = [
     "sample_inputs",
 ]
 
-
-def __dir__() -> list[str]:
-    return __all__
-
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            raise AttributeError(f"module 'opweave.workbench' has no attribute {name!r}")
-        return getattr(_importlib.import_module(f".{_MODULES[name]}", __name__), name)
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(_importlib.import_module(f".{module}", __name__), name)
+        raise AttributeError(f"module 'opweave.workbench' has no attribute {name!r}")

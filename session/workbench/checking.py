@@ -21,7 +21,7 @@ from ...schemas.shapes import Shape
 from ..files.model import Model
 from ..files.signatures import flat_names
 from .node_checks import CHANNELS_FIRST, NO_KERNEL, findings
-from .ports import Source, as_model, flat_keys, function_bodies, with_graph
+from .ports import Source, as_model, flat_keys, function_bodies
 from .problems import Finding, Problem
 
 _MAX_ROUNDS = 16
@@ -142,7 +142,7 @@ def fix(source: Source) -> Model:
     graph = repaired(model.graph)
     if any(finding.kind == CHANNELS_FIRST for _, _, finding in _all_findings(graph)):
         graph = apply_rewrites(graph, [use_channels_last])
-    result = with_graph(model, graph)
+    result = model.with_graph(graph)
     if any(problem.is_fixable for problem in _signature_problems(result)):
         result.metadata = copy.copy(model.metadata)
         result.metadata.proto = as_message(protos.MetaGraphDef, model.metadata.proto)

@@ -18,7 +18,7 @@ from ...schemas.dtypes import Array
 from ...schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
 from ...schemas.shapes import Shape, ShapeLike
 from ..files.model import Model
-from .ports import NameList, Ports, Source, all_nodes, as_model, op_types, ports_of, with_graph
+from .ports import NameList, Ports, Source, all_nodes, as_model, op_types, ports_of
 from .running import results_of
 from .samples import samples_for
 
@@ -30,12 +30,16 @@ _is_random = re.compile(r"(?!Stateless).*(Random|TruncatedNormal|Multinomial|Sam
 
 
 class Divergence(NamedTuple):
+    """A tensor on which two models disagree."""
+
     name: str
     """An output's key, or a tensor's name."""
     problem: str
 
 
 class Comparison(NamedTuple):
+    """What `diff_values` finds."""
+
     compared: list[str]
     """The keys of the outputs."""
     outputs: list[Divergence]
@@ -90,7 +94,7 @@ def with_seeds(model: Model) -> Model:
     for node in all_nodes(graph_def):
         if node.op in seeded and not (node.attr["seed"].i or node.attr["seed2"].i):
             node.attr["seed"].i = node.attr["seed2"].i = 1
-    return with_graph(model, reloaded(graph_def, graph))
+    return model.with_graph(reloaded(graph_def, graph))
 
 
 def _counterparts(lead: Ports, model: Model, which: str, are_named: bool) -> Ports:

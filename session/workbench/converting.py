@@ -17,7 +17,7 @@ from ..files.saved_models import save_model
 from ..files.saving import save
 from ..files.signatures import DEFAULT_SIGNATURE
 from ..files.state import TABLE_OPS
-from .ports import NameList, Ports, Source, as_model, ports_of, with_graph
+from .ports import NameList, Ports, Source, as_model, ports_of
 from .running import session_for
 
 _GRAPH_SUFFIXES = (".pb", ".binpb", ".graphdef", ".pbtxt", ".txtpb", ".textproto")
@@ -43,7 +43,7 @@ def required_inputs(ports: Ports, named: set[str]) -> dict[str, GraphTensor]:
 
 
 def frozen(ports: Ports) -> Graph:
-    model = with_graph(ports.model, ports.model.graph)
+    model = ports.model.with_graph(ports.model.graph)
     signature = model.add_signature(ports.signature or "model", ports.inputs, ports.outputs)
     with session_for(ports._replace(model=model)) as session:
         return freezing.freeze(signature, session=session)
@@ -95,7 +95,7 @@ def convert(
 
 
 def _save_with_signature(ports: Ports, named: list[str], folder: PathLike) -> None:
-    model = with_graph(ports.model, ports.model.graph)
+    model = ports.model.with_graph(ports.model.graph)
     inputs = required_inputs(ports, set(map(ports.input_key, named)))
     if model.metadata.file is None and any(op.type in TABLE_OPS for op in model.graph):
         model = Model(frozen(ports._replace(inputs=inputs)))  # It has no init op to fill them.

@@ -24,6 +24,8 @@ _SAVER_INPUTS = ("saver_filename", "save/filename", "save/Const")
 
 
 class TensorInfo(NamedTuple):
+    """The description of a tensor."""
+
     name: str
     dtype: str
     shape: list[int | None] | None
@@ -43,11 +45,15 @@ class TensorInfo(NamedTuple):
 
 
 class SignatureInfo(NamedTuple):
+    """A signature's tensors, by key."""
+
     inputs: dict[str, TensorInfo]
     outputs: dict[str, TensorInfo]
 
 
 class Summary(NamedTuple):
+    """What `inspect` finds."""
+
     format: str
     producer: int
     """The GraphDef version of whatever wrote it."""
@@ -69,6 +75,8 @@ class Summary(NamedTuple):
 
 
 class NodeInfo(NamedTuple):
+    """A node that `find` has found."""
+
     name: str
     op_type: str
     function: str | None

@@ -22,7 +22,7 @@ from ..files.signatures import DEFAULT_SIGNATURE
 from .checking import repaired
 from .comparing import AS_WRITTEN, ATOL, RTOL, mismatches, with_seeds
 from .converting import frozen, needs_other_files, required_inputs
-from .ports import NameList, Ports, Source, key_of, ports_of, with_graph
+from .ports import NameList, Ports, Source, key_of, ports_of
 from .running import results_of
 from .samples import samples_for
 from .shrinking import shrunk
@@ -32,6 +32,8 @@ DEFAULT_MAX_GROWTH = 16 << 10
 
 @public("model graph unverified")
 class Optimized(NamedTuple):
+    """What `optimize` returns."""
+
     model: Model
     """Its one signature has the inputs and the outputs."""
     unverified: str | None
@@ -39,6 +41,7 @@ class Optimized(NamedTuple):
 
     @property
     def graph(self) -> Graph:
+        """The model's graph."""
         return self.model.graph
 
 
@@ -112,7 +115,7 @@ def _on(ports: Ports, graph: Graph) -> Ports:
         {key: graph[tensor.name] for key, tensor in tensors.items() if tensor.name in graph}
         for tensors in (ports.inputs, ports.outputs)
     )
-    return Ports(with_graph(ports.model, graph), inputs, outputs, ports.signature)
+    return Ports(ports.model.with_graph(graph), inputs, outputs, ports.signature)
 
 
 def _second_names(inputs: Iterable[GraphTensor]) -> list[str]:

@@ -29,16 +29,6 @@ def as_model(source: Source) -> Model:
     return Model(source) if isinstance(source, Graph) else load(source)
 
 
-def with_graph(model: Model, graph: Graph) -> Model:
-    """The same checkpoint, assets and signatures around an edited graph."""
-    copy = Model(graph, model.metadata)
-    for name in copy.signatures.keys() - model.signatures.keys():
-        del copy.signatures[name]
-    for name in model.signatures.keys() - copy.signatures.keys():
-        copy.signatures[name] = Signature(copy, name, model.signatures[name].as_proto())
-    return copy
-
-
 def all_nodes(graph_def: protos.GraphDef) -> Iterator[protos.NodeDef]:
     """Those of its functions too."""
     yield from graph_def.node

@@ -11,6 +11,8 @@ Fix: TypeAlias = Callable[[protos.NodeDef], None]
 
 
 class Problem(NamedTuple):
+    """One thing that `check` finds."""
+
     kind: str
     """A short fixed label, such as 'device-pin'."""
     node: str | None

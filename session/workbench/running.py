@@ -17,6 +17,8 @@ from .ports import NameList, Ports, Source, ports_of
 
 
 class Timing(NamedTuple):
+    """The time of one step of a run."""
+
     node: str
     op_type: str
     """For a compiled region, its back end; `node` is then its last node."""

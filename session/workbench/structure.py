@@ -25,6 +25,8 @@ _ABSENT = "nothing"
 
 
 class Difference(NamedTuple):
+    """One thing that `diff` finds."""
+
     change: Literal["added", "removed", "changed"]
     """From the first model to the second."""
     kind: Literal["node", "function", "signature", "variable"]

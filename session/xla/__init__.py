@@ -12,7 +12,7 @@ from .module import Module
 __all__ = ["Module", "Options", "as_jax", "export"]
 
 
-def export(source: Any, shapes: Mapping[str, str] | None = None) -> Module:
+def export(source: Any, *, shapes: Mapping[str, str] | None = None) -> Module:
     """A concrete function, a signature or a model as StableHLO, with its variables as constants.
 
     Unknown sizes become symbolic. `shapes` can name them: {'image': 'batch, 2 * h, 2 * w, 3'}.

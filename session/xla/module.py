@@ -43,6 +43,7 @@ class Module(Function):
 
     @property
     def text(self) -> str:
+        """The module as MLIR text."""
         return stablehlo().as_text(self.artifact)
 
     def to_jax(self) -> Any:

@@ -39,6 +39,8 @@ def draw(source: Source, *, title: str = "graph") -> Drawing:
 
 @public("html svg dot save")
 class Drawing:
+    """A picture of a model. It shows itself in a notebook."""
+
     def __init__(self, data: dict[str, Any], title: str) -> None:
         self._data, self._title = data, title
 
@@ -81,6 +83,9 @@ class Drawing:
         text = forms[target.suffix.lower()]()
         with replacing(target) as file:
             file.write(text.encode())
+
+    def __repr__(self) -> str:
+        return f"<Drawing {self._title!r}>"
 
     def _repr_html_(self) -> str:
         style = "width:100%;height:600px;border:1px solid #8884"
