@@ -51,8 +51,8 @@ def parse_op_def(
                 parse(spec.strip(), parts.add(), op_def)
             except Error as error:
                 raise error.within(f"spec {spec!r}") from None
-    for named in ([*op_def.attr, *op_def.input_arg], [*op_def.attr, *op_def.output_arg]):
-        names = [part.name for part in named]  # type: ignore[attr-defined]
+    for arguments in (op_def.input_arg, op_def.output_arg):
+        names = [attr.name for attr in op_def.attr] + [argument.name for argument in arguments]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise InvalidArgumentError(f"the name {repeated[0]!r} is used twice")
     return op_def

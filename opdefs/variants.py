@@ -116,11 +116,13 @@ def held(handle: Array, kind: type[T]) -> T:
     return item
 
 
-def zeros(shape: Iterable[int], dtype: DType) -> Array:
-    """Zeros, empty strings, or variants that hold nothing."""
-    if dtype.numpy.hasobject:
-        return np.full(tuple(shape), b"" if dtype is dtypes.string else _BLANK, object)
-    return np.zeros(tuple(shape), dtype.numpy)
+def zeros(shape: Iterable[int], dtype: DType | np.dtype[Any]) -> Array:
+    """Zeros, empty strings, or variants that hold nothing. numpy's object dtype means strings."""
+    storage = dtype.numpy if isinstance(dtype, DType) else dtype
+    if not storage.hasobject:
+        return np.zeros(tuple(shape), storage)
+    is_handle = isinstance(dtype, DType) and dtype.is_handle
+    return np.full(tuple(shape), _BLANK if is_handle else b"", object)
 
 
 def rows(tensor: Array) -> list[Array]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +13,9 @@ from ...schemas.shapes import UNKNOWN, Dim, Shape, add_dims, multiply_dims, norm
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .parameters import inserted, integers, lone_integer, sizes_from
-
-
-def zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    """A new array of zeros, or of empty strings."""
-    return np.full(shape, b"", dtype) if dtype.hasobject else np.zeros(shape, dtype)
+from ..variants import rows
+from .elementwise import conjugate
+from .parameters import common_shape, inserted, integers, lone_integer, sizes_from
 
 
 @shape_rule("Reshape")
@@ -120,8 +115,7 @@ def _transpose(value: Array, permutation: Array) -> Array:
 
 @kernel("ConjugateTranspose")
 def _conjugate_transpose(value: Array, permutation: Array) -> Array:
-    transposed = _transpose(value, permutation)
-    return transposed.conj() if value.dtype.kind == "c" else transposed
+    return conjugate(_transpose(value, permutation))
 
 
 @shape_rule("InvertPermutation")
@@ -172,7 +166,7 @@ kernel("Concat")(lambda axis, values: _concat(values, axis))
 
 @shape_rule("ConcatOffset")
 def _offset_shapes(axis: Fact, shapes: list[Fact]) -> list[Shape]:
-    vector = _common_shape(shapes).with_rank(1, "shapes")
+    vector = common_shape(shapes).with_rank(1, "shapes")
     _joined([shape.as_shape() for shape in shapes], axis.scalar("an axis"))
     return [vector] * len(shapes)
 
@@ -185,13 +179,9 @@ def _concat_offset(axis: Array, shapes: list[Array]) -> list[Array]:
     return list(offsets)
 
 
-def _common_shape(values: list[Fact]) -> Shape:
-    return functools.reduce(Shape.merge_with, (value.shape for value in values))
-
-
 @shape_rule("ParallelConcat")
 def _rows_joined(values: list[Fact], *, shape: Shape) -> Shape:
-    row = _common_shape(values).with_rank_at_least(1)
+    row = common_shape(values).with_rank_at_least(1)
     if row[0] not in (1, None):
         raise ShapeError(f"needs inputs of one row each, but got shape {row}")
     return shape.merge_with(row.with_dim(0, len(values)), "declared and actual shapes")
@@ -204,7 +194,7 @@ def _parallel_concat(values: list[Array]) -> Array:
 
 @shape_rule("Pack")
 def _packed(values: list[Fact], *, axis: int) -> Shape:
-    return _with_new_axis(_common_shape(values), axis, len(values))
+    return _with_new_axis(common_shape(values), axis, len(values))
 
 
 @kernel("Pack")
@@ -227,9 +217,8 @@ def _unpacked(value: Fact, *, num: int, axis: int) -> list[Shape]:
 
 
 @kernel("Unpack")
-def _unpack(value: Array, *, num: int, axis: int) -> list[Array]:
-    rows = np.moveaxis(value, axis, 0) if axis else value
-    return [rows[index, ...] for index in range(num)]
+def _unpack(value: Array, *, axis: int) -> list[Array]:
+    return rows(np.moveaxis(value, axis, 0) if axis else value)
 
 
 @shape_rule("Tile")

@@ -149,9 +149,8 @@ def _suppress_v5(*inputs: Array, pad_to_max_output_size: bool) -> tuple[Any, ...
         chosen, final = _select_softly(
             _intersection_over_union(boxes), scores, int(limit), sigma, least
         )
-    return *(_padded(x, limit, pad_to_max_output_size) for x in (chosen, final)), np.int32(
-        len(chosen)
-    )
+    padded = [_padded(x, limit, pad_to_max_output_size) for x in (chosen, final)]
+    return *padded, np.int32(len(chosen))
 
 
 @shape_rule("NonMaxSuppressionWithOverlaps")

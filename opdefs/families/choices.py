@@ -10,7 +10,7 @@ from ...schemas.shapes import SCALAR, UNKNOWN, Shape, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .elementwise import same_shapes
+from .elementwise import clamped, same_shapes
 
 
 @shape_rule("Equal", "NotEqual")
@@ -95,10 +95,10 @@ def _clipped_shape(x: Fact, low: Fact, high: Fact) -> Shape:
 @kernel("ClipByValue", widen=True)
 def _clip(x: Array, low: Array, high: Array) -> Array:
     if x.dtype.kind != "c":
-        return np.maximum(np.minimum(x, high), low)
+        return clamped(x, low, high)
     clipped = np.empty(x.shape, x.dtype)
-    clipped.real = _clip(x.real, low.real, high.real)
-    clipped.imag = _clip(x.imag, low.imag, high.imag)
+    clipped.real = clamped(x.real, low.real, high.real)
+    clipped.imag = clamped(x.imag, low.imag, high.imag)
     return clipped
 
 

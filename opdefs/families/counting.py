@@ -6,24 +6,22 @@ import numpy as np
 
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
-from ...schemas.shapes import UNKNOWN, Dim, Shape, add_dims, merge_dims
+from ...schemas.shapes import UNKNOWN, Dim, Shape, add_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .gather import checked_indices
+from .parameters import count_from
+from .ragged import row_lengths
+from .sparse import count_and_rank
 
 
 def _bins(values: Fact, size: Fact, weights: Fact) -> Dim:
-    if (
-        weights.shape.size
-        and values.shape.size is not None
-        and values.shape.size != weights.shape.size
-    ):
+    if weights.shape.size and values.shape.size not in (None, weights.shape.size):
         raise ShapeError(
             f"needs no weights or one for each of {values.shape}, but got {weights.shape}"
         )
-    if (bins := size.scalar("a size")) is not None and bins < 0:
-        raise ShapeError(f"needs a size that is not negative, but got {bins}")
-    return bins
+    return count_from(size, "a size")
 
 
 def _count(
@@ -70,10 +68,9 @@ def _dense_bincount(values: Array, size: Array, weights: Array, *, binary_output
 
 @shape_rule("SparseBincount")
 def _sparse_shape(indices: Fact, values: Fact, dense: Fact, size: Fact, weights: Fact) -> Shape:
-    count, rank = indices.shape.with_rank(2, "indices")
-    merge_dims(count, values.shape.with_rank(1, "values")[0], "numbers of indices and values")
+    rank = count_and_rank(indices, values, dense)[1]
     shape, bins = dense.as_shape("a dense shape"), _bins(values, size, weights)
-    if (rank := merge_dims(rank, shape.rank, "ranks for the indices and the dense shape")) is None:
+    if rank is None:
         return UNKNOWN
     if rank not in (1, 2):
         raise ShapeError(f"needs a sparse tensor of rank 1 or 2, but got rank {rank}")
@@ -86,9 +83,7 @@ def _sparse_bincount(
 ) -> Array:
     if len(dense) == 1:
         return _count(values, weights, (int(size),), None, binary_output)
-    rows = indices[:, 0]
-    if (outside := rows[(rows < 0) | (rows >= dense[0])]).size:
-        raise InvalidArgumentError(f"needs rows in the range [0, {dense[0]}), but got {outside[0]}")
+    rows = checked_indices(indices[:, 0], int(dense[0]), "the row of indices")
     return _count(values, weights, (int(dense[0]), int(size)), rows, binary_output)
 
 
@@ -103,9 +98,7 @@ def _ragged_shape(splits: Fact, values: Fact, size: Fact, weights: Fact) -> Shap
 def _ragged_bincount(
     splits: Array, values: Array, size: Array, weights: Array, *, binary_output: bool
 ) -> Array:
-    lengths = np.diff(splits.ravel())
-    if splits.flat[0] != 0 or splits.flat[-1] != values.size or (lengths < 0).any():
-        raise InvalidArgumentError(f"needs row splits that rise from 0 to {values.size}")
+    lengths = row_lengths(splits.ravel(), values.size)
     rows = np.arange(len(lengths)).repeat(lengths)
     return _count(values, weights, (len(lengths), int(size)), rows, binary_output)
 

@@ -12,7 +12,7 @@ from ...schemas.shapes import UNKNOWN, Dim, Shape
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .arrays import zeros
+from ..variants import zeros
 
 _MAIN = np.zeros(1, np.int32)
 _PACKED_LEFT = "LEFT_LEFT"

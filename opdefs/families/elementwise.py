@@ -20,6 +20,7 @@ from .. import variants
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .parameters import common_shape
 
 Out: TypeAlias = "Array | None"
 Table: TypeAlias = dict[str, Callable[..., Any]]
@@ -42,9 +43,14 @@ def conjugate(x: Array) -> Array:
     return x.conj() if x.dtype.kind == "c" else x
 
 
+def clamped(x: Array, low: Array, high: Array) -> Array:
+    """Unlike np.clip, the lower bound wins where the two cross, as it does in TensorFlow."""
+    return np.maximum(np.minimum(x, high), low)
+
+
 def _reciprocal(x: Array, out: Out = None) -> Array:
     if x.dtype.kind == "i":
-        return _divide(np.ones_like(x), x, out)
+        return divide(np.ones_like(x), x, out)
     return np.divide(1, x, out=out)
 
 
@@ -57,7 +63,7 @@ def _round(x: Array, out: Out = None) -> Array:
     return stored(x.copy(), out) if x.dtype.kind == "i" else np.rint(x, out=out)
 
 
-def _sigmoid(x: Array, out: Out = None) -> Array:
+def sigmoid(x: Array, out: Out = None) -> Array:
     y = np.negative(x, out=out)
     out = buffer_of(y)
     return np.divide(1, np.add(np.exp(y, out=out), 1, out=out), out=out)
@@ -73,14 +79,15 @@ def _check_divisor(x: Array, y: Array) -> None:
         raise InvalidArgumentError("cannot compute an integer division by zero")
 
 
-def _divide(x: Array, y: Array, out: Out = None) -> Array:
-    if x.dtype.kind in "fc":
+def divide(x: Array, y: Array, out: Out = None) -> Array:
+    """A quotient of integers is rounded toward zero."""
+    if x.dtype.kind not in "iu":
         return np.divide(x, y, out=out)
     return np.floor_divide(np.subtract(x, _truncate_mod(x, y)), y, out=out)
 
 
 def _truncate_divide(x: Array, y: Array, out: Out = None) -> Array:
-    quotient = _divide(x, y, out)
+    quotient = divide(x, y, out)
     return np.trunc(quotient, out=out) if x.dtype.kind == "f" else quotient
 
 
@@ -163,7 +170,7 @@ UNARY: Table = {
     "Rint": np.rint,
     "Round": _round,
     "Rsqrt": _rsqrt,
-    "Sigmoid": _sigmoid,
+    "Sigmoid": sigmoid,
     "Sign": np.sign,
     "Sin": np.sin,
     "Sinh": np.sinh,
@@ -179,7 +186,7 @@ BINARY: Table = {
     "BitwiseAnd": np.bitwise_and,
     "BitwiseOr": np.bitwise_or,
     "BitwiseXor": np.bitwise_xor,
-    "Div": _divide,
+    "Div": divide,
     "DivNoNan": _formula(lambda x, y: np.where(y == 0, 0, x / y)),
     "FloorDiv": _floor_divide,
     "FloorMod": _floor_mod,
@@ -197,7 +204,7 @@ BINARY: Table = {
     "MulNoNan": _formula(lambda x, y: np.where(y == 0, 0, x * y)),
     "NextAfter": np.nextafter,
     "Pow": _power,
-    "RealDiv": _divide,
+    "RealDiv": divide,
     "RightShift": _shift(np.right_shift),
     "SquaredDifference": _squared_difference,
     "Sub": np.subtract,
@@ -238,14 +245,14 @@ def same_shapes(x: Fact, y: Fact) -> Shape:
 
 
 @shape_rule("AddN")
-def _common_shape(terms: list[Fact]) -> Fact:
-    shape = functools.reduce(Shape.merge_with, [term.shape for term in terms])
-    return Fact(terms[0].dtype, shape, functools.reduce(Fact.generalize, terms).contents)
+def _sum_shape(terms: list[Fact]) -> Fact:
+    contents = functools.reduce(Fact.generalize, terms).contents
+    return Fact(terms[0].dtype, common_shape(terms), contents)
 
 
 @shape_rule("AccumulateNV2")
 def _declared_shape(terms: list[Fact], *, shape: Shape) -> Shape:
-    return _common_shape(terms).shape.merge_with(shape)
+    return common_shape(terms).merge_with(shape)
 
 
 @kernel("AddN", "AccumulateNV2", widen=True)

@@ -5,7 +5,6 @@ One rounding error can move a value to the next level, so the order of the arith
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,8 @@ from ...schemas.shapes import SCALAR, Shape, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .elementwise import clamped
+from .parameters import common_shape
 from .quantization import round_half_away
 
 
@@ -45,7 +46,7 @@ class _Grid(NamedTuple):
         )
 
     def rounded(self, x: Array, *, dividing: bool = False) -> Array:
-        above_low = np.maximum(np.minimum(x, self.high), self.low) - self.low
+        above_low = clamped(x, self.low, self.high) - self.low
         levels = above_low / self.step if dividing else above_low * self.inverse_step
         result = np.floor(levels - np.floor(0.5 - self.low * self.inverse_step) + 0.5) * self.step
         return np.where(self.is_unset, 0, result) if self.is_unset.any() else result
@@ -64,7 +65,7 @@ def _fixed_range_shape(*inputs: Fact, min: float, max: float, num_bits: int) -> 
     _check_bits(num_bits)
     if not min < max:
         raise InvalidArgumentError(f"needs a minimum below the maximum, not {min} and {max}")
-    return functools.reduce(Shape.merge_with, [x.shape for x in inputs])
+    return common_shape(inputs)
 
 
 @kernel("FakeQuantWithMinMaxArgs")

@@ -14,7 +14,7 @@ from ...schemas.shapes import UNKNOWN, Shape, normalize_axis
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .arrays import zeros
+from ..variants import zeros
 
 
 def checked_indices(indices: Array, size: int, what: str = "indices") -> Array:

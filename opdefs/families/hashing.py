@@ -73,9 +73,13 @@ def _murmur(words: Array, length: int) -> Array:
     return _murmur_finish((state ^ words[:, -1]) * _MURMUR if length % 8 else state)
 
 
+def murmur_hashes(texts: Array) -> Array:
+    return _by_length(_murmur, texts)
+
+
 @kernel("StringToHashBucket")
 def _murmur_buckets(texts: Array, *, num_buckets: int) -> Array:
-    return _bucketed(_by_length(_murmur, texts), num_buckets)
+    return _bucketed(murmur_hashes(texts), num_buckets)
 
 
 def _rotated(values: Array, bits: int) -> Array:

@@ -12,6 +12,7 @@ from ...schemas.shapes import UNKNOWN, Dim, Shape, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .parameters import common_shape
 
 
 def _channel_axis(data_format: str) -> int:
@@ -74,6 +75,7 @@ def _batch_norm_shapes(
     data_format: str,
     is_training: bool,
     exponential_avg_factor: float,
+    **_: Any,
 ) -> tuple[Shape, ...]:
     shape, axis = _batch_shape(x, data_format), _channel_axis(data_format)
     moments = (
@@ -94,6 +96,7 @@ def _batch_norm(
     data_format: str,
     is_training: bool,
     exponential_avg_factor: float,
+    **_: Any,
 ) -> tuple[Array, ...]:
     """Gives the result, the running moments, and the moments that it used."""
     running = mean, variance
@@ -120,14 +123,12 @@ kernel("FusedBatchNorm", "FusedBatchNormV2", widen=True)(_batch_norm)
 
 
 @shape_rule("FusedBatchNormV3")
-def _batch_norm_v3_shapes(
-    *inputs: Fact, T: Any, U: Any, epsilon: float, **attrs: Any
-) -> tuple[Shape, ...]:
+def _batch_norm_v3_shapes(*inputs: Fact, **attrs: Any) -> tuple[Shape, ...]:
     return *_batch_norm_shapes(*inputs, **attrs), UNKNOWN
 
 
 @kernel("FusedBatchNormV3", widen=True)
-def _batch_norm_v3(*inputs: Array, T: Any, U: Any, **attrs: Any) -> tuple[Array, ...]:
+def _batch_norm_v3(*inputs: Array, **attrs: Any) -> tuple[Array, ...]:
     """The last output is scratch space for a GPU."""
     return *_batch_norm(*inputs, **attrs), np.zeros((), np.float32)
 
@@ -196,10 +197,7 @@ def _global_norm(
 def _local_response_shape(*inputs: Fact, depth_radius: int) -> Shape:
     if depth_radius < 0:
         raise InvalidArgumentError(f"needs a depth_radius of 0 or more, but got {depth_radius}")
-    shape = UNKNOWN
-    for x in inputs:
-        shape = shape.merge_with(x.shape.with_rank(4), "shapes for its inputs")
-    return shape
+    return common_shape(inputs, "shapes for its inputs").with_rank(4)
 
 
 def _neighbour_sums(x: Array, radius: int) -> Array:

@@ -12,7 +12,7 @@ from ...schemas.shapes import UNKNOWN, Dim, Shape, add_dims, merge_dims, normali
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .arrays import zeros
+from ..variants import zeros
 from .gather import checked_indices
 from .parameters import integers, margins
 

@@ -1,9 +1,11 @@
-"""Read the small integer inputs, such as axes and paddings, that shape rules depend on."""
+"""What shape rules share: reading small inputs such as axes and paddings, and shape arithmetic."""
 
 from __future__ import annotations
 
+from collections.abc import Container, Iterable
+
 from ...schemas.errors import ShapeError
-from ...schemas.shapes import Dim, Shape, merge_dims
+from ...schemas.shapes import SCALAR, UNKNOWN, Dim, Shape, merge_dims
 from ..facts import Fact
 
 
@@ -58,3 +60,31 @@ def exact_quotient(size: Dim, divisor: Dim, what: str) -> Dim:
 def inserted(shape: Shape, axis: int, size: Dim) -> Shape:
     """A shape with one more axis; `axis` counts from the front."""
     return shape[:axis] + Shape([size]) + shape[axis:]
+
+
+def reduced(shape: Shape, axes: Container[int], keep_dims: bool) -> Shape:
+    """A shape without these axes, which count from the front, or with size 1 along them."""
+    if keep_dims:
+        return Shape(1 if axis in axes else size for axis, size in enumerate(shape))
+    return Shape(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def common_shape(facts: Iterable[Fact], what: str = "shapes") -> Shape:
+    """The one shape that all these inputs must have."""
+    shape = UNKNOWN
+    for fact in facts:
+        shape = shape.merge_with(fact.shape, what)
+    return shape
+
+
+def common_shape_or_scalar(facts: Iterable[Fact]) -> Shape:
+    """The result's shape, for inputs that are each a scalar or else of that shape."""
+    others = [fact for fact in facts if fact.shape.rank != 0]
+    return common_shape(others, "shapes for the inputs that are not scalars") if others else SCALAR
+
+
+def count_from(fact: Fact, what: str) -> Dim:
+    """The value of a scalar input that must not be negative, if it is known."""
+    if (count := fact.scalar(what)) is not None and count < 0:
+        raise ShapeError(f"needs {what} that is not negative, but got {count}")
+    return count

@@ -5,6 +5,7 @@ One rounding error can move a value to the next level, so the order of the arith
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from ...schemas.shapes import SCALAR, Shape, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .elementwise import clamped
 
 _PER_TENSOR = -1
 _LARGEST_INT32_IN_FLOAT32 = 2**31 - 128
@@ -30,15 +32,11 @@ def _round_half_up(x: Array) -> Array:
     return np.floor(x + 0.5)
 
 
-_ROUNDINGS: dict[str, Any] = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "HALF_AWAY_FROM_ZERO": round_half_away,
     "HALF_TO_EVEN": np.rint,
     "HALF_UP": _round_half_up,
 }
-
-
-def _clamped(x: Array, low: Array, high: Array) -> Array:
-    return np.maximum(np.minimum(x, high), low)
 
 
 def _range_shape(x: Fact, low: Fact, high: Fact, axis: int) -> Shape:
@@ -71,9 +69,9 @@ def _check_order(low: Array, high: Array) -> None:
 def _scales(low: Array, high: Array, least: Array, most: Array) -> tuple[Array, Array]:
     """The largest factors that keep each end of the range within the integers."""
     largest = np.finfo(low.dtype).max
-    return np.where(least * low > 0, least / low, largest), np.where(
-        most * high > 0, most / high, largest
-    )
+    from_low = np.where(least * low > 0, least / low, largest)
+    from_high = np.where(most * high > 0, most / high, largest)
+    return from_low, from_high
 
 
 class _Levels(NamedTuple):
@@ -128,14 +126,14 @@ def _quantize(
         least += narrow_range
         scale = np.minimum(*_scales(low, high, least, most))
         low, high = least / scale, most / scale
-        levels = _ROUNDINGS[round_mode](_clamped(x, low, high) * scale)
+        levels = _ROUNDINGS[round_mode](clamped(x, low, high) * scale)
     elif mode == "MIN_FIRST":
         scale = steps / (high - low)
         levels = round_half_away(x * scale) - (round_half_away(low * scale) - least)
     else:
-        above_low = (_clamped(x, low, high) - low) * (steps / (high - low))
+        above_low = (clamped(x, low, high) - low) * (steps / (high - low))
         levels = round_half_away(above_low + least) if least else _round_half_up(above_low)
-    levels = _clamped(levels, least, np.minimum(most, _LARGEST_INT32_IN_FLOAT32))
+    levels = clamped(levels, least, np.minimum(most, _LARGEST_INT32_IN_FLOAT32))
     shape = () if axis == _PER_TENSOR else x.shape[axis]
     return levels.astype(T.numpy), low.reshape(shape), high.reshape(shape)
 
@@ -239,7 +237,7 @@ def _round_trip(
     by_low = from_low < from_high
     step = np.where(by_low, low / least, high / most)
     if range_given:
-        x = _clamped(x, np.where(by_low, low, least * step), np.where(by_low, most * step, high))
+        x = clamped(x, np.where(by_low, low, least * step), np.where(by_low, most * step, high))
     return _ROUNDINGS[round_mode](x * np.minimum(from_low, from_high)) * step
 
 

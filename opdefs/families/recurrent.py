@@ -13,12 +13,9 @@ from ...schemas.shapes import Dim, Shape, add_dims, merge_dims, multiply_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .elementwise import sigmoid
 
 _LSTM_OUTPUTS = 7
-
-
-def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
 
 
 def _cell_sizes(x: Shape, *states: Fact) -> tuple[Shape, Dim]:
@@ -63,11 +60,11 @@ def _lstm_step(
     i, f, c, o = (gates[:, order.index(gate) * cells :][:, :cells] for gate in "ifco")
     if use_peephole:
         i, f = i + cs * peepholes[0], f + cs * peepholes[1]
-    i, f, c = _sigmoid(i), _sigmoid(f + forget_bias), np.tanh(c)
+    i, f, c = sigmoid(i), sigmoid(f + forget_bias), np.tanh(c)
     cs = c * i + cs * f
     if cell_clip > 0:
         cs = np.clip(cs, -cell_clip, cell_clip)
-    o, co = _sigmoid(o + cs * peepholes[2] if use_peephole else o), np.tanh(cs)
+    o, co = sigmoid(o + cs * peepholes[2] if use_peephole else o), np.tanh(cs)
     return i, cs, f, o, c, co, co * o
 
 
@@ -121,7 +118,7 @@ def _gru_shapes(
 
 @kernel("GRUBlockCell")
 def _gru(x: Array, h: Array, w_ru: Array, w_c: Array, b_ru: Array, b_c: Array) -> tuple[Array, ...]:
-    reset, update = np.split(_sigmoid(np.concatenate([x, h], axis=1) @ w_ru + b_ru), 2, axis=1)
+    reset, update = np.split(sigmoid(np.concatenate([x, h], axis=1) @ w_ru + b_ru), 2, axis=1)
     candidate = np.tanh(np.concatenate([x, h * reset], axis=1) @ w_c + b_c)
     return reset, update, candidate, update * (h - candidate) + candidate
 

@@ -14,7 +14,8 @@ from ...schemas.shapes import SCALAR, UNKNOWN, Shape, normalize_axis
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .elementwise import BINARY, conjugate
+from .elementwise import conjugate, divide
+from .parameters import reduced
 
 _COMBINERS: dict[str, np.ufunc] = {
     "All": np.logical_and,
@@ -54,9 +55,7 @@ def reduced_shape(x: Fact, axes: Fact, *, keep_dims: bool) -> Shape:
         raise ShapeError(f"needs distinct axes of shape {x.shape}, but got {listed}")
     if len(known) < len(listed):
         return Shape.of_rank(len(dims) if keep_dims else len(dims) - len(listed))
-    if keep_dims:
-        return Shape(1 if axis in known else size for axis, size in enumerate(dims))
-    return Shape(size for axis, size in enumerate(dims) if axis not in known)
+    return reduced(x.shape, known, keep_dims)
 
 
 def _listed(axes: Array) -> tuple[int, ...]:
@@ -103,7 +102,7 @@ def _mean(x: Array, axes: Array, *, keep_dims: bool) -> Array:
     if x.dtype.kind in "fc":
         return _total(x, listed, keep_dims) / count
     total = _add(x, listed, f"{x.dtype.kind}8", keepdims=keep_dims)
-    return BINARY["Div"](total, np.array(count, total.dtype)).astype(x.dtype)
+    return divide(total, np.array(count, total.dtype)).astype(x.dtype)
 
 
 @kernel("EuclideanNorm", widen=True)

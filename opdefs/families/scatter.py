@@ -13,7 +13,7 @@ from ...schemas.shapes import UNKNOWN, Shape
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .arrays import zeros
+from ..variants import zeros
 from .gather import checked_indices, flat_positions
 
 _COMBINERS = {
@@ -36,7 +36,7 @@ def scatter(
     """
     rows = checked_indices(indices, len(target)).ravel()
     updates = np.broadcast_to(updates, indices.shape + target.shape[1:])
-    return _write(target.copy(), 1, rows, updates, combine)
+    return write_rows(target.copy(), 1, rows, updates, combine)
 
 
 def scatter_nd(
@@ -61,10 +61,10 @@ def _write_nd(
     rows = flat_positions(indices, target.shape[:depth], policy)
     if policy == "IGNORE":
         rows, updates = rows[rows >= 0], updates[rows >= 0]
-    return _write(target, depth, rows.ravel(), updates, combine)
+    return write_rows(target, depth, rows.ravel(), updates, combine)
 
 
-def _write(
+def write_rows(
     target: Array, depth: int, rows: Array, updates: Array, combine: np.ufunc | None
 ) -> Array:
     """Update a contiguous array in place, taking its first `depth` axes as one."""
@@ -186,5 +186,5 @@ def _dynamic_stitch(indices: list[Array], data: list[Array]) -> Array:
     length = _stitched_length(indices)
     result = zeros((length, *data[0].shape[indices[0].ndim :]), data[0].dtype)
     for index, part in zip(indices, data, strict=True):
-        _write(result, 1, checked_indices(index, length).ravel(), part, None)
+        write_rows(result, 1, checked_indices(index, length).ravel(), part, None)
     return result

@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 
-from ...schemas import dtypes
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
-from ...schemas.shapes import UNKNOWN, Dim, Shape, merge_dims
+from ...schemas.shapes import UNKNOWN, Shape, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .elementwise import BINARY
+from .elementwise import divide
+from .gather import checked_indices
+from .parameters import count_from
+from .scatter import write_rows
+from .windows import lowest
 
 Scale: TypeAlias = Callable[[Array, Array], Array]
 """Takes rows, and the length of each one's segment."""
 
 _COMBINERS = {"Sum": np.add, "Prod": np.multiply, "Max": np.maximum, "Min": np.minimum}
-_LARGEST_BFLOAT16 = float.fromhex("0x1.fep127")
+_COUNT = "a number of segments"
 
 
 def _by_length(rows: Array, lengths: Array) -> Array:
     if rows.dtype.kind in "fc":
         return rows / lengths.astype(rows.dtype)
     wide = f"{rows.dtype.kind}8"
-    return BINARY["Div"](rows.astype(wide), lengths.astype(wide)).astype(rows.dtype)
+    return divide(rows.astype(wide), lengths.astype(wide)).astype(rows.dtype)
 
 
 _SCALES: dict[str, Scale | None] = {
@@ -43,12 +45,6 @@ def _along_rows(values: Array, rows: Array) -> Array:
     return values.reshape((-1,) + (1,) * (rows.ndim - 1))
 
 
-def _check_range(ids: Array, limit: int, what: str) -> None:
-    if ids.size and (ids.min() < 0 or ids.max() >= limit):
-        wrong = ids[(ids < 0) | (ids >= limit)][0]
-        raise InvalidArgumentError(f"needs {what} in the range [0, {limit}), but got {wrong}")
-
-
 def _count_of_sorted(ids: Array, declared: Array | None = None) -> int:
     """The number of segments, once the ids are found to be in order and in range."""
     if (falls := np.flatnonzero(ids[1:] < ids[:-1])).size:
@@ -56,7 +52,7 @@ def _count_of_sorted(ids: Array, declared: Array | None = None) -> int:
         raise InvalidArgumentError(f"needs sorted segment ids, but {after} follows {before}")
     count = max(int(ids[-1]) + 1, 0) if ids.size else 0
     count = count if declared is None else declared.item()
-    _check_range(ids, count, "segment ids")
+    checked_indices(ids, count, "segment ids")
     return count
 
 
@@ -87,11 +83,7 @@ def _reduce_unsorted(
     if rows.size:
         if ids.min() < 0:
             rows, ids = rows[ids >= 0], ids[ids >= 0]
-        _check_range(ids, count, "segment ids")
-        # `at` is fast only along a single axis.
-        width = math.prod(rows.shape[1:])
-        places = ids.astype(np.intp)[:, None] * width + np.arange(width)
-        combine.at(result.reshape(-1), places.ravel(), rows.ravel())
+        write_rows(result, 1, checked_indices(ids, count, "segment ids"), rows, combine)
     return result
 
 
@@ -99,16 +91,9 @@ def _neutral(combine: np.ufunc, dtype: DType) -> float:
     """For Max and Min this is the extreme finite value, and not an infinity."""
     if combine.identity is not None:
         return combine.identity
-    if dtype is dtypes.bfloat16:
-        return -_LARGEST_BFLOAT16 if combine is np.maximum else _LARGEST_BFLOAT16
-    limits = np.finfo(dtype.numpy) if dtype.is_floating else np.iinfo(dtype.numpy)
-    return limits.min if combine is np.maximum else limits.max
-
-
-def _declared_count(count: Fact, what: str = "a number of segments") -> Dim:
-    if (value := count.scalar(what)) is not None and value < 0:
-        raise ShapeError(f"needs {what} that is not negative, but got {value}")
-    return value
+    if combine is np.maximum:
+        return lowest(dtype.numpy)
+    return -lowest(dtype.numpy) if dtype.is_floating else np.iinfo(dtype.numpy).max
 
 
 def _row_shape(data: Fact) -> Shape:
@@ -120,7 +105,7 @@ def _row_shape(data: Fact) -> Shape:
 def _sorted_shape(data: Fact, ids: Fact, count: Fact | None = None) -> Shape:
     row = _row_shape(data)
     merge_dims(data.shape[0], ids.shape.with_rank(1, "segment ids")[0], "numbers of rows and ids")
-    return Shape([_declared_count(count) if count else None]) + row
+    return Shape([count_from(count, _COUNT) if count else None]) + row
 
 
 @kernel("SegmentMean", widen=True)
@@ -138,7 +123,7 @@ def _segment_v2(combine: np.ufunc, data: Array, ids: Array, count: Array, *, T: 
 
 @shape_rule(*(f"UnsortedSegment{name}" for name in _COMBINERS))
 def _unsorted_shape(data: Fact, ids: Fact, count: Fact) -> Shape:
-    segments, rank = _declared_count(count), ids.shape.rank
+    segments, rank = count_from(count, _COUNT), ids.shape.rank
     if rank is None:
         return UNKNOWN
     if not data.shape[:rank].is_compatible_with(ids.shape):
@@ -164,20 +149,20 @@ def _check_pairs(indices: Fact, ids: Fact) -> None:
 @shape_rule(*(f"SparseSegment{name}{form}" for name in _SCALES for form in ("", "WithNumSegments")))
 def _sparse_shape(data: Fact, indices: Fact, ids: Fact, count: Fact | None = None) -> Shape:
     _check_pairs(indices, ids)
-    return Shape([_declared_count(count) if count else None]) + _row_shape(data)
+    return Shape([count_from(count, _COUNT) if count else None]) + _row_shape(data)
 
 
 def _sparse_segment(
     scale: Scale | None, data: Array, indices: Array, ids: Array, count: Array | None = None
 ) -> Array:
-    _check_range(indices, len(data), "indices")
-    return _reduce_runs(np.add, data[indices], ids, _count_of_sorted(ids, count), scale=scale)
+    rows = data[checked_indices(indices, len(data))]
+    return _reduce_runs(np.add, rows, ids, _count_of_sorted(ids, count), scale=scale)
 
 
 @shape_rule(*(f"SparseSegment{name}Grad" for name in _SCALES))
 def _dense_gradient_shape(grad: Fact, indices: Fact, ids: Fact, rows: Fact) -> Shape:
     _check_pairs(indices, ids)
-    return Shape([_declared_count(rows, "a number of rows")]) + _row_shape(grad)
+    return Shape([count_from(rows, "a number of rows")]) + _row_shape(grad)
 
 
 @shape_rule(*(f"SparseSegment{name}GradV2" for name in _SCALES))
@@ -187,8 +172,8 @@ def _sparse_gradient_shape(grad: Fact, indices: Fact, ids: Fact, rows: Fact) -> 
 
 def _shares(scale: Scale | None, grad: Array, indices: Array, ids: Array, rows: Array) -> Array:
     """The gradient of each row that the forward op gathered."""
-    _check_range(indices, int(rows), "indices")
-    _check_range(ids, len(grad), "segment ids")
+    checked_indices(indices, int(rows))
+    checked_indices(ids, len(grad), "segment ids")
     return scale(grad[ids], _along_rows(np.bincount(ids)[ids], grad)) if scale else grad[ids]
 
 

@@ -12,7 +12,7 @@ from ...schemas.shapes import UNKNOWN, Shape
 from ..facts import Fact
 from ..kernels import kernel, quiet_context
 from ..rules import shape_rule
-from .parameters import inserted
+from .parameters import count_from, inserted
 
 
 @shape_rule("Range")
@@ -67,9 +67,7 @@ def _lin_space(start: Array, stop: Array, count: Array) -> Array:
 def _one_hot_shape(indices: Fact, depth: Fact, on: Fact, off: Fact, *, axis: int) -> Shape:
     on.shape.with_rank(0, "an on_value")
     off.shape.with_rank(0, "an off_value")
-    size, rank = depth.scalar("a depth"), indices.shape.rank
-    if size is not None and size < 0:
-        raise ShapeError(f"needs a depth that is not negative, but got {size}")
+    size, rank = count_from(depth, "a depth"), indices.shape.rank
     if rank is None:
         return UNKNOWN
     if not -1 <= axis <= rank:

@@ -9,12 +9,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ...schemas.dtypes import Array
-from ...schemas.errors import InvalidArgumentError, ShapeError
+from ...schemas.errors import ShapeError
 from ...schemas.shapes import Shape, merge_dims, normalize_axis
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .elementwise import divide
 from .gather import flat_positions
+from .parameters import reduced
 from .scatter import scatter
 from .sparse import Sparse, SparseShapes, count_and_rank, row_major_order, sparse_shapes
 
@@ -57,18 +59,10 @@ def _sparse_dense_matmul(
     return scatter(result, rows, terms, np.add)
 
 
-def _divide(values: Array, divisors: Array) -> Array:
-    if values.dtype.kind not in "iu":
-        return values / divisors
-    if not divisors.all():
-        raise InvalidArgumentError("cannot divide integers by zero")
-    return (values - np.fmod(values, divisors)) // divisors
-
-
 _WITH_DENSE: dict[str, Callable[[Array, Array], Array]] = {
     "SparseDenseCwiseAdd": np.add,
     "SparseDenseCwiseMul": np.multiply,
-    "SparseDenseCwiseDiv": _divide,
+    "SparseDenseCwiseDiv": divide,
 }
 
 
@@ -96,32 +90,28 @@ for _op_type, _combine in _WITH_DENSE.items():
 
 
 @shape_rule("SparseReduceSum", "SparseReduceMax")
-def _reduced(indices: Fact, values: Fact, shape: Fact, axes: Fact, *, keep_dims: bool) -> Shape:
+def _reduced_shape(
+    indices: Fact, values: Fact, shape: Fact, axes: Fact, *, keep_dims: bool
+) -> Shape:
     count_and_rank(indices, values, shape)
     dense, named = shape.as_shape(), axes.value
     if dense.rank is None or named is None:
         return Shape.of_rank(dense.rank if keep_dims else None)
-    return _without(dense, {normalize_axis(axis, dense.rank) for axis in named.flat}, keep_dims)
-
-
-def _without(shape: Shape, axes: set[int], keep_dims: bool) -> Shape:
-    return Shape(
-        1 if axis in axes else n for axis, n in enumerate(shape) if keep_dims or axis not in axes
-    )
+    return reduced(dense, {normalize_axis(axis, dense.rank) for axis in named.flat}, keep_dims)
 
 
 def _reduce(
     combine: np.ufunc, indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
 ) -> Array:
     """Only the stored values take part. Where there are none, the result is zero."""
-    dense, reduced = Shape(shape.tolist()), {axis % len(shape) for axis in axes.ravel().tolist()}
-    kept = _without(dense, reduced, False).sizes
-    positions = flat_positions(np.delete(indices, list(reduced), 1), kept)
+    dense, named = Shape(shape.tolist()), {axis % len(shape) for axis in axes.ravel().tolist()}
+    kept = reduced(dense, named, keep_dims=False).sizes
+    positions = flat_positions(np.delete(indices, list(named), 1), kept)
     order = positions.argsort(kind="stable")
     filled, starts = np.unique(positions[order], return_index=True)
     result = np.zeros(math.prod(kept), values.dtype)
     result[filled] = combine.reduceat(values[order], starts, dtype=values.dtype)
-    return result.reshape(_without(dense, reduced, keep_dims).sizes)
+    return result.reshape(reduced(dense, named, keep_dims).sizes)
 
 
 kernel("SparseReduceSum", widen=True)(functools.partial(_reduce, np.add))

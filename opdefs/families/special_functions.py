@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +9,12 @@ import numpy as np
 
 from ...schemas.dtypes import Array
 from ...schemas.errors import import_extra
-from ...schemas.shapes import SCALAR, UNKNOWN, Shape
+from ...schemas.shapes import Shape
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from .elementwise import Table, broadcast, unchanged
+from .parameters import common_shape_or_scalar
 
 
 def _scipy() -> Any:
@@ -45,9 +45,8 @@ def _igamma_slope(a: Array, x: Array) -> Array:
 
     def slope(tail: Callable[[Array, Array], Array]) -> Array:
         weights = enumerate((45, -9, 1), 1)
-        return sum(w * (tail(a + k * step, x) - tail(a - k * step, x)) for k, w in weights) / (
-            60 * step
-        )
+        total = sum(w * (tail(a + k * step, x) - tail(a - k * step, x)) for k, w in weights)
+        return total / (60 * step)
 
     return np.where(x == 0, 0, np.where(lower(a, x) < 0.5, slope(lower), -slope(upper)))
 
@@ -106,5 +105,4 @@ for _op_type, _function in (_UNARY | _BINARY | {"Betainc": _betainc}).items():
 
 @shape_rule("Betainc")
 def _equal_or_scalar(a: Fact, b: Fact, x: Fact) -> Shape:
-    shapes = [fact.shape for fact in (a, b, x) if fact.shape.rank != 0]
-    return functools.reduce(Shape.merge_with, shapes, UNKNOWN) if shapes else SCALAR
+    return common_shape_or_scalar((a, b, x))

@@ -16,6 +16,7 @@ from ..facts import Fact
 from ..kernels import kernel
 from ..philox import Bits, Philox
 from ..rules import shape_rule
+from .parameters import count_from
 
 Distribution: TypeAlias = Callable[..., Array]
 
@@ -49,9 +50,7 @@ def sample(
 
 def classes_shape(logits: Fact, num_samples: Fact) -> Shape:
     batch, classes = logits.shape.with_rank(2, "logits")
-    count = num_samples.scalar("a number of samples")
-    if count is not None and count < 0:
-        raise ShapeError(f"cannot draw {count} samples")
+    count = count_from(num_samples, "a number of samples")
     if classes == 0:
         raise ShapeError("needs logits for at least one class")
     return Shape([batch, count])

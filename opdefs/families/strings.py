@@ -13,10 +13,11 @@ import numpy as np
 from ...schemas.attrs import attr_bytes
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
-from ...schemas.shapes import SCALAR, UNKNOWN, Shape, normalize_axis
+from ...schemas.shapes import Shape, normalize_axis
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .parameters import common_shape_or_scalar, reduced
 from .ragged import row_lengths, splits_of
 from .sparse import SparseShapes, sparse_rows
 
@@ -107,13 +108,7 @@ def _cut_characters(text: bytes, start: int, length: int) -> bytes:
     return b"".join(characters[start : start + max(length, 0)])
 
 
-@shape_rule("StringJoin")
-def _joined_shape(parts: list[Fact]) -> Shape:
-    shapes = [part.shape for part in parts if part.shape != SCALAR]
-    result = UNKNOWN if shapes else SCALAR
-    for shape in shapes:
-        result = result.merge_with(shape, "shapes for the inputs that are not scalars")
-    return result
+shape_rule("StringJoin")(common_shape_or_scalar)
 
 
 @kernel("StringJoin")
@@ -133,16 +128,14 @@ def _reduced_shape(texts: Fact, axes: Fact, *, keep_dims: bool) -> Shape:
     joined = {normalize_axis(axis, shape.rank) for axis in named.flat}
     if len(joined) < named.size:
         raise ShapeError(f"needs axes that differ, but got {named.tolist()}")
-    return Shape(
-        1 if i in joined else n for i, n in enumerate(shape) if keep_dims or i not in joined
-    )
+    return reduced(shape, joined, keep_dims)
 
 
 @kernel("ReduceJoin")
 def _reduce_join(texts: Array, axes: Array, *, keep_dims: bool, separator: str) -> Array:
     joined = [axis % texts.ndim for axis in axes.ravel().tolist()]
     kept = [axis for axis in range(texts.ndim) if axis not in joined]
-    shape = [1 if i in joined else n for i, n in enumerate(texts.shape) if keep_dims or i in kept]
+    shape = reduced(Shape(texts.shape), joined, keep_dims).sizes
     # The axis that is named first varies fastest.
     moved = texts.transpose(kept + joined[::-1])
     groups = moved.reshape(math.prod(shape), math.prod(moved.shape[len(kept) :]))

@@ -46,6 +46,11 @@ def _element(handle: Fact, dtype: DType) -> Fact:
     return handle.contents[0]
 
 
+def _read_shape(handle: Fact, stated: Fact, dtype: DType) -> Shape:
+    """The shape of an element, from what the list and the op that reads it each say."""
+    return _element(handle, dtype).shape.merge_with(_stated_shape(stated), _ELEMENT_SHAPES)
+
+
 def _list_in(handle: Array, dtype: DType) -> TensorList:
     items = held(handle, TensorList)
     if items.dtype is not dtype:
@@ -201,9 +206,7 @@ def _pop(handle: Array, element_shape: Array, *, element_dtype: DType) -> tuple[
 def _item_shape(handle: Fact, index: Fact, element_shape: Fact, *, element_dtype: DType) -> Shape:
     if index.shape.size not in (None, 1):
         raise ShapeError(f"needs one index, but got shape {index.shape}")
-    return _element(handle, element_dtype).shape.merge_with(
-        _stated_shape(element_shape), _ELEMENT_SHAPES
-    )
+    return _read_shape(handle, element_shape, element_dtype)
 
 
 @kernel("TensorListGetItem")
@@ -245,10 +248,7 @@ def _set_item(
 def _stack_shape(
     handle: Fact, element_shape: Fact, *, element_dtype: DType, num_elements: int
 ) -> Shape:
-    shape = _element(handle, element_dtype).shape.merge_with(
-        _stated_shape(element_shape), _ELEMENT_SHAPES
-    )
-    return Shape([num_elements]) + shape
+    return Shape([num_elements]) + _read_shape(handle, element_shape, element_dtype)
 
 
 @kernel("TensorListStack")
@@ -414,7 +414,6 @@ def _concat_lists(a: Array, b: Array, *, element_dtype: DType) -> Array:
         if first.element_shape != second.element_shape:
             raise ShapeError(f"needs equal {_ELEMENT_SHAPES}, but got {first} and {second}")
         moved = ((first.length + position, item) for position, item in second.elements.items())
-        result[index] = first.holding(first.elements, first.length + second.length).with_items(
-            moved
-        )
+        longer = first.holding(first.elements, first.length + second.length)
+        result[index] = longer.with_items(moved)
     return result

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...opdefs.facts import Fact
+from ...opdefs.families.elementwise import divide
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
 from ...schemas.devices import parse_device
 from ...schemas.dtypes import Array
 from ...schemas.errors import InvalidArgumentError, ShapeError, UnimplementedError
-from ...schemas.shapes import Shape
+from ...schemas.shapes import Shape, multiply_dims
 
 _GROUP = ("group_size", "group_key", "instance_key")
 _MERGES = {"Add": np.add, "Mul": np.multiply, "Min": np.minimum, "Max": np.maximum}
@@ -53,11 +54,7 @@ def _same_shape(value: Fact, *group: Any) -> Shape:
 def _reduce(value: Array, *group: Any, site: Site, merge_op: str, final_op: str) -> Array:
     values = _exchange(site, group, f"{merge_op} and {final_op} over {Shape(value.shape)}", value)
     total = functools.reduce(_MERGES[merge_op], values)
-    if final_op == "Id":
-        return total
-    if value.dtype.kind in "iu":  # The quotient is rounded towards zero.
-        return ((total - np.fmod(total, len(values))) // len(values)).astype(value.dtype)
-    return (total / len(values)).astype(value.dtype)
+    return total if final_op == "Id" else divide(total, np.array(len(values), value.dtype))
 
 
 @shape_rule("CollectiveGather", "CollectiveGatherV2")
@@ -65,10 +62,7 @@ def _gathered_shape(value: Fact, *group: Any, group_size: int | None = None) -> 
     _check_scalars(group)
     count = group[0].scalar() if group else group_size
     shape = value.shape.with_rank_at_least(1)
-    if shape.rank is None:
-        return shape
-    rows = shape[0]
-    return shape.with_dim(0, None if rows is None or count is None or count < 1 else rows * count)
+    return shape.with_dim(0, multiply_dims(shape[0], count) if count and count > 0 else None)
 
 
 @kernel("CollectiveGather", "CollectiveGatherV2")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-import struct
 import threading
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from ...opdefs.families.hashing import murmur_hashes
 from ...opdefs.variants import zeros
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import (
@@ -22,7 +22,7 @@ from ...schemas.errors import (
 )
 from ...schemas.shapes import Shape
 
-_UINT64 = (1 << 64) - 1
+_HASH_SPREAD = np.uint64(0x9E3779B97F4A7800)
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _SLOTS_PER_KEY = 4
 _MIN_INDEXED_KEYS = 64  # For fewer, the dict is quicker.
@@ -247,18 +247,19 @@ class DenseTable(Table):
 
     def export(self) -> tuple[Array, Array]:
         with self._lock:
-            row_of_bucket: dict[int, int] = {}
-            keys = np.tile(self._empty_key.ravel(), (self._buckets, 1))
-            for key, row in self._rows.items():
-                bucket = _key_hash(key) % self._buckets
-                for probes in itertools.count(1):
-                    if bucket not in row_of_bucket:
-                        break
+            keys, values = super().export()
+            keys = keys.reshape(len(values), self._empty_key.size)
+            buckets: dict[int, None] = {}  # Those that the keys take, in order.
+            for key_hash in _key_hashes(keys):
+                bucket, probes = key_hash % self._buckets, 0
+                while bucket in buckets:
+                    probes += 1
                     bucket = (bucket + probes) % self._buckets
-                row_of_bucket[bucket], keys[bucket] = row, np.array(key, keys.dtype)
-            values = zeros((self._buckets, *self.value_shape), self.value_dtype)
-            values[list(row_of_bucket)] = self._values[list(row_of_bucket.values())]
-            return keys, values.reshape(len(keys), math.prod(self.value_shape))
+                buckets[bucket] = None
+            all_keys = np.tile(self._empty_key.ravel(), (self._buckets, 1))
+            all_values = zeros((self._buckets, *self.value_shape), self.value_dtype)
+            all_keys[list(buckets)], all_values[list(buckets)] = keys, values
+            return all_keys, all_values.reshape(len(all_keys), math.prod(self.value_shape))
 
     def _as_tuples(self, keys: Array) -> list[tuple[Any, ...]]:
         return list(zip(*keys.reshape(-1, self._empty_key.size).T.tolist(), strict=True))
@@ -270,24 +271,11 @@ class DenseTable(Table):
         return listed
 
 
-def _key_hash(key: Any) -> int:
-    parts = [_murmur(part) if isinstance(part, bytes) else part & _UINT64 for part in key]
-    if len(parts) == 1:
-        return parts[0]
-    result = 0
-    for part in parts:
-        result ^= (part + 0x9E3779B97F4A7800 + (result << 10) + (result >> 4)) & _UINT64
-    return result
-
-
-def _murmur(data: bytes) -> int:
-    """MurmurHash64A, with TensorFlow's seed."""
-    factor, whole = 0xC6A4A7935BD1E995, len(data) // 8 * 8
-    result = 0xDECAFCAFFE ^ len(data) * factor & _UINT64
-    for (word,) in struct.iter_unpack("<Q", data[:whole]):
-        mixed = word * factor & _UINT64
-        result = (result ^ (mixed ^ mixed >> 47) * factor) * factor & _UINT64
-    if data[whole:]:
-        result = (result ^ int.from_bytes(data[whole:], "little")) * factor & _UINT64
-    result = (result ^ result >> 47) * factor & _UINT64
-    return result ^ result >> 47
+def _key_hashes(keys: Array) -> list[int]:
+    """TensorFlow's hash of each key. A row holds the parts of one key."""
+    hashes, *others = (murmur_hashes(keys) if keys.dtype.hasobject else keys.astype(np.uint64)).T
+    if others:
+        hashes = hashes + _HASH_SPREAD
+        for part in others:
+            hashes ^= part + _HASH_SPREAD + (hashes << 10) + (hashes >> 4)
+    return hashes.tolist()
