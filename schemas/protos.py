@@ -1,6 +1,6 @@
-"""The message classes of proto/*.proto, such as `protos.GraphDef`.
+"""The message classes, such as `protos.GraphDef`, with TensorFlow's field names and numbers.
 
-They are built on first use from a compiled descriptor set, in a pool of their own. Unlike
+They are built on first use from a compiled set of proto/*.proto, in a pool of their own. Unlike
 generated modules, that works with any protobuf version and beside TensorFlow's own classes.
 """
 
@@ -28,7 +28,7 @@ def _pool() -> Any:
 
 
 def __dir__() -> list[str]:
-    return [message.name for file in _files() for message in file.message_type]
+    return [x.name for file in _files() if file.package == "opweave" for x in file.message_type]
 
 
 def __getattr__(name: str) -> Any:

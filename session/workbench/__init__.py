@@ -1,7 +1,7 @@
-"""Inspect, run, check, repair, optimize, convert, compare and draw models.
+"""Inspect, run, check, repair, optimize, convert, compare and draw models. Each function takes a
+Model, a Graph, or a path that `load` reads, and changes none of them.
 
-This package is `opweave.workbench`. Each function takes a Model, a Graph, or a path that `load`
-reads, and changes none of them.
+This package is `opweave.workbench`.
 """
 
 import importlib as _importlib

@@ -1,4 +1,4 @@
-"""XLA and StableHLO, through jax, which is imported only on use. docs/xla.md describes them."""
+"""XLA and StableHLO, through jax, which is imported only on use."""
 
 from __future__ import annotations
 

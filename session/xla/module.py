@@ -17,8 +17,7 @@ _CALLING_CONVENTION = 9
 class Module(Function):
     """A StableHLO module, from a portable artifact, from text, or from a jax export.
 
-    It is a `Function` whose FunctionDef holds one XlaCallModule node, so it is called and
-    registered like any other.
+    Its FunctionDef holds one XlaCallModule node, so it is called and registered like any other.
     """
 
     def __init__(self, source: Any) -> None:
