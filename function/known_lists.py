@@ -12,7 +12,6 @@ from ..graph.rewrites.draft import Copied, Draft, Tensors
 from ..graph.rewrites.folding import literal_of
 from ..opdefs import registry
 from ..opdefs.binding import Binding, bind_node
-from ..schemas.dtypes import variant
 from ..schemas.tensors import Literal
 
 Elements: TypeAlias = tuple[GraphTensor | None, ...]
@@ -33,9 +32,9 @@ class KnownLists:
     ) -> Copied:
         """What was added for an operation, with results that are known taken out of the list."""
         kind, outputs = binding.spec.name, list(copied.outputs)
-        if variant not in (*binding.input_dtypes, *binding.output_dtypes) or outputs[0].op.defect:
+        if not (kind.startswith("TensorList") or kind in ("EmptyTensorList", "Identity")):
             return copied
-        if self._draft.liveness.of(outputs[0]):
+        if outputs[0].op.defect or self._draft.liveness.of(outputs[0]):
             return copied
         items = self._elements.get(inputs[0])
         if (made := self._after(kind, name, inputs, items, source)) is not None:

@@ -88,7 +88,9 @@ class FunctionLibrary:
         self.gradients: dict[str, str] = {}
         """The name of each function's gradient function, where it has one."""
         self._registered_gradients: list[tuple[str, str]] = []
-        self.removal_count = 0
+        self.edit_count = 0
+        """Rises when a name that may have been looked up comes to mean something else."""
+        self._missed: set[str] = set()
 
     @classmethod
     def from_graph_def(cls, graph_def: Any) -> Self:
@@ -114,6 +116,7 @@ class FunctionLibrary:
 
     def get(self, name: str) -> Definition:
         if name not in self._definitions:
+            self._missed.add(name)
             hint = did_you_mean(name, self._definitions)
             raise NotFoundError(f"there is no function named {name!r}", hint=hint)
         return self._definitions[name]
@@ -150,7 +153,7 @@ class FunctionLibrary:
             raise InvalidArgumentError(f"cannot remove {name!r}: there is no such function")
         del self._definitions[name]
         self.gradients.pop(name, None)
-        self.removal_count += 1
+        self.edit_count += 1
 
     def add_proto(self, proto: protos.FunctionDefLibrary, *, tolerant: bool = False) -> None:
         """Adopt a message that nobody else holds."""
@@ -159,7 +162,7 @@ class FunctionLibrary:
             if tolerant:
                 self._definitions.setdefault(definition.name, definition)
             elif self._is_new(definition):
-                self._definitions[definition.name] = definition
+                self._store(definition)
         for link in proto.gradient:
             if not tolerant or link.function_name not in self.gradients:
                 self._link(link.function_name, link.gradient_func)
@@ -190,11 +193,17 @@ class FunctionLibrary:
             function = pending.pop()
             if not self._is_new(function):
                 continue
-            self._definitions[function.name] = function.held_by(self)
+            self._store(function.held_by(self))
             pending += function.callees()
             if gradient := function.library.find(function.library.gradients.get(function.name, "")):
                 self._link(function.name, gradient.name)
                 pending.append(gradient)
+
+    def _store(self, definition: Definition) -> None:
+        self._definitions[definition.name] = definition
+        if definition.name in self._missed:
+            self._missed.remove(definition.name)
+            self.edit_count += 1
 
     def _is_new(self, definition: Definition) -> bool:
         name = definition.name

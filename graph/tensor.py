@@ -21,15 +21,16 @@ from .seam import apply, call
 _QUOTIENT_TYPES = dict.fromkeys(("int8", "uint8", "int16", "uint16"), dtypes.float32)
 
 
-def _operators(op_type: str, for_bools: str = "") -> tuple[Callable[[Operand, Any], Tensor], ...]:
-    """A binary operator and its reflection."""
-    for_bools = for_bools or op_type
+def _operators(op_type: str, **by_dtype: str) -> tuple[Callable[[Operand, Any], Tensor], ...]:
+    """A binary operator and its reflection. Keywords give the ops for dtypes that need another."""
+    special = {dtypes.as_dtype(name): other for name, other in by_dtype.items()}
+    special |= {dtype.ref: other for dtype, other in special.items()}
 
     def forward(self: Operand, other: Any) -> Tensor:
-        return apply(for_bools if self.dtype is dtypes.bool_ else op_type, (self, other)).outputs[0]
+        return apply(special.get(self.dtype, op_type), (self, other)).outputs[0]
 
     def reflected(self: Operand, other: Any) -> Tensor:
-        return apply(for_bools if self.dtype is dtypes.bool_ else op_type, (other, self)).outputs[0]
+        return apply(special.get(self.dtype, op_type), (other, self)).outputs[0]
 
     return forward, reflected
 
@@ -57,26 +58,21 @@ class Operand:
     def as_tensor(self) -> Tensor:
         raise NotImplementedError
 
+    __add__, __radd__ = _operators("AddV2", string="Add")
     __sub__, __rsub__ = _operators("Sub")
     __mul__, __rmul__ = _operators("Mul")
     __floordiv__, __rfloordiv__ = _operators("FloorDiv")
     __mod__, __rmod__ = _operators("FloorMod")
     __pow__, __rpow__ = _operators("Pow")
-    __and__, __rand__ = _operators("BitwiseAnd", "LogicalAnd")
-    __or__, __ror__ = _operators("BitwiseOr", "LogicalOr")
-    __xor__, __rxor__ = _operators("BitwiseXor", "NotEqual")
+    __and__, __rand__ = _operators("BitwiseAnd", bool="LogicalAnd")
+    __or__, __ror__ = _operators("BitwiseOr", bool="LogicalOr")
+    __xor__, __rxor__ = _operators("BitwiseXor", bool="NotEqual")
     __lshift__, __rlshift__ = _operators("LeftShift")
     __rshift__, __rrshift__ = _operators("RightShift")
     __lt__ = _operators("Less")[0]
     __le__ = _operators("LessEqual")[0]
     __gt__ = _operators("Greater")[0]
     __ge__ = _operators("GreaterEqual")[0]
-
-    def __add__(self, other: Any) -> Tensor:
-        return apply("Add" if self.dtype is dtypes.string else "AddV2", (self, other)).outputs[0]
-
-    def __radd__(self, other: Any) -> Tensor:
-        return apply("Add" if self.dtype is dtypes.string else "AddV2", (other, self)).outputs[0]
 
     def __truediv__(self, other: Any) -> Tensor:
         return _divide(self, other, self.dtype.base)

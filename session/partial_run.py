@@ -49,7 +49,8 @@ class PartialRun:
                 self._values[self._unfed.pop(tensor)] = array
             for op in operations:
                 if op in self._steps:
-                    run_steps([(self._steps.pop(op), ())], self._values)
+                    run_steps([(self._steps[op], ())], self._values)
+                    del self._steps[op]  # One that fails stays, and fails again if it is needed.
             results = [self._values[self._unfetched[x]] for x in request.body.outputs]
             for item in request.fetched:
                 self._unfetched.pop(item, None)

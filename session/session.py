@@ -24,8 +24,14 @@ from .plan.request import Plan, Request
 from .plan.settings import Settings, as_config
 
 _MAX_PLANS = 256
-_kernel_changes = [0]
-replacement_listeners.append(lambda: _kernel_changes.append(_kernel_changes.pop() + 1))
+_epoch = 0
+"""Rises with each new kernel or limit, which makes the plans of every Session stale."""
+
+
+@replacement_listeners.append
+def _start_epoch() -> None:
+    global _epoch
+    _epoch += 1
 
 
 @public(
@@ -165,7 +171,7 @@ class Session:
 
     def _plan(self, fetches: Any, feeds: tuple[Any, ...]) -> Plan:
         graph = self.graph
-        version = graph.nodes.edit_count, graph.library.removal_count, _kernel_changes[0]
+        version = graph.nodes.edit_count, graph.library.edit_count, _epoch
         key = (fetches if type(fetches) is str else _fetch_key(fetches)), feeds
         if version == self._version and (plan := self._plans.get(key)):
             activity.plan_cache_hits.tick()

@@ -27,14 +27,10 @@ _LARGEST_SCALE = 1e6  # Beyond it, a scaled weight might overflow where the resu
 def fold_batch_norm(norm: Operation) -> Tensor | None:
     """batch_norm(conv(x, w) + b) -> conv(x, w * s) + c, for a batch norm that is not training"""
     data, *parameters = norm.inputs
-    literals = [literal for tensor in parameters if (literal := literal_of(tensor))]
-    if (
-        norm.attrs["is_training"]
-        or len(literals) < 4
-        or not norm.attrs["data_format"].endswith("C")
-    ):
+    literals = [literal for tensor in parameters if (literal := _plain_literal(tensor))]
+    if norm.attrs["is_training"] or not norm.attrs["data_format"].endswith("C"):
         return None
-    if len({literal.shape for literal in literals}) > 1:
+    if len(literals) < 4 or len({literal.shape for literal in literals}) > 1:
         return None
     gain, offset, mean, variance = (literal.array.astype(np.float64) for literal in literals)
     with np.errstate(all="ignore"):
@@ -53,8 +49,8 @@ def fold_channel_scale(product: Operation) -> Tensor | None:
 def fold_padding(conv: Operation) -> Tensor | None:
     """conv(pad(x), w) -> conv(x, w) with explicit padding"""
     pad = conv.inputs[0].op
-    margins = literal_of(pad.inputs[1]) if pad.type == "Pad" and not pad.defect else None
-    if not margins or conv.attrs["padding"] != "VALID" or pad.control_inputs:
+    margins = _plain_literal(pad.inputs[1]) if pad.type == "Pad" and _may_move(pad) else None
+    if not margins or conv.attrs["padding"] != "VALID":
         return None
     spatial = slice(1, 3) if conv.attrs["data_format"] == "NHWC" else slice(2, 4)
     if margins.shape != (4, 2) or margins.array.sum() != margins.array[spatial].sum():
@@ -71,10 +67,10 @@ def fold_padding(conv: Operation) -> Tensor | None:
 def merge_transposes(outer: Operation) -> Tensor | None:
     """transpose(transpose(x, p), q) -> transpose(x, p[q])"""
     inner = outer.inputs[0].op
-    if inner.type != "Transpose" or inner.defect or inner.control_inputs:
+    if inner.type != "Transpose" or not _may_move(inner):
         return None
-    first, second = literal_of(inner.inputs[1]), literal_of(outer.inputs[1])
-    if not first or not second or inner.inputs[0].dtype.is_ref:
+    first, second = _plain_literal(inner.inputs[1]), _plain_literal(outer.inputs[1])
+    if not first or not second:
         return None
     order = first.array[second.array]
     is_unmoved = inner.inputs[0].ndim == len(order) and (order == np.arange(len(order))).all()
@@ -87,11 +83,21 @@ def rewrites_for(graph: Graph) -> list[Rewrite]:
     return [fold_padding, fold_batch_norm, fold_channel_scale] * has_weights + [merge_transposes]
 
 
+def _plain_literal(tensor: GraphTensor) -> Literal | None:
+    """A constant that a rewrite may drop. One with a control input may be what kills its reader."""
+    return None if tensor.op.control_inputs else literal_of(tensor)
+
+
+def _may_move(op: Operation) -> bool:
+    """Whether its work may be done later, by its reader. A ref may have changed by then."""
+    return not (op.defect or op.control_inputs or any(x.dtype.is_ref for x in op.inputs))
+
+
 def _split_off_channels(op: Operation) -> tuple[GraphTensor, Array | None]:
     """One operand, and the other if that is a constant with a value for each channel."""
     for data, other in (op.inputs, op.inputs[::-1]):
-        literal, rank = literal_of(other), data.shape.rank
-        if not literal or not rank or other.op.control_inputs or other.dtype not in _FOLDABLE_TYPES:
+        literal, rank = _plain_literal(other), data.shape.rank
+        if not literal or not rank or other.dtype not in _FOLDABLE_TYPES:
             continue
         sizes = literal.shape.sizes
         if 0 < len(sizes) <= rank and sizes[-1] == literal.shape.size == data.shape[-1]:
@@ -108,16 +114,12 @@ def _scaled(data: GraphTensor, scale: Array, shift: Array | None) -> Tensor | No
         with np.errstate(all="ignore"):
             data, shift = inner, bias * scale + (0 if shift is None else shift)
     linear, dtype = data.op, data.dtype
-    weights = literal_of(linear.inputs[1]) if linear.type in _LINEAR else None
-    if not weights or not only_reader(data) or linear.inputs[1].op.control_inputs:
+    weights = _plain_literal(linear.inputs[1]) if linear.type in _LINEAR else None
+    if not weights or not only_reader(data) or not _may_move(linear):
         return None
     if dtype not in _FOLDABLE_TYPES or linear.attrs.get("data_format", "NHWC") != "NHWC":
         return None
-    if (
-        not (abs(scale) < _LARGEST_SCALE).all()
-        or scale.shape != (data.shape[-1],)
-        or linear.inputs[0].dtype.is_ref
-    ):
+    if not (abs(scale) < _LARGEST_SCALE).all() or scale.shape != (data.shape[-1],):
         return None
     if shift is not None and not (abs(shift) < np.finfo(dtype.numpy).max).all():
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -26,6 +27,7 @@ from ...graph.order import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
+from ...opdefs.variants import zeros
 from ...schemas.attrs import FunctionRef
 from ...schemas.dtypes import Array, DType
 from ...schemas.limits import limits, over_limit
@@ -61,13 +63,16 @@ class _Callee:
         return self._run
 
     def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        return self.one_level_down(self.prepared(), inputs)
+
+    def one_level_down(self, run: Function, inputs: Sequence[Array]) -> Sequence[Array]:
+        """Count what `run` does as being inside this function."""
         depth = _depth.get() + 1
         if depth > limits.call_depth:
             raise over_limit("call_depth", f"calls to {self._function.name!r} nest {depth:,} deep")
         check_interrupt()
         token = _depth.set(depth)
         try:
-            run = self.prepared()
             return run(*inputs) if depth % _CALLS_PER_STACK else _on_a_fresh_stack(run, inputs)
         finally:
             _depth.reset(token)
@@ -136,23 +141,24 @@ class _While:
         self._cond, self._body = _Callee(site, cond, T, None), _Callee(site, body, T, T)
 
     def __call__(self, values: Sequence[Array]) -> Sequence[Array]:
-        if not is_true(self._cond(values)[0]):
+        return self._body.one_level_down(self._repeat, values)
+
+    def _repeat(self, *initial: Array) -> Sequence[Array]:
+        values: Sequence[Array] = initial
+        cond = self._cond.prepared()
+        if not is_true(cond(*values)[0]):
             return values
-        values = self._body(values)
-        cond, body = self._cond.prepared(), self._body.prepared()
-        token = _depth.set(_depth.get() + 1)
+        body = self._body.prepared()
+        values = body(*values)
         patience = perf_counter() + SECONDS_BEFORE_COMPILING
-        try:
-            while is_true(cond(*values)[0]):
-                check_interrupt()
-                if self._may_compile and perf_counter() > patience:
-                    results = self._site.runtime.functions.finish_loop(self._site.binding, values)
-                    if results is not None:
-                        return results
-                    self._may_compile = False
-                values = body(*values)
-        finally:
-            _depth.reset(token)
+        while is_true(cond(*values)[0]):
+            check_interrupt()
+            if self._may_compile and perf_counter() > patience:
+                results = self._site.runtime.functions.finish_loop(self._site.binding, values)
+                if results is not None:
+                    return results
+                self._may_compile = False
+            values = body(*values)
         return values
 
 
@@ -198,10 +204,7 @@ def _switch(data: Any, predicate: Array) -> tuple[Any, Any]:
 
 @shape_rule(*MERGES)
 def _merge_shapes(inputs: list[Fact]) -> tuple[Fact, Shape]:
-    merged = inputs[0]
-    for fact in inputs[1:]:
-        merged = merged.generalize(fact)
-    return merged, SCALAR
+    return functools.reduce(Fact.generalize, inputs), SCALAR
 
 
 @kernel(*MERGES, needs_runtime=True)
@@ -249,7 +252,7 @@ def _fake_param(*, dtype: DType, shape: Shape) -> Array:
     """Fills a branch's result that only the other branch computes."""
     sizes = [size or 0 for size in shape.dims or ()]
     check_expansion(dtype, tuple(sizes))
-    return np.full(sizes, None if dtype.is_handle else b"" if dtype == "string" else 0, dtype.numpy)
+    return zeros(sizes, dtype)
 
 
 @shape_rule("ToBool")

@@ -70,9 +70,10 @@ class Executable:
     @property
     def general(self) -> Program:
         """The program for any inputs, on the plain kernels."""
-        if self._general is None:
-            self._general = Program(self.body, plain_schedule(self.body), self._runtime)
-        return self._general
+        program = self._general  # Another thread may drop it at any moment.
+        if program is None:
+            program = self._general = Program(self.body, plain_schedule(self.body), self._runtime)
+        return program
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         variant = self.variant_for(inputs)

@@ -71,7 +71,9 @@ class Functions:
         body = optimize(
             Body(graph, inputs, op.outputs, (op,)), [x.fact for x in inputs], settings.options
         )
-        executable = Executable(body, settings._replace(backend="native"), self.runtime)
+        # If the native code declines, the loop's kernel takes over, and must not try this again.
+        on_numpy = Functions(settings._replace(backend="numpy"), self.runtime.files, is_eager=False)
+        executable = Executable(body, settings._replace(backend="native"), on_numpy.runtime)
         program = executable.program_for(values)
         if any(
             isinstance(x.origin, Operation) and x.origin.binding.functions for x in program.steps

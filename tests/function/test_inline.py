@@ -81,3 +81,10 @@ def test_tensorflow_runs_the_result(length):
     from support import oracle
 
     check(ow.edit.inline(recurrent.get_concrete_function(ow.TensorSpec([length, 3]))), oracle.run)
+
+
+def test_variants_that_are_no_lists_pass_through(graph):
+    ops.raw.OptionalHasValue(ops.raw.OptionalNone(), name="y")
+    handle = ops.raw.VarHandleOp(dtype="variant", shape=[], shared_name="held")
+    ops.raw.AssignVariableOp(handle, ops.raw.OptionalNone(), name="store")
+    assert ow.Session(ow.edit.inline(graph)).run(["y:0", "store"]) == [False, None]

@@ -91,3 +91,9 @@ def test_raw_ops_take_inputs_by_name_and_return_named_outputs():
     with refused("Did you mean 'sorted'"):
         ops.raw.TopKV2([1.0], 1, sort=True)
     assert not hasattr(ops.raw, "NoSuchOp")
+
+
+def test_operators_on_a_ref_suit_the_dtype_of_its_value(graph):
+    flag, text = (ops.raw.VariableV2(shape=[], dtype=dtype) for dtype in ("bool", "string"))
+    results = flag & True, True | flag, flag ^ True, text + "a"
+    assert [x.op.type for x in results] == ["LogicalAnd", "LogicalOr", "NotEqual", "Add"]

@@ -229,7 +229,7 @@ _WIDE = np.ones((2, 3), np.float32)
         ("Einsum", [[_WIDE]], {"equation": "ab->c"}, "'c' in no input"),
         ("Einsum", [[_WIDE]], {"equation": "a..b->a"}, "dots only as one ellipsis"),
         ("SegmentSum", [floats(1, 2), ints(1, 0)], {}, "0 follows 1"),
-        ("SparseSegmentSum", [_WIDE, ints(-1), ints(0)], {}, r"range \[0, 2\), but got -1"),
+        ("SparseSegmentSum", [_WIDE, ints(-1), ints(0)], {}, r"-1 is not in \[0, 2\)"),
         ("MatrixInverse", [floats([1, 2], [2, 4])], {}, "not invertible"),
         ("Lu", [floats([1, 2], [2, 4])], {}, "not invertible"),
         ("MatrixSolveLs", [_WIDE * 0, _WIDE, np.float64(0)], {}, "fast=False"),

@@ -43,3 +43,15 @@ def test_a_long_loop_moves_to_native_code_while_it_runs(graph, monkeypatch, is_c
     _, total = ow.while_loop(lambda index, _: index < count, body, (0, 0))
     assert ow.Session(graph).run(total, {count: 100}) == 4950
     assert [outcome is not None for outcome in outcomes] == [is_compilable]
+
+
+def test_a_loop_that_native_code_declines_is_offered_to_it_once(graph, monkeypatch):
+    monkeypatch.setattr(control_flow, "SECONDS_BEFORE_COMPILING", 0)
+    count = ops.placeholder("int32", [])
+
+    def body(index, total):  # Angles this large are left to numpy.
+        return index + 1, total + ops.sin(ops.cast(index, "float32") + 1e7)
+
+    _, total = ow.while_loop(lambda index, _: index < count, body, (0, 0.0))
+    expected = np.sin(np.arange(500) + 1e7).sum()
+    np.testing.assert_allclose(ow.Session(graph).run(total, {count: 500}), expected, atol=1e-4)

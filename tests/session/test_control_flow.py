@@ -279,3 +279,31 @@ def test_the_other_spellings_of_case_and_placeholder(graph, run):
     assert run(y, {index: 0}) == 5
     with refused(index.name):
         run(y)
+
+
+def test_a_call_runs_once_its_missing_function_is_added(graph):
+    function = ow.trace(lambda x: x + 1).get_concrete_function(ow.TensorSpec([]))
+    (y,) = raw.PartitionedCall([ops.constant(1.0)], Tout=["float32"], f=function.name)
+    session = ow.Session(graph)
+    with refused(function.name, code=ow.Code.NOT_FOUND):
+        session.run(y)
+    graph.add_function(function)
+    assert session.run(y) == 2
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_recursion_through_a_loops_second_turn_goes_deep(graph, optimize):
+    def descend(depth):
+        return raw.PartitionedCall([depth], Tout=["int32"], f="descend")[0]
+
+    with ow.Graph().as_default() as inner:
+        depth = ops.placeholder("int32", [])
+        _, levels = ow.while_loop(
+            lambda turn, _: (turn < 2) & (depth > 0),
+            lambda turn, _: (turn + 1, descend(turn * (depth - 1)) + 1),
+            (0, 0),
+        )
+    graph.add_function(ow.Function.from_graph(inner, "descend", [depth], [levels], prune=True))
+    result, copy = descend(200), ow.Graph()
+    copy.import_graph_def(graph.as_graph_def())
+    assert ow.Session(copy, optimize=optimize).run(result.name) == 200

@@ -42,3 +42,12 @@ def test_each_node_runs_once(graph):
     session = ow.Session(graph)
     handle = session.partial_run_setup([noise, same, target])
     assert session.partial_run(handle, noise) == session.partial_run(handle, [same, target])[0]
+
+
+def test_a_node_that_fails_does_so_each_time_that_it_is_needed(graph):
+    index = ops.placeholder("int32", [])
+    item, session = ops.gather([1, 2], index), ow.Session(graph)
+    handle = session.partial_run_setup([item], [index])
+    for feeds in ({index: 5}, {}):
+        with refused("GatherV2", "5 is not in"):
+            session.partial_run(handle, item, feeds)

@@ -74,3 +74,35 @@ def test_an_infinite_scale_stays_where_it_is(graph):
 @pytest.mark.parametrize(("second", "left"), [([2, 0, 1], []), ([0, 2, 1], ["Transpose"])])
 def test_transposes_merge(graph, second, left):
     check(graph, lambda x, _: ops.transpose(ops.transpose(x, [1, 2, 0]), second), [2, 3, 4], left)
+
+
+def test_padding_reads_a_ref_variable_before_a_later_assignment(graph):
+    ones = np.ones((1, 2, 2, 1), np.float32)
+    variable = ops.raw.VariableV2(shape=ones.shape, dtype="float32")
+    padded = ops.pad(variable, [[0, 0], [1, 1], [1, 1], [0, 0]])
+    with graph.control_dependencies([padded]):
+        changed = ops.raw.Assign(variable, ones * 5)
+    with graph.control_dependencies([changed]):
+        total = ops.reduce_sum(ops.conv2d(padded, ones[:, :1, :1], 1, "VALID"))
+    session = ow.Session(graph)
+    session.run(ops.raw.Assign(variable, ones))
+    assert session.run(total) == 4
+
+
+@pytest.mark.parametrize("kind", ["Transpose", "Pad", "FusedBatchNorm"])
+def test_a_result_stays_dead_if_only_a_constant_operand_is(graph, kind):
+    x, flag = ops.placeholder("float32", [1, 2, 2, 1]), ops.placeholder("bool")
+    otherwise, taken = ops.raw.Switch(x, flag)
+    weights, order = np.ones((1, 1, 1, 1), np.float32), [0, 2, 1, 3]
+    value = {"Transpose": order, "Pad": [[0, 0]] * 4, "FusedBatchNorm": [1.0]}[kind]
+    with graph.control_dependencies([ops.identity(taken)]):
+        gated = ops.constant(value)
+    if kind == "Transpose":
+        y = ops.transpose(ops.transpose(x, order), gated)
+    elif kind == "Pad":
+        y = ops.conv2d(ops.pad(x, gated), weights, 1, "VALID")
+    else:
+        convolved = ops.conv2d(x, weights, 1, "VALID")
+        y = ops.raw.FusedBatchNorm(convolved, gated, [0.0], [0.0], [1.0], is_training=False).y
+    merged = ops.raw.Merge([y, -otherwise]).output
+    assert (ow.Session(graph).run(merged, {x: np.ones(x.shape), flag: False}) == -1).all()
