@@ -5,7 +5,8 @@ A table is data blocks, an index block that locates them, and a footer that loca
 
 from __future__ import annotations
 
-import os
+import itertools
+import operator
 import struct
 from collections.abc import Iterator, Mapping
 
@@ -123,7 +124,7 @@ def _append_block(data: bytearray, entries: list[tuple[bytes, bytes]]) -> bytes:
         if count and count % _RESTART_INTERVAL == 0:
             restarts.append(len(block))
             previous = b""
-        shared = len(os.path.commonprefix([previous, key]))  # noqa: RUF071
+        shared = sum(itertools.takewhile(bool, map(operator.eq, previous, key)))
         block += b"".join(map(varint, (shared, len(key) - shared, len(value))))
         block += key[shared:] + value
         previous = key

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -48,6 +49,9 @@ def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
 
 
 def _model_file(path: Path) -> Path:
+    # Unlike `is_dir` in later versions of Python, `stat` tells why a path cannot be reached.
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        path.stat()
     if path.is_dir():
         return _model_file_in(path)
     prefix = re.sub(f"({CHECKPOINT_SUFFIX})$", "", str(path))

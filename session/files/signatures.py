@@ -214,7 +214,7 @@ def _with_examples_serialized(value: Any) -> Any:
     return value
 
 
-def _features(features: Mapping[Any, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _features(features: Mapping[Any, Any]) -> Iterator[tuple[str, protos.Feature]]:
     for name, value in features.items():
         array, dtype = as_array(value)
         if not isinstance(name, str) or dtype.is_complex:
@@ -225,4 +225,5 @@ def _features(features: Mapping[Any, Any]) -> Iterator[tuple[str, dict[str, Any]
             field = "float_list" if dtype.is_floating else "int64_list"
             array = as_array(array, dtypes.float32 if dtype.is_floating else dtypes.int64)[0]
         # An empty list has no type, and a feature with no list suits any.
-        yield name, {field: {"value": array.ravel().tolist()}} if array.size else {}
+        lists: Any = {field: {"value": array.ravel().tolist()}} if array.size else {}
+        yield name, protos.Feature(**lists)

@@ -90,7 +90,8 @@ def test_an_export_is_on_the_cpu_and_row_major():
     capsule = x.__dlpack__()
     header = header_of(capsule)
     assert x.__dlpack_device__() == (header.device_type, header.device_id) == (1, 0)
-    assert (header.sizes[:3], header.strides[:3], header.data) == ([3, 1, 2], [2, 2, 1], x.address)
+    assert (header.sizes[:3], header.data) == ([3, 1, 2], x.address)
+    assert not header.strides or header.strides[:3] == [2, 2, 1]  # Null also means row-major.
 
 
 def test_a_pending_tensor_is_exported_when_it_is_ready():

@@ -59,7 +59,10 @@ def test_mistakes_list_what_exists(model):
 
 
 def test_examples_may_be_bytes_messages_or_dicts(model):
-    features = {"age": {"int64_list": {"value": [7]}}, "size": {"float_list": {"value": [1, 2]}}}
+    features = {
+        "age": protos.Feature(int64_list={"value": [7]}),
+        "size": protos.Feature(float_list={"value": [1, 2]}),
+    }
     message = protos.Example(features={"feature": features})
     examples = [{"age": 7, "size": [1.0, 2.0], "name": "é"}, message, message.SerializeToString()]
     assert as_lists(model.signatures["parse"](examples)) == {

@@ -132,7 +132,7 @@ def test_what_cannot_be_saved_says_what_would_do(tmp_path):
 def test_a_read_that_tensorflow_looks_up_outlives_the_old_saver(tmp_path, is_listed):
     read = "w/Read/ReadVariableOp"
     meta_graph = old_meta_graph()
-    meta_graph.graph_def.node.add(name=read, op="Identity", input=["w"], attr={"T": {"type": 1}})
+    meta_graph.graph_def.node.add(name=read, op="Identity", input=["w"]).attr["T"].type = 1
     meta_graph.saver_def.save_tensor_name = f"{read}:0"
     variable = ow.protos.VariableDef(variable_name="w:0", initializer_name="w/Assign")
     variable.snapshot_name = f"{read}:0" if is_listed else ""
