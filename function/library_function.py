@@ -130,7 +130,7 @@ class Function:
         return self._definition.as_function_ref()
 
     def __call__(self, *inputs: Any, name: str | None = None, **attrs: Any) -> Any:
-        """Call it. It gives one result or a tuple. Keywords give values to the signature's attrs."""
+        """Call it, for one result or a tuple. Keywords give values to the signature's attrs."""
         definition, spec = self._definition, self._definition.spec
         try:
             binding, operands = bind_operands(spec, inputs, attrs)
