@@ -132,7 +132,7 @@ class _Importer:
             facts[0].shape = UNKNOWN
         if claimed_shapes is not None:
             _merge_shapes(facts, check_kind(claimed_shapes, "list(shape)"))
-        if record.type == "Const":
+        if record.type == "Const" and not binding.is_template:
             binding.attrs["value"].check()
         op = Operation(
             self.graph,

@@ -12,6 +12,8 @@ from ..schemas.tensors import Literal
 from .binding import Binding
 from .partial import Partial, partial_value
 
+_MAX_LISTED = 1 << 20
+
 
 @public("dtype shape value as_shape")
 class Fact:
@@ -68,6 +70,8 @@ class Fact:
         None if even their number is unknown.
         """
         self.value_was_wanted = True
+        if (self.shape.size or 0) > _MAX_LISTED:
+            raise ShapeError(f"needs a few sizes or axes, but got shape {self.shape}")
         values, known = partial_value(self)
         if values is None:
             size = self.shape.size
@@ -81,7 +85,8 @@ class Fact:
 
     def as_shape(self, what: str = "a shape") -> Shape:
         """The shape that this vector of sizes describes."""
-        self.shape.with_rank(1, what)
+        if (self.shape.with_rank(1, what)[0] or 0) > MAX_RANK:
+            raise ShapeError(f"needs {what} of at most {MAX_RANK} sizes, but got {self.shape[0]}")
         sizes = self.elements()
         if sizes is None:
             return UNKNOWN
@@ -91,6 +96,10 @@ class Fact:
 
     def without_value(self) -> Fact:
         return Fact(self.dtype, self.shape, self.contents)
+
+    def as_argument(self) -> Fact:
+        """What a function knows of it, once it is passed in: a ref has been read by then."""
+        return Fact(self.dtype.base, self.shape, self.contents)
 
     def generalize(self, other: Fact) -> Fact:
         """The dtype, shape and contents of a tensor that is either this one or the other."""

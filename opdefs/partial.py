@@ -10,7 +10,7 @@ import numpy as np
 from ..schemas import dtypes
 from ..schemas.dtypes import Array
 from ..schemas.errors import Error
-from ..schemas.tensors import Literal
+from ..schemas.tensors import Literal, content_bytes
 from .binding import Binding
 from .kernels import evaluate, is_pure
 
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from .facts import Fact
 
 _MAX_ELEMENTS = 1 << 20
+# Merely loading a file evaluates these, so a long chain of large values must cost little.
+_MAX_BYTES = 16 << 20
+_MAX_REMEMBERED_BYTES = 32 << 10
+_MAX_LARGE_VALUES = 16
 _MAX_PARTIAL_ELEMENTS = 512
 _SIZE_TYPES = (dtypes.int32, dtypes.int64)
 
@@ -55,9 +59,9 @@ _NOTHING = Partial(None, None)
 
 
 def partial_value(fact: Fact) -> Partial:
-    """Evaluate a fact and those it needs, remembering each. Chains can be long: no recursion."""
-    pending = [fact]
-    while pending:
+    """Evaluate a fact and those it needs, remembering small ones. It does not recurse."""
+    pending, large = [fact], []
+    while pending and len(large) < _MAX_LARGE_VALUES:
         top = pending[-1]
         if top.partial is None and isinstance(top.origin, tuple):
             binding, inputs, index = top.origin
@@ -68,8 +72,18 @@ def partial_value(fact: Fact) -> Partial:
                 top.partial = _evaluate(top, binding, inputs, index)
             except (Error, ValueError, IndexError, MemoryError):
                 top.partial = _NOTHING  # The failure belongs to the node, if it ever runs.
+            size = 0 if top.partial.values is None else content_bytes(top.partial.values)
+            if size > _MAX_BYTES:
+                top.partial = _NOTHING
+            elif size > _MAX_REMEMBERED_BYTES:
+                large.append(top)
         pending.pop()
-    return _settled(fact)
+    for top in pending:
+        top.partial = _NOTHING
+    result = _settled(fact)
+    for top in large:
+        top.partial = None
+    return result
 
 
 def _settled(fact: Fact) -> Partial:
@@ -86,12 +100,12 @@ def _may_be_partial(fact: Fact, binding: Binding) -> bool:
     return fact.dtype in _SIZE_TYPES and (name in _MOVERS or name in _ARITHMETIC)
 
 
-def _is_worth_evaluating(fact: Fact, binding: Binding) -> bool:
-    return (fact.shape.size or 0) <= _MAX_ELEMENTS and is_pure(binding)
+def _is_worth_evaluating(fact: Fact, binding: Binding, inputs: Sequence[Fact]) -> bool:
+    return all((x.shape.size or 0) <= _MAX_ELEMENTS for x in (fact, *inputs)) and is_pure(binding)
 
 
 def _next_needed(fact: Fact, binding: Binding, inputs: Sequence[Fact]) -> Fact | None:
-    if binding.spec.name in SHAPE_OPS or not _is_worth_evaluating(fact, binding):
+    if binding.spec.name in SHAPE_OPS or not _is_worth_evaluating(fact, binding, inputs):
         return None
     for source in inputs:
         if isinstance(source.origin, Literal):
@@ -107,7 +121,7 @@ def _evaluate(fact: Fact, binding: Binding, inputs: Sequence[Fact], index: int) 
     name = binding.spec.name
     if name in SHAPE_OPS:
         return _from_shape(name, inputs[index], fact)
-    if not _is_worth_evaluating(fact, binding):
+    if not _is_worth_evaluating(fact, binding, inputs):
         return _NOTHING
     # Look at computed inputs first, so that weights are not decoded in vain.
     computed = (_settled(x).whole for x in inputs if not isinstance(x.origin, Literal))

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -17,8 +18,9 @@ import numpy as np
 
 from ..schemas.dtypes import Array
 from ..schemas.errors import InternalError, ShapeError
+from ..schemas.limits import limits, over_limit
 from ..schemas.shapes import UNKNOWN, Shape, as_shape
-from ..schemas.tensors import MAX_ARRAY_RANK, check_expansion
+from ..schemas.tensors import check_expansion
 from .binding import Binding
 from .calling import attrs_for, flattened, keywords_of
 from .facts import Fact
@@ -30,7 +32,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 _rules: dict[str, Callable[..., Any]] = {}
 _MAX_ACCEPTED = 256
 _MAX_REMEMBERED_BYTES = 1024
-_ALWAYS_ALLOWED_ELEMENTS = 64
 
 
 def shape_rule(*op_types: str) -> Callable[[F], F]:
@@ -80,22 +81,35 @@ def infer_for_running(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
     """`infer`, which also refuses a result that is too large to make from such small inputs."""
     facts = infer(binding, inputs)
     for fact in facts:
-        shape = fact.shape
-        if shape.is_fully_defined and inputs and shape is not inputs[0].shape:
-            sizes = shape.sizes
-            if not 0 < math.prod(sizes) <= _ALWAYS_ALLOWED_ELEMENTS or len(sizes) > MAX_ARRAY_RANK:
-                _check_size(fact, inputs)
+        if inputs and fact.shape.dims and fact.shape is not inputs[0].shape:
+            _check_size(fact, inputs)
     return facts
 
 
 def _check_size(result: Fact, inputs: Sequence[Fact]) -> None:
-    source_bytes = 0
+    dims = result.shape.dims or ()
+    # Nearly every result is far below the limit, whatever its dtype.
+    if len(dims) < 8 and 16 * math.prod(filter(None, dims)) <= limits.tensor_bytes:
+        return
+    sources = []
     for fact in inputs:
         size = fact.shape.size
         if size is None or fact.dtype.is_handle:
             return  # It may hold any amount of data.
-        source_bytes += size * fact.dtype.numpy.itemsize
-    check_expansion(result.dtype, result.shape.sizes, source_bytes)
+        sources.append(size * fact.dtype.numpy.itemsize)
+    least = [1 if size is None else size for size in dims]
+    check_expansion(result.dtype, least, sum(sources))
+    # Doubling a tensor again and again is always in proportion, and the system kills what tries.
+    needed, held = math.prod(least) * result.dtype.numpy.itemsize, max(sources)
+    if needed > max(held, limits.tensor_bytes) and needed + held > _memory_bytes():
+        problem = f"its result would not fit in this machine's memory: it has {needed:,} bytes"
+        raise over_limit("tensor_bytes", problem)
+
+
+def _memory_bytes() -> float:
+    if "SC_PHYS_PAGES" not in getattr(os, "sysconf_names", ()):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def validated(compute: Compute, binding: Binding) -> Compute:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,10 +11,13 @@ import numpy as np
 from ..schemas import dtypes
 from ..schemas.dtypes import Array, DType
 from ..schemas.errors import InvalidArgumentError, ShapeError
+from ..schemas.limits import limits, over_limit
 from ..schemas.shapes import Shape
+from ..schemas.tensors import check_expansion
 from .trie import Trie
 
 T = TypeVar("T")
+_ARRAY_BYTES = 128  # What an array takes besides its elements.
 
 
 class _Blank:
@@ -125,15 +129,29 @@ def zeros(shape: Iterable[int], dtype: DType | np.dtype[Any]) -> Array:
     return np.full(tuple(shape), _BLANK if is_handle else b"", object)
 
 
+def stated_zeros(shape: Sequence[int], dtype: DType, source_bytes: int = 0) -> Array:
+    """Zeros of a shape that no shape rule has seen."""
+    check_expansion(dtype, shape, source_bytes)
+    return zeros(shape, dtype)
+
+
+def check_unset(count: int, shape: Sequence[int], dtype: DType) -> None:
+    """Call this before making an array of zeros for each of many elements that were never set."""
+    needed = count * (math.prod(shape) * dtype.numpy.itemsize + _ARRAY_BYTES)
+    if needed > limits.tensor_bytes:
+        raise over_limit("tensor_bytes", f"{count:,} unset elements would take {needed:,} bytes")
+
+
 def rows(tensor: Array) -> list[Array]:
     """Views along the first axis, which are arrays even if they are scalars."""
     return [tensor[index, ...] for index in range(len(tensor))]
 
 
-def stacked(items: Iterable[tuple[int, Array]], shape: Iterable[int], dtype: DType) -> Array:
+def stacked(items: Iterable[tuple[int, Array]], shape: Sequence[int], dtype: DType) -> Array:
     """A tensor with these rows, and zeros elsewhere."""
-    result = zeros(shape, dtype)
-    for index, item in items:
+    present = list(items)
+    result = stated_zeros(shape, dtype, len(present) and len(present) * present[0][1].nbytes)
+    for index, item in present:
         result[index, ...] = item
     return result
 

@@ -59,6 +59,8 @@ class TensorShape:
         sizes = [dim.size for dim in proto.dim]
         if proto.unknown_rank and sizes:
             raise ShapeError(f"a shape of unknown rank cannot list the sizes {sizes}")
+        if len(sizes) > MAX_RANK:
+            raise ShapeError(f"a shape may have {MAX_RANK} axes, not {len(sizes)}")
         return UNKNOWN if proto.unknown_rank else Shape(sizes)
 
     def as_proto(self) -> protos.TensorShapeProto:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ _FIELDS = {
 }
 _SUB_BYTE_INTEGERS = (dtypes.int4, dtypes.uint4, dtypes.int2, dtypes.uint2)
 _ALWAYS_KEPT_BYTES = 4096
-MAX_ARRAY_RANK = 64
+_MAX_NUMPY_RANK = 64
 _PLAUSIBLE_GROWTH = 1000
 
 
@@ -93,7 +93,7 @@ class Literal:
             try:
                 array = read_only(self._compute())
             except MemoryError:
-                problem = f"there is not enough memory for a {self.dtype}{self.shape} constant"
+                problem = f"there is not enough memory for a constant of {self.dtype}{self.shape}"
                 raise ResourceExhaustedError(problem) from None
             if array.nbytes <= _ALWAYS_KEPT_BYTES:
                 self._array = array
@@ -105,6 +105,8 @@ class Literal:
         """About what it takes in a file, where one value may stand for them all."""
         if self._proto is not None:
             return self._proto.ByteSize()
+        if self._array is not None:
+            return content_bytes(self._array)
         return (self.shape.size or 0) * self.dtype.numpy.itemsize
 
     def check(self) -> None:
@@ -148,25 +150,35 @@ def write_typed_values(array: Array, dtype: DType, proto: protos.TensorProto) ->
     getattr(proto, field).extend(flat.tolist())
 
 
-def check_array_shape(dtype: DType, shape: tuple[int, ...]) -> None:
-    if len(shape) > MAX_ARRAY_RANK or math.prod(filter(None, shape)) >= 1 << 59:
+def content_bytes(array: Array) -> int:
+    """Its size with that of its strings, each as often as it appears."""
+    if array.dtype.hasobject and array.size and type(array.flat[0]) is bytes:
+        return array.nbytes + sum(map(len, array.flat))
+    return array.nbytes
+
+
+def check_array_shape(dtype: object, shape: tuple[int, ...]) -> None:
+    if len(shape) > _MAX_NUMPY_RANK or math.prod(filter(None, shape)) >= 1 << 59:
         raise ResourceExhaustedError(f"{_described(dtype, shape)} is beyond what an array can be")
 
 
-def check_expansion(dtype: DType, shape: tuple[int, ...], source_bytes: int = 0) -> None:
+def check_expansion(
+    dtype: DType | np.dtype[Any], shape: Iterable[Any], source_bytes: int = 0
+) -> None:
     """Call this before making a tensor whose size comes from a number, and not from data.
 
     One that is in proportion to the `source_bytes` that it is made from may be of any size.
     """
-    needed = math.prod(shape) * dtype.numpy.itemsize
+    sizes = tuple(map(int, shape))
+    needed = math.prod(sizes) * (dtype.numpy if isinstance(dtype, DType) else dtype).itemsize
     if needed > limits.tensor_bytes and needed > _PLAUSIBLE_GROWTH * source_bytes:
-        raise over_limit("tensor_bytes", f"{_described(dtype, shape)} would take {needed:,} bytes")
-    check_array_shape(dtype, shape)
+        raise over_limit("tensor_bytes", f"{_described(dtype, sizes)} would take {needed:,} bytes")
+    check_array_shape(dtype, sizes)
 
 
-def _described(dtype: DType, shape: tuple[int, ...]) -> str:
-    form = f"shape {list(shape)}" if len(shape) <= MAX_ARRAY_RANK else f"rank {len(shape)}"
-    return f"a {dtype} tensor of {form}"
+def _described(dtype: object, shape: tuple[int, ...]) -> str:
+    form = f"shape {list(shape)}" if len(shape) <= _MAX_NUMPY_RANK else f"rank {len(shape)}"
+    return f"a tensor of {dtype} with {form}"
 
 
 def _decode(proto: protos.TensorProto, dtype: DType, shape: tuple[int, ...]) -> Array:

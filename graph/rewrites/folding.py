@@ -8,7 +8,7 @@ from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import evaluate
 from ...opdefs.partial import SHAPE_OPS, partial_value
-from ...schemas.tensors import Literal
+from ...schemas.tensors import Literal, content_bytes
 from ..operation import GraphTensor
 
 DEFAULT_MAX_BYTES = 10 << 20
@@ -42,6 +42,6 @@ def fold(
             values = evaluate(binding, [x.op.binding.attrs["value"].array for x in inputs])
         except Exception:
             return None  # The failure belongs to the node, if it ever runs.
-    if len(values) < len(facts) or any(value.nbytes > max_bytes for value in values):
+    if len(values) < len(facts) or any(content_bytes(value) > max_bytes for value in values):
         return None
     return [Literal.adopt(value.view(), x.dtype) for value, x in zip(values, facts, strict=True)]

@@ -233,6 +233,9 @@ def _tiled(value: Fact, multiples: Fact) -> Shape:
 
 @kernel("Tile")
 def _tile(value: Array, multiples: Array) -> Array:
+    if not (value.size and multiples.all()):
+        pairs = zip(value.shape, multiples.tolist(), strict=True)
+        return np.empty([size * count for size, count in pairs], value.dtype)
     for axis, count in reversed(list(enumerate(multiples.tolist()))):
         if count != 1:
             before, size, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]

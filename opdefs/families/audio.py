@@ -12,6 +12,7 @@ from ...schemas.arrays import boxed
 from ...schemas.dtypes import Array
 from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import SCALAR, Shape
+from ...schemas.tensors import check_expansion
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
@@ -63,11 +64,12 @@ def _decode_wav(
         )
     count = len(chunks[b"data"]) // (2 * channels)
     samples = np.frombuffer(chunks[b"data"], "<i2", count * channels).reshape(count, channels)
+    wanted = zip((desired_samples, desired_channels), samples.shape, strict=True)
+    length, width = (given if size == -1 else size for size, given in wanted)
+    check_expansion(np.dtype(np.float32), (max(length, count, 2), width), samples.nbytes)
     if desired_channels != -1:
         samples = samples[:, np.minimum(np.arange(desired_channels), channels - 1)]
-    audio = np.zeros(
-        (count if desired_samples == -1 else desired_samples, samples.shape[1]), np.float32
-    )
+    audio = np.zeros((length, width), np.float32)
     audio[:count] = samples[: len(audio)]
     return audio / _FULL_SCALE, np.array(rate).astype(np.int32)
 
@@ -174,6 +176,8 @@ def _mfcc(
     dct_coefficient_count: int,
 ) -> Array:
     bands, limits = filterbank_channel_count, (lower_frequency_limit, upper_frequency_limit)
+    longest = max(spectrogram.shape[2], dct_coefficient_count, spectrogram[..., 0].size)
+    check_expansion(np.dtype(np.float64), (longest, bands), spectrogram.nbytes)
     filters = _mel_filters(spectrogram.shape[2], int(sample_rate), *limits, bands)
     if filters is None:
         return np.zeros((*spectrogram.shape[:2], dct_coefficient_count), np.float32)

@@ -10,6 +10,7 @@ import numpy as np
 from ...schemas.dtypes import Array, DType, int64, string
 from ...schemas.errors import InvalidArgumentError, import_extra
 from ...schemas.shapes import Dim, merge_dims
+from ...schemas.tensors import check_expansion
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
@@ -141,8 +142,11 @@ def _crossed(
 ) -> tuple[Array, list[tuple[Array, Array]], Array]:
     """The result's indices, each feature's values with those that the crosses use, its shape."""
     batch = shapes[0].item(0) if shapes else len(dense[0])
+    given_bytes = sum(x.nbytes for x in values + dense)
+    check_expansion(int64, [batch], given_bytes)
     counts = [np.bincount(checked_indices(x[:, 0], batch), minlength=batch) for x in indices]
     counts += [np.full(batch, x.shape[1]) for x in dense]
+    check_expansion(int64, [np.prod(counts, 0, np.float64).sum().clip(0, 2.0**63), 2], given_bytes)
     lengths = np.prod(counts, 0)
     rows, rest = rows_and_columns(lengths)
     choices = []

@@ -53,7 +53,8 @@ def _as_string(
     if scientific and shortest:
         raise InvalidArgumentError("cannot use both the scientific and the shortest notation")
     if (needed := max(width, precision) * max(values.size, 1)) > limits.tensor_bytes:
-        raise over_limit("tensor_bytes", f"its width or precision would take {needed:,} bytes")
+        wide = f"values {max(width, precision)} characters wide"
+        raise over_limit("tensor_bytes", f"{wide} would take {needed:,} bytes")
     if T.is_handle:
         raise UnimplementedError(f"cannot write values of type {T}")
     flag, columns = fill.encode(), b"%d" % width if width > 0 else b""

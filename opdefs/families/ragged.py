@@ -10,6 +10,7 @@ import numpy as np
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape, add_dims, merge_dims
+from ...schemas.tensors import check_expansion
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
@@ -86,6 +87,7 @@ def _ragged_range(
     if not ((steps >= 0).all() and steps.sum(dtype=np.float64) <= np.iinfo(Tsplits.numpy).max):
         raise InvalidArgumentError(f"the ranges hold more values than {Tsplits} can number")
     lengths = steps.astype(np.int64)
+    check_expansion(lengths.dtype, [lengths.sum()], lengths.nbytes)
     rows, columns = rows_and_columns(lengths)
     return splits_of(lengths, Tsplits), starts[rows] + columns.astype(starts.dtype) * deltas[rows]
 
@@ -184,6 +186,7 @@ def _ragged_to_dense(
         ]
         is_inside = np.all([x < n for x, n in zip(coordinates, sizes, strict=True)], 0)
         coordinates, values = [x[is_inside] for x in coordinates], values[is_inside]
+    check_expansion(values.dtype, (*sizes, *values.shape[1:]), values.nbytes)
     result = np.full((*sizes, *values.shape[1:]), default, values.dtype)
     result[tuple(coordinates)] = values
     return result
@@ -199,6 +202,7 @@ def _lengths_from(partitions: list[Array], kinds: tuple[str, ...], value_count: 
         elif kind == "VALUE_ROWIDS":
             if (np.diff(partition) < 0).any():
                 raise InvalidArgumentError("needs row ids that are sorted")
+            check_expansion(np.dtype(np.int64), [rows], partition.nbytes)
             lengths = np.bincount(checked_indices(partition, rows, "row ids"), minlength=rows)
         else:
             continue

@@ -12,6 +12,7 @@ from ...schemas.attrs import Attrs
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, OutOfRangeError, ShapeError
 from ...schemas.shapes import Dim, Shape, merge_dims
+from ...schemas.tensors import check_expansion
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
@@ -197,6 +198,7 @@ class _Crops:
     def _positions(start: Array, end: Array, size: int, count: int) -> Array:
         if count == 1:
             return 0.5 * (start + end) * (size - 1)
+        check_expansion(start.dtype, [count])  # The result may be empty all the same.
         step = (end - start) * (size - 1) / (count - 1)
         return start * (size - 1) + np.arange(count, dtype=np.float32) * step
 

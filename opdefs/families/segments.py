@@ -11,6 +11,7 @@ import numpy as np
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import UNKNOWN, Shape, merge_dims
+from ...schemas.tensors import check_expansion
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
@@ -65,6 +66,7 @@ def _reduce_runs(
     scale: Scale | None = None,
 ) -> Array:
     """Combine each run of rows with equal ids. A segment with no rows is filled with `empty`."""
+    check_expansion(rows.dtype, (count, *rows.shape[1:]), rows.nbytes)
     result = np.full((count, *rows.shape[1:]), empty, rows.dtype)
     if ids.size:
         starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]]))

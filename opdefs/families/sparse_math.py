@@ -82,7 +82,8 @@ def _with_dense(
     dense: Array,
 ) -> Array:
     flat_positions(indices, shape.tolist())
-    return combine(values, np.broadcast_to(dense, shape.tolist())[tuple(indices.T)])
+    axes = zip(indices.T[len(shape) - dense.ndim :], dense.shape, strict=True)
+    return combine(values, dense[tuple(positions * (size > 1) for positions, size in axes)])
 
 
 for _op_type, _combine in _WITH_DENSE.items():

@@ -13,6 +13,7 @@ import numpy as np
 from ...schemas.attrs import attr_bytes
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
+from ...schemas.limits import limits, over_limit
 from ...schemas.shapes import Shape, normalize_axis
 from ..facts import Fact
 from ..kernels import kernel
@@ -198,6 +199,11 @@ def _ngrams(
 
     def of_width(row: list[bytes], width: int) -> list[bytes]:
         margin = width - 1 if pad_width < 0 else min(pad_width, width - 1)
+        needed = margin * width * (8 + len(separator + left_pad + right_pad))
+        if needed > limits.tensor_bytes:
+            raise over_limit(
+                "tensor_bytes", f"n-grams of width {width} would take {needed:,} bytes"
+            )
         padded = [left] * margin + row + [right] * margin
         return [join(padded[start : start + width]) for start in range(len(padded) - width + 1)]
 

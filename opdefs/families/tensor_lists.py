@@ -15,7 +15,7 @@ from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from ..trie import Trie
-from ..variants import TensorList, held, rows, stacked, zeros
+from ..variants import TensorList, check_unset, held, rows, stacked, stated_zeros, zeros
 
 _ELEMENT_SHAPES = "shapes for the elements"
 
@@ -198,7 +198,7 @@ def _pop(handle: Array, element_shape: Array, *, element_dtype: DType) -> tuple[
     if (last := items.length - 1) < 0:
         raise InvalidArgumentError("cannot pop from an empty list")
     if (item := items.elements.get(last)) is None:
-        item = zeros(settled_shape(_declared(items, element_shape), ()), element_dtype)
+        item = stated_zeros(settled_shape(_declared(items, element_shape), ()), element_dtype)
     return boxed(items.holding(items.elements.with_item(last, None), last)), item
 
 
@@ -218,7 +218,7 @@ def _get_item(handle: Array, index: Array, element_shape: Array, *, element_dtyp
         return item
     shape = _declared(items, element_shape)
     seen = () if shape.is_fully_defined else (other.shape for other in items.elements)
-    return zeros(settled_shape(shape, seen), element_dtype)
+    return stated_zeros(settled_shape(shape, seen), element_dtype)
 
 
 @shape_rule("TensorListSetItem")
@@ -389,13 +389,14 @@ def _joined(items: TensorList, shape: Shape, unset_lengths: list[int]) -> tuple[
     rest = settled_shape(shape[1:], [sizes[1:] for sizes in seen])
     known = {shape[0], *(sizes[0] for sizes in seen)} - {None}
     common = known.pop() if len(known) == 1 else None
+    check_unset(items.length - len(items.elements.items()), (common or 0, *rest), items.dtype)
     pieces = []
     for index in range(items.length):
         if (piece := items.elements.get(index)) is None:
             length = unset_lengths[index] if index < len(unset_lengths) else common
             if length is None:
                 raise ShapeError(f"cannot tell the length of element {index}, which is not set")
-            piece = zeros((length, *rest), items.dtype)
+            piece = stated_zeros((length, *rest), items.dtype)
         pieces.append(piece)
     lengths = np.array([len(piece) for piece in pieces], np.int64)
     return np.concatenate(pieces or [zeros((0, *rest), items.dtype)]), lengths

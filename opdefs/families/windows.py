@@ -16,6 +16,7 @@ from ...schemas.attrs import Attrs
 from ...schemas.dtypes import Array
 from ...schemas.errors import InvalidArgumentError, ShapeError, UnimplementedError
 from ...schemas.shapes import Dim, Shape
+from ...schemas.tensors import check_expansion
 
 T = TypeVar("T")
 Sizes: TypeAlias = tuple[int, ...]
@@ -160,10 +161,15 @@ class Windows(NamedTuple):
         pairs = zip(self.sizes, self.pads, strict=True)
         return slice(None), *(slice(before, before + size) for size, (before, _) in pairs)
 
+    def _padded_shape(self, like: Array, channels: int) -> Sizes:
+        shape = len(like), *self.padded_sizes, channels
+        check_expansion(like.dtype, shape, like.nbytes)
+        return shape
+
     def pad(self, x: Array, fill: Any = 0) -> Array:
         if not any(map(any, self.pads)):
             return x
-        padded = np.full((len(x), *self.padded_sizes, x.shape[-1]), fill, x.dtype)
+        padded = np.full(self._padded_shape(x, x.shape[-1]), fill, x.dtype)
         padded[self.interior] = x
         return padded
 
@@ -186,7 +192,7 @@ class Windows(NamedTuple):
 
     def spread(self, share: Callable[[Sizes], Array], like: Array, channels: int) -> Array:
         """Add each tap's share, [batch, *counts, channels], to the input positions that it read."""
-        total = np.zeros((len(like), *self.padded_sizes, channels), like.dtype)
+        total = np.zeros(self._padded_shape(like, channels), like.dtype)
         for tap, positions in self.each_tap() if like.size else ():
             total[positions] += share(tap)
         return total[self.interior]

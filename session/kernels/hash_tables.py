@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...opdefs.families.hashing import murmur_hashes
-from ...opdefs.variants import zeros
+from ...opdefs.variants import stated_zeros, zeros
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import (
     AbortedError,
@@ -21,6 +21,7 @@ from ...schemas.errors import (
     UnimplementedError,
 )
 from ...schemas.shapes import Shape
+from ...schemas.tensors import check_expansion
 
 _HASH_SPREAD = np.uint64(0x9E3779B97F4A7800)
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -43,7 +44,7 @@ class Table:
             self._rows: dict[Hashable, int] = {}
             self._free_rows: list[int] = []
             # Row 0 belongs to no key, so that absent keys can be looked up with the rest.
-            self._values = zeros((1, *self.value_shape), self.value_dtype)
+            self._values = stated_zeros((1, *self.value_shape), self.value_dtype)
 
     def size(self) -> int:
         return len(self._rows)
@@ -256,8 +257,11 @@ class DenseTable(Table):
                     probes += 1
                     bucket = (bucket + probes) % self._buckets
                 buckets[bucket] = None
+            check_expansion(self.key_dtype, (self._buckets, self._empty_key.size), keys.nbytes)
             all_keys = np.tile(self._empty_key.ravel(), (self._buckets, 1))
-            all_values = zeros((self._buckets, *self.value_shape), self.value_dtype)
+            all_values = stated_zeros(
+                (self._buckets, *self.value_shape), self.value_dtype, values.nbytes
+            )
             all_keys[list(buckets)], all_values[list(buckets)] = keys, values
             return all_keys, all_values.reshape(len(all_keys), math.prod(self.value_shape))
 

@@ -14,7 +14,7 @@ from ...opdefs.facts import Fact
 from ...opdefs.families.tensor_lists import scattered_row_shape, settled_shape, split_rows
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
-from ...opdefs.variants import add, rows, stacked, zeros
+from ...opdefs.variants import add, check_unset, rows, stacked, stated_zeros, zeros
 from ...schemas.arrays import read_only
 from ...schemas.dtypes import Array, DType, resource
 from ...schemas.errors import InvalidArgumentError, ShapeError
@@ -22,6 +22,7 @@ from ...schemas.shapes import SCALAR, UNKNOWN, Shape
 from .handles import PAIR, Handle, behind, handle_of
 
 _FLOW = read_only(np.zeros((), np.float32))
+_MAX_SIZE = (1 << 31) - 1  # It is reported as an int32.
 _ELEMENT_SHAPES = "shapes for the array's elements"
 
 
@@ -39,7 +40,7 @@ class TensorArray:
 
     def write(self, index: int, value: Array) -> None:
         """A gradient adds up what is written to one index."""
-        if self.may_grow:
+        if self.may_grow and index < _MAX_SIZE:
             self.size = max(self.size, index + 1)
         self._check_index(index)
         if value.shape != self.element_shape.dims:
@@ -73,9 +74,14 @@ class TensorArray:
                 raise InvalidArgumentError(
                     f"element {index} was not written, and has shape {shape}"
                 )
-            value = zeros(shape.sizes, self.dtype)
+            value = stated_zeros(shape.sizes, self.dtype)
         self._was_read.add(index)
         return value
+
+    def read_each(self, indices: Sequence[int]) -> list[Array]:
+        if (unset := len(indices) - len(self._values)) > 0 and self.element_shape.is_fully_defined:
+            check_unset(unset, self.element_shape.sizes, self.dtype)
+        return list(map(self.read, indices))
 
     def gradient(self, source: str, leading: tuple[int, ...]) -> TensorArray:
         """The array that collects this one's gradient, for one call of `gradients`."""
@@ -235,7 +241,7 @@ def _pack(handle: Handle, flow: Array, *, dtype: DType, element_shape: Shape) ->
 
 def _stacked(array: TensorArray, indices: Sequence[int], shape: Shape) -> Array:
     array.element_shape = shape = array.element_shape.merge_with(shape, _ELEMENT_SHAPES)
-    values = list(map(array.read, indices))
+    values = array.read_each(indices)
     sizes = settled_shape(shape, [value.shape for value in values])
     return stacked(enumerate(values), (len(values), *sizes), array.dtype)
 
@@ -252,7 +258,7 @@ def _concat(
     handle: Handle, flow: Array, *, dtype: DType, element_shape_except0: Shape
 ) -> tuple[Array, Array]:
     array = _array_in(handle, dtype)
-    values = list(map(array.read, array.whole_range()))
+    values = array.read_each(array.whole_range())
     if not all(value.ndim for value in values):
         raise ShapeError("cannot concatenate scalars")
     rest = settled_shape(element_shape_except0, [value.shape[1:] for value in values])

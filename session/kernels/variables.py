@@ -23,6 +23,7 @@ from ...schemas.errors import (
     ShapeError,
 )
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape
+from ...schemas.tensors import check_expansion
 
 
 class Variable:
@@ -155,6 +156,7 @@ def _ref_variable(
 @kernel("TemporaryVariable")
 def _temporary_variable(*, site: Site, dtype: DType, shape: Shape) -> Variable:
     variable = Variable(site.name, dtype, shape)
+    check_expansion(dtype, shape.sizes)
     variable.adopt(np.broadcast_to(zeros((), dtype), shape.sizes))
     return variable
 

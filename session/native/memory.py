@@ -172,8 +172,15 @@ class View(NamedTuple):
         return self.over(np.ascontiguousarray(self.buffer.contents()))
 
 
+def check_addressable(shape: Sequence[int]) -> None:
+    """Offset tables, and the division of a position into coordinates, have 32 bits."""
+    if math.prod(shape) >= 1 << 31:
+        raise UnsupportedError("a tensor has 2**31 elements or more")
+
+
 def allocate(dtype: str, shape: Sequence[int], contents: Callable[[], Array] | None = None) -> View:
     """Make a new buffer and its row-major view."""
+    check_addressable(shape)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return View(Buffer(dtype, math.prod(shape), contents), 0, (), ()).restrided(shape, strides)
 

@@ -20,7 +20,13 @@ from ...opdefs.kernels import has_kernel
 from ...opdefs.variants import deep_copy
 from ...schemas.arrays import as_array
 from ...schemas.dtypes import Array, invalid, variant
-from ...schemas.errors import Error, InvalidArgumentError, NotFoundError, ShapeError
+from ...schemas.errors import (
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+    ShapeError,
+)
 from ...schemas.shapes import Shape
 from .executable import Executable
 from .functions import Functions, needs_settling, settled
@@ -149,6 +155,9 @@ def check_runnable(body: Body) -> None:
         raise InvalidArgumentError(
             f"the run needs a feed for the placeholder{'s' * (len(unfed) > 1)} {listed}"
         )
+    for op in certain:  # What leads up to a tensor that is too large is often huge itself.
+        if isinstance(op.defect, ResourceExhaustedError):
+            raise op.defect
 
 
 def _stated_type(op: Operation) -> str:

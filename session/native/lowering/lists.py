@@ -6,6 +6,7 @@ import numpy as np
 
 from ....graph.operation import GraphTensor, Operation
 from ....schemas.shapes import Shape
+from ....schemas.tensors import check_expansion
 from ..expressions import Literal
 from ..kernels.indexed import Marks
 from ..memory import Dims, UnsupportedError, View, allocate, constant
@@ -34,6 +35,7 @@ def _stated_shape(scope: Scope, tensor: GraphTensor) -> Shape:
 
 def _zeros(scope: Scope, items: Items, dtype: str, shape: Dims) -> View:
     """Make an array that is zeroed where the list was made, and updated in place."""
+    check_expansion(np.dtype(dtype), (items.length, *shape))  # On numpy, unset ones cost nothing.
     array = allocate(dtype, (items.length, *shape))
     scope.builder.declare_state(array)
     items.owner.declare_state(array)

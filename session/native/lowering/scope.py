@@ -16,7 +16,16 @@ from ..builder import Builder
 from ..emit import ELEMENT_TYPES
 from ..expressions import Literal, Load, Node
 from ..kernels.indexed import Marks
-from ..memory import Dims, Recipe, UnsupportedError, View, allocate, allocate_in_order, constant
+from ..memory import (
+    Dims,
+    Recipe,
+    UnsupportedError,
+    View,
+    allocate,
+    allocate_in_order,
+    check_addressable,
+    constant,
+)
 
 
 @dataclass(eq=False)
@@ -124,6 +133,8 @@ class Scope:
                 result.dtype == tensor.dtype.name
                 and tensor.fact.shape.is_compatible_with(result.shape)
             )
+            if isinstance(result, View):
+                check_addressable(result.shape)
             if not fits:
                 raise UnsupportedError("its result does not have the inferred type and shape")
             self.values.setdefault(tensor, result)  # An output may have been fed.
