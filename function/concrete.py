@@ -115,7 +115,9 @@ class ConcreteFunction:
     @property
     def graph(self) -> Graph:
         """Its body. It is for looking at, and not for editing."""
-        return self._traced.body.graph
+        graph = self._traced.body.graph
+        graph.library.complete()
+        return graph
 
     @property
     def function_def(self) -> protos.FunctionDef:

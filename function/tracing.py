@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 from ..graph.body import Body
 from ..graph.builder import add_constant, add_placeholder
 from ..graph.graph import Graph
 from ..graph.operands import as_tensor
 from ..graph.operation import GraphTensor, Operation
-from ..graph.seam import OpType, current_handler
+from ..graph.seam import OpType, current_handler, handled_by
 from ..graph.tensor import EagerTensor, Immediate, Tensor
 from ..opdefs.facts import Fact
 from ..schemas.attrs import Attrs
 from ..schemas.errors import InvalidArgumentError
 from ..schemas.tensors import Literal
+from .nesting import one_level_deeper
 from .writing import GraphFunction
 
 
@@ -28,6 +29,7 @@ class FunctionGraph(Graph):
     def __init__(self, label: str) -> None:
         super().__init__()
         self.label = label
+        self.library.is_shallow = True
         outer = current_handler().destination
         self.outer = outer if isinstance(outer, Graph) else None
         self.parameters: list[GraphTensor] = []
@@ -36,6 +38,11 @@ class FunctionGraph(Graph):
         self._known_functions = getattr(outer, "library", None)
         self._last_effect: tuple[Operation, ...] = ()
         self._is_finished = False
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[Self]:
+        with one_level_deeper("traced functions"), handled_by(self):
+            yield self
 
     def add_parameter(self, fact: Fact, name: str) -> GraphTensor:
         self.parameters.append(add_placeholder(self, fact, name))
@@ -79,7 +86,7 @@ class FunctionGraph(Graph):
         self, outputs: Sequence[Any], output_names: Sequence[str] | None = None, attrs: Any = None
     ) -> Traced:
         """End the trace. Outputs may be anything that converts to a tensor."""
-        with self.as_default():
+        with handled_by(self):
             results = tuple(self.adopt(as_tensor(value), "result") for value in outputs)
         self._is_finished = True
         captures = {

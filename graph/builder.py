@@ -130,4 +130,4 @@ def _add_functions(graph: Graph, binding: Binding) -> None:
     with graph.transaction():
         for function in binding.functions:
             if function.definition:
-                graph.library.add(function.definition)
+                graph.library.include(function.definition)

@@ -91,6 +91,11 @@ class FunctionLibrary:
         self.edit_count = 0
         """Rises when a name that may have been looked up comes to mean something else."""
         self._missed: set[str] = set()
+        self.is_shallow = False
+        """Whether `include` leaves out the callees that functions hold, until `complete`.
+
+        Otherwise, each of many nested functions would list all those inside it.
+        """
 
     @classmethod
     def from_graph_def(cls, graph_def: Any) -> Self:
@@ -147,6 +152,18 @@ class FunctionLibrary:
             raise
         return definition.name
 
+    def include(self, definition: Definition) -> None:
+        """Add a function that a node holds. The caller rolls back if that fails."""
+        self._add_with_callees(definition, self.is_shallow)
+
+    def complete(self) -> None:
+        """Add what it left out by being shallow."""
+        if self.is_shallow:
+            self.is_shallow = False
+            for definition in list(self._definitions.values()):
+                for callee in definition.callees():
+                    self._add_with_callees(callee)
+
     def remove(self, name: str) -> None:
         """Remove a function and its gradient link. Nodes that call it can no longer run."""
         if name not in self._definitions:
@@ -170,6 +187,7 @@ class FunctionLibrary:
             self._registered_gradients.append((entry.gradient_func, entry.registered_op_type))
 
     def write_to(self, proto: protos.FunctionDefLibrary) -> None:
+        self.complete()
         for definition in self._definitions.values():
             proto.function.add().CopyFrom(definition.function_def)
         for name, gradient in self.gradients.items():
@@ -187,14 +205,15 @@ class FunctionLibrary:
                 table.popitem()
         del self._registered_gradients[mark[2] :]
 
-    def _add_with_callees(self, definition: Definition) -> None:
+    def _add_with_callees(self, definition: Definition, shallow: bool = False) -> None:
         pending = [definition]
         while pending:
             function = pending.pop()
             if not self._is_new(function):
                 continue
-            self._store(function.held_by(self))
-            pending += function.callees()
+            is_self_contained = shallow and len(function.library)
+            self._store(function if is_self_contained else function.held_by(self))
+            pending += [] if is_self_contained else function.callees()
             if gradient := function.library.find(function.library.gradients.get(function.name, "")):
                 self._link(function.name, gradient.name)
                 pending.append(gradient)
@@ -214,7 +233,7 @@ class FunctionLibrary:
             _ = definition.spec  # Refuses a malformed signature.
             return True
         ours, theirs = existing.function_def, definition.function_def
-        if ours is not theirs and _canonical(ours) != _canonical(theirs):
+        if ours is not theirs and ours != theirs and _canonical(ours) != _canonical(theirs):
             raise InvalidArgumentError(f"a different function named {name!r} is already present")
         return False
 

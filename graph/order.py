@@ -15,6 +15,7 @@ ENTERS = frozenset({"Enter", "RefEnter"})
 EXITS = frozenset({"Exit", "RefExit"})
 NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+_SKIPS_PER_NEEDED = 16
 
 
 def is_back_edge(source: Operation, reader: Operation) -> bool:
@@ -43,8 +44,11 @@ def reaches(start: Operation, ancestor: Operation) -> bool:
 def needed_among(
     operations: Reversible[Operation], roots: Iterable[Operation], given: Container[GraphTensor]
 ) -> list[Operation] | None:
-    """What `needed_by` gives, in one sweep, or None unless the operations are already in order."""
-    wanted, found, serial = set(roots), [], float("inf")
+    """What `needed_by` gives, in one sweep, or None unless the operations are already in order.
+
+    It also gives up if few of them are needed, since many small parts would each sweep them all.
+    """
+    wanted, found, serial, skipped = set(roots), [], float("inf"), 0
     for op in reversed(operations):
         if op in wanted:
             wanted.remove(op)
@@ -60,6 +64,8 @@ def needed_among(
                     wanted.update(op.control_inputs)
             if not wanted:
                 break
+        elif (skipped := skipped + 1) > _SKIPS_PER_NEEDED * (len(found) + 8):
+            break
     return None if wanted else found[::-1]
 
 

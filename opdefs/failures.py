@@ -17,16 +17,19 @@ Location: TypeAlias = tuple[str, int]
 
 _LIBRARY = f"{__name__.partition('.')[0]}."
 _MAX_INPUTS_SHOWN = 8
+_MAX_FRAMES_SEARCHED = 100  # The gradients of nested calls are built thousands of frames deep.
 
 
 def user_location() -> Location | None:
     """The innermost line on the call stack that is outside opweave."""
     frame = sys._getframe(2)
-    while frame.f_globals.get("__name__", "").startswith(_LIBRARY):
+    for _ in range(_MAX_FRAMES_SEARCHED):
+        if not frame.f_globals.get("__name__", "").startswith(_LIBRARY):
+            return frame.f_code.co_filename, frame.f_lineno
         if frame.f_back is None:
-            return None
+            break
         frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+    return None
 
 
 def as_error(exception: Exception) -> Error:

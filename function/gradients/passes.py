@@ -21,6 +21,7 @@ from ...schemas.attrs import Attrs, FunctionRef
 from ...schemas.errors import UnimplementedError
 from ...schemas.tensors import Literal
 from ..bodies import body_of, definition_of
+from ..nesting import one_level_deeper
 from ..writing import GraphFunction
 from .replay import learn, replay
 from .walk import backpropagate, call_of
@@ -34,6 +35,10 @@ class Scratch(Graph):
     """The graph of a function that is being put together."""
 
     is_tracing = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.library.is_shallow = True
 
     def argument(self, fact: Fact, name: str = "arg") -> GraphTensor:
         return add_placeholder(self, Fact(fact.dtype.base, fact.shape, fact.contents), name)
@@ -97,7 +102,7 @@ class Backward(Scratch):
         """For each forward input. `seeds` has an entry for each forward output."""
         forward = self.forward
         sources = [x for x, is_wanted in zip(forward.inputs, wanted, strict=True) if is_wanted]
-        with handled_by(self):
+        with one_level_deeper("differentiated calls"), handled_by(self):
             pairs = zip(forward.outputs, seeds, strict=True)
             found = dict(zip(sources, backpropagate(forward.calls, pairs, sources), strict=True))
         return [found.get(x) for x in forward.inputs]
@@ -138,7 +143,7 @@ def extend(
     attrs.pop("_output_shapes", None)
     op.binding = Binding(op.binding.spec, attrs)
     for function in op.binding.functions:
-        graph.library.add(function.definition)
+        graph.library.include(function.definition)
     op.outputs += tuple(GraphTensor(op, count + i, fact) for i, fact in enumerate(facts))
     added = [graph.adopt(x, op.name) for x in inputs]
     graph.nodes.rewire(op, (*op.inputs, *added), op.control_inputs)
