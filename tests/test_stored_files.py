@@ -113,8 +113,8 @@ def test_a_custom_op_runs_once_it_is_registered_again(folder):
     code = f"""
 import opweave as ow
 model = ow.load({str(folder / "custom_op.pb")!r})
-define = ow.custom_op("StoredScale", inputs=["x: T"], outputs=["y: T"], attrs=["T: type", "by: int"])
-define(lambda x, *, by: x * by)
+ow.register_op("StoredScale", inputs=["x: T"], outputs=["y: T"], attrs=["T: type", "by: int"])
+ow.register_kernel("StoredScale")(lambda x, *, by: x * by)
 print(model.session().run("y:0", {X}).tolist())
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[3.0, 6.0, 9.0]\n"
