@@ -25,12 +25,21 @@ def test_the_examples_run_in_order(page, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @each_page
-def test_links_lead_to_files(page):
-    targets = re.findall(
-        r"\]\((?!http)([^)#\s]+)[^)]*\)", re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
-    )
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
