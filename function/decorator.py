@@ -69,6 +69,8 @@ class TracedFunction:
     ) -> None:
         if not callable(function):
             raise InvalidArgumentError(f"trace needs a function, not {function!r:.60}")
+        if not isinstance(input_signature, Sequence | None):
+            raise InvalidArgumentError("an input_signature is a list of TensorSpecs")
         functools.update_wrapper(self, function, updated=())
         self.python_function = function
         """The function that it traces."""

@@ -6,13 +6,14 @@ This module is `opweave.edit`. It adds what needs to look inside functions to `g
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from ..graph.body import Body
 from ..graph.editing.branches import bind
 from ..graph.editing.cutting import cut, prune
 from ..graph.editing.regions import downstream_of
 from ..graph.editing.replacing import rename, replace, with_input_shapes
-from ..graph.editing.roles import listed, tensor_named
+from ..graph.editing.roles import NameList, listed, tensor_named
 from ..graph.editing.scratch import Scratch
 from ..graph.editing.surgery import Surgery
 from ..graph.graph import Graph
@@ -44,13 +45,13 @@ __all__ = [
 ]
 
 
-def resize_inputs(graph: Graph, shapes: Mapping[str, ShapeLike]) -> Graph:
+def resize_inputs(graph: Graph, shapes: Mapping[Any, ShapeLike]) -> Graph:
     """A copy whose placeholders have these shapes, with None for a size that may vary.
 
     Shapes are inferred afresh from there on. It fails if a node cannot take what it would get.
     """
     result = with_input_shapes(graph, shapes)
-    affected = downstream_of(tensor_named(result, name).op for name in shapes)
+    affected = downstream_of(tensor_named(result, name).op for name in listed(shapes))
     calls = [op.name for op in affected if op.binding.functions or op.binding.spec.is_function]
     if calls and (misfits := _misfits(result, calls)):
         known = _misfits(graph, calls)
@@ -68,9 +69,7 @@ def _misfits(graph: Graph, calls: Iterable[str]) -> dict[str, Operation]:
     return {op.name: op for op in inlined.operations() if isinstance(op.defect, ShapeError)}
 
 
-def apply_rewrites(
-    graph: Graph, rewrites: Sequence[Rewrite], *, keep: str | Iterable[str] = ()
-) -> Graph:
+def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite], *, keep: NameList = ()) -> Graph:
     """A copy in which each node, also in functions, gets the first rewrite that applies to it.
 
     A replacement takes over the node's name, readers and control edges. Nodes that are then no

@@ -12,6 +12,7 @@ from ..graph.library import Definition, FunctionLibrary, as_definition
 from ..graph.operands import bind_operands, call_failure
 from ..graph.operation import GraphTensor, Operation
 from ..graph.seam import apply
+from ..graph.tensor import Tensor
 from ..opdefs.binding import group
 from ..schemas import protos
 from ..schemas.attrs import FunctionRef, coerce_attr, decode_attr, encode_attr, public_attr
@@ -51,8 +52,8 @@ class Function:
     def from_graph(
         graph: Graph,
         name: str,
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
+        inputs: Tensor | Sequence[Any],
+        outputs: Tensor | Sequence[Any],
         *,
         operations: Iterable[Any] | None = None,
         prune: bool = False,
@@ -67,6 +68,7 @@ class Function:
         but the inputs' producers. `control_outputs` run on every call. `append_hash` adds a
         hash of the definition to the name.
         """
+        inputs, outputs = ([x] if isinstance(x, str | Tensor) else x for x in (inputs, outputs))
         try:
             body = Body(
                 graph,

@@ -110,11 +110,11 @@ class Graph:
         return self.scopes.using(device=name or "")
 
     def control_dependencies(
-        self, control_inputs: Iterable[Operation | Tensor]
+        self, control_inputs: Iterable[Operation | Tensor] | None
     ) -> contextlib.AbstractContextManager[None]:
-        """Make the operations built inside run after these."""
-        controls = builder.as_operations(self, (*self.scopes.controls, *control_inputs))
-        return self.scopes.using(controls=controls)
+        """Make the operations built inside run after these. None clears the outer ones."""
+        sources = () if control_inputs is None else (*self.scopes.controls, *control_inputs)
+        return self.scopes.using(controls=builder.as_operations(self, sources))
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -195,7 +195,7 @@ class Graph:
         *,
         prefix: str = "",
         input_map: Mapping[str, Tensor | Operation] | None = None,
-        return_elements: Sequence[str] = (),
+        return_elements: str | Sequence[str] = (),
         control_inputs: Iterable[Operation | Tensor] = (),
         uniquify_names: bool = False,
         uniquify_prefix: bool = False,
@@ -211,7 +211,7 @@ class Graph:
         options = strict_import.Options(
             prefix,
             input_map or {},
-            return_elements,
+            [return_elements] if isinstance(return_elements, str) else return_elements,
             builder.as_operations(self, control_inputs),
             uniquify_names,
             uniquify_prefix,

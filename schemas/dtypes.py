@@ -61,11 +61,13 @@ class DType:
         return np.dtype(getattr(ml_dtypes, storage))
 
     @property
-    def as_numpy_dtype(self) -> np.dtype[Any]:
-        """The dtype of the arrays that hold it. Strings are objects."""
-        return self.numpy
+    def dtype(self) -> np.dtype[Any]:
+        return self.numpy  # numpy looks for this name.
 
-    dtype = as_numpy_dtype  # numpy looks for this name.
+    @property
+    def as_numpy_dtype(self) -> type:
+        """The numpy type that holds it, such as `np.float32`. Strings are objects."""
+        return self.numpy.type
 
     @property
     def as_datatype_enum(self) -> int:

@@ -16,18 +16,19 @@ from ..operation import GraphTensor, Operation, known_value
 from ..order import ENTERS, MERGES, SWITCHES, is_back_edge, needed_by
 from .regions import is_unread
 from .replacing import placeholder_named
+from .roles import by_name
 from .scratch import Scratch
 
 _BRANCHING = SWITCHES | {"If", "StatelessIf", "Case", "StatelessCase"}
 
 
-def bind(graph: Graph, values: Mapping[str, Any]) -> Graph:
+def bind(graph: Graph, values: Mapping[Any, Any]) -> Graph:
     """A copy with these values in place of placeholders, and without the branches that die.
 
     A result that only a dead branch had goes with it.
     """
     scratch = Scratch(graph)
-    for name, value in values.items():
+    for name, value in by_name(values).items():
         old = placeholder_named(scratch.graph, name)
         (tensor,) = old.outputs
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ...schemas import dtypes
 from ...schemas.errors import InvalidArgumentError
@@ -12,11 +12,11 @@ from ..graph import Graph
 from ..operation import GraphTensor, Operation
 from ..order import PLACEHOLDERS
 from .regions import in_order
-from .roles import has_default, initializers, listed, tensor_named
+from .roles import NameList, has_default, initializers, listed, tensor_named
 from .scratch import Scratch
 
 
-def prune(graph: Graph, outputs: str | Iterable[str]) -> Graph:
+def prune(graph: Graph, outputs: NameList) -> Graph:
     """A copy with only the nodes and functions that `outputs` need.
 
     Whatever initializes a variable or a table that stays, stays too.
@@ -24,8 +24,8 @@ def prune(graph: Graph, outputs: str | Iterable[str]) -> Graph:
     return cut(graph, (), outputs)
 
 
-def cut(graph: Graph, inputs: str | Iterable[str], outputs: str | Iterable[str]) -> Graph:
-    """The part between `inputs` and `outputs`, which are names of tensors or nodes.
+def cut(graph: Graph, inputs: NameList, outputs: NameList) -> Graph:
+    """The part between `inputs` and `outputs`, which are tensors, nodes or their names.
 
     Each input becomes a placeholder with its name, its dtype and its inferred shape. Any other
     placeholder that the outputs need stays, as do initializers.

@@ -12,11 +12,11 @@ from ..graph import Graph
 from ..nodes import check_name
 from ..operation import GraphTensor, Operation
 from ..order import PLACEHOLDERS
-from .roles import FEEDABLE, tensor_named
+from .roles import FEEDABLE, by_name, tensor_named
 from .scratch import Scratch
 
 
-def replace(graph: Graph, replacements: Mapping[str, Any]) -> Graph:
+def replace(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
     """A copy in which something else stands for each of these tensors ('x:0') or nodes ('x').
 
     A replacement is the name of a tensor, a constant value, or a function that is given the
@@ -25,7 +25,7 @@ def replace(graph: Graph, replacements: Mapping[str, Any]) -> Graph:
     goes.
     """
     scratch = Scratch(graph)
-    for name, replacement in replacements.items():
+    for name, replacement in by_name(replacements).items():
         item = scratch.graph[name]
         serial = getattr(item, "op", item).serial
         if not scratch.substitute(item, _builder(replacement, graph, scratch.graph)):
@@ -45,10 +45,10 @@ def _builder(replacement: Any, source: Graph, copy: Graph) -> Callable[[Any], An
     return replacement if callable(replacement) else lambda _: replacement
 
 
-def rename(graph: Graph, names: Mapping[str, str]) -> Graph:
+def rename(graph: Graph, names: Mapping[Any, str]) -> Graph:
     """A copy with new names for nodes. A name that ends in '/' is a scope, and '' is the top."""
     scratch = Scratch(graph)
-    copy, new_names = scratch.graph, scratch.new_names
+    copy, new_names, names = scratch.graph, scratch.new_names, by_name(names)
     scopes = sorted((name for name in names if name.endswith("/") or not name), key=len)
     for scope in scopes:
         if not (members := [op.name for op in copy if op.name.startswith(scope)]):
@@ -70,10 +70,10 @@ def rename(graph: Graph, names: Mapping[str, str]) -> Graph:
     return scratch.finish()
 
 
-def with_input_shapes(graph: Graph, shapes: Mapping[str, ShapeLike]) -> Graph:
+def with_input_shapes(graph: Graph, shapes: Mapping[Any, ShapeLike]) -> Graph:
     """Give placeholders other shapes. Nothing here looks inside functions."""
     scratch = Scratch(graph)
-    for name, shape in shapes.items():
+    for name, shape in by_name(shapes).items():
         old = placeholder_named(scratch.graph, name)
         attrs = {"dtype": old.attrs["dtype"], "shape": Shape(shape)}
         op_type = "Placeholder" if old.type in PLACEHOLDERS else old.type

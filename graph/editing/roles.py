@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from ...schemas.errors import InvalidArgumentError
 from ..graph import Graph
 from ..operation import GraphTensor, Operation, known_value
 from ..order import EXITS, PLACEHOLDERS
+from ..tensor import Tensor
 from .regions import Regions, downstream_of, in_order
+
+NameList: TypeAlias = str | Tensor | Operation | Iterable[str | Tensor | Operation]
 
 FEEDABLE = PLACEHOLDERS | {"PlaceholderWithDefault"}
 VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
@@ -34,8 +38,23 @@ def tensor_named(graph: Graph, name: str) -> GraphTensor:
     return item.outputs[0] if isinstance(item, Operation) else item
 
 
-def listed(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def name_of(item: Any) -> str:
+    """Wherever a name is taken, so is the tensor or the operation that has it."""
+    if not isinstance(item, str | GraphTensor | Operation):
+        raise InvalidArgumentError(f"expected a name, a tensor or an operation, not {item!r:.60}")
+    return item if isinstance(item, str) else item.name
+
+
+def listed(items: NameList) -> list[str]:
+    if isinstance(items, str | Tensor) or not isinstance(items, Iterable):
+        return [name_of(items)]
+    return list(map(name_of, items))
+
+
+def by_name(values: Mapping[Any, Any]) -> dict[str, Any]:
+    if not isinstance(values, Mapping):
+        raise InvalidArgumentError(f"expected a dict with names for keys, not {values!r:.60}")
+    return {name_of(item): value for item, value in values.items()}
 
 
 def has_default(op: Operation) -> bool:

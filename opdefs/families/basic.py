@@ -44,7 +44,8 @@ def _placeholder_shape(*, shape: Shape) -> Shape:
 
 @kernel("Placeholder", "PlaceholderV2", needs_runtime=True)
 def _placeholder(*, dtype: DType, shape: Shape) -> NoReturn:
-    raise InvalidArgumentError(f"needs to be fed a value of type {dtype}{shape}")
+    hint = "A placeholder is built inside `with graph.as_default()`, and fed by Session.run."
+    raise InvalidArgumentError(f"needs to be fed a value of type {dtype}{shape}", hint=hint)
 
 
 @shape_rule("PlaceholderWithDefault")

@@ -20,6 +20,7 @@ from ...schemas.tensors import Literal
 from ..session import Session
 from .constants import SIMPLIFYING, become, with_constants
 from .diagnosis import MAX_MESSAGE_BYTES
+from .model import Model
 from .open_calls import name_readably
 from .saving import too_large
 from .signatures import DEFAULT_SIGNATURE, Signature
@@ -35,6 +36,9 @@ def freeze(function: Any, *, session: Session | None = None) -> Graph:
     Inputs and outputs answer to their keys, as in 'x:0', and to their former tensor names. Lookup
     tables fill themselves. Values come from `session`, or else are those that a call would see.
     """
+    if isinstance(function, Model | Graph):
+        hint = "Pass one of a model's `signatures`, or use opweave.workbench.freeze."
+        raise InvalidArgumentError(f"freeze needs a function, not {function!r}", hint=hint)
     if not isinstance(function, Signature):
         function = model_of({DEFAULT_SIGNATURE: function}).signatures[DEFAULT_SIGNATURE]
     try:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...graph.body import Body
 from ...graph.editing.regions import Regions
+from ...graph.editing.roles import NameList, listed
 from ...graph.editing.scratch import reloaded
 from ...graph.operation import GraphTensor
 from ...opdefs import registry
@@ -18,7 +19,7 @@ from ...schemas.dtypes import Array
 from ...schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
 from ...schemas.shapes import Shape, ShapeLike
 from ..files.model import Model
-from .ports import NameList, Ports, Source, all_nodes, as_model, op_types, ports_of
+from .ports import Ports, Source, all_nodes, as_model, op_types, ports_of
 from .running import results_of
 from .samples import samples_for
 
@@ -51,11 +52,11 @@ class Comparison(NamedTuple):
 def diff_values(
     first: Source,
     second: Source,
-    feeds: Mapping[str, Any] | None = None,
+    feeds: Mapping[Any, Any] | None = None,
     outputs: NameList = (),
     *,
     signature: str | None = None,
-    shapes: Mapping[str, ShapeLike] | None = None,
+    shapes: Mapping[Any, ShapeLike] | None = None,
     seed: int = 0,
     rtol: float = RTOL,
     atol: float = ATOL,
@@ -69,7 +70,9 @@ def diff_values(
     # Any of a signature's keys is a name in the graph frozen from it, so that side leads.
     is_swapped = bool(models[1].signatures and not models[0].signatures)
     if not any(model.signatures for model in models):  # One may have had an input bound.
-        is_swapped = any(x not in models[0].graph and x in models[1].graph for x in feeds or ())
+        is_swapped = any(
+            x not in models[0].graph and x in models[1].graph for x in listed(feeds or ())
+        )
     leader, follower = models[::-1] if is_swapped else models
     lead = ports_of(leader, signature, list(feeds or ()), outputs)
     values = samples_for(lead, lead.keyed(feeds), lead.keyed(shapes), seed)

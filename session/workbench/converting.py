@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...graph.editing.cutting import cut
-from ...graph.editing.roles import VARIABLES, listed
+from ...graph.editing.roles import VARIABLES, NameList, listed
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
@@ -17,7 +17,7 @@ from ..files.saved_models import save_model
 from ..files.saving import save
 from ..files.signatures import DEFAULT_SIGNATURE
 from ..files.state import TABLE_OPS
-from .ports import NameList, Ports, Source, as_model, ports_of
+from .ports import Ports, Source, as_model, ports_of
 from .running import session_for
 
 _GRAPH_SUFFIXES = (".pb", ".binpb", ".graphdef", ".pbtxt", ".txtpb", ".textproto")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...function import editing
 from ...graph.editing.regions import is_unread
 from ...graph.editing.replacing import placeholder_named
-from ...graph.editing.roles import listed
+from ...graph.editing.roles import NameList, by_name, listed
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor
 from ...graph.order import PLACEHOLDERS
@@ -22,7 +22,7 @@ from ..files.signatures import DEFAULT_SIGNATURE
 from .checking import repaired
 from .comparing import AS_WRITTEN, ATOL, RTOL, mismatches, with_seeds
 from .converting import frozen, needs_other_files, required_inputs
-from .ports import NameList, Ports, Source, key_of, ports_of
+from .ports import Ports, Source, key_of, ports_of
 from .running import results_of
 from .samples import samples_for
 from .shrinking import shrunk
@@ -51,13 +51,13 @@ def optimize(
     outputs: NameList = (),
     *,
     signature: str | None = None,
-    bind: Mapping[str, Any] | None = None,
-    shapes: Mapping[str, ShapeLike] | None = None,
+    bind: Mapping[Any, Any] | None = None,
+    shapes: Mapping[Any, ShapeLike] | None = None,
     max_growth: int = DEFAULT_MAX_GROWTH,
     keep_layout: bool = False,
     rewrites: Sequence[Rewrite] = (),
     verify: bool = True,
-    feeds: Mapping[str, Any] | None = None,
+    feeds: Mapping[Any, Any] | None = None,
 ) -> Optimized:
     """Freeze, cut, inline and fold a model, and remove dead branches and what training left.
 
@@ -70,7 +70,7 @@ def optimize(
         raise InvalidArgumentError(f"max_growth cannot be negative, as {max_growth} is")
     named = listed(inputs)
     ports = ports_of(source, signature, [*named, *(bind or ())] if named else (), outputs)
-    ports = _with_placeholders(ports, [*(bind or ()), *(shapes or ())])
+    ports = _with_placeholders(ports, [*by_name(bind or {}), *by_name(shapes or {})])
     bound, sizes = ports.keyed(bind), ports.keyed(shapes)
     graph = repaired(ports.model.graph)
     if sizes:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from ...function.bodies import body_of
 from ...graph.body import Body
-from ...graph.editing.roles import FEEDABLE, likely_outputs, listed, tensor_named
+from ...graph.editing.roles import FEEDABLE, NameList, by_name, likely_outputs, listed, tensor_named
 from ...graph.graph import Graph
 from ...graph.library import Definition
 from ...graph.operation import GraphTensor
@@ -20,7 +20,6 @@ from ..files.model import Model
 from ..files.signatures import DEFAULT_SIGNATURE, Names, Signature
 
 Source: TypeAlias = "Model | Graph | PathLike"
-NameList: TypeAlias = str | Iterable[str]
 
 
 def as_model(source: Source) -> Model:
@@ -90,8 +89,8 @@ class Ports(NamedTuple):
         hint = did_you_mean(name, self.inputs) or f"The inputs: {keys:.300}."
         raise NotFoundError(f"there is no input {name!r}", hint=hint)
 
-    def keyed(self, values: Mapping[str, Any] | None) -> dict[str, Any]:
-        return {self.input_key(name): value for name, value in (values or {}).items()}
+    def keyed(self, values: Mapping[Any, Any] | None) -> dict[str, Any]:
+        return {self.input_key(name): value for name, value in by_name(values or {}).items()}
 
 
 def ports_of(
@@ -125,10 +124,10 @@ def ports_of(
     if chosen and not (inputs or outputs):
         given = {key: tensor_named(graph, name) for key, name in in_keys.items()}
     body = Body(graph, tuple(given.values()), tuple(results.values()))
-    by_name = {name: key for key, name in in_keys.items()}
-    declared = {graph[name] for name in by_name if name in graph}
+    key_by_name = {name: key for key, name in in_keys.items()}
+    declared = {graph[name] for name in key_by_name if name in graph}
     for tensor in _needed_inputs(body, declared, with_defaults=not chosen):
-        given[by_name.get(tensor.name) or key_of(tensor)] = tensor
+        given[key_by_name.get(tensor.name) or key_of(tensor)] = tensor
     return Ports(model, given, results, chosen.name if chosen else None)
 
 
@@ -162,8 +161,8 @@ def _entry(graph: Graph, keys: Mapping[str, str], name: str) -> tuple[str, Graph
     if name not in keys and name not in graph and (hint := did_you_mean(name, keys)):
         raise NotFoundError(f"there is no key or tensor {name!r}", hint=hint)
     tensor = tensor_named(graph, keys.get(name, name))
-    by_name = {stored: key for key, stored in keys.items()}
-    return name if name in keys else by_name.get(tensor.name) or key_of(tensor), tensor
+    key_by_name = {stored: key for key, stored in keys.items()}
+    return name if name in keys else key_by_name.get(tensor.name) or key_of(tensor), tensor
 
 
 def _key_in(tensors: Mapping[str, GraphTensor], name: str) -> str | None:

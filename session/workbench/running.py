@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from ...graph.body import Body
 from ...graph.editing.regions import in_order
-from ...graph.editing.roles import initializers
+from ...graph.editing.roles import NameList, initializers
 from ...graph.operation import GraphTensor, Operation
 from ...schemas import protos
 from ...schemas.dtypes import Array
 from ..session import Session
-from .ports import NameList, Ports, Source, ports_of
+from .ports import Ports, Source, ports_of
 
 
 class Timing(NamedTuple):
@@ -27,7 +27,7 @@ class Timing(NamedTuple):
 
 def run(
     source: Source,
-    feeds: Mapping[str, Any] | None = None,
+    feeds: Mapping[Any, Any] | None = None,
     outputs: NameList = (),
     *,
     signature: str | None = None,
@@ -43,7 +43,7 @@ def run(
 
 def profile(
     source: Source,
-    feeds: Mapping[str, Any] | None = None,
+    feeds: Mapping[Any, Any] | None = None,
     outputs: NameList = (),
     *,
     signature: str | None = None,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.editing.roles import has_default
+from ...graph.editing.roles import NameList, has_default
 from ...graph.operation import GraphTensor, known_value
 from ...schemas import dtypes, protos
 from ...schemas.arrays import boxed
@@ -22,7 +22,7 @@ from ...schemas.errors import (
 )
 from ...schemas.limits import limits, over_limit
 from ...schemas.shapes import Shape, ShapeLike
-from .ports import NameList, Ports, Source, op_types, ports_of
+from .ports import Ports, Source, op_types, ports_of
 from .running import results_of
 
 # For inputs that leave them open: a rank, the size of the first axis, and that of any other.
@@ -43,11 +43,11 @@ _AUDIO_RATE = 16000
 
 def sample_inputs(
     source: Source,
-    feeds: Mapping[str, Any] | None = None,
+    feeds: Mapping[Any, Any] | None = None,
     outputs: NameList = (),
     *,
     signature: str | None = None,
-    shapes: Mapping[str, ShapeLike] | None = None,
+    shapes: Mapping[Any, ShapeLike] | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
     """`feeds` under their keys, with a random value for each other input that has no default.

@@ -210,3 +210,26 @@ def test_a_node_cannot_claim_countless_outputs(graph):
 def test_an_attr_placeholder_outside_a_function_cannot_run(graph):
     with refused("placeholder"):
         ow.Session(graph).run(ops.raw.LeakyRelu(1.0, alpha=ow.AttrPlaceholder("slope")))
+
+
+def test_device_blocks_complete_one_another_and_none_withdraws_them(graph):
+    with graph.device("/job:a/cpu:0"), graph.device("CPU:1"):
+        assert ops.no_op().device == "/job:a/device:CPU:1"
+        assert graph.create_op("NoOp", device="CPU:2").device == "CPU:2"
+        with graph.device(None):
+            assert ops.no_op().device == ""
+
+
+def test_none_clears_the_control_dependencies_of_outer_blocks(graph):
+    with graph.control_dependencies([ops.no_op()]), graph.control_dependencies(None):
+        assert ops.no_op().control_inputs == ()
+
+
+def test_dtypes_shapes_and_tensors_answer_to_tensorflows_names(graph):
+    ref = ops.raw.VariableV2(shape=[2, 3], dtype="float32")
+    assert ref.dtype.base_dtype == "float32" and ref.dtype.as_datatype_enum == 101
+    assert ref.dtype.as_numpy_dtype is np.float32 and ref.shape.num_elements() == 6
+    indices = ops.top_k(ref, index_type="int64").indices
+    assert (indices.value_index, indices.dtype) == (1, "int64")
+    with refused("no value until its graph runs"):
+        indices.numpy()

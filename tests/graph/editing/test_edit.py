@@ -208,3 +208,23 @@ def test_a_rewrite_that_declines_leaves_nothing_behind():
     assert not ow.workbench.diff(chain(), edit.apply_rewrites(chain(), [declining]))
     with refused("@rewrite"):
         edit.apply_rewrites(chain(), [print])
+
+
+def test_tensors_and_operations_stand_for_their_names():
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", [1], name="x")
+        y = ops.negative(ops.relu(x), name="y")
+    pairs = [
+        (edit.prune(graph, y), edit.prune(graph, "y:0")),
+        (edit.cut(graph, [y.op.inputs[0]], y.op), edit.cut(graph, "Relu:0", "y")),
+        (edit.bind(graph, {x: [2]}), edit.bind(graph, {"x": [2]})),
+        (edit.replace(graph, {y: ops.abs}), edit.replace(graph, {"y:0": ops.abs})),
+        (edit.rename(graph, {y.op: "z"}), edit.rename(graph, {"y": "z"})),
+        (edit.resize_inputs(graph, {x: [2]}), edit.resize_inputs(graph, {"x": [2]})),
+    ]
+    assert all(a.as_graph_def() == b.as_graph_def() for a, b in pairs)
+    assert ow.workbench.run(graph, {x: [2]}, y)["y"] == [-2]
+    assert ow.workbench.diff_values(graph, graph, {x: [2]}, [y]).outputs == []
+    assert ow.workbench.optimize(graph, x, y, shapes={x: [3]}).graph["y:0"].shape == [3]
+    with refused("expected a name"):
+        edit.prune(graph, 3)
