@@ -160,26 +160,11 @@ def test_the_manual_and_the_examples_use_only_what_is_promised():
     assert used == set()
 
 
-@pytest.mark.tensorflow
-def test_ops_take_their_arguments_as_tensorflow_does():
-    import tensorflow as tf
-
-    def counterpart(name):
-        if name.startswith("random_"):
-            return getattr(tf.random, name.removeprefix("random_"))
-        places = tf, tf.math, tf.nn, tf.random, tf.compat.v1
-        return next(getattr(place, name) for place in places if hasattr(place, name))
-
-    def in_order(parameters):
-        return [x.name for x in parameters.values() if x.kind is x.POSITIONAL_OR_KEYWORD]
-
-    for name in set(ops.__all__) - {"raw"}:
-        ours, theirs = (
-            inspect.signature(x).parameters for x in (getattr(ops, name), counterpart(name))
-        )
-        assert all(a == b for a, b in zip(in_order(ours), in_order(theirs), strict=False)), name
-        for key, parameter in ours.items():
-            if key != "name" and parameter.default is not parameter.empty:
-                default = theirs[key].default
-                assert parameter.default == default or not (parameter.default or default), name
-            assert key in theirs or key == "name", name
+def test_the_manuals_commands_use_only_options_that_exist():
+    known = {x.path for x in entries()}
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for command, rest in re.findall(
+            r"(?m)^opweave (\w+) (\S+ -[^#\n]*)", page.read_text("utf-8")
+        ):
+            for option in (word for word in rest.split() if word.startswith("-")):
+                assert f"opweave {command} {option}" in known, page.name

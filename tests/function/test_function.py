@@ -256,3 +256,13 @@ def test_a_loaded_part_that_writes_files_cannot_be_wrapped(graph, tmp_path):
         ow.Function.from_library(loaded, "f")
     with refused("'write'", code=ow.Code.PERMISSION_DENIED):
         ow.Function.from_graph(loaded, "g", [], [], control_outputs=["write"])
+
+
+def test_a_context_lists_its_functions_and_a_lone_tensor_counts_as_a_list():
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", [2])
+        function = ow.Function.from_graph(graph, "negate", x, -x)
+    with ow.Context() as context:
+        context.add_function(function)
+        assert context.list_functions() == ["negate"]
+    assert function([1.0, 2.0]).numpy().tolist() == [-1, -2]

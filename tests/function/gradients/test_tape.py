@@ -255,3 +255,17 @@ def test_quantizers_have_tensorflows_gradients(function, inputs, expected):
 @pytest.mark.tensorflow
 def test_tensorflow_runs_a_custom_gradient():
     GradientGraph(in_a_loop, [np.float32(0.3)]).check_tensorflow_runs_it()
+
+
+def test_a_registered_gradient_reads_attrs_as_tensorflows_do():
+    seen = []
+
+    def gradient(op, grad):
+        seen.append(op.get_attr("label"))
+        with pytest.raises(ow.InvalidArgumentError, match="label"):
+            op.get_attr("lable")
+        return grad
+
+    spec = {"inputs": ["x: float"], "outputs": ["y: float"], "attrs": ["label: string"]}
+    labelled = ow.custom_op("Labelled", **spec, gradient=gradient)(lambda x: x)
+    assert float(ow.grad(lambda x: labelled(x, label="a"))(2.0)) == 1 and seen == [b"a"]

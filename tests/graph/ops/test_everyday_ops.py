@@ -295,8 +295,9 @@ def test_computes_what_tensorflow_does(tf, name, expected, args, kwargs):
 def test_parameters_have_tensorflows_names_order_and_defaults(tf, name):
     theirs = inspect.signature(counterpart(tf, name)).parameters
     for position, ours in enumerate(inspect.signature(getattr(ops, name)).parameters.values()):
+        if ours.kind is not ours.KEYWORD_ONLY and position < len(theirs):
+            assert list(theirs)[position] == ours.name
         if ours.name != "name":
-            assert ours.kind is ours.KEYWORD_ONLY or list(theirs)[position] == ours.name
             # TensorFlow writes None for some arguments that are required, or that default to False.
             default = theirs[ours.name].default
             assert ours.default in ((None, False, ours.empty) if default is None else (default,))

@@ -103,3 +103,8 @@ def test_past_the_size_of_a_file_it_points_to_save_model(monkeypatch):
     monkeypatch.setattr(freezing, "MAX_MESSAGE_BYTES", 3999)
     with pytest.raises(ow.ResourceExhaustedError, match=r"(?s)4,000 bytes.*2 GB.*save_model"):
         ow.freeze(ow.trace(lambda x: x * w).get_concrete_function(ow.TensorSpec([])))
+
+
+def test_freezing_a_whole_model_points_to_its_signatures():
+    with pytest.raises(ow.InvalidArgumentError, match="signatures"):
+        ow.freeze(ow.Model(ow.Graph()))

@@ -213,3 +213,15 @@ def test_restoring_keeps_large_weights_mapped(tmp_path):
     )
     model = ow.load(tmp_path)
     assert is_immutable(variable_in(model.session(), model.graph["w"]).read())
+
+
+def test_an_edited_graph_keeps_the_checkpoint_and_the_signatures_as_they_now_are(tmp_path):
+    weight = ow.Variable(3.0)
+    serve = ow.trace(lambda x: {"y": x * weight}).get_concrete_function(ow.TensorSpec([]))
+    ow.save_model({"serve": serve}, tmp_path)
+    model = ow.load(tmp_path)
+    old = model.signatures["serve"]
+    model.add_signature("serve", old.inputs, {"renamed": old.outputs["y"]})
+    edited = model.with_graph(ow.edit.replace(model.graph, {old.outputs["y"]: lambda y: y + 1}))
+    assert edited.signatures["serve"](x=2) == {"renamed": 7}
+    assert model.signatures["serve"](x=2) == {"renamed": 6}

@@ -19,7 +19,7 @@ from opweave.schemas.public import declared
 _PLUMBING = {
     *("__init__", "__new__", "__dir__", "__repr__", "__str__", "__format__", "__hash__", "__eq__"),
     *("__ne__", "__reduce__", "__copy__", "__get__", "__post_init__", "__getnewargs__"),
-    *("__setattr__", "__delattr__", "__replace__", "__annotate_func__"),
+    *("__setattr__", "__delattr__", "__replace__", "__annotate_func__", "__subclasshook__"),
 }
 
 
