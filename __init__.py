@@ -73,6 +73,7 @@ _LAZY_NAMESPACES = {
     "edit": "function.editing",
     "monitoring": "session.monitoring.api",
     "profiler": "session.monitoring.profiler",
+    "remote": "session.remote.api",
     "types": "session.types",
     "workbench": "session.workbench",
     "xla": "session.xla",
@@ -106,6 +107,7 @@ if TYPE_CHECKING:
     from .session.files.saving import save
     from .session.monitoring import api as monitoring
     from .session.monitoring import profiler
+    from .session.remote import api as remote
     from .session.session import Session
 
 __all__ = [
@@ -173,6 +175,7 @@ __all__ = [
     "register_gradient",
     "register_kernel",
     "register_op",
+    "remote",
     "save",
     "save_checkpoint",
     "save_model",

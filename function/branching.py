@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..graph.body import Body
 from ..opdefs.binding import Binding
@@ -28,12 +29,27 @@ def branches_of(binding: Binding) -> tuple[FunctionRef, ...]:
     return attrs["branches"] if is_case else (attrs["then_branch"], attrs["else_branch"])
 
 
+def function_attrs(op_type: str, functions: Sequence[FunctionRef]) -> dict[str, Any]:
+    """The attrs that give these functions to a call, or as branches in `branches_of`'s order."""
+    if op_type in CASES:
+        return {"branches": tuple(functions)}
+    names = ("then_branch", "else_branch") if op_type in IFS else ("f",)
+    return dict(zip(names, functions, strict=True))
+
+
+def call_type(is_stateful: bool) -> str:
+    return "StatefulPartitionedCall" if is_stateful else "PartitionedCall"
+
+
 def branch_index(binding: Binding, selector: Array) -> int:
     if binding.spec.name in IFS:
         return 0 if is_true(selector) else 1
+    return case_index(len(binding.attrs["branches"]), selector)
+
+
+def case_index(count: int, selector: Array) -> int:
     if selector.ndim:
         raise ShapeError(f"needs a scalar branch index, but got shape {list(selector.shape)}")
-    count = len(binding.attrs["branches"])
     return int(selector) if 0 <= selector < count else count - 1
 
 

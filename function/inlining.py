@@ -21,7 +21,16 @@ from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.limits import limits, over_limit
 from ..schemas.shapes import UNKNOWN
 from .bodies import body_of, definition_of
-from .branching import BRANCHES, CALLS, LOOPS, branches_of, check_signature, chosen_branch
+from .branching import (
+    BRANCHES,
+    CALLS,
+    LOOPS,
+    branches_of,
+    call_type,
+    check_signature,
+    chosen_branch,
+    function_attrs,
+)
 from .call_sizes import call_size
 from .compiling import MUST_COMPILE
 from .tracing import trace_flat
@@ -70,16 +79,16 @@ class Inliner(Simplifier):
         except Error as error:
             return self.failing(error, op.binding, name, inputs, controls, op)
         is_free = body and callee and not self.keeps_call(callee) and self.may_enter(body)
-        if body and is_free and not self.liveness.of_all((*inputs, *controls)):
-            return (yield from self.inline(body, op, name, arguments, controls))
+        if callee and is_free and not self.liveness.of_all((*inputs, *controls)):
+            return (yield from self.inline(callee, op, name, arguments, controls))
         facts = [Fact(dtype, UNKNOWN) for dtype in binding.output_dtypes]
         unchanged: Sequence[int] = ()
         if self.options.inline and self._nesting < _MAX_NESTING:
             try:
                 if kind in LOOPS:
-                    binding, facts, unchanged = self._specialised_loop(binding, op, inputs)
+                    binding, facts, unchanged = self._specialised_loop(binding, op, name, inputs)
                 elif kind in BRANCHES:
-                    binding, facts = self._specialised_branches(binding, op, arguments)
+                    binding, facts = self._specialised_branches(binding, op, name, arguments)
             except Error:
                 pass  # Its kernel finds the same fault, if that branch ever runs.
         copy = self.place(binding, name, inputs, facts, controls, op)
@@ -111,8 +120,10 @@ class Inliner(Simplifier):
         return not any(op.type in ENTERS for op in body.graph)
 
     def inline(
-        self, body: Body, op: Operation, name: str, inputs: Tensors, controls: Controls
+        self, function: FunctionRef, op: Operation, name: str, inputs: Tensors, controls: Controls
     ) -> Walk:
+        """Copy the nodes of a function that `checked_body` has accepted, in place of its call."""
+        body = body_of(function, op.graph.library)
         self.allowance.inlined_nodes -= len(body.graph)
         inputs = tuple(
             self.forward(x, f"{name}/read", (), op) if x.dtype.is_ref else x for x in inputs
@@ -127,7 +138,7 @@ class Inliner(Simplifier):
         self._active.append(body)
         try:
             inner = self.before_copying(body)
-            result: Copied = yield self.walk(inner, inputs, Scope(f"{name}/", gate))
+            result: Copied = yield self.walk(inner, inputs, Scope(f"{name}/", gate, function.name))
         finally:
             self._active.pop()
         if any(tensor is None for tensor in result.outputs):
@@ -137,47 +148,52 @@ class Inliner(Simplifier):
         outputs = [self.forward(tensor, name, waits, op) for tensor in result.outputs]
         return Copied(outputs, joined(waits, self.waits_for(outputs)))
 
-    def _specialise(self, body: Body, facts: Sequence[Fact]) -> Body:
+    def passed(self, tensor: GraphTensor) -> Fact:
+        """What a branch or a loop's body may rely on, of a tensor that it is always given."""
+        literal = literal_of(tensor)
+        return Fact.of_literal(literal) if literal else tensor.fact.as_argument()
+
+    def _specialised(
+        self, function: FunctionRef, op: Operation, name: str, facts: Sequence[Fact]
+    ) -> Body:
+        body = body_of(function, op.graph.library)
         if not self.may_enter(body):
             raise InvalidArgumentError("it calls itself")
         self.allowance.inlined_nodes -= max(len(body.graph), _LEAST_COST_OF_A_BODY)
         self._active.append(body)
         try:
             nested = type(self)(self.options, None, self)
-            return nested.after_copying(nested.simplify(nested.before_copying(body), facts))
+            nested.caller = f"{self.caller}{name}/"
+            copy = nested.simplify(nested.before_copying(body), facts, function.name)
+            return nested.after_copying(copy)
         finally:
             self._active.pop()
 
     def _specialised_branches(
-        self, binding: Binding, op: Operation, inputs: Tensors
+        self, binding: Binding, op: Operation, name: str, inputs: Tensors
     ) -> tuple[Binding, list[Fact]]:
-        given = [_passed(tensor, with_value=True) for tensor in inputs]
-        functions = branches_of(binding)
-        bodies = [self.checked_body(x, op, inputs, binding.output_dtypes) for x in functions]
-        bodies = [self._specialise(body, given) for body in bodies]
+        given, functions = list(map(self.passed, inputs)), branches_of(binding)
+        for function in functions:
+            self.checked_body(function, op, inputs, binding.output_dtypes)
+        bodies = [self._specialised(function, op, name, given) for function in functions]
         facts = [tensor.fact.without_value() for tensor in bodies[0].outputs]
         for body in bodies:
             facts = [a.generalize(b.fact) for a, b in zip(facts, body.outputs, strict=True)]
-        prepared = tuple(
-            prepared_function(x.name, y) for x, y in zip(functions, bodies, strict=True)
-        )
-        names = ("then_branch", "else_branch")
-        attrs = (
-            {"branches": prepared}
-            if "branches" in binding.attrs
-            else dict(zip(names, prepared, strict=True))
-        )
-        return _rebound(binding, attrs, facts), facts
+        prepared = [prepared_function(x.name, y) for x, y in zip(functions, bodies, strict=True)]
+        return _rebound(binding, function_attrs(binding.spec.name, prepared), facts), facts
 
     def _specialised_loop(
-        self, binding: Binding, op: Operation, inputs: Tensors
+        self, binding: Binding, op: Operation, name: str, inputs: Tensors
     ) -> tuple[Binding, list[Fact], list[int]]:
-        cond = self.checked_body(binding.attrs["cond"], op, inputs, None)
-        body = self.checked_body(binding.attrs["body"], op, inputs, binding.output_dtypes)
-        unchanged = unchanged_positions(body)
-        facts = [_passed(x, with_value=i in unchanged) for i, x in enumerate(inputs)]
+        """Also gives the positions of the loop variables that come out as they went in."""
+        cond, body = binding.attrs["cond"], binding.attrs["body"]
+        self.checked_body(cond, op, inputs, None)
+        unchanged = unchanged_positions(self.checked_body(body, op, inputs, binding.output_dtypes))
+        facts = [
+            self.passed(x) if i in unchanged else x.fact.as_argument() for i, x in enumerate(inputs)
+        ]
         while True:  # Each round can only make the facts vaguer.
-            step = self._specialise(body, facts)
+            step = self._specialised(body, op, name, facts)
             widened = [
                 fact if index in unchanged else fact.generalize(tensor.fact)
                 for index, (fact, tensor) in enumerate(zip(facts, step.outputs, strict=True))
@@ -186,20 +202,17 @@ class Inliner(Simplifier):
                 break
             facts = widened
         outputs = [step.inputs[i] if i in unchanged else x for i, x in enumerate(step.outputs)]
-        kept = [step.outputs[i].op for i in unchanged if step.outputs[i] is not step.inputs[i]]
-        step = step._replace(
-            outputs=tuple(outputs), targets=joined(step.targets, _with_effects(kept))
-        )
+        # What a dropped pass-through waited for must still run.
+        dropped = [step.outputs[i].op for i in unchanged if step.outputs[i] is not step.inputs[i]]
+        targets = joined(step.targets, *(x.control_inputs for x in dropped))
+        step = step._replace(outputs=tuple(outputs), targets=targets)
         attrs = {
-            "cond": prepared_function(binding.attrs["cond"].name, self._specialise(cond, facts)),
-            "body": prepared_function(binding.attrs["body"].name, step),
+            "cond": prepared_function(cond.name, self._specialised(cond, op, name, facts)),
+            "body": prepared_function(body.name, step),
         }
         facts = [fact.without_value() for fact in facts]
-        return (
-            _rebound(binding, attrs, facts),
-            facts,
-            [i for i in unchanged if not inputs[i].dtype.is_ref],
-        )
+        plain = [i for i in unchanged if not inputs[i].dtype.is_ref]
+        return _rebound(binding, attrs, facts), facts, plain
 
 
 def unchanged_positions(body: Body) -> list[int]:
@@ -211,18 +224,6 @@ def unchanged_positions(body: Body) -> list[int]:
         if tensor is given:
             positions.append(index)
     return positions
-
-
-def _with_effects(ops: Sequence[Operation]) -> list[Operation]:
-    """What a dropped pass-through waited for."""
-    return [source for op in ops for source in op.control_inputs]
-
-
-def _passed(tensor: GraphTensor, *, with_value: bool) -> Fact:
-    """What a function can rely on when it is given this tensor."""
-    if with_value and (literal := literal_of(tensor)):
-        return Fact.of_literal(literal)
-    return Fact(tensor.dtype.base, tensor.fact.shape, tensor.fact.contents)
 
 
 def _rebound(binding: Binding, functions: Mapping[str, Any], facts: Sequence[Fact]) -> Binding:
@@ -237,7 +238,7 @@ def with_definitions(binding: Binding, library: FunctionLibrary) -> Binding:
     wishes = {MUST_COMPILE: True} if is_call and binding.attrs.get(MUST_COMPILE) is True else {}
     if spec.is_function:
         attrs = {name: binding.attrs[name] for name in spec.attrs}
-        return _call(FunctionRef(spec.name, attrs | wishes, library.get(spec.name)), binding)
+        return as_call(FunctionRef(spec.name, attrs | wishes, library.get(spec.name)), binding)
     if spec.name == "SymbolicGradient":
         return _gradient_call(binding, library)
 
@@ -252,9 +253,8 @@ def with_definitions(binding: Binding, library: FunctionLibrary) -> Binding:
     return Binding(binding.spec, {**binding.attrs, **declared})
 
 
-def _call(function: FunctionRef, like: Binding) -> Binding:
-    is_stateful = function.definition.spec.is_stateful
-    spec = registry.get_spec("StatefulPartitionedCall" if is_stateful else "PartitionedCall")
+def as_call(function: FunctionRef, like: Binding) -> Binding:
+    spec = registry.get_spec(call_type(function.definition.spec.is_stateful))
     return Binding(spec, {"f": function, "Tin": like.input_dtypes, "Tout": like.output_dtypes})
 
 
@@ -265,4 +265,4 @@ def _gradient_call(binding: Binding, library: FunctionLibrary) -> Binding:
     gradient = trace_flat(
         lambda *inputs: expand(binding.attrs["f"], library, inputs), "gradient", facts
     )
-    return _call(gradient.as_function_ref(), binding)
+    return as_call(gradient.as_function_ref(), binding)

@@ -29,6 +29,9 @@ class _Blank:
     def added_to(self, other: T) -> T:
         return other
 
+    def __reduce__(self) -> str:
+        return "_BLANK"
+
 
 _BLANK = _Blank()
 

@@ -966,6 +966,53 @@ class VerifierConfig(_message.Message):
     structure_verifier: VerifierConfig.Toggle
     def __init__(self, verification_timeout_in_ms: _Optional[int] = ..., structure_verifier: _Optional[_Union[VerifierConfig.Toggle, str]] = ...) -> None: ...
 
+class ServerDef(_message.Message):
+    __slots__ = ("cluster", "job_name", "task_index", "default_session_config", "protocol", "port", "cluster_device_filters", "replica")
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    JOB_NAME_FIELD_NUMBER: _ClassVar[int]
+    TASK_INDEX_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_SESSION_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_DEVICE_FILTERS_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    cluster: ClusterDef
+    job_name: str
+    task_index: int
+    default_session_config: ConfigProto
+    protocol: str
+    port: int
+    cluster_device_filters: ClusterDeviceFilters
+    replica: int
+    def __init__(self, cluster: _Optional[_Union[ClusterDef, _Mapping]] = ..., job_name: _Optional[str] = ..., task_index: _Optional[int] = ..., default_session_config: _Optional[_Union[ConfigProto, _Mapping]] = ..., protocol: _Optional[str] = ..., port: _Optional[int] = ..., cluster_device_filters: _Optional[_Union[ClusterDeviceFilters, _Mapping]] = ..., replica: _Optional[int] = ...) -> None: ...
+
+class ClusterDeviceFilters(_message.Message):
+    __slots__ = ("jobs",)
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[JobDeviceFilters]
+    def __init__(self, jobs: _Optional[_Iterable[_Union[JobDeviceFilters, _Mapping]]] = ...) -> None: ...
+
+class JobDeviceFilters(_message.Message):
+    __slots__ = ("name", "tasks")
+    class TasksEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: TaskDeviceFilters
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[TaskDeviceFilters, _Mapping]] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    tasks: _containers.MessageMap[int, TaskDeviceFilters]
+    def __init__(self, name: _Optional[str] = ..., tasks: _Optional[_Mapping[int, TaskDeviceFilters]] = ...) -> None: ...
+
+class TaskDeviceFilters(_message.Message):
+    __slots__ = ("device_filters",)
+    DEVICE_FILTERS_FIELD_NUMBER: _ClassVar[int]
+    device_filters: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, device_filters: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class GraphDebugInfo(_message.Message):
     __slots__ = ("files", "traces", "frames_by_id", "name_to_trace_id", "traces_by_id")
     class TracesEntry(_message.Message):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -76,8 +76,11 @@ def _described(step: Step, program: Program) -> list[str]:
         )
         line = f"numpy: {origin.type!r:.60} {origin.name!r}".replace("'", "", 2)
         return [line + (f" -> {results}" if results else "") + (f" ({reason})" if reason else "")]
-    counts = collections.Counter(op.type for op in origin.operations if op.type != "Const")
+    kinds, last = counted_kinds(origin.operations), origin.operations[-1]
+    return [f"{origin.label}: {kinds}, ending at {last.name!r}", *origin.details()]
+
+
+def counted_kinds(operations: Iterable[Operation]) -> str:
+    counts = collections.Counter(op.type for op in operations if op.type != "Const")
     kinds = [f"{count} {kind}" for kind, count in counts.most_common(_MAX_KINDS_SHOWN)]
-    kinds += ["..."] * (len(counts) > _MAX_KINDS_SHOWN)
-    summary = f"{origin.label}: {', '.join(kinds)}, ending at {origin.operations[-1].name!r}"
-    return [summary, *origin.details()]
+    return ", ".join(kinds + ["..."] * (len(counts) > _MAX_KINDS_SHOWN))

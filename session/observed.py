@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-from ..graph.body import Body
 from ..graph.export import write_node
 from ..graph.operation import Operation
 from ..opdefs.kernels import op_type_of
@@ -15,14 +14,24 @@ from ..schemas.errors import DeadlineExceededError, InvalidArgumentError
 from ..schemas.messages import as_message, is_message
 from .interrupts import check_interrupt, current_check
 from .placement import Placer
+from .plan.program import Program
 from .plan.request import Plan
 from .plan.steps import Step
 
+Observe: TypeAlias = "Callable[[Sequence[Any], protos.RunOptions, protos.RunMetadata], Any]"
+"""Does a run, and writes down what the options ask for."""
+
+
+class Timing(NamedTuple):
+    name: str
+    label: str
+    start_ns: int
+    end_ns: int
+
 
 def run_observed(
-    plan: Plan,
+    observe: Observe,
     inputs: Sequence[Any],
-    placer: Placer,
     default_timeout_ms: int,
     run_options: Any,
     run_metadata: Any,
@@ -33,24 +42,48 @@ def run_observed(
         raise InvalidArgumentError(f"expected a RunMetadata, not {type(run_metadata).__name__}")
     if (timeout_ms := options.timeout_in_ms or default_timeout_ms) > 0:
         _set_deadline(timeout_ms)
-    program = plan.executable.program_for(inputs)
-    ends: list[tuple[Step, int]] = []
-
-    def observe(step: Step) -> None:
-        ends.append((step, time.time_ns()))
-        check_interrupt()
-
-    start = time.time_ns()
-    results = program.interpret(inputs, observe)
+    metadata = protos.RunMetadata()
+    results = observe(inputs, protos.RunOptions() if run_metadata is None else options, metadata)
     if run_metadata is not None:
-        metadata = protos.RunMetadata()
-        devices = placer.place(program.body.graph) if options.ByteSize() else {}
-        if options.trace_level:
-            _write_timings(start, ends, devices, metadata.step_stats)
-        if options.output_partition_graphs:
-            _write_partitions(program.body, devices, metadata)
         run_metadata.ParseFromString(metadata.SerializeToString())
     return results
+
+
+def observe_locally(
+    plan: Plan,
+    placer: Placer,
+    inputs: Sequence[Any],
+    options: protos.RunOptions,
+    metadata: protos.RunMetadata,
+) -> Sequence[Any]:
+    program = plan.executable.program_for(inputs)
+    results, timings = run_timed(program, inputs)
+    body = program.body
+    devices = placer.place(body.graph) if options.ByteSize() else {}
+    for op, timing in timings if options.trace_level else ():
+        add_timing(metadata.step_stats, devices[op], timing)
+    if options.output_partition_graphs:
+        operations = *[tensor.op for tensor in body.inputs], *body.operations()
+        write_partitions([(op, devices[op]) for op in operations], metadata)
+    return results
+
+
+def run_timed(
+    program: Program, inputs: Sequence[Any]
+) -> tuple[Sequence[Any], list[tuple[Operation, Timing]]]:
+    """A region has one timing, which goes under the name of its last node."""
+    timings, start = [], time.time_ns()
+
+    def observe(step: Step) -> None:
+        nonlocal start
+        origin, end = step.origin, time.time_ns()
+        op = origin if isinstance(origin, Operation) else origin.operations[-1]
+        label = origin.type if isinstance(origin, Operation) else origin.label
+        timings.append((op, Timing(op.name, label, start, end)))
+        start = end
+        check_interrupt()
+
+    return program.interpret(inputs, observe), timings
 
 
 def _set_deadline(timeout_ms: int) -> None:
@@ -63,21 +96,8 @@ def _set_deadline(timeout_ms: int) -> None:
     current_check.set(check)
 
 
-def _write_timings(
-    start: int, ends: list[tuple[Step, int]], devices: dict[Operation, str], stats: protos.StepStats
-) -> None:
-    for step, end in ends:
-        origin = step.origin
-        # A region has one timing, which goes under the name of its last node.
-        op = origin if isinstance(origin, Operation) else origin.operations[-1]
-        label = origin.type if isinstance(origin, Operation) else origin.label
-        add_timing(stats, devices[op], op.name, label, start, end)
-        start = end
-
-
-def add_timing(
-    stats: protos.StepStats, device: str, name: str, label: str, start: int, end: int
-) -> None:
+def add_timing(stats: protos.StepStats, device: str, timing: Timing) -> None:
+    name, label, start, end = timing
     entry: Any = next((x for x in stats.dev_stats if x.device == device), None)
     (entry or stats.dev_stats.add(device=device)).node_stats.add(
         node_name=name,
@@ -89,14 +109,13 @@ def add_timing(
     )
 
 
-def _write_partitions(
-    body: Body, devices: dict[Operation, str], metadata: protos.RunMetadata
-) -> None:
+def write_partitions(placed: Iterable[tuple[Operation, str]], metadata: protos.RunMetadata) -> None:
+    """A graph for each device."""
     graphs: dict[str, protos.GraphDef] = {}
-    for op in (*[tensor.op for tensor in body.inputs], *body.operations()):
-        if devices[op] not in graphs:
-            graphs[devices[op]] = metadata.partition_graphs.add()
-            graphs[devices[op]].versions.producer = body.graph.versions.producer
-        node = graphs[devices[op]].node.add()
+    for op, device in placed:
+        if device not in graphs:
+            graphs[device] = metadata.partition_graphs.add()
+            graphs[device].versions.producer = op.graph.versions.producer
+        node = graphs[device].node.add()
         write_node(op, node)
-        node.op, node.device = op_type_of(node.op), devices[op]
+        node.op, node.device = op_type_of(node.op), device

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..schemas.errors import AbortedError, DeadlineExceededError, InvalidArgumentError
@@ -21,6 +21,8 @@ class _Meeting:
 
 class Rendezvous:
     def __init__(self) -> None:
+        self.elsewhere: Callable[..., list[Any]] | None = None
+        """Takes the place of `exchange` where members may be on other tasks."""
         self._open: dict[Hashable, _Meeting] = {}
         self._lock = threading.Lock()
 
@@ -31,6 +33,8 @@ class Rendezvous:
 
         They must all state the same `terms`. A `timeout` of 0 seconds is none.
         """
+        if self.elsewhere:
+            return self.elsewhere(key, size, terms, rank, value, timeout)
         with self._lock:
             meeting = self._open.setdefault(key, _Meeting(terms, size))
             meeting.offers.append((rank, value))

@@ -36,6 +36,20 @@ class Caller(Protocol):
         """The results of a While from these values on, if there is a faster way to get them."""
 
 
+class Resources:
+    """Things that are made on first use, once, and kept under their keys."""
+
+    def __init__(self) -> None:
+        self._items: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def get(self, key: Any, create: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._items:
+                self._items[key] = create()
+            return self._items[key]
+
+
 class Runtime:
     def __init__(self, functions: Caller, files: FileAccess, *, is_eager: bool) -> None:
         self.functions = functions
@@ -44,22 +58,19 @@ class Runtime:
         self.device = LOCAL_CPU
         self.rendezvous: Rendezvous | None = None
         """Shared by the devices of a context."""
-        self._state: dict[Hashable, Any] = {}
-        self._lock = threading.RLock()
+        self.resources = Resources()
+        """Those that have names. The clients of a worker may share them."""
+        self._node_state = Resources()
 
     def resource(self, kind: type[T], container: str, name: str, create: Callable[[], T]) -> T:
         """The resource of this kind and name, made on first use."""
-        return create() if name == ANONYMOUS else self._once((kind, container, name), create)
+        if name == ANONYMOUS:
+            return create()
+        return self.resources.get((kind, container, name), create)
 
     def state_of(self, site: Site, create: Callable[[], T]) -> T:
         """What one node keeps from run to run, whichever plan it is part of."""
-        return self._once((site.name, site.binding.key), create)
+        return self._node_state.get((site.lineage, site.binding.key), create)
 
     def clear(self) -> None:
-        self._state.clear()
-
-    def _once(self, key: tuple[Any, ...], create: Callable[[], T]) -> T:
-        with self._lock:
-            if key not in self._state:
-                self._state[key] = create()
-            return self._state[key]
+        self.resources, self._node_state = Resources(), Resources()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 from ..function import nest
 from ..function.compiling import Options
@@ -12,16 +13,20 @@ from ..graph.graph import Graph
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
 from ..schemas.devices import DeviceAttributes
-from ..schemas.errors import CancelledError, InvalidArgumentError, NotFoundError
+from ..schemas.errors import CancelledError, InvalidArgumentError, UnimplementedError
 from ..schemas.public import public
 from .access import FileAccess, PathLike
 from .explain import explain, stand_in_feeds
-from .observed import run_observed
+from .interrupts import current_check
+from .observed import observe_locally, run_observed
 from .partial_run import PartialRun
 from .placement import Placer
 from .plan.functions import Functions
 from .plan.request import Plan, Request
 from .plan.settings import Settings, as_config
+
+if TYPE_CHECKING:
+    from .remote.sessions import SessionCluster
 
 _MAX_PLANS = 256
 _epoch = 0
@@ -44,7 +49,8 @@ class Session:
     `config` is a ConfigProto or its bytes. `backend` is 'numpy', 'native', 'xla', `xla.Options`, or
     'auto', which starts on numpy and compiles what proves hot. With `optimize=False`, every node
     runs as it is written. A graph that was loaded from a file may touch only its own checkpoint and
-    assets, and the paths in `allow_read` and `allow_write`. `target` must be empty.
+    assets, and the paths in `allow_read` and `allow_write`. With a worker's `target`, the
+    graph runs on that worker's cluster.
     """
 
     def __init__(
@@ -60,10 +66,6 @@ class Session:
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(f"a Session needs a Graph, not a {type(graph).__name__}")
-        if target:
-            raise NotFoundError(
-                f"there is no Session target {target!r}: Sessions run in this process"
-            )
         self.graph = graph
         """The graph that it runs. Edits and new nodes count from the next run."""
         self._config = as_config(config)
@@ -72,8 +74,11 @@ class Session:
         files = _file_access(graph, allow_read, allow_write)
         self._functions = Functions(settings, files, is_eager=False)
         self.runtime = self._functions.runtime
-        self._placer = Placer(graph, self._config)
-        self._plans: dict[Hashable, Plan] = {}
+        self.cluster: SessionCluster | None = None
+        if target:
+            self.cluster = _joined(target, self._config, backend, optimize, files)
+        self._placer = Placer(graph, self._config, self.cluster.devices if self.cluster else None)
+        self._plans: dict[Hashable, Any] = {}
         self._version: Hashable = None
         self._is_closed = False
         self._lock = threading.RLock()
@@ -111,6 +116,8 @@ class Session:
     def partial_run_setup(self, fetches: Any, feeds: Sequence[Any] = ()) -> PartialRun:
         """Declare everything that the steps of one run will feed and fetch."""
         self._check_open()
+        if self.cluster:
+            raise UnimplementedError("a Session with a target has no partial runs")
         request = Request(self.graph, fetches, feeds)
         self._placer.check(request.body)
         return PartialRun(self, request, self._functions)
@@ -135,8 +142,17 @@ class Session:
         feeds = dict(feed_dict or {})
         feeds |= stand_in_feeds(Request(self.graph, fetches, feeds).body)
         plan = self._plan(fetches, tuple(feeds))
+        if self.cluster:
+            return plan.explain()
         inputs = plan.request.arrays(feeds.values())
         return quiet_context().run(explain, plan, inputs, self._functions.settings, profile)
+
+    def run_until(self, check: Callable[[], None], fetches: Any, feeds: Mapping[Any, Any]) -> Any:
+        """A run that ends early if `check` raises."""
+        plan, context = self._plan(fetches, tuple(feeds)), quiet_context()
+        inputs = plan.request.arrays(feeds.values())
+        context.run(current_check.set, check)
+        return plan.finish(context.run(plan.executable, *inputs), inputs)
 
     def extend(self, graph_def: Any) -> None:
         """Add the nodes of a GraphDef, which may read those already in the graph."""
@@ -155,6 +171,8 @@ class Session:
             self._plans.clear()
             self._functions.clear()
             self._functions.runtime.clear()
+            if self.cluster:
+                self.cluster.close()
 
     def __repr__(self) -> str:
         return f"<Session {'closed ' * self._is_closed}on {self.graph!r}>"
@@ -169,7 +187,7 @@ class Session:
         if self._is_closed:
             raise CancelledError("the Session is closed")
 
-    def _plan(self, fetches: Any, feeds: tuple[Any, ...]) -> Plan:
+    def _plan(self, fetches: Any, feeds: tuple[Any, ...]) -> Any:
         graph = self.graph
         version = graph.nodes.edit_count, graph.library.edit_count, _epoch
         key = (fetches if type(fetches) is str else _fetch_key(fetches)), feeds
@@ -186,20 +204,34 @@ class Session:
                 request = Request(graph, fetches, feeds)
                 self._placer.check(request.body)
                 with activity.span("plan", "compile"):
-                    self._plans[key] = Plan(request, self._functions)
+                    self._plans[key] = (
+                        self.cluster.plan(request, self._placer)
+                        if self.cluster
+                        else Plan(request, self._functions)
+                    )
                 activity.plans.tick()
             return self._plans[key]
 
-    def _execute(self, plan: Plan, values: Iterable[Any], options: Any, run_metadata: Any) -> Any:
+    def _execute(self, plan: Any, values: Iterable[Any], options: Any, run_metadata: Any) -> Any:
         inputs = plan.request.arrays(values)
         activity.session_runs.tick()
         is_plain = options is None and self._timeout_ms <= 0
         if is_plain and not activity.recording:
             return plan.finish(quiet_context().run(plan.executable, *inputs), inputs)
-        arguments = plan, inputs, self._placer, self._timeout_ms, options, run_metadata
+        observe = plan.observe if self.cluster else partial(observe_locally, plan, self._placer)
+        arguments = observe, inputs, self._timeout_ms, options, run_metadata
         call: Any = (plan.executable, *inputs) if is_plain else (run_observed, *arguments)
         with activity.span("Session.run", "run"):
             return plan.finish(quiet_context().run(*call), inputs)
+
+
+def _joined(
+    target: str, config: Any, backend: Any, optimize: bool, files: FileAccess
+) -> SessionCluster:
+    from .remote.leases import Terms  # Most programs have no workers.
+    from .remote.sessions import SessionCluster
+
+    return SessionCluster(target, config, Terms.of(config, backend, optimize)._replace(files=files))
 
 
 def _fetch_key(fetches: Any) -> Hashable:

@@ -66,6 +66,9 @@ class HostDevice(Device):
         self._prepared: weakref.WeakKeyDictionary[Definition, Function]
         self._prepared = weakref.WeakKeyDictionary()
 
+    def rename(self, name: str) -> None:
+        self.name = self.functions.runtime.device = name
+
     def copy_in(self, tensor: EagerTensor) -> EagerTensor:
         return self._holding(tensor.array, tensor.dtype, self.name)
 

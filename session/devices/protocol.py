@@ -75,6 +75,9 @@ class Device:
             raise InvalidArgumentError(f"the device {self.name!r} already belongs to a context")
         self._context = weakref.ref(context)
 
+    def rename(self, name: str) -> None:
+        self.name = name
+
     def wrap(self, payload: Any, dtype: DTypeLike) -> DeviceTensor:
         """A tensor on this device. `payload` may be anything, even work that is still pending."""
         return DeviceTensor(self, payload, as_dtype(dtype))
@@ -86,6 +89,10 @@ class Device:
     def copy_in(self, tensor: EagerTensor) -> EagerTensor:
         """The same value on this device. The tensor is on a physical device."""
         raise UnimplementedError(f"tensors cannot be copied to {self.name!r}")
+
+    def mirror(self, tensor: EagerTensor) -> EagerTensor:
+        """The copy that an op needs. It may be put off until `execute`, which comes next."""
+        return self.copy_in(tensor)
 
     def copy_out(self, tensor: DeviceTensor) -> Any:
         """The value, as an array or as a tensor of another device."""

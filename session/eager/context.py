@@ -11,7 +11,7 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ...function.compiling import Options
 from ...function.library_function import Function
@@ -40,6 +40,9 @@ from .metadata import Collector
 from .op import Op, as_arguments, as_tuple, signature_of
 from .pending import current
 from .scope import NO_SCOPE, Policy, as_policy, changed, current_scope, device_name
+
+if TYPE_CHECKING:
+    from ..remote.membership import Membership
 
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
 
@@ -80,6 +83,7 @@ class _Called:
     "__init__ as_default list_devices add_device remove_device copy_to pack add_function",
     "get_function list_functions remove_function executor placement_policy wait clear_errors",
     "clear_caches collecting_run_metadata export_run_metadata close",
+    "set_server_def update_server_def is_alive",
 )
 class Context:
     """Runs ops eagerly, and owns the devices, resources and functions that they use.
@@ -107,7 +111,7 @@ class Context:
         logs = bool(config and config.log_device_placement)
         self.library = FunctionLibrary()
         self.devices = DeviceSet(is_soft=soft_placement)
-        self._settings, self._rendezvous = Settings.of(config, backend, optimize), Rendezvous()
+        self._settings, self.rendezvous = Settings.of(config, backend, optimize), Rendezvous()
         self._dispatcher = Dispatcher(
             self.devices, Executor(asynchronous=asynchronous), as_policy(placement_policy), logs
         )
@@ -117,6 +121,8 @@ class Context:
         self._collectors, self._lock = 0, threading.Lock()
         self._is_plain = self._starts_plain = not (asynchronous or logs)
         self._is_closed = False
+        self._terms = config, backend, optimize
+        self._membership: Membership | None = None
         self._close_devices = weakref.finalize(self, self.devices.close)
         self._cpu, *_ = [self.add_device(name) for name in local_device_names(config, cpus)]
         self._kernels: dict[Binding, Compute] = self._cpu.kernels
@@ -168,6 +174,52 @@ class Context:
         self._dispatcher.drain()
         self.devices.remove(found)
         self.clear_caches()
+
+    def set_server_def(
+        self,
+        server_def: Any,
+        *,
+        timeout: float = 60.0,
+        keep_alive: float = 600.0,
+        clear_existing_contexts: bool = False,
+    ) -> None:
+        """Become the ServerDef's own task, and gain the devices of all its others, afresh.
+
+        Their workers have `timeout` seconds to come up. They drop this context's state after
+        `keep_alive` seconds with no word from this process, or with 0 never.
+        `clear_existing_contexts` makes them drop that of every other client now.
+        """
+        with self._changing_cluster() as membership:
+            membership.set(self, server_def, timeout, keep_alive, clear_existing_contexts)
+
+    def update_server_def(self, server_def: Any, *, timeout: float = 60.0) -> None:
+        """Add, remove or replace tasks. Those that stay keep their tensors and variables."""
+        with self._changing_cluster() as membership:
+            membership.update(self, server_def, timeout)
+
+    def is_alive(self, task: str, *, timeout: float = 10.0) -> bool:
+        """Whether the worker of a task answers in time, and still has this context's state."""
+        return self._cluster().is_alive(device_name(task), timeout)
+
+    @contextlib.contextmanager
+    def _changing_cluster(self) -> Iterator[Membership]:
+        try:
+            yield self._cluster()
+        finally:
+            self._calls.clear()
+            with self._lock:
+                self._choose_path()
+
+    def _cluster(self) -> Membership:
+        from ..remote.leases import Terms  # Most programs have no workers.
+        from ..remote.membership import Membership
+
+        self._check_open()
+        with self._lock:
+            if self._membership is None:
+                terms = Terms.of(*self._terms)._replace(is_soft=self.devices.is_soft)
+                self._membership = Membership(self._dispatcher, terms)
+            return self._membership
 
     def copy_to(self, tensor: Any, device: str | Device) -> EagerTensor:
         """The same value on a device. Those in host memory share one buffer."""
@@ -224,7 +276,12 @@ class Context:
         with self._lock:
             self._collectors += change
             self._dispatcher.collector = self._collector if self._collectors else None
-            self._is_plain = self._starts_plain and not (self._collectors or self._is_closed)
+            self._choose_path()
+
+    def _choose_path(self) -> None:
+        """A plain tensor counts as being on the first CPU of the job localhost."""
+        is_watched = self._collectors or self.devices.task != devices.LOCAL_TASK
+        self._is_plain = self._starts_plain and not (is_watched or self._is_closed)
 
     def export_run_metadata(self) -> protos.RunMetadata:
         """Wait for the pending ops, and hand over what has been collected."""
@@ -260,7 +317,7 @@ class Context:
     def clear_caches(self) -> None:
         """Forget kernels, plans and copies. Functions and variables stay."""
         self._calls.clear()
-        self._dispatcher.forget_copies()
+        self._dispatcher.clear_caches()
         for device in self.devices:
             call_hook(device, "clear_caches")
 
@@ -375,7 +432,7 @@ class Context:
             return known.create(name)
         if device_type not in ("CPU", None) and not known:
             raise InvalidArgumentError(f"there is no device type {device_type}")
-        return HostDevice(name, self.library, self._settings, self._rendezvous)
+        return HostDevice(name, self.library, self._settings, self.rendezvous)
 
     def _eager(self, value: Any) -> EagerTensor:
         if isinstance(value, Variable):
@@ -395,7 +452,8 @@ def default_context() -> Context:
     context = Context()
 
     def catch_up() -> None:
-        for name in local_device_names(None):
+        for local in local_device_names(None):
+            name = context.devices.task + local.removeprefix(devices.LOCAL_TASK)
             if name not in context.devices:
                 context.add_device(name)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from time import time_ns
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ...graph.operands import as_tensor, call_failure
 from ...graph.tensor import EagerTensor, Immediate
@@ -33,6 +34,11 @@ from .pending import PendingTensor, current, finished, known_of
 from .scope import Policy, current_scope
 from .stepping import Stepper
 
+if TYPE_CHECKING:
+    from ..remote.calls import Calls, SpreadCall
+
+_Place: TypeAlias = tuple[Device, str]
+"""The device that makes a tensor, and the name of that whose memory holds it."""
 _COPYING_OPS = ("Identity", "IdentityN")
 
 
@@ -40,6 +46,8 @@ class Dispatcher:
     def __init__(self, devices: DeviceSet, executor: Executor, policy: Policy, logs: bool) -> None:
         self.devices, self.executor, self.policy, self._logs = devices, executor, policy, logs
         self.stepper = Stepper(devices)
+        self.calls: Calls | None = None
+        """It splits calls among workers, if the context has any."""
         self.collector: Collector | None = None
         self.abandonment = Cancellation()
         """Every op is tied to it."""
@@ -53,12 +61,14 @@ class Dispatcher:
 
     def run(self, given: Op) -> list[EagerTensor]:
         """The op is bound, and its inputs are eager tensors."""
-        check = self._interrupt_check()
+        check, spread = self._interrupt_check(), None
         op = given.on_tensors(list(map(current, given.inputs)))
         try:
             device = self.devices.place(op)
-            by_node = device.is_physical and self.stepper.is_needed(op, device)
-            if device.is_physical and not by_node:
+            may_split = device.is_physical and op.calls_functions
+            spread = self.calls.plan(op, device) if may_split and self.calls else None
+            by_node = may_split and not spread and self.stepper.is_needed(op, device)
+            if device.is_physical and not (by_node or spread):
                 op = op.on_tensors(self._admitted(op, device))
         except Error as error:
             raise call_failure(error, op.binding.spec, op.name, op.inputs) from error.__cause__
@@ -71,10 +81,9 @@ class Dispatcher:
                     return self.stepper.run(op, device)
                 return _checked(call_hook(device, "execute", op), op, device)
         return self._carry_out(
-            functools.partial(self._execute, op, device, self.collector),
+            functools.partial(self._execute, op, device, spread, self.collector),
             check,
-            device,
-            lambda: (_expected(given), op.memory_of_outputs(device)),
+            lambda: (_expected(given), _places(op, device, spread)),
         )
 
     def copy(self, tensor: EagerTensor, device: Device) -> EagerTensor:
@@ -84,7 +93,8 @@ class Dispatcher:
             tensor = current(tensor.component_on(device.name))
         if isinstance(tensor, DeviceTensor) and tensor.owner is device:
             return device.wrap(tensor.payload, tensor.dtype)
-        if tensor.dtype is dtypes.resource and device.is_physical and tensor.device != device.name:
+        is_leaving = device.is_physical and self.devices.name_of(tensor) != device.name
+        if tensor.dtype is dtypes.resource and is_leaving:
             raise InvalidArgumentError(f"a resource cannot leave its device, {tensor.device!r}")
         if source:
             tensor = EagerTensor(tensor.array, tensor.dtype)
@@ -94,18 +104,16 @@ class Dispatcher:
         return self._carry_out(
             lambda: [_copied_in(finished(tensor), device)],
             self._interrupt_check(),
-            device,
-            lambda: ([known_of(tensor).without_value()], [device.name]),
+            lambda: ([known_of(tensor).without_value()], [(device, device.name)]),
         )[0]
 
     def _carry_out(
         self,
         work: Callable[[], list[EagerTensor]],
         check: Callable[[], None],
-        device: Device,
-        foresee: Callable[[], tuple[list[Fact], list[str]]],
+        foresee: Callable[[], tuple[list[Fact], list[_Place]]],
     ) -> list[EagerTensor]:
-        """`foresee` tells what is known of each output, and which device will hold it."""
+        """`foresee` tells what is known of each output, and where it will be."""
         executor = current_scope.get().executor or self.executor
         if not executor.defers():
             return _in_own_context(check, work, None)
@@ -115,11 +123,11 @@ class Dispatcher:
         with self._lock:
             if executor not in self._executors:
                 self._executors = [*(x for x in self._executors if not x.is_settled), executor]
-        is_host = isinstance(device, HostDevice)
-        return [
-            PendingTensor(future, index, fact, device.name, place, is_host or place == LOCAL_CPU)
-            for index, (fact, place) in enumerate(zip(facts, places, strict=True))
-        ]
+        outputs: list[EagerTensor] = []
+        for index, (fact, (device, memory)) in enumerate(zip(facts, places, strict=True)):
+            is_on_host = isinstance(device, HostDevice) or memory == LOCAL_CPU
+            outputs.append(PendingTensor(future, index, fact, device.name, memory, is_on_host))
+        return outputs
 
     def drain(self) -> list[Failure]:
         return [failure for executor in self.executors() if (failure := executor.drain())]
@@ -137,16 +145,14 @@ class Dispatcher:
     def _admitted(self, op: Op, device: Device) -> list[EagerTensor]:
         """The inputs, if the policy lets them go to the device."""
         policy = current_scope.get().placement_policy or self.policy
-        is_free = (
-            policy == "silent" or op.function or op.type in _COPYING_OPS or op.binding.functions
-        )
+        is_free = policy == "silent" or op.calls_functions or op.type in _COPYING_OPS
         inputs = []
         for tensor, place in zip(op.inputs, op.memory_of_inputs(device), strict=True):
             if isinstance(tensor, PackedTensor):
                 tensor = current(tensor.component_on(device.name))
             if self.devices.custom_owner(tensor):
                 tensor = EagerTensor(tensor.array, tensor.dtype)
-            elif tensor.backing_device != place and not isinstance(tensor, Immediate):
+            elif not isinstance(tensor, Immediate) and not self.devices.is_in(tensor, place):
                 if tensor.dtype is dtypes.resource:
                     _check_shared_memory(tensor, device)
                 elif not is_free:
@@ -154,39 +160,41 @@ class Dispatcher:
             inputs.append(tensor)
         return inputs
 
-    def _execute(self, op: Op, device: Device, collector: Collector | None) -> list[EagerTensor]:
+    def _execute(
+        self, op: Op, device: Device, spread: SpreadCall | None, collector: Collector | None
+    ) -> list[EagerTensor]:
         inputs = list(map(finished, op.inputs))
-        if not isinstance(device, HostDevice):
+        is_trusted = spread is not None or isinstance(device, HostDevice)
+        if not is_trusted:
             inputs = [
-                self._mirror(x, device) if place == device.name else EagerTensor(x.array, x.dtype)
+                self.mirror(x, device) if place == device.name else EagerTensor(x.array, x.dtype)
                 for x, place in zip(inputs, op.memory_of_inputs(device), strict=True)
             ]
         op, start = op.on_tensors(inputs), time_ns()
-        if activity.recording:
-            with _span(op, device):
-                outputs = call_hook(device, "execute", op)
-        else:
-            outputs = call_hook(device, "execute", op)
+        with _span(op, device) if activity.recording else contextlib.nullcontext():
+            outputs = spread.run(op) if spread else call_hook(device, "execute", op)
         if collector:
             collector.add(op, device, start)
-        return outputs if isinstance(device, HostDevice) else _checked(outputs, op, device)
+        return outputs if is_trusted else _checked(outputs, op, device)
 
-    def _mirror(self, tensor: EagerTensor, device: Device) -> EagerTensor:
+    def mirror(self, tensor: EagerTensor, device: Device) -> EagerTensor:
         """The tensor on the device. A copy is kept for as long as the original lives."""
-        if tensor.backing_device == device.name:
+        if device.holds(tensor):
             return tensor
         if isinstance(tensor, Immediate):
-            return _copied_in(tensor, device)
+            return _copied_in(tensor, device, "mirror")
         if id(tensor) not in self._mirrors:
             self._mirrors[id(tensor)] = {}
             weakref.finalize(tensor, self._mirrors.pop, id(tensor), None)
         mirrors = self._mirrors.get(id(tensor), {})
         if device not in mirrors:
-            mirrors[device] = _copied_in(tensor, device)
+            mirrors[device] = _copied_in(tensor, device, "mirror")
         return mirrors[device]
 
-    def forget_copies(self) -> None:
+    def clear_caches(self) -> None:
         self._mirrors.clear()
+        if self.calls:
+            self.calls.clear()
 
 
 def _in_own_context(
@@ -228,8 +236,14 @@ def _expected(op: Op) -> list[Fact]:
     return [Fact(dtype, UNKNOWN) for dtype in op.output_dtypes]
 
 
-def _copied_in(tensor: EagerTensor, device: Device) -> EagerTensor:
-    copy = call_hook(device, "copy_in", tensor)
+def _places(op: Op, device: Device, spread: SpreadCall | None) -> list[_Place]:
+    if spread:
+        return [(op.context.devices.find(name) or device, name) for name in spread.places(op)]
+    return [(device, memory) for memory in op.memory_of_outputs(device)]
+
+
+def _copied_in(tensor: EagerTensor, device: Device, hook: str = "copy_in") -> EagerTensor:
+    copy = call_hook(device, hook, tensor)
     if not isinstance(copy, EagerTensor) or copy.dtype is not tensor.dtype:
         raise InternalError(f"copy_in of {device.name!r} should return a {tensor.dtype} tensor")
     return copy

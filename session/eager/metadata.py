@@ -17,7 +17,7 @@ from ...graph.rewrites.draft import Options
 from ...schemas import protos
 from ...schemas.attrs import FunctionRef
 from ..devices.protocol import Device
-from ..observed import add_timing
+from ..observed import Timing, add_timing
 from ..plan.passes import optimize
 from .op import Op
 
@@ -32,7 +32,8 @@ class Collector:
     def add(self, op: Op, device: Device, start_ns: int) -> None:
         end_ns, body = time_ns(), _body_of(op)
         with self._lock:
-            add_timing(self._metadata.step_stats, device.name, op.type, op.type, start_ns, end_ns)
+            timing = Timing(op.type, op.type, start_ns, end_ns)
+            add_timing(self._metadata.step_stats, device.name, timing)
             if body is not None and body.graph not in self._described:
                 self._described.add(body.graph)
                 graphs = self._metadata.function_graphs.add()

@@ -89,6 +89,11 @@ class Op:
         return self.context.library.find(callee) if isinstance(callee, str) else callee
 
     @property
+    def calls_functions(self) -> bool:
+        """Whether it is a call, a branch or a loop."""
+        return self.function is not None or bool(self.binding.functions)
+
+    @property
     def inputs(self) -> Sequence[Any]:
         """As they were given. A device gets them as flat tensors."""
         return self._inputs

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +10,6 @@ import numpy as np
 from ...function.bodies import body_of
 from ...function.branching import BRANCHES, LOOPS, check_signature, chosen_branch, is_true
 from ...function.inlining import with_definitions
-from ...graph.body import Body
-from ...graph.graph import Graph
 from ...graph.library import Definition, FunctionLibrary
 from ...graph.operation import Operation
 from ...graph.tensor import EagerTensor
@@ -23,6 +19,7 @@ from ...schemas.errors import Error, InvalidArgumentError, NotFoundError
 from ..devices.host import HostDevice
 from ..devices.packed import PackedTensor
 from ..devices.protocol import Device
+from ..devices.requests import Request, requests_of
 from .device_set import DeviceSet
 from .op import Op
 from .scope import changed, merged
@@ -31,36 +28,32 @@ from .scope import changed, merged
 class Stepper:
     def __init__(self, devices: DeviceSet) -> None:
         self._devices = devices
-        self._requests: weakref.WeakKeyDictionary[Graph, list[tuple[str, str, bool]]]
-        self._requests = weakref.WeakKeyDictionary()
 
     def is_needed(self, op: Op, device: Device) -> bool:
         """Whether a call has packed inputs, or involves a device that plans know nothing of."""
-        if op.function is None and not op.binding.functions:
-            return False
         if any(isinstance(tensor, PackedTensor) for tensor in op.inputs):
             return True
         if not isinstance(device, HostDevice):
             return False  # It takes the call as a whole.
+        is_spread = not all(isinstance(x, HostDevice) for x in self.devices_asked_for(op))
+        has_far_state = any(x.dtype.is_handle and not x.is_in_host_memory for x in op.inputs)
+        return is_spread or has_far_state or device.type != "CPU"
+
+    def devices_asked_for(self, op: Op) -> list[Device]:
+        """Raises if a node inside the call asks for a device that it cannot have."""
         library = op.context.library
         if isinstance(op.callee, Definition):
-            functions: Sequence[FunctionRef] = [FunctionRef("", None, op.callee)]
-        else:
-            functions = with_definitions(op.binding, library).functions
-        is_spread = [self.leaves_the_host(function, library) for function in functions]
-        has_far_state = any(x.dtype.is_handle and not x.is_in_host_memory for x in op.inputs)
-        return any(is_spread) or has_far_state or device.type != "CPU"
+            return self._all_granted([FunctionRef("", None, op.callee)], library)
+        return self._all_granted(with_definitions(op.binding, library).functions, library)
 
     def leaves_the_host(self, function: FunctionRef, library: FunctionLibrary) -> bool:
-        """Raises if a node of the function asks for a device that it cannot have."""
-        try:
-            body = body_of(function, library)
-        except Error:
-            return False  # It fails if it ever runs.
-        if body.graph not in self._requests:
-            self._requests[body.graph] = _requests_in(body)
-        devices = [self._granted(*request) for request in self._requests[body.graph]]
-        return any(x is not None and not isinstance(x, HostDevice) for x in devices)
+        return not all(isinstance(x, HostDevice) for x in self._all_granted([function], library))
+
+    def _all_granted(
+        self, functions: Sequence[FunctionRef], library: FunctionLibrary
+    ) -> list[Device]:
+        granted = [self._granted(*request) for request in requests_of(functions, library)]
+        return [device for device in granted if device is not None]
 
     def run(self, op: Op, device: Device) -> list[EagerTensor]:
         """Nodes that ask for no device run on that of the call, if they can."""
@@ -104,7 +97,7 @@ class Stepper:
         if binding.functions or binding.spec.is_function:
             binding = with_definitions(binding, node.graph.library)
         attrs = {name: binding.attrs[name] for name in binding.spec.attrs}
-        asked = node.device and self._granted(*_request(node))
+        asked = node.device and self._granted(*Request.of(node))
         device = (self._devices.find(merged(outer.name, node.device)) or asked) if asked else outer
         grouped = group(inputs, binding.input_layout)
         op = Op(binding.spec.name, grouped, attrs, name=node.name, context=call.context).bound()
@@ -126,25 +119,3 @@ class Stepper:
                 hint="Only a whole call can be placed on one.",
             )
         return device
-
-
-def _request(node: Operation) -> tuple[str, str, bool]:
-    """What a node from a file asks for is only a hint."""
-    return node.name, node.device, node.source is not None
-
-
-def _requests_in(body: Body) -> list[tuple[str, str, bool]]:
-    """A node for each device that a function asks for, or any that it calls does."""
-    graphs, requests = [body.graph], {}
-    for graph in graphs:  # It grows as callees are found.
-        for node in graph:
-            if node.device:
-                requests[node.device, node.source is None] = _request(node)
-            is_call = node.binding.spec.is_function
-            for function in [
-                FunctionRef(node.type, node.attrs)
-            ] * is_call or node.binding.functions:
-                with contextlib.suppress(Error):
-                    if (inner := body_of(function, graph.library).graph) not in graphs:
-                        graphs.append(inner)
-    return list(requests.values())

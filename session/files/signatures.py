@@ -60,12 +60,12 @@ class Signature:
 
     def __call__(self, /, *only: Any, **values: Any) -> dict[str, Any]:
         try:
-            feeds = self._feeds(only, values)
+            feeds = self.feeds(only, values)
         except Error as error:
             raise error.within(f"signature {self.name!r}") from None
         return self.model.run_shared(self.outputs, feeds)
 
-    def _feeds(self, only: tuple[Any, ...], values: dict[str, Any]) -> dict[str, Any]:
+    def feeds(self, only: tuple[Any, ...], values: dict[str, Any]) -> dict[str, Any]:
         if only:
             if values or len(only) > 1 or len(self.inputs) != 1:
                 raise self._mismatch("takes several inputs only by keyword")

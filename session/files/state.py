@@ -9,7 +9,7 @@ from ...opdefs.kernels import instantiate
 from ...schemas.checkpoints.reading import Checkpoint
 from ...schemas.checkpoints.writing import Item
 from ...schemas.dtypes import Array, DType
-from ...schemas.errors import Error
+from ...schemas.errors import Error, UnimplementedError
 from ..kernels.handles import behind
 from ..kernels.hash_tables import Table
 from ..kernels.variables import Variable, variable_of
@@ -80,5 +80,10 @@ def _keys(op: Operation) -> list[tuple[str, DType]]:
 
 
 def _handle(session: Session, op: Operation) -> Any:
+    if session.cluster:
+        raise UnimplementedError(
+            f"{op.name!r} is held by a worker, and the Session cannot hand it over",
+            hint="Run the graph's own save or restore op, with a path that the workers can reach.",
+        )
     inputs = [session.run(tensor) for tensor in op.inputs]  # A dense table's reserved keys.
-    return instantiate(op.binding, op.name, session.runtime)(*inputs)
+    return instantiate(op.binding, op.name, session.runtime, op.lineage)(*inputs)

@@ -15,6 +15,7 @@ from ...graph.graph import Graph
 from ...graph.liveness import FRAME, MAYBE_DEAD
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import ENTERS, EXITS, NEXT_ITERATIONS
+from ...graph.rewrites.simplify import input_name
 from ...opdefs import registry
 from ...opdefs.binding import Binding, bind_node
 from ...opdefs.facts import Fact
@@ -53,8 +54,7 @@ class _Copy:
 
     def take(self, tensor: GraphTensor) -> GraphTensor:
         """Make a tensor an input."""
-        name = f"{tensor.op.name}_{tensor.index}" if tensor.index else tensor.op.name
-        self.tensors[tensor] = add_placeholder(self.graph, tensor.fact, name)
+        self.tensors[tensor] = add_placeholder(self.graph, tensor.fact, input_name(tensor))
         if tensor.op.type == "Placeholder":
             self._done[tensor.op] = self.tensors[tensor].op
         return self.tensors[tensor]
@@ -63,8 +63,7 @@ class _Copy:
         """Make an Enter or a NextIteration an input that may be dead."""
         dtype = op.outputs[0].dtype
         given = add_placeholder(self.graph, Fact(dtype, UNKNOWN), f"{op.name}/input")
-        spec = OpSpec(_signature(MAYBE_DEAD, [dtype], [dtype]))
-        self._stand_for(op, self._place(op.name, Binding(spec, {}), [given]))
+        self._stand_for(op, self._place(op.name, maybe_dead(dtype), [given]))
         return given
 
     def body(
@@ -98,12 +97,8 @@ class _Copy:
         facts = [tensor.fact.without_value() for tensor in op.outputs]
         controls = self._controls(op.control_inputs)
         copy = self._place(op.name, op.binding, self._inputs(op), controls, facts)
-        copy.type, copy.device, copy.location, copy.defect = (
-            op.type,
-            op.device,
-            op.location,
-            op.defect,
-        )
+        copy.type, copy.defect = op.type, op.defect
+        copy.device, copy.location = op.device, op.location
         self._stand_for(op, copy)
 
     def _add_frame(self, frame: Frame) -> None:
@@ -151,6 +146,11 @@ class _Copy:
         op = Operation(self.graph, name, binding, tuple(inputs), facts, controls)
         nodes.add(op)
         return op
+
+
+def maybe_dead(dtype: DType) -> Binding:
+    """The op that passes on an input, and tells a plan that it may be dead."""
+    return Binding(OpSpec(_signature(MAYBE_DEAD, [dtype], [dtype])), {})
 
 
 def _function(name: str, body: Body) -> FunctionRef:

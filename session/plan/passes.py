@@ -41,11 +41,23 @@ def optimize(
     facts: Sequence[Fact],
     options: Options,
     variables: Mapping[GraphTensor, Fact] | None = None,
+    function: str = "",
 ) -> Body:
-    """A private copy that is ready to run, one operation after another."""
+    """A private copy that is ready to run, one operation after another.
+
+    `function` is the name of the function, if the body is one's.
+    """
     planner = (_PlacingPlanner if has_supplied_kernels() else _Planner)(options, variables)
+    planner.caller = function and f"{function}/"
     with collector_paused():
-        return planner.after_copying(planner.simplify(planner.before_copying(body), facts))
+        copy = planner.simplify(planner.before_copying(body), facts, function)
+        return planner.after_copying(copy)
+
+
+def in_program_order(body: Body) -> Body:
+    """Note that the order of a body's nodes stands for control edges that it lacks."""
+    _relaxed.add(body.graph)
+    return body
 
 
 class _Disguising(Simplifier):

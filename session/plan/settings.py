@@ -35,12 +35,7 @@ class Settings(NamedTuple):
     def of(config: protos.ConfigProto | None, backend: Any, optimize: bool) -> Settings:
         if isinstance(backend, compiling.Options):
             return Settings.of(config, "xla", optimize).with_xla(backend)
-        choices = ["auto", *_BACK_ENDS]
-        if backend not in choices:
-            raise InvalidArgumentError(
-                f"there is no back end named {backend!r}",
-                hint=did_you_mean(str(backend), choices) or f"It may be {', '.join(choices)}.",
-            )
+        Settings.check_backend(backend)
         if backend != "auto" and not is_installed(backend):
             import_extra(*_BACK_ENDS[backend][1:])
         options = Options() if optimize else UNCHANGED
@@ -60,6 +55,14 @@ class Settings(NamedTuple):
         device = "CPU" if config.device_count.get("GPU", 1) < 1 else ""
         planning = Planning(max(config.intra_op_parallelism_threads, 0), device=device)
         return Settings(backend, options, planning)
+
+    @staticmethod
+    def check_backend(backend: Any) -> None:
+        if backend not in (choices := ["auto", *_BACK_ENDS]):
+            raise InvalidArgumentError(
+                f"there is no back end named {backend!r}",
+                hint=did_you_mean(str(backend), choices) or f"It may be {', '.join(choices)}.",
+            )
 
     def for_body(self, body: Body) -> Settings:
         """Only XLA reaches a GPU, so `auto` takes it for a body that has a node there."""

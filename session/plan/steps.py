@@ -31,6 +31,9 @@ class _Dead:
     def __repr__(self) -> str:
         return "dead"
 
+    def __reduce__(self) -> str:
+        return "DEAD"
+
 
 DEAD: Any = _Dead()
 FAILING = "_Failing"
@@ -125,7 +128,7 @@ class StepMaker:
         key = binding, needs_check, may_give_scalars
         compute = self._shared.get(key)
         if compute is None:
-            compute = instantiate(binding, op.name, self._runtime)
+            compute = instantiate(binding, op.name, self._runtime, op.lineage)
             kind = binding.spec.name
             passes_values_on = kind in _PASS_DEAD_VALUES or bool(binding.functions)
             if may_give_scalars and not (passes_values_on or kind in SWITCHES):

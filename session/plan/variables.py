@@ -18,7 +18,7 @@ from ...schemas.tensors import Literal
 from ..kernels.variables import Variable
 from ..runtime import Runtime
 
-_READERS = frozenset(
+READERS = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarIsInitializedOp", "VariableShape"}
 )
 # These make or take handles to other kinds of resource.
@@ -97,7 +97,7 @@ def handle_fact(contents: Fact | None) -> Fact:
 def _writes(body: Body) -> Iterator[tuple[GraphTensor, Operation]]:
     """Each handle or ref that may be written through, with the operation that may do it."""
     for op in body.operations():
-        if op.type in _READERS or _is_other_resource(op):
+        if op.type in READERS or _is_other_resource(op):
             continue
         inner = [x.definition for x in op.binding.functions]
         if op.type in LOOPS | BRANCHES and all(isinstance(x, PreparedFunction) for x in inner):

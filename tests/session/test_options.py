@@ -38,16 +38,25 @@ def test_a_loaded_nodes_device_is_only_a_hint():
     assert ow.Session(graph).run("a:0", {"a:0": 1}) == 1
 
 
-@pytest.mark.parametrize("link", ["colocation", "resource"])
-def test_one_group_cannot_be_on_two_devices(graph, link):
+def test_one_group_cannot_be_on_two_devices(graph):
     with graph.device("/cpu:1"):
         variable = ow.Variable(1)
     with graph.device("/cpu:0"):
-        other = variable.read_value() if link == "resource" else ops.constant(1)
-    if link == "colocation":
-        other.op.colocate_with(variable.handle.op)
+        ops.constant(1).op.colocate_with(variable.handle.op)
     with refused("must be with"):
         session_with(graph, TWO_CPUS).run(variable.initializer)
+
+
+def test_a_read_goes_to_its_variable_wherever_it_asks_to_be(graph, capsys):
+    with graph.device("/cpu:1"):
+        variable = ow.Variable(7)
+    with graph.device("/cpu:0"):
+        read = variable.read_value()
+    config = ow.protos.ConfigProto(device_count={"CPU": 2}, log_device_placement=True)
+    session = ow.Session(graph, config)
+    session.run(variable.initializer)
+    assert session.run(read) == 7
+    assert capsys.readouterr().err.splitlines()[-1].endswith("device:CPU:1")
 
 
 def test_run_metadata_has_timings_and_a_graph_for_each_device(graph, capsys):

@@ -1,0 +1,1 @@
+"""Remote workers. Ray gives the processes, the transport and the news of a death."""

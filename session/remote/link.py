@@ -1,0 +1,156 @@
+"""The way to one worker: requests, their replies, and what the worker holds for the asker."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import time
+from typing import Any, NamedTuple
+
+from ...schemas.errors import Error, InternalError, ResourceExhaustedError, UnavailableError
+from ..interrupts import check_interrupt
+from .ray_cluster import find_actor, is_connected, ray
+from .wire import pack, unpack
+
+WAIT_SECONDS = 0.05
+"""How long Ray waits for a reply before a deadline or a cancellation is looked at."""
+_keys = itertools.count(1)
+
+
+def fresh_key() -> int:
+    """A number for a call or a held value that no other of this process has."""
+    return next(_keys)
+
+
+class Peer(NamedTuple):
+    """How anyone finds what one worker holds for one client."""
+
+    task: str
+    address: str
+    tenant: str
+
+
+class Link:
+    """A request names a method of the worker's `Tenant`, and one of the actor's three lanes.
+
+    `work` may take any time, and `stream` replies several times. Neither holds up `control`.
+    """
+
+    def __init__(self, peer: Peer, actor: Any) -> None:
+        self.peer, self.actor = peer, actor
+        self.freed: collections.deque[int] = collections.deque()
+        """Keys that go with the next request. Finalizers add to it, so it must take no lock."""
+        self.meeting_place: Peer | None = None
+        """Where the worker is to take collective ops. Every request tells it."""
+        self.last_contact = time.monotonic()
+
+    @staticmethod
+    def to(peer: Peer) -> Link:
+        link = Link(peer, find_actor(peer.address))
+        if link.actor is None:
+            raise link.unavailable("its worker has stopped")
+        return link
+
+    def send(self, lane: str, verb: str, *arguments: Any, stored: Any = None) -> Any:
+        """Ray's reference to the reply. `stored` is that of a last argument in its object store."""
+        request = pack(arguments)
+        if not is_connected():
+            raise self.unavailable("this process has left the Ray cluster")
+        freed = []
+        try:
+            while self.freed:
+                freed.append(self.freed.popleft())
+        except IndexError:
+            pass  # Another thread took the last.
+        header = pack((self.peer.tenant, verb, freed, self.meeting_place))
+        self.last_contact = time.monotonic()
+        try:
+            return getattr(self.actor, lane).remote(
+                header, request, *[stored] * (stored is not None)
+            )
+        except Exception as error:
+            raise self._failure(error) from None
+
+    def tell(self, verb: str, *arguments: Any) -> Any:
+        """Send what matters only if the worker lives. The reference may be None."""
+        try:
+            return self.send("control", verb, *arguments)
+        except UnavailableError:
+            return None
+
+    def result(self, reference: Any, timeout: float | None = None) -> Any:
+        """Wait for a reply. Only a `timeout` raises TimeoutError."""
+        while True:
+            try:
+                reply = unpack(
+                    ray().get(reference, timeout=WAIT_SECONDS if timeout is None else timeout)
+                )
+            except TimeoutError:
+                if timeout is not None:
+                    raise
+                check_interrupt()
+            except ray().exceptions.RayError as error:
+                raise self._failure(error) from None
+            else:
+                if isinstance(reply, Error):
+                    raise reply
+                return reply
+
+    def ask(self, verb: str, *arguments: Any) -> Any:
+        return self.result(self.send("control", verb, *arguments))
+
+    def perform(self, verb: str, *arguments: Any) -> Any:
+        """Work that the worker gives up if the wait for it is interrupted."""
+        call = fresh_key()
+        reference = self.send("work", verb, call, *arguments)
+        try:
+            return self.result(reference)
+        except BaseException:
+            self.tell("cancel", call)
+            raise
+
+    def unavailable(self, cause: str) -> UnavailableError:
+        return UnavailableError(f"{self.peer.task} at {self.peer.address} is unavailable: {cause}")
+
+    def _failure(self, error: Exception) -> Error:
+        kinds = ray().exceptions
+        if isinstance(error, kinds.ObjectStoreFullError | kinds.OutOfDiskError):
+            return ResourceExhaustedError(f"Ray has no room for the values of {self.peer.task}")
+        if isinstance(error, kinds.RayTaskError):
+            return InternalError(f"the worker of {self.peer.task} failed: {error}")
+        if isinstance(error, kinds.OutOfMemoryError):
+            return self.unavailable("Ray ended its worker, as its machine ran out of memory")
+        if isinstance(error, kinds.ActorDiedError):
+            return self.unavailable("its worker has died")
+        return self.unavailable(str(error).strip().partition("\n")[0])
+
+
+class Operand(NamedTuple):
+    """An input of a request: the worker has it, is given it, or gets it from another worker."""
+
+    key: int | None
+    """What it is held under, from now on if it is new. None is for this request alone."""
+    value: Any = None
+    origin: tuple[Peer, int] | None = None
+
+
+class Held:
+    """A tensor or a program that a worker keeps for as long as this object lives."""
+
+    __slots__ = ("key", "link", "shape", "source")
+
+    def __init__(self, link: Link, source: Any = None, shape: tuple[int, ...] = ()) -> None:
+        """A `source` is sent with the first request that needs it. It may be another worker's."""
+        self.link, self.key, self.source, self.shape = link, fresh_key(), source, shape
+
+    def operand(self) -> Operand:
+        source = self.source
+        if isinstance(source, Held):
+            return Operand(self.key, None, (source.link.peer, source.key))
+        return Operand(self.key, source)
+
+    def mark_arrived(self) -> None:
+        self.source = None
+
+    def __del__(self) -> None:
+        self.link.freed.append(self.key)
