@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..graph.body import Body
-from ..graph.editing.roles import listed
+from ..graph.editing.regions import is_unread
+from ..graph.editing.roles import FEEDABLE, listed
 from ..graph.graph import Graph
 from ..graph.operation import GraphTensor, Operation
-from ..graph.order import PLACEHOLDERS
+from ..graph.order import sources_of
 from ..graph.rewrites.draft import Controls, Copied, Options, Tensors, joined
 from ..graph.rewrites.folding import literal_of
 from ..graph.rewrites.simplify import Walk
@@ -39,12 +40,10 @@ def inline(
     """
     graph = _calling(source) if isinstance(source, ConcreteFunction) else source
     if outputs is None:
-        kept = [
-            op for op in graph if not (op.control_outputs or any(x.consumers for x in op.outputs))
-        ]
+        kept = list(filter(is_unread, graph))
     else:
         kept = [getattr(item, "op", item) for item in (graph[name] for name in listed(outputs))]
-    kept += [op for op in graph if op.type in (*PLACEHOLDERS, "PlaceholderWithDefault")]
+    kept += [op for op in graph if op.type in FEEDABLE]
     body = Body(graph, (), (), tuple(kept))
     flattener = _Flattener(Options(max_folded_bytes=_MAX_FOLDED_BYTES))
     flattener.max_iterations = max_iterations
@@ -69,11 +68,9 @@ def _calling(function: ConcreteFunction) -> Graph:
 
 
 class _Flattener(Inliner):
-    max_iterations = 0
-
     def __init__(self, options: Options, variables: None = None, outer: _Flattener | None = None):
         super().__init__(options, variables, outer)
-        self.max_iterations = outer.max_iterations if outer else 0
+        self.max_iterations: int = outer.max_iterations if outer else 0
         self._lists = KnownLists(self)
         self._effects: dict[Operation, Controls] = {}
 
@@ -91,7 +88,7 @@ class _Flattener(Inliner):
         known, pending = self._effects, [start]
         while pending:
             op = pending[-1]
-            sources = [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+            sources = sources_of(op)
             if op.type == "Placeholder":
                 known[op] = ()
             elif op.defect or self.liveness.of(op) or not is_pure(op.binding):
@@ -116,12 +113,15 @@ class _Flattener(Inliner):
         failure = Copied((), None)
         try:
             attrs = with_definitions(op.binding, op.graph.library).attrs
-            cond = self.checked_body(attrs["cond"], op, values, None)
-            body = self.checked_body(attrs["body"], op, values, op.binding.output_dtypes)
+            cond, body = attrs["cond"], attrs["body"]
+            bodies = (
+                self.checked_body(cond, op, values, None),
+                self.checked_body(body, op, values, op.binding.output_dtypes),
+            )
         except Error:
             return failure
         for index in range(self.max_iterations + 1):
-            if not (self.may_enter(cond) and self.may_enter(body)):
+            if not all(map(self.may_enter, bodies)):
                 break
             test = yield from self.inline(cond, op, f"{name}/cond_{index}", values, waits)
             if (verdict := literal_of(test.outputs[0])) is None:

@@ -45,6 +45,7 @@ class Operation:
         "graph",
         "inputs",
         "is_as_loaded",
+        "lineage",
         "location",
         "name",
         "outputs",
@@ -79,6 +80,11 @@ class Operation:
         """The device that it asks for, or an empty string."""
         self.location = location
         """The user's file and line that built this node."""
+        self.lineage = ""
+        """Of a plan's copy that may have state: the calls and the function that it came from.
+
+        Unlike its name, this is unique among functions, and the same in every plan.
+        """
         self.serial = next(_serial_numbers)
         self.defect: Error | None = None
         """Why a node from a file cannot run."""

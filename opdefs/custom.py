@@ -152,7 +152,7 @@ class _UserKernel:
         encode_attrs({x: site.binding.attrs[x] for x in site.binding.spec.attrs}, call.attr)
         identity = self.source, call.SerializeToString(deterministic=True)
         self._compute = site.runtime.resource(
-            _Lease, site.name, identity, lambda: _Lease(_coded(self.source, **attrs))
+            _Lease, site.lineage, identity, lambda: _Lease(_coded(self.source, **attrs))
         ).instance
 
     def __call__(self, *inputs: Any) -> Any:

@@ -44,6 +44,8 @@ class Site(NamedTuple):
     binding: Binding
     runtime: Any
     """The `session.runtime.Runtime` that holds state and functions; None while folding."""
+    lineage: str = ""
+    """What tells the node from those of the same name in other functions, to keep its state by."""
 
 
 class KernelDef(NamedTuple):
@@ -196,7 +198,9 @@ def missing_kernel(op_type: str, device_type: str = "CPU") -> NotFoundError:
     )
 
 
-def instantiate(binding: Binding, name: str = "", runtime: Any = None) -> Compute:
+def instantiate(
+    binding: Binding, name: str = "", runtime: Any = None, lineage: str = ""
+) -> Compute:
     """The op's kernel with its attrs applied. Pass what it returns through `as_output`."""
     entry = _entry_for(binding)
     if entry is None:
@@ -206,7 +210,7 @@ def instantiate(binding: Binding, name: str = "", runtime: Any = None) -> Comput
         wanted = keywords_of(function)
         keywords = attrs_for(wanted, binding)
         if wanted and "site" in wanted:
-            keywords["site"] = Site(name, binding, runtime)
+            keywords["site"] = Site(name, binding, runtime, lineage or name)
         if isinstance(function, type):
             function = function(**keywords)
         elif keywords:

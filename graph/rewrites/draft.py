@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -71,16 +72,13 @@ class Draft:
         self.liveness = Liveness()
         self._may_die = False
         self._shared: dict[Hashable, Operation] = {}
-        self._purity: dict[Binding, bool] = {}
+        self.is_pure = functools.cache(is_pure)
 
     def add(
         self, binding: Binding, name: str, inputs: Tensors, controls: Controls, source: Operation
     ) -> Copied:
         """Add an operation, or whatever can stand for it."""
-        options = self.options
-        pure = self._purity.get(binding)
-        if pure is None:
-            pure = self._purity[binding] = is_pure(binding)
+        options, pure = self.options, self.is_pure(binding)
         key = (binding.key, inputs, controls) if pure and options.tidy else None
         for tensor in inputs:
             if tensor.dtype.is_ref:

@@ -39,6 +39,7 @@ class Scope(NamedTuple):
     prefix: str = ""
     gate: Controls = ()
     """Its stateful nodes wait for these."""
+    function: str = ""
 
 
 Walk: TypeAlias = Generator[Any, Any, Copied]
@@ -58,20 +59,25 @@ class Simplifier(Draft):
         super().__init__(options, outer)
         self._variables = variables or {}
         self._has_dead_branch = False
+        self.caller = ""
+        """The lineage of the node whose function this copies, if it is one's."""
         self.kept: Container[Operation] = ()
         """The operations that the copy must have under the same names, to be fed or fetched."""
 
-    def simplify(self, body: Body, facts: Sequence[Fact] | None = None) -> Body:
-        """`facts` describes the inputs. One that comes from a Literal is used as that constant."""
+    def simplify(self, body: Body, facts: Sequence[Fact] | None = None, function: str = "") -> Body:
+        """`facts` describes the inputs. One that comes from a Literal is used as that constant.
+
+        `function` is the name of the function, if the body is one's.
+        """
         self.graph.versions = body.graph.versions
         facts = facts or [tensor.fact.without_value() for tensor in body.inputs]
         inputs, used = [], []
         for tensor, fact in zip(body.inputs, facts, strict=True):
-            name = f"{tensor.op.name}_{tensor.index}" if tensor.index else tensor.op.name
+            name = input_name(tensor)
             inputs.append(add_placeholder(self.graph, fact, name))
             literal = fact.origin if isinstance(fact.origin, Literal) else None
             used.append(self.constant(literal, f"{name}/value") if literal else inputs[-1])
-        result = _run(self.walk(body, used, Scope()))
+        result = _run(self.walk(body, used, Scope(function=function)))
         pairs = zip(result.outputs, body.outputs, strict=True)
         outputs = tuple(self._dead(old) if new is None else new for new, old in pairs)
         return Body(self.graph, tuple(inputs), outputs, result.done or ())
@@ -80,10 +86,9 @@ class Simplifier(Draft):
         tensors: dict[GraphTensor, Any] = dict(zip(body.inputs, inputs, strict=True))
         done: dict[Operation, Controls | None] = {}
         loop_heads = []
-        prefix, gate = scope
-        is_plain: dict[
-            Binding, bool
-        ] = {}  # Most nodes are like an earlier one that needed no care.
+        prefix, gate, function = scope
+        # Most nodes are like an earlier one that needed no care, and take a short path.
+        is_plain: dict[Binding, bool] = {}
         is_irregular = False
         copy_of = tensors.__getitem__
         for op in body.operations():
@@ -112,12 +117,15 @@ class Simplifier(Draft):
             elif binding.functions or binding.spec.is_function:
                 copied = yield self.copy_call(op, name, operands, controls)
             elif kind in _SPECIAL:
-                copied = self._copy_special(op, name, operands, controls)
+                copied = self.copy_special(op, name, operands, controls)
                 if len(operands) < len(op.inputs) and copied.done:
                     loop_heads.append((op, copied.done[0]))
             else:
                 copied = self.add(binding, name, operands, controls, op)
-                is_plain[binding] = len(op.outputs) == 1 and not binding.spec.is_stateful
+                is_plain[binding] = len(op.outputs) == 1 and self.is_pure(binding)
+                if copied.done and not (self.is_pure(binding) or copied.done[0].lineage):
+                    own = f"{self.caller}{name}@{function}" if function else name
+                    copied.done[0].lineage = op.lineage or own
             is_irregular = self._has_dead_branch or bool(self.kept)
             if op in self.kept:
                 copied = self._under_its_name(op, copied)
@@ -133,9 +141,8 @@ class Simplifier(Draft):
         """Copy a node that names functions."""
         raise NotImplementedError
 
-    def _copy_special(
-        self, op: Operation, name: str, inputs: Tensors, controls: Controls
-    ) -> Copied:
+    def copy_special(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Copied:
+        """Copy a constant, a variable or its read, an identity, a Switch or a Merge."""
         binding, kind, tidy = op.binding, op.binding.spec.name, self.options.tidy
         if kind == "Const" and binding.attrs["value"].dtype is binding.attrs["dtype"]:
             return Copied([self.constant(binding.attrs["value"], name, controls)], controls)
@@ -246,6 +253,11 @@ class Simplifier(Draft):
         dead = self.never_live(like, tensor.op.name)
         dead.dtype, dead.fact = tensor.dtype, Fact(tensor.dtype, UNKNOWN)
         return dead
+
+
+def input_name(tensor: GraphTensor) -> str:
+    """The name of the placeholder that stands for a fed tensor in a copy."""
+    return f"{tensor.op.name}_{tensor.index}" if tensor.index else tensor.op.name
 
 
 def _run(walk: Walk) -> Copied:

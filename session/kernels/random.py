@@ -58,8 +58,10 @@ class _Unseeded:
 
 class _RandomKernel:
     def __init__(self, *, site: Site, seed: int, seed2: int) -> None:
-        self._stream: _Seeded | _Unseeded = site.runtime.state_of(
-            site, lambda: _Seeded(Philox.of_seeds(seed, seed2)) if seed or seed2 else _Unseeded()
+        self._stream: _Seeded | _Unseeded = (
+            site.runtime.state_of(site, lambda: _Seeded(Philox.of_seeds(seed, seed2)))
+            if seed or seed2
+            else _Unseeded()
         )
         self._op_type = site.binding.spec.name
         (self._dtype,) = site.binding.output_dtypes

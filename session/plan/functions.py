@@ -52,7 +52,9 @@ class Functions:
         key = xla, *(tensor.op.serial for tensor in body.inputs)
         if key not in table:
             facts = [Fact(tensor.dtype, UNKNOWN) for tensor in body.inputs]
-            planned = optimize(body, facts, settings.options)
+            # To name a traced function would mean writing it out, and a serial is as distinct.
+            name = function.name or next((f"#{op.serial}" for op in body.graph), "")
+            planned = optimize(body, facts, settings.options, function=name)
             if may_be_dead:
                 program = Executable(planned, self.settings, self.runtime).general
                 table[key] = lambda *inputs: program.run(*inputs)

@@ -105,19 +105,15 @@ class _Folder(Inliner):
     def after_copying(self, body: Body) -> Body:
         return _without_idle_controls(body, ())
 
-    def _copy_special(
-        self, op: Operation, name: str, inputs: Tensors, controls: Controls
-    ) -> Copied:
+    def copy_special(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Copied:
         if op.type in SWITCHES and op in self.kept:  # No other op has one dead output.
             return self.add(op.binding, name, inputs, controls, op)
-        return super()._copy_special(op, name, inputs, controls)
+        return super().copy_special(op, name, inputs, controls)
 
-    def _specialise(self, body: Body, facts: Sequence[Fact]) -> Body:
+    def passed(self, tensor: GraphTensor) -> Fact:
         """Weights stay outside a branch or a loop, or the file would hold them twice."""
-        passed = [
-            x if (x.shape.size or 0) <= _MAX_COPIED_ELEMENTS else x.without_value() for x in facts
-        ]
-        return super()._specialise(body, passed)
+        fact = super().passed(tensor)
+        return fact if (fact.shape.size or 0) <= _MAX_COPIED_ELEMENTS else fact.without_value()
 
 
 def _has_one_reader(tensor: GraphTensor) -> bool:

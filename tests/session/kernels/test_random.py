@@ -72,3 +72,22 @@ def test_later_runs_repeat_tensorflows_too():
         for ours in runs(graph, names, 3):
             for actual, expected in zip(ours, session.run(names), strict=True):
                 np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def draw():
+    return ow.ops.random_uniform([], seed=1)
+
+
+def test_a_seeded_sequence_goes_on_when_its_branch_is_folded_into_the_plan(graph):
+    x = ow.ops.placeholder("float32", [None])
+    inside, outside = ow.cond(ow.ops.size(x) > 0, draw, lambda: 0.0), draw()
+    session = ow.Session(graph)
+    values = [session.run([inside, outside], {x: [1.0]}) for _ in range(6)]
+    assert len({float(y) for _, y in values}) == 6
+    assert all(a == b for a, b in values)
+
+
+def test_seeded_nodes_of_one_name_in_two_branches_each_have_their_sequence(graph):
+    flag = ow.ops.placeholder("bool", [])
+    y, session = ow.cond(flag, draw, lambda: -draw()), ow.Session(graph)
+    assert session.run(y, {flag: True}) == -session.run(y, {flag: False})

@@ -122,3 +122,13 @@ def test_only_named_tables_are_shared(name, size):
         first, second = (raw.MutableDenseHashTable(np.int64(-1), **attrs) for _ in range(2))
         session.run(raw.LookupTableInsert(first, np.int64([3]), [1.0]))
         assert session.run([raw.LookupTableSize(x) for x in (first, second)]) == [1, size]
+
+
+def test_unnamed_tables_in_two_functions_are_two_tables():
+    @ow.trace
+    def look_up(key, value):
+        table = ow.ops.raw.HashTableV2(key_dtype="int32", value_dtype="int32")
+        ow.ops.raw.LookupTableImportV2(table, [1], [value])
+        return ow.ops.raw.LookupTableFindV2(table, key, -1)
+
+    assert [int(look_up(np.int32(1), value)) for value in (10, 20, 10)] == [10, 20, 10]
