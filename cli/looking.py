@@ -111,10 +111,10 @@ def _print_summary(summary: Summary) -> None:
         table(map(_tensor_row, summary.outputs), "Likely outputs")
     table(((f"{count:,}", kind) for kind, count in summary.op_counts.items()), "Ops", right=[0])
     functions = collections.Counter(summary.functions).most_common(_MAX_ROWS)
-    rows = [(f"{count:,}", name) for name, count in functions]  # type: ignore[misc]
-    if more := len(summary.functions) - len(rows):
-        rows.append(("", f"and {more} smaller ones, which --json lists"))  # type: ignore[arg-type]
-    table(rows, "Functions, and their nodes", right=[0])
+    largest = [(f"{count:,}", name) for name, count in functions]
+    if more := len(summary.functions) - len(largest):
+        largest.append(("", f"and {more} smaller ones, which --json lists"))
+    table(largest, "Functions, and their nodes", right=[0])
 
 
 def _tensor_row(info: TensorInfo) -> tuple[str, ...]:

@@ -6,12 +6,12 @@ import weakref
 from collections.abc import Iterator
 
 from ..graph.body import Body
+from ..graph.branching import BRANCHES, CALLS, LOOPS, branches_of
 from ..graph.graph import Graph
 from ..graph.operation import Operation
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error
 from .bodies import body_of
-from .branching import BRANCHES, CALLS, LOOPS, branches_of
 
 _sizes: weakref.WeakKeyDictionary[Graph, int] = weakref.WeakKeyDictionary()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..graph.body import Body
+from ..graph.branching import LOOPS, is_true
 from ..graph.editing.regions import is_unread
 from ..graph.editing.roles import FEEDABLE, listed
 from ..graph.graph import Graph
@@ -17,7 +18,6 @@ from ..graph.seam import call
 from ..opdefs.binding import Binding
 from ..opdefs.kernels import is_pure
 from ..schemas.errors import Error, InvalidArgumentError
-from .branching import LOOPS, is_true
 from .concrete import ConcreteFunction
 from .exporting import as_graph
 from .inlining import Inliner, with_definitions

@@ -6,6 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..graph.body import Body
+from ..graph.branching import (
+    BRANCHES,
+    CALLS,
+    LOOPS,
+    branches_of,
+    call_type,
+    check_signature,
+    chosen_branch,
+    function_attrs,
+)
 from ..graph.library import FunctionLibrary
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import ENTERS
@@ -21,16 +31,6 @@ from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.limits import limits, over_limit
 from ..schemas.shapes import UNKNOWN
 from .bodies import body_of, definition_of
-from .branching import (
-    BRANCHES,
-    CALLS,
-    LOOPS,
-    branches_of,
-    call_type,
-    check_signature,
-    chosen_branch,
-    function_attrs,
-)
 from .call_sizes import call_size
 from .compiling import MUST_COMPILE
 from .tracing import trace_flat

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..graph.body import Body
+from ..graph.branching import call_type
 from ..graph.graph import Graph
 from ..graph.library import Definition, FunctionLibrary, as_definition
 from ..graph.operands import bind_operands, call_failure
@@ -140,9 +141,8 @@ class Function:
             body = body_of(function, definition.library)
         except Error as error:
             raise call_failure(error, spec, name, inputs) from None
-        op_type = "StatefulPartitionedCall" if spec.is_stateful else "PartitionedCall"
         call_attrs = {"f": function, "Tout": binding.output_dtypes}
-        outputs = apply(op_type, [list(operands)], call_attrs, name).outputs
+        outputs = apply(call_type(spec.is_stateful), [list(operands)], call_attrs, name).outputs
         for tensor, result in zip(outputs, body.outputs, strict=True):
             if isinstance(tensor, GraphTensor):
                 tensor.fact.shape, tensor.fact.contents = result.shape, result.fact.contents

@@ -109,18 +109,17 @@ class FunctionGraph(Graph):
             outer = outer.outer
         if outer is not home and isinstance(home, FunctionGraph):
             raise _outlived(repr(tensor.name), home)
-        fact = Fact(tensor.dtype.base, tensor.fact.shape, tensor.fact.contents)
-        captured = add_placeholder(self, fact, tensor.op.name)
+        captured = add_placeholder(self, tensor.fact.as_argument(), tensor.op.name)
         if not tensor.dtype.is_ref and isinstance(home, FunctionGraph):
-            captured.fact.origin = (
-                tensor.fact.origin
-            )  # Nothing can feed it, so its value holds here.
+            # Nothing can feed it, so its value holds here.
+            captured.fact.origin = tensor.fact.origin
         return captured
 
     def _borrow_functions(self, op: Operation) -> None:
+        known = self._known_functions
         for function in op.binding.functions:
-            if function.name not in self.library and function.name in (self._known_functions or ()):
-                self.library.add(self._known_functions.get(function.name))  # type: ignore[union-attr]
+            if known and function.name in known and function.name not in self.library:
+                self.library.add(known.get(function.name))
 
 
 class Traced:

@@ -13,6 +13,7 @@ from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.public import public
 from ..schemas.tensors import Literal
 from . import builder, export, strict_import
+from .branching import call_type
 from .bulk import collector_paused
 from .library import FunctionLibrary
 from .nodes import NodeTable, check_name
@@ -157,10 +158,8 @@ class Graph:
             return builder.build(self, op_type, inputs, attrs, name)
         spec = op_type.spec
         types = {"Tin": [x.dtype for x in spec.inputs], "Tout": [x.dtype for x in spec.outputs]}
-        call_type = "StatefulPartitionedCall" if spec.is_stateful else "PartitionedCall"
-        op = builder.build(
-            self, call_type, [list(inputs)], {"f": op_type, **types, **(attrs or {})}, name
-        )
+        call_attrs = {"f": op_type, **types, **(attrs or {})}
+        op = builder.build(self, call_type(spec.is_stateful), [list(inputs)], call_attrs, name)
         for tensor, fact in zip(op.outputs, op_type.output_facts, strict=False):
             tensor.fact.shape, tensor.fact.contents = fact.shape, fact.contents
         return op

@@ -56,8 +56,9 @@ class NodeTable:
     def remove(self, op: Operation) -> None:
         self._unlink(op)
         del self.by_name[op.name]
-        for source in (op, *op.outputs) if self._readers else ():
-            self._readers.pop(source, None)  # type: ignore[union-attr]
+        if self._readers:
+            for source in (op, *op.outputs):
+                self._readers.pop(source, None)
 
     def rewire(
         self, op: Operation, inputs: tuple[GraphTensor, ...], controls: tuple[Operation, ...]

@@ -1,4 +1,4 @@
-"""Walks over a graph's edges. None of them recurses."""
+"""Walks over a graph's edges, none of which recurses, and the op types that they look for."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ ENTERS = frozenset({"Enter", "RefEnter"})
 EXITS = frozenset({"Exit", "RefExit"})
 NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
+TABLE_FILLERS = ("InitializeTable", "LookupTableImport")
+"""How the names of those ops begin."""
 _SKIPS_PER_NEEDED = 16
 
 

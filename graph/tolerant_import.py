@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from ..opdefs import registry
 from ..opdefs.binding import Binding, bind_node
 from ..opdefs.facts import Fact
+from ..opdefs.failures import INPUT_FAULTS
 from ..opdefs.rules import infer
 from ..schemas import dtypes, protos
 from ..schemas.errors import Error, InvalidArgumentError, NotFoundError
@@ -89,7 +90,7 @@ def _assume_types(inputs: Sequence[GraphTensor | None], binding: Binding) -> Non
 def _inferred(binding: Binding, given: Sequence[Fact]) -> list[Fact]:
     try:
         return infer(binding, given)
-    except (Error, ValueError, IndexError, ArithmeticError):
+    except INPUT_FAULTS:
         # Feeds may yet mend it, so each plan infers for itself.
         return [Fact(dtype, UNKNOWN) for dtype in binding.output_dtypes]
 

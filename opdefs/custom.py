@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ..schemas import dtypes, protos
-from ..schemas.arrays import as_array
+from ..schemas.arrays import as_array, read_only
 from ..schemas.attrs import Attrs, encode_attrs
 from ..schemas.errors import Error, InternalError, InvalidArgumentError, UnknownError
 from ..schemas.shapes import Shape, ShapeLike, as_shape
@@ -173,9 +173,7 @@ def _plain(attr: Any) -> Any:
 def _protected(value: Any) -> Any:
     if isinstance(value, list):
         return [_protected(item) for item in value]
-    view = value.view()
-    view.flags.writeable = False
-    return view
+    return read_only(value.view())
 
 
 def _coded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

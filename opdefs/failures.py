@@ -15,6 +15,9 @@ from ..schemas.errors import (
 
 Location: TypeAlias = tuple[str, int]
 
+INPUT_FAULTS = (Error, ValueError, IndexError, ArithmeticError)
+"""What a built-in kernel or shape rule raises when its inputs are at fault."""
+
 _LIBRARY = f"{__name__.partition('.')[0]}."
 _MAX_INPUTS_SHOWN = 8
 _MAX_FRAMES_SEARCHED = 100  # The gradients of nested calls are built thousands of frames deep.
@@ -39,7 +42,7 @@ def as_error(exception: Exception) -> Error:
     error: Error
     if isinstance(exception, MemoryError | RecursionError):
         error = ResourceExhaustedError(str(exception) or "ran out of memory")
-    elif isinstance(exception, ValueError | IndexError | ArithmeticError):
+    elif isinstance(exception, INPUT_FAULTS):
         error = InvalidArgumentError(str(exception))
     else:
         error = InternalError(f"{type(exception).__name__}: {exception}")

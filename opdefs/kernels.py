@@ -21,7 +21,7 @@ import numpy as np
 
 from ..schemas import dtypes, protos
 from ..schemas.arrays import boxed
-from ..schemas.dtypes import Array, DType
+from ..schemas.dtypes import HALVES, Array, DType
 from ..schemas.errors import InternalError, NotFoundError
 from ..schemas.limits import change_listeners
 from .binding import Binding, bind_node
@@ -32,8 +32,6 @@ from .spec import OpSpec
 F = TypeVar("F", bound=Callable[..., Any])
 Compute: TypeAlias = Callable[..., Any]
 """Takes flat inputs, and returns a lone output or else a flat sequence of them."""
-
-_NARROW = (dtypes.float16, dtypes.bfloat16)
 
 
 class Site(NamedTuple):
@@ -218,7 +216,7 @@ def instantiate(
     compute = flattened(function, binding)
     if entry.supplied_as:
         return with_array_outputs(compute, binding.output_dtypes)
-    if entry.widen and any(x in _NARROW for x in binding.input_dtypes + binding.output_dtypes):
+    if entry.widen and any(x in HALVES for x in binding.input_dtypes + binding.output_dtypes):
         return _widened(compute, binding)
     return compute
 
@@ -277,10 +275,10 @@ def _twin(spec: OpSpec, device_type: str) -> OpSpec:
 
 
 def _widened(compute: Compute, binding: Binding) -> Compute:
-    is_narrow = [dtype in _NARROW for dtype in binding.input_dtypes]
+    is_narrow = [dtype in HALVES for dtype in binding.input_dtypes]
 
     def rounded(value: Any, dtype: DType) -> Any:
-        return np.asarray(value).astype(dtype.numpy) if dtype in _NARROW else value
+        return np.asarray(value).astype(dtype.numpy) if dtype in HALVES else value
 
     def in_float32(*inputs: Array) -> Any:
         pairs = zip(inputs, is_narrow, strict=True)

@@ -12,6 +12,7 @@ from ..schemas.dtypes import Array
 from ..schemas.errors import Error
 from ..schemas.tensors import Literal, content_bytes
 from .binding import Binding
+from .failures import INPUT_FAULTS
 from .kernels import evaluate, is_pure
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def partial_value(fact: Fact) -> Partial:
                 continue
             try:
                 top.partial = _evaluate(top, binding, inputs, index)
-            except (Error, ValueError, IndexError, MemoryError):
+            except (*INPUT_FAULTS, MemoryError):
                 top.partial = _NOTHING  # The failure belongs to the node, if it ever runs.
             size = 0 if top.partial.values is None else content_bytes(top.partial.values)
             if size > _MAX_BYTES:

@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from ..schemas import dtypes, protos
-from ..schemas.attrs import decode_attr, encode_attr
+from ..schemas.attrs import SCALAR_FIELDS, decode_attr, encode_attr
 from ..schemas.errors import Error, InvalidArgumentError
 from .spec import AttrSpec
 
@@ -24,8 +24,7 @@ _ATTR = re.compile(
     r"(?:\s*>=\s*(?P<minimum>-?[0-9]{1,18}))?(?:\s*=\s*(?P<default>.+))?",
     re.DOTALL,
 )
-_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
-_KINDS = (*_FIELDS, "type", "shape", "tensor", "func")
+_KINDS = (*SCALAR_FIELDS, "type", "shape", "tensor", "func")
 _REAL = "float double int32 uint8 int16 int8 int64 bfloat16 uint16 half uint32 uint64"
 _QUANTIZED = "qint8 quint8 qint32 qint16 quint16"
 _TYPE_SETS = {
@@ -95,7 +94,7 @@ def _parse_attr(spec: str, attr: Any, _: protos.OpDef) -> None:
             raise InvalidArgumentError("only an int or a list can have a minimum")
         attr.has_minimum, attr.minimum = True, int(match["minimum"])
     if match["default"]:
-        text = f"{_FIELDS.get(kind, kind)}: {match['default']}"
+        text = f"{SCALAR_FIELDS.get(kind, kind)}: {match['default']}"
         if match["list"] and not match["default"].startswith("["):
             raise InvalidArgumentError("a list's default goes in square brackets")
         try:

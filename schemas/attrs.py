@@ -69,7 +69,7 @@ _KINDS: dict[type, str] = {
     AttrPlaceholder: "placeholder",
     type(None): "nothing",
 }
-_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
+SCALAR_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 
 
 def kind_of(value: Any) -> str:
@@ -221,7 +221,7 @@ def encode_attr(value: Any, proto: protos.AttrValue) -> None:
         proto.list.SetInParent()
         for item in value:
             kind = _KINDS[type(item)]
-            items = getattr(proto.list, _FIELDS.get(kind, kind))
+            items = getattr(proto.list, SCALAR_FIELDS.get(kind, kind))
             if kind in ("shape", "tensor", "func"):
                 _encode_message(item, items.add())
             else:
@@ -230,7 +230,7 @@ def encode_attr(value: Any, proto: protos.AttrValue) -> None:
         getattr(proto, kind).SetInParent()
         _encode_message(value, getattr(proto, kind))
     elif value is not None:
-        setattr(proto, _FIELDS.get(kind, kind), _scalar(value))
+        setattr(proto, SCALAR_FIELDS.get(kind, kind), _scalar(value))
 
 
 def encode_attrs(attrs: Attrs, protos_by_name: Mapping[str, protos.AttrValue]) -> None:

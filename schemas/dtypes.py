@@ -134,6 +134,9 @@ int2 = _define("int2", 31, "integer")
 uint2 = _define("uint2", 32, "integer")
 float4_e2m1fn = _define("float4_e2m1fn", 33, "floating")
 
+HALVES = (float16, bfloat16)
+"""The floats that kernels compute in float32."""
+
 # TensorFlow's spellings, and its choice of types for Python's own.
 _KNOWN.update({"float": float32, "double": float64, "half": float16, "int": int32})
 _KNOWN.update({float: float32, int: int32, complex: complex128, bool: bool_})

@@ -37,6 +37,8 @@ class Error(Exception):
 
     code: ClassVar[Code] = Code.UNKNOWN
     """The same for every error of one class."""
+    is_from_a_node = False
+    """Whether it already names the node that failed, so that the nodes around it need not."""
 
     def __init__(self, message: str, *, hint: str | Callable[[], str] = "") -> None:
         super().__init__(message)

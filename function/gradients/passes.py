@@ -41,7 +41,7 @@ class Scratch(Graph):
         self.library.is_shallow = True
 
     def argument(self, fact: Fact, name: str = "arg") -> GraphTensor:
-        return add_placeholder(self, Fact(fact.dtype.base, fact.shape, fact.contents), name)
+        return add_placeholder(self, fact.as_argument(), name)
 
     def function(
         self,
@@ -135,7 +135,7 @@ def extend(
 ) -> Sequence[GraphTensor]:
     """Give a node these functions, further inputs, and further outputs, which are returned."""
     graph, count, attrs = op.graph, len(op.outputs), {**op.attrs, **functions}
-    facts = [Fact(fact.dtype.base, fact.shape, fact.contents) for fact in facts]
+    facts = [fact.as_argument() for fact in facts]
     types = "T" if "T" in op.binding.spec.attrs else "Tout"
     attrs[types] = (*attrs[types], *(fact.dtype for fact in facts))
     if "output_shapes" in op.binding.spec.attrs:

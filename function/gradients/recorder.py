@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...graph.branching import BRANCHES, CALLS, LOOPS, check_signature, chosen_branch, is_true
 from ...graph.graph import Graph
 from ...graph.library import FunctionLibrary
 from ...graph.operands import bind_operands
@@ -19,7 +20,6 @@ from ...schemas import dtypes
 from ...schemas.attrs import Attrs, FunctionRef
 from ...schemas.errors import Error, InvalidArgumentError
 from ..bodies import body_of
-from ..branching import BRANCHES, CALLS, LOOPS, check_signature, chosen_branch, is_true
 from ..inlining import with_definitions
 from ..tracing import FunctionGraph
 from ..variable import Variable, variable_of

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...graph.body import Body
+from ...graph.branching import call_type
 from ...graph.graph import Graph
-from ...graph.library import Definition, FunctionLibrary
+from ...graph.library import FunctionLibrary
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import ENTERS
 from ...graph.seam import apply, current_handler
@@ -58,10 +59,6 @@ def _applied(op: Operation, inputs: list[Any]) -> Any:
     return apply(binding.spec.name, group(inputs, binding.input_layout), attrs, op.name)
 
 
-def call_type(definition: Definition) -> str:
-    return "StatefulPartitionedCall" if definition.spec.is_stateful else "PartitionedCall"
-
-
 def linked_gradient(function: FunctionRef, library: FunctionLibrary | None) -> FunctionRef | None:
     """The function that a library names as this one's gradient, under the same attrs."""
     for holder in (library, function.definition and function.definition.library):
@@ -87,7 +84,8 @@ def apply_link(
         )
     grads = [zeros_for(y) if g is None else g for y, g in zip(outputs, grads, strict=True)]
     attrs = {"f": link, "Tout": [y.dtype.base for y in body.outputs]}
-    results = apply(call_type(link.definition), [[*inputs, *grads]], attrs).outputs
+    op_type = call_type(link.definition.spec.is_stateful)
+    results = apply(op_type, [[*inputs, *grads]], attrs).outputs
     return [
         None if origin_of(y).op.type == "ZerosLike" else x
         for x, y in zip(results, body.outputs, strict=True)

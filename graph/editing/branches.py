@@ -10,6 +10,7 @@ import numpy as np
 from ...schemas.dtypes import Array
 from ...schemas.errors import Error, InvalidArgumentError, ShapeError
 from ...schemas.tensors import Literal
+from ..branching import BRANCHES, call_type, chosen_branch
 from ..builder import add_constant
 from ..graph import Graph
 from ..operation import GraphTensor, Operation, known_value
@@ -18,8 +19,6 @@ from .regions import is_unread
 from .replacing import placeholder_named
 from .roles import by_name
 from .scratch import Scratch
-
-_BRANCHING = SWITCHES | {"If", "StatelessIf", "Case", "StatelessCase"}
 
 
 def bind(graph: Graph, values: Mapping[Any, Any]) -> Graph:
@@ -54,7 +53,7 @@ def without_dead_branches(graph: Graph, outputs: Collection[str] = ()) -> Graph:
 
 def _verdict(op: Operation) -> Array | None:
     """The value that picks a branch, which may have come through other branches and loops."""
-    if op.type not in _BRANCHING or op.defect:
+    if op.type not in SWITCHES | BRANCHES or op.defect:
         return None
     tensor, seen = op.inputs[1 if op.type in SWITCHES else 0], set()
     while (value := known_value(tensor)) is None:
@@ -150,12 +149,7 @@ class _Decider(Scratch):
         return add_constant(self.graph, literal, f"{after.name}/index", (after,))
 
     def _call_branch(self, op: Operation, verdict: Array) -> None:
-        if "branches" in op.attrs:
-            branches = op.attrs["branches"]
-            chosen = branches[int(verdict) if 0 <= verdict < len(branches) else -1]
-        else:
-            chosen = op.attrs["then_branch" if verdict else "else_branch"]
-        kind = "PartitionedCall" if op.type.startswith("Stateless") else "StatefulPartitionedCall"
-        attrs = {"f": chosen, "Tout": op.attrs["Tout"]}
+        kind = call_type(op.binding.spec.is_stateful)
+        attrs = {"f": chosen_branch(op.binding, verdict), "Tout": op.attrs["Tout"]}
         waits = self._waits(op, op.inputs[0])
         self.supplant(op, self.add(kind, [list(op.inputs[1:])], op, attrs, waits))

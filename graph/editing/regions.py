@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from ...opdefs.failures import as_error
+from ...opdefs.failures import INPUT_FAULTS, as_error
 from ...opdefs.rules import infer
 from ...schemas.errors import Error, InvalidArgumentError
 from ..graph import Graph
@@ -106,6 +106,6 @@ def _shape_fault(op: Operation) -> Error | None:
     try:
         inputs = [None if is_back_edge(x.op, op) else x for x in op.inputs]
         infer(op.binding, input_facts(op.binding, inputs))
-    except (Error, ValueError, IndexError, ArithmeticError) as exception:
+    except INPUT_FAULTS as exception:
         return as_error(exception)
     return None

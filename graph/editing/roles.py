@@ -9,16 +9,13 @@ from typing import Any, TypeAlias
 from ...schemas.errors import InvalidArgumentError
 from ..graph import Graph
 from ..operation import GraphTensor, Operation, known_value
-from ..order import EXITS, PLACEHOLDERS
+from ..order import ASSIGNMENTS, EXITS, PLACEHOLDERS, TABLE_FILLERS, VARIABLES
 from ..tensor import Tensor
 from .regions import Regions, downstream_of, in_order
 
 NameList: TypeAlias = str | Tensor | Operation | Iterable[str | Tensor | Operation]
 
 FEEDABLE = PLACEHOLDERS | {"PlaceholderWithDefault"}
-VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
-ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
-TABLE_FILLERS = ("InitializeTable", "LookupTableImport")
 
 _is_update = re.compile(r"(Resource)?(Sparse)?Apply[A-Z].*").fullmatch
 _is_chore = re.compile(

@@ -8,6 +8,7 @@ from typing import Any
 from ...schemas import protos
 from ...schemas.attrs import FunctionRef
 from ...schemas.errors import InvalidArgumentError
+from ..branching import BRANCHES, LOOPS
 from ..bulk import collector_paused
 from ..edits import COLOCATION
 from ..export import write_node
@@ -139,7 +140,7 @@ def _forget_shapes(holder: Any) -> None:
     for name in (SHAPE_HINT, "_input_shapes"):
         if name in holder.attr:
             del holder.attr[name]
-    if getattr(holder, "op", "").removeprefix("Stateless") in ("If", "Case", "While"):
+    if getattr(holder, "op", "") in BRANCHES | LOOPS:
         for shape in holder.attr["output_shapes"].list.shape:
             shape.CopyFrom(protos.TensorShapeProto(unknown_rank=True))
 

@@ -134,8 +134,11 @@ class Draft:
         """Add an operation that raises `error` if it runs."""
         facts = [Fact(tensor.dtype, UNKNOWN) for tensor in source.outputs]
         op = self.place(binding, name, inputs, facts, controls, source)
-        op.type, op.defect = source.type, error
+        self.mark_failing(op, error, source)
         return Copied(op.outputs, (op,))
+
+    def mark_failing(self, op: Operation, error: Error, source: Operation) -> None:
+        op.type, op.defect = source.type, error
 
     def constant(self, literal: Literal, name: str, controls: Controls = ()) -> GraphTensor:
         key = (_constant_key(literal), controls) if self.options.tidy else None

@@ -21,15 +21,15 @@ from ...schemas.tensors import Literal
 from ..body import Body
 from ..builder import add_placeholder
 from ..operation import GraphTensor, Operation
-from ..order import MERGES, SWITCHES, is_back_edge
+from ..order import MERGES, SWITCHES, VARIABLES, is_back_edge
 from ..wiring import MISSING_NODE
 from .draft import Controls, Copied, Draft, Options, Tensors, joined
 from .folding import literal_of
 
-VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable", "TemporaryVariable"})
+VARIABLE_MAKERS = VARIABLES | {"TemporaryVariable"}
 _FORWARDED = frozenset({*IDENTITIES, "IdentityN", "PlaceholderWithDefault"})
 _READS = frozenset({"ReadVariableOp", "ResourceGather"})
-_SPECIAL = VARIABLES | _FORWARDED | _READS | SWITCHES | MERGES | {"Const"}
+_SPECIAL = VARIABLE_MAKERS | _FORWARDED | _READS | SWITCHES | MERGES | {"Const"}
 _UNDYING = MERGES | {"ControlTrigger"}
 
 
@@ -148,7 +148,7 @@ class Simplifier(Draft):
             return Copied([self.constant(binding.attrs["value"], name, controls)], controls)
         if kind == "PlaceholderWithDefault" and op in self.kept:
             return self.add(binding, name, inputs, controls, op)
-        if kind in VARIABLES:
+        if kind in VARIABLE_MAKERS:
             return self._variable(op, name, controls)
         if kind in MERGES:
             return self._merge(op, name, inputs, controls)
@@ -240,7 +240,7 @@ class Simplifier(Draft):
         types = tuple(tensor.dtype.base for tensor in outputs)
         kind = {0: "NoOp", 1: "Identity"}.get(len(types), "IdentityN")
         attrs = {"T": types[0] if len(types) == 1 else types} if types else {}
-        facts = [Fact(x.dtype.base, x.fact.shape, x.fact.contents) for x in outputs]
+        facts = [x.fact.as_argument() for x in outputs]
         waits = tuple(x for x in copied.done or () if all(x is not y.op for y in outputs))
         alias = self.place(
             bind_node(registry.get_spec(kind), attrs), op.name, outputs, facts, waits, op

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...schemas import dtypes
 from ...schemas.arrays import boxed
-from ...schemas.dtypes import Array, DType
+from ...schemas.dtypes import HALVES, Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError, UnimplementedError
 from ...schemas.shapes import UNKNOWN, Shape
 from .. import variants
@@ -17,7 +17,6 @@ from .elementwise import broadcast, unchanged
 
 _MANTISSA_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
 _MANTISSA_BITS |= {"float8_e4m3fn": 3, "float8_e5m2": 2}
-_HALVES = (dtypes.float16, dtypes.bfloat16)
 
 shape_rule("Cast", "Conj", "OnesLike")(unchanged)
 
@@ -32,7 +31,7 @@ def _cast(x: Array, *, SrcT: DType, DstT: DType, Truncate: bool) -> Array:
         x = x.real
     if Truncate and _heeds_truncate(SrcT, DstT):
         x = _truncated(x, DstT.numpy)
-    if x.itemsize >= 4 and DstT in _HALVES:
+    if x.itemsize >= 4 and DstT in HALVES:
         x = x.astype(np.float32, copy=False)  # TensorFlow rounds twice.
     if x.dtype.kind not in "biu" and DstT.numpy.kind in "iu":
         return _as_integers(x, DstT.numpy)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...function.branching import BRANCHES, CALLS, LOOPS
+from ...graph.branching import BRANCHES, CALLS, LOOPS
 from ...graph.order import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, PLACEHOLDERS, SWITCHES
 from ...opdefs import registry
 from ...opdefs.binding import Binding

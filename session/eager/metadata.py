@@ -7,9 +7,9 @@ import weakref
 from time import time_ns
 
 from ...function.bodies import body_of
-from ...function.branching import CALLS
 from ...function.inlining import with_definitions
 from ...graph.body import Body
+from ...graph.branching import CALLS
 from ...graph.export import write_node
 from ...graph.graph import Graph
 from ...graph.library import Definition

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...function.bodies import body_of
-from ...function.branching import BRANCHES, LOOPS, check_signature, chosen_branch, is_true
 from ...function.inlining import with_definitions
+from ...graph.branching import BRANCHES, LOOPS, check_signature, chosen_branch, is_true
 from ...graph.library import Definition, FunctionLibrary
 from ...graph.operation import Operation
 from ...graph.tensor import EagerTensor

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...function.bodies import body_of
-from ...function.branching import BRANCHES, CALLS, LOOPS
 from ...function.exporting import replace_functions
 from ...function.inlining import Inliner
 from ...function.writing import prepared_function
 from ...graph.body import Body
+from ...graph.branching import BRANCHES, CALLS, LOOPS
 from ...graph.builder import add_constant
 from ...graph.library import FunctionLibrary
 from ...graph.operation import GraphTensor, Operation
@@ -65,7 +65,7 @@ def _with_values(body: Body, standing: dict[GraphTensor, str], depth: int) -> Bo
             _convert_call(op, standing, depth)
         elif changed:
             _convert(op, standing, standing[changed[0]])
-    return Inliner(_TIDYING).simplify(_without_idle_controls(body))
+    return Inliner(_TIDYING).simplify(_without_ordering_or_hints(body))
 
 
 def _convert(op: Operation, standing: dict[GraphTensor, str], variable: str) -> None:
@@ -123,9 +123,9 @@ def _convert_call(op: Operation, standing: dict[GraphTensor, str], depth: int) -
         return prepared_function(function.name, result)
 
     replace_functions(op, converted)
-    results = {"Tout": tuple(x.dtype for x in op.outputs)}
+    results: dict[str, Any] = {"Tout": tuple(x.dtype for x in op.outputs)}
     if attrs.get("output_shapes"):
-        results["output_shapes"] = tuple(x.fact.shape for x in op.outputs)  # type: ignore[misc]
+        results["output_shapes"] = tuple(x.fact.shape for x in op.outputs)
     become(op, op.type, op.inputs, **results)
 
 
@@ -147,7 +147,7 @@ def become(op: Operation, op_type: str, inputs: tuple[GraphTensor, ...], **given
     op.binding, op.type, op.inputs = bind_node(spec, attrs), op_type, inputs
 
 
-def _without_idle_controls(body: Body) -> Body:
+def _without_ordering_or_hints(body: Body) -> Body:
     """Drop the control edges that only ordered reads, and the hints about devices and nodes."""
     telling: set[Operation] = set()  # Those with an effect, or that may not run.
     for op in body.operations():

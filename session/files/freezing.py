@@ -12,7 +12,7 @@ from ...graph.builder import add_constant
 from ...graph.graph import Graph
 from ...graph.nodes import NodeTable, is_valid_name
 from ...graph.operation import GraphTensor, Operation
-from ...graph.order import PLACEHOLDERS
+from ...graph.order import PLACEHOLDERS, TABLE_FILLERS, VARIABLES
 from ...opdefs import registry
 from ...opdefs.binding import bind_node
 from ...schemas.errors import Error, InvalidArgumentError
@@ -24,10 +24,8 @@ from .model import Model
 from .open_calls import name_readably
 from .saving import too_large
 from .signatures import DEFAULT_SIGNATURE, Signature
-from .state import TABLE_OPS, VARIABLE_OPS, table_contents, table_op, variable_in
+from .state import TABLE_OPS, table_contents, table_op, variable_in
 from .traced import model_of
-
-_TABLE_FILLERS = ("LookupTableImport", "InitializeTable")
 
 
 def freeze(function: Any, *, session: Session | None = None) -> Graph:
@@ -56,7 +54,7 @@ def _frozen(signature: Signature, session: Session) -> Graph:
     values = {
         op: Literal.adopt(variable_in(session, op).read(), op.attrs["dtype"])
         for op in operations
-        if op.type in VARIABLE_OPS and not op.defect
+        if op.type in VARIABLES and not op.defect
     }
     body, weights = with_constants(body, values), set(values.values())
     for op in body.operations():
@@ -73,7 +71,7 @@ def _embed_table(table: Operation, session: Session) -> None:
     """Make its readers wait for an import, which a static table skips once it is filled."""
     graph, handle = table.graph, table.outputs[0]
     readers = handle.consumers
-    if any(reader.type.startswith(_TABLE_FILLERS) for reader in readers):
+    if any(reader.type.startswith(TABLE_FILLERS) for reader in readers):
         return
     keys, values = table_contents(session, table)
     if table.type.removesuffix("V2") == "MutableHashTable" and keys.size:

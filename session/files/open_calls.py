@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ...function.branching import CALLS
 from ...function.exporting import made_portable
 from ...function.inlining import Inliner
 from ...graph.body import Body
+from ...graph.branching import CALLS
 from ...graph.export import write_node
 from ...graph.graph import Graph
 from ...graph.library import FunctionLibrary

@@ -14,7 +14,7 @@ from typing import Any
 
 from ...graph.graph import Graph
 from ...graph.operation import Operation
-from ...graph.order import needed_by
+from ...graph.order import ASSIGNMENTS, VARIABLES, needed_by
 from ...graph.tolerant_import import load_graph
 from ...schemas import protos
 from ...schemas.checkpoints.writing import write_checkpoint
@@ -35,11 +35,10 @@ from .model import Model
 from .saver import Saver
 from .saving import serialized
 from .signatures import flat_names
-from .state import VARIABLE_OPS, holds_state, variable_in
+from .state import holds_state, variable_in
 from .traced import model_of
 
 _REWRITTEN_COLLECTIONS = {"savers", ASSETS_COLLECTION, *INIT_COLLECTIONS}
-_ASSIGNMENTS = ("Assign", "AssignVariableOp")
 # What describes the old model goes with it. Anything else in its folder is the user's.
 _PARTS = {*SAVED_MODEL_FILES, "variables", "assets", "fingerprint.pb", "keras_metadata.pb"}
 
@@ -87,12 +86,12 @@ def _check_initialized(model: Model, session: Session) -> None:
         needed = signature.body().operations()
         assigned = _assigned_by(needed)
         for op in needed:
-            if op.type in VARIABLE_OPS and not op.defect and op not in assigned:
+            if op.type in VARIABLES and not op.defect and op not in assigned:
                 variable_in(session, op).read()
 
 
 def _assigned_by(operations: Iterable[Operation]) -> set[Operation]:
-    return {op.inputs[0].op for op in operations if op.type in _ASSIGNMENTS and op.inputs}
+    return {op.inputs[0].op for op in operations if op.type in ASSIGNMENTS and op.inputs}
 
 
 def _operations(graph: Graph, names: Iterable[str | None]) -> list[Operation]:

@@ -8,10 +8,11 @@ from typing import Any
 from ...graph import ops
 from ...graph.graph import Graph
 from ...graph.operation import Operation
+from ...graph.order import VARIABLES
 from ...schemas import dtypes, protos
 from ...schemas.checkpoints.writing import Item
 from ..session import Session
-from .state import VARIABLE_OPS, items_of, table_op
+from .state import items_of, table_op
 
 
 class Saver:
@@ -39,7 +40,7 @@ class Saver:
         saved: list[Any] = []
         assignments = []
         for op, items in held.items():
-            link = self._link_variable if op.type in VARIABLE_OPS else self._link_table
+            link = self._link_variable if op.type in VARIABLES else self._link_table
             current, assignment = link(op, [next(restored) for _ in items])
             saved += current
             assignments.append(assignment)

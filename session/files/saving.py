@@ -10,7 +10,7 @@ from ...schemas.files import as_path, replacing
 from ..access import PathLike
 from .diagnosis import MAX_MESSAGE_BYTES
 
-_TEXT_SUFFIXES = (".pbtxt", ".txtpb", ".textproto")
+TEXT_SUFFIXES = (".pbtxt", ".txtpb", ".textproto")
 
 
 def save(graph: Graph, path: PathLike) -> None:
@@ -25,7 +25,7 @@ def save(graph: Graph, path: PathLike) -> None:
         )
     target = as_path(path)
     graph_def = graph.as_graph_def()
-    if target.suffix.lower() in _TEXT_SUFFIXES:
+    if target.suffix.lower() in TEXT_SUFFIXES:
         from google.protobuf import text_format  # Slow to import, and most files are binary.
 
         data = text_format.MessageToString(graph_def, as_utf8=False).encode()

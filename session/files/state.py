@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...graph.operation import Operation
+from ...graph.order import VARIABLES
 from ...opdefs.kernels import instantiate
 from ...schemas.checkpoints.reading import Checkpoint
 from ...schemas.checkpoints.writing import Item
@@ -17,7 +18,6 @@ from ..kernels.variables import Variable, variable_of
 if TYPE_CHECKING:
     from ..session import Session
 
-VARIABLE_OPS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 MUTABLE_TABLE_OPS = frozenset(
     f"{kind}{version}"
     for kind in ("MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
@@ -28,7 +28,7 @@ TABLE_OPS = MUTABLE_TABLE_OPS | {"HashTable", "HashTableV2"}
 
 def holds_state(op: Operation) -> bool:
     """Whether a checkpoint should have its value. A static table is filled by the init op."""
-    return not op.defect and (op.type in VARIABLE_OPS or op.type in MUTABLE_TABLE_OPS)
+    return not op.defect and (op.type in VARIABLES or op.type in MUTABLE_TABLE_OPS)
 
 
 def variable_in(session: Session, op: Operation) -> Variable:
@@ -55,7 +55,7 @@ def table_op(name: str, table: Operation) -> str:
 
 def items_of(session: Session, op: Operation) -> list[Item]:
     """What a checkpoint should hold for a variable, if it has a value, or for a table."""
-    if op.type in VARIABLE_OPS:
+    if op.type in VARIABLES:
         value = variable_in(session, op).value
         arrays = [] if value is None else [value]
     else:
@@ -67,14 +67,14 @@ def restore_by_node(session: Session, checkpoint: Checkpoint) -> None:
     for op in filter(holds_state, session.graph):
         if _keys(op)[0][0] in checkpoint:
             arrays = [checkpoint.read(key, dtype) for key, dtype in _keys(op)]
-            if op.type in VARIABLE_OPS:
+            if op.type in VARIABLES:
                 variable_in(session, op).adopt(*arrays)
             else:
                 table_in(session, op).load(*arrays)
 
 
 def _keys(op: Operation) -> list[tuple[str, DType]]:
-    if op.type in VARIABLE_OPS:
+    if op.type in VARIABLES:
         return [(op.name, op.attrs["dtype"])]
     return [(f"{op.name}-{part}s", op.attrs[f"{part}_dtype"]) for part in ("key", "value")]
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...function.bodies import body_of
-from ...function.branching import (
+from ...graph.branching import (
     BRANCHES,
     CALLS,
     LOOPS,

@@ -20,7 +20,7 @@ from ...opdefs.registry import find_spec
 from ...opdefs.rules import shape_rule
 from ...opdefs.spec import OpSpec
 from ...schemas import dtypes
-from ...schemas.dtypes import Array, DType
+from ...schemas.dtypes import HALVES, Array, DType
 from ...schemas.errors import InvalidArgumentError
 from ...schemas.shapes import UNKNOWN, Shape
 from .variables import Variable, existing_variable, value_shape
@@ -243,7 +243,7 @@ class _Step:
         settings = {name: attrs[name] for name in keywords_of(formula) or () if name in attrs}
         self._formula, self._names = functools.partial(formula, **settings), names
         self._dtype: DType = attrs["T"]
-        is_narrow = self._dtype in (dtypes.float16, dtypes.bfloat16)
+        is_narrow = self._dtype in HALVES
         self._working = np.dtype(np.float32) if is_narrow else self._dtype.numpy
 
     def __call__(self, *inputs: Any) -> Variable:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from ...function.writing import GraphFunction
 from ...graph.body import Body
+from ...graph.branching import function_attrs
 from ...graph.builder import add_constant
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
@@ -178,8 +179,7 @@ def _as_if(
         "Tcond": predicate.dtype,
         "Tin": tuple(tensor.dtype.base for tensor in given),
         "Tout": tuple(fact.dtype for fact in facts),
-        "then_branch": branches[0],
-        "else_branch": branches[1],
+        **function_attrs("If", branches),
     }
     is_stateful = any(op.binding.spec.is_stateful for op in members)
     binding = Binding(registry.get_spec("If" if is_stateful else "StatelessIf"), attrs)

@@ -42,7 +42,7 @@ def _after_sources(
     pending: list[tuple[Member, bool]] = [(op, False) for op in reversed(list(roots))]
     while pending:
         member, is_ready = pending.pop()
-        member = owners.get(member, member)  # type: ignore[arg-type]
+        member = owners.get(member, member) if isinstance(member, Operation) else member
         if is_ready:
             yield member
         elif member not in seen and member not in given:
@@ -142,11 +142,8 @@ def _variables(
         starts = [x.op for x in merge.inputs if x.op in enters]
         back_edges = [x.op for x in merge.inputs if is_back_edge(x.op, merge)]
         if starts or back_edges:
-            if (len(starts), len(back_edges), len(merge.inputs)) != (
-                1,
-                1,
-                2,
-            ) or merge.control_inputs:
+            has_one_of_each = len(starts) == len(back_edges) == 1 and len(merge.inputs) == 2
+            if not has_one_of_each or merge.control_inputs:
                 return None
             variables.append((starts[0], merge, back_edges[0]))
     merges = {merge for _, merge, _ in variables}

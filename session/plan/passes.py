@@ -12,11 +12,11 @@ from ...graph.bulk import collector_paused
 from ...graph.graph import Graph
 from ...graph.liveness import ALWAYS, Liveness
 from ...graph.operation import GraphTensor, Operation
-from ...graph.order import MERGES
+from ...graph.order import MERGES, VARIABLES
 from ...graph.rewrites.draft import UNCHANGED, Controls, Copied, Options, Tensors
 from ...graph.rewrites.linear import rewrites_for
 from ...graph.rewrites.local import apply_rewrites
-from ...graph.rewrites.simplify import VARIABLES, Simplifier, Walk
+from ...graph.rewrites.simplify import VARIABLE_MAKERS, Simplifier, Walk
 from ...graph.wiring import opaque_binding
 from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
@@ -33,7 +33,6 @@ from .steps import FAILING, from_a_node
 _relaxed: weakref.WeakSet[Graph] = weakref.WeakSet()
 """The graphs whose effects are ordered by the order of their nodes, and no longer by edges."""
 _MAX_ROUNDS = 4
-_HANDLES = VARIABLES - {"TemporaryVariable"}
 
 
 def optimize(
@@ -65,21 +64,11 @@ class _Disguising(Simplifier):
 
     infer = staticmethod(infer_for_running)
 
-    def failing(
-        self,
-        error: Error,
-        binding: Binding,
-        name: str,
-        inputs: Tensors,
-        controls: Controls,
-        source: Operation,
-    ) -> Copied:
-        copied = super().failing(error, binding, name, inputs, controls, source)
-        for op in copied.done or ():
-            if source.type != FAILING:
-                op.defect = from_a_node(op.failure(error))
-                op.type, op.binding = FAILING, opaque_binding(FAILING, {"op_type": source.type})
-        return copied
+    def mark_failing(self, op: Operation, error: Error, source: Operation) -> None:
+        super().mark_failing(op, error, source)
+        if source.type != FAILING:
+            op.defect = from_a_node(op.failure(error))
+            op.type, op.binding = FAILING, opaque_binding(FAILING, {"op_type": source.type})
 
 
 class _Planner(_Disguising, Inliner):
@@ -139,7 +128,7 @@ def _extracted(part: Body) -> Body:
 
 def _again(body: Body, create: Callable[[dict[GraphTensor, Fact]], Simplifier]) -> Body:
     """Simplify a private body once more, keeping what is known of its inputs and variables."""
-    variables = [op for op in body.graph if op.type in VARIABLES and not op.defect]
+    variables = [op for op in body.graph if op.type in VARIABLE_MAKERS and not op.defect]
     known = {op.outputs[0]: _variable_fact(op) for op in variables}
     return create(known).simplify(body, [tensor.fact for tensor in body.inputs])
 
@@ -174,5 +163,5 @@ def _without_needless_controls(body: Body) -> tuple[Body, bool]:
     needed = set(body._replace(targets=tuple(effects)).operations())
     # A pure operation that nothing reads still runs, because it may fail.
     unread = [op for op in pending if op not in needed and (op.inputs or op.control_inputs)]
-    effects = [op for op in effects if op.type not in _HANDLES]
+    effects = [op for op in effects if op.type not in VARIABLES]
     return body._replace(targets=(*effects, *unread)), has_changed

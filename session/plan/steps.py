@@ -54,7 +54,7 @@ class Step(NamedTuple):
         op = self.origin
         if not isinstance(op, Operation):
             return exception
-        if isinstance(exception, Error) and getattr(exception, "is_from_a_node", False):
+        if isinstance(exception, Error) and exception.is_from_a_node:
             return exception  # One that a called function raised names its own node.
         described = [
             f"{x.dtype}{Shape(value.shape) if type(value) is np.ndarray else ''} from {x.name!r}"
@@ -65,7 +65,7 @@ class Step(NamedTuple):
 
 def from_a_node(error: Error) -> Error:
     """Mark an error that already names its node."""
-    error.is_from_a_node = True  # type: ignore[attr-defined]
+    error.is_from_a_node = True
     return error
 
 

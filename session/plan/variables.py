@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...function.branching import BRANCHES, LOOPS
 from ...function.writing import PreparedFunction
 from ...graph.body import Body
+from ...graph.branching import BRANCHES, LOOPS
 from ...graph.operation import GraphTensor, Operation
-from ...graph.rewrites.simplify import VARIABLES
+from ...graph.order import ASSIGNMENTS
+from ...graph.rewrites.simplify import VARIABLE_MAKERS
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import instantiate
 from ...schemas import dtypes
@@ -49,7 +50,9 @@ class Assumption(NamedTuple):
 
 def usage_of(body: Body) -> Usage:
     handles = [tensor for tensor in body.inputs if tensor.dtype is dtypes.resource]
-    handles += [op.outputs[0] for op in body.operations() if op.type in VARIABLES and not op.defect]
+    handles += [
+        op.outputs[0] for op in body.operations() if op.type in VARIABLE_MAKERS and not op.defect
+    ]
     handles = [tensor for tensor in handles if tensor.op.type != "TemporaryVariable"]
     if not handles:
         return Usage([], set(), False)
@@ -108,7 +111,9 @@ def _writes(body: Body) -> Iterator[tuple[GraphTensor, Operation]]:
                 yield tensor, op
         if inner and op.binding.spec.is_stateful:
             yield from ((tensor, op) for tensor in body.inputs if tensor.dtype is dtypes.resource)
-            yield from ((x.outputs[0], op) for x in body.graph if x.type in VARIABLES and x.outputs)
+            yield from (
+                (x.outputs[0], op) for x in body.graph if x.type in VARIABLE_MAKERS and x.outputs
+            )
 
 
 def _writes_inside(op: Operation, bodies: list[Body]) -> Iterator[tuple[GraphTensor, Operation]]:
@@ -129,6 +134,6 @@ def _is_other_resource(op: Operation) -> bool:
 
 
 def _may_reshape(writer: Operation) -> bool:
-    if writer.type in ("Assign", "AssignVariableOp"):
+    if writer.type in ASSIGNMENTS:
         return not writer.attrs["validate_shape"]
     return bool(writer.binding.functions) or writer.type == "DestroyResourceOp"

@@ -14,14 +14,14 @@ from typing import NamedTuple, TypeAlias
 
 from ...graph.operation import Operation
 from ...graph.order import MERGES, SWITCHES
-from ...graph.rewrites.simplify import VARIABLES
+from ...graph.rewrites.simplify import VARIABLE_MAKERS
 from ..plan.partition import ONLY_VIEWS
 from ..plan.variables import READERS
 from .placing import Placement, inner_bodies
 
 # The members of a collective must run at the same time.
 _QUIET_PREFIXES = ("Random", "TruncatedNormal", "Multinomial", "Collective")
-_LIGHT = ONLY_VIEWS | READERS | VARIABLES | SWITCHES | MERGES | {"Const"}
+_LIGHT = ONLY_VIEWS | READERS | VARIABLE_MAKERS | SWITCHES | MERGES | {"Const"}
 
 
 class Moment(NamedTuple):
@@ -99,5 +99,5 @@ def _is_quiet(op: Operation) -> bool:
     if bodies := inner_bodies(op):
         inside = (x for body in bodies for x in body.operations())
         return all(_is_quiet(x) for x in inside if keeps_its_order(x))
-    is_reading = op.type in READERS or op.type in VARIABLES
+    is_reading = op.type in READERS or op.type in VARIABLE_MAKERS
     return not op.defect and (is_reading or op.type.startswith(_QUIET_PREFIXES))

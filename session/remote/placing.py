@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from ...function.branching import BRANCHES, LOOPS
 from ...function.compiling import requested_options
 from ...function.inlining import Inliner, unchanged_positions
 from ...function.writing import PreparedFunction
 from ...graph.body import Body
+from ...graph.branching import BRANCHES, LOOPS
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import MERGES, SWITCHES

@@ -11,8 +11,8 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ...function.branching import case_index, is_true
 from ...graph.body import Body
+from ...graph.branching import case_index, is_true
 from ...opdefs.facts import Fact
 from ...schemas.dtypes import DType
 from ...schemas.errors import InvalidArgumentError

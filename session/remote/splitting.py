@@ -11,8 +11,8 @@ import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ...function.branching import CASES, LOOPS
 from ...graph.body import Body
+from ...graph.branching import CASES, LOOPS
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...schemas import dtypes

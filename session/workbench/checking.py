@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ...function.editing import apply_rewrites
 from ...graph.editing.regions import downstream_of
-from ...graph.editing.roles import VARIABLES
 from ...graph.editing.scratch import SHAPE_HINT, functions_reached, reloaded
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor, Operation
+from ...graph.order import VARIABLES
 from ...graph.rewrites.layout import use_channels_last
 from ...schemas import protos
 from ...schemas.checkpoints.reading import checkpoint_files
@@ -161,11 +161,12 @@ def repaired(graph: Graph) -> Graph:
         if not fixes:
             break
         graph_def = graph.as_graph_def()
-        nodes = {(None, node.name): node for node in graph_def.node}
-        for each in graph_def.library.function:
-            nodes |= {(each.signature.name, node.name): node for node in each.node_def}  # type: ignore[misc]
+        holders: dict[str | None, Iterable[protos.NodeDef]] = {None: graph_def.node}
+        holders.update((x.signature.name, x.node_def) for x in graph_def.library.function)
+        nodes = {(name, node.name): node for name, held in holders.items() for node in held}
         for function, op, finding in fixes:
-            finding.fix(nodes[function, op.name])  # type: ignore[index,misc]
+            if finding.fix:
+                finding.fix(nodes[function, op.name])
         # What was worked out from a wrong shape is no more to be trusted.
         for op in downstream_of(op for _, op, finding in fixes if finding.kind == "stale-shape"):
             if SHAPE_HINT in nodes[None, op.name].attr:

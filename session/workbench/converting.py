@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ...graph.editing.cutting import cut
-from ...graph.editing.roles import VARIABLES, NameList, listed
+from ...graph.editing.roles import NameList, listed
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor
+from ...graph.order import VARIABLES
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
 from ...schemas.files import as_path, replacing
 from .. import xla
@@ -14,13 +15,13 @@ from ..files import freezing
 from ..files.metadata import SAVED_MODEL_FILES
 from ..files.model import Model
 from ..files.saved_models import save_model
-from ..files.saving import save
+from ..files.saving import TEXT_SUFFIXES, save
 from ..files.signatures import DEFAULT_SIGNATURE
 from ..files.state import TABLE_OPS
 from .ports import Ports, Source, as_model, ports_of
 from .running import session_for
 
-_GRAPH_SUFFIXES = (".pb", ".binpb", ".graphdef", ".pbtxt", ".txtpb", ".textproto")
+_GRAPH_SUFFIXES = (".pb", ".binpb", ".graphdef", *TEXT_SUFFIXES)
 _FOREIGN_SUFFIXES = (".meta", ".ckpt", ".onnx", ".tflite", ".h5", ".keras", ".json", ".txt")
 
 

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...graph.editing.roles import ASSIGNMENTS, FEEDABLE, VARIABLES, likely_outputs
+from ...graph.editing.roles import FEEDABLE, likely_outputs
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor, Operation
+from ...graph.order import ASSIGNMENTS, VARIABLES
 from ...schemas import dtypes
 from ...schemas.errors import Error
 from ...schemas.files import as_path, file_errors

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from ...function.bodies import body_of
-from ...function.branching import BRANCHES, CALLS, LOOPS, check_signature
+from ...graph.branching import BRANCHES, CALLS, LOOPS, check_signature
 from ...graph.editing.regions import Regions
 from ...graph.editing.scratch import SHAPE_HINT, colocated_with, set_colocation
 from ...graph.graph import Graph

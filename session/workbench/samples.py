@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.branching import LOOPS
 from ...graph.editing.roles import NameList, has_default
 from ...graph.operation import GraphTensor, known_value
 from ...schemas import dtypes, protos
@@ -36,7 +37,7 @@ _GUESSES = (
     (2, 4, 4),
     (1, 1, 1),
 )
-_LOOPS = frozenset({"Enter", "While", "StatelessWhile"})
+_LOOPS = LOOPS | {"Enter"}
 _LOOP_SECONDS = 5
 _AUDIO_RATE = 16000
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from ...graph.editing.roles import VARIABLES
 from ...graph.editing.scratch import SHAPE_HINT
 from ...graph.export import write_node
 from ...graph.graph import Graph
+from ...graph.order import VARIABLES
 from ...graph.records import Record, read_records
 from ...opdefs import registry
 from ...schemas import protos, tensors

@@ -15,6 +15,7 @@ from ...function.compiling import Options
 from ...graph.operation import GraphTensor
 from ...opdefs.partial import SHAPE_OPS
 from ...schemas import dtypes
+from ...schemas.arrays import read_only
 from ...schemas.dtypes import Array
 from ...schemas.errors import Error, InvalidArgumentError
 from ..kernels.variables import Variable
@@ -169,7 +170,8 @@ class CompiledGroup:
                 if isinstance(result, jax.Array):
                     computed.append(result)
                 else:
-                    fixed[index] = cells[result][0] if isinstance(result, Cell) else _frozen(result)
+                    is_cell = isinstance(result, Cell)
+                    fixed[index] = cells[result][0] if is_cell else read_only(result.view())
             written.extend(index for index, cell in enumerate(cells) if cell.is_written)
             return computed, [cell.value for cell in cells if cell.is_written], tracer.is_valid
 
@@ -215,9 +217,3 @@ def refusal(error: UnsupportedError, hint: str = _WITHOUT_INSISTING) -> Error:
         return InvalidArgumentError(str(error), hint=hint)
     problem = InvalidArgumentError(f"must be compiled, but {reason_of(error)}", hint=hint)
     return from_a_node(error.path[-1].failure(problem))
-
-
-def _frozen(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -17,7 +17,7 @@ from ...opdefs.calling import attrs_for, flattened, keywords_of
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, built_in_kernel, evaluate, is_built_in, is_pure
 from ...opdefs.rules import infer_for_running
-from ...schemas import dtypes
+from ...schemas.dtypes import HALVES
 from ...schemas.errors import Error
 from .lowering import LOWERINGS, sizes
 from .lowering.table import Lowering
@@ -37,7 +37,6 @@ from .values import (
 MAX_PARAMETER_SIZE = 64
 """Axes, sizes and paddings have no more elements than this."""
 _MAX_NESTING = 16
-_NARROW = (dtypes.float16, dtypes.bfloat16)
 _NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -119,8 +118,8 @@ class Tracer:
             if has_lowering(op)
             else None
         )
-        if lowering and (binding.functions or binding.spec.is_function):
-            return lowering.function(*inputs, tracer=self, op=op)  # type: ignore[misc]
+        if lowering and lowering.function and (binding.functions or binding.spec.is_function):
+            return lowering.function(*inputs, tracer=self, op=op)
         facts += map(fact_of, inputs, binding.input_dtypes)
         inferred = infer_for_running(binding, facts)
         if (results := _without_xla(op, inputs, inferred, lowering)) is not None:
@@ -145,7 +144,7 @@ class Tracer:
         kernel, widens = built_in_kernel(op.type)
         if widens:
             pairs = zip(operands, binding.input_dtypes, strict=True)
-            operands = [x.astype(np.float32) if dtype in _NARROW else x for x, dtype in pairs]
+            operands = [x.astype(np.float32) if dtype in HALVES else x for x, dtype in pairs]
         function = lowering.function or kernel
         wanted = frozenset() if isinstance(function, np.ufunc) else keywords_of(function)
         keywords = attrs_for(wanted, binding)

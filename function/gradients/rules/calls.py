@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from ....graph import ops
+from ....graph.branching import BRANCHES, CALLS, branches_of, call_type, function_attrs
 from ....graph.operation import GraphTensor, Operation
 from ....graph.seam import apply, handled_by
 from ....graph.tensor import Tensor
 from ....opdefs.facts import Fact
 from ....schemas import dtypes
 from ....schemas.attrs import FunctionRef
-from ...branching import BRANCHES, CALLS, CASES, branches_of
 from ...inlining import with_definitions
 from ..composite import defined_as
 from ..passes import Backward, Forward, extend
 from ..registry import Call, Gradients, gradient
-from ..replay import apply_link, call_type, learn, linked_gradient
+from ..replay import apply_link, learn, linked_gradient
 from ..symbolic import expand
 from ..tools import zeros_for
 
@@ -64,7 +63,7 @@ def _through_functions(
     outer = {x: y for forward in forwards for x, y in zip(forward.inputs, inputs, strict=True)}
     if saved := [x for backward in backwards for x in backward.captures if x not in outer]:
         extended = [f.extended((), [_own_or_filler(f, x) for x in saved]) for f in forwards]
-        added = extend(op, _function_attrs(op, extended), (), [x.fact for x in saved])
+        added = extend(op, function_attrs(op.type, extended), (), [x.fact for x in saved])
         outer.update(zip(saved, added, strict=True))
     captured = [x for backward in backwards for x in backward.captures]
     passes = []
@@ -106,13 +105,6 @@ def _own_or_filler(forward: Forward, x: GraphTensor) -> Tensor:
         return ops.zeros([size or 0 for size in x.fact.shape.dims or ()], x.dtype.base)
 
 
-def _function_attrs(op: Operation, functions: Sequence[FunctionRef]) -> dict[str, Any]:
-    if op.type in CASES:
-        return {"branches": tuple(functions)}
-    names = ("then_branch", "else_branch") if op.type in BRANCHES else ("f",)
-    return dict(zip(names, functions, strict=True))
-
-
 def _apply_like(
     op: Operation,
     functions: Sequence[FunctionRef],
@@ -123,9 +115,10 @@ def _apply_like(
     facts: list[Fact] = [y.fact for y in results[0]]
     for branch in results[1:]:
         facts = [fact.generalize(y.fact) for fact, y in zip(facts, branch, strict=True)]
-    attrs = {**_function_attrs(op, functions), "Tout": [fact.dtype for fact in facts]}
+    attrs = {**function_attrs(op.type, functions), "Tout": [fact.dtype for fact in facts]}
     if op.type in CALLS:
-        applied = apply(call_type(functions[0].definition), [list(arguments)], attrs)
+        op_type = call_type(functions[0].definition.spec.is_stateful)
+        applied = apply(op_type, [list(arguments)], attrs)
     else:
         is_stateful = any(function.definition.spec.is_stateful for function in functions)
         op_type = ("" if is_stateful else "Stateless") + op.type.removeprefix("Stateless")

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from ....graph import ops
 from ....graph.body import Body
+from ....graph.branching import LOOPS
 from ....graph.operation import GraphTensor, Operation
 from ....graph.ops import raw
 from ....graph.seam import apply, handled_by
@@ -18,7 +19,6 @@ from ....opdefs.facts import Fact
 from ....schemas import dtypes
 from ....schemas.errors import UnimplementedError
 from ....schemas.shapes import SCALAR
-from ...branching import LOOPS
 from ..passes import Backward, Forward, Scratch, extend
 from ..registry import NO_GRADIENT, Call, Gradients, gradient
 from ..replay import learn, origin_of, replay
@@ -74,7 +74,7 @@ def _loop(call: Call, *given: Tensor | None) -> Gradients:
 
 def _forward_step(op: Operation) -> Forward:
     """A copy of the body, knowing of each loop variable what holds at every step."""
-    facts = [Fact(x.dtype.base, x.fact.shape, x.fact.contents) for x in op.inputs]
+    facts = [x.fact.as_argument() for x in op.inputs]
     while True:
         forward = Forward(op.attrs["body"], op.graph, facts)
         widened = [a.generalize(b.fact) for a, b in zip(facts, forward.outputs, strict=True)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....graph import ops
@@ -163,7 +163,7 @@ def _straight_through_range(call: Call, grad: Tensor) -> Gradients:
     return masked(grad, (x >= low) & (x <= high)), None, None
 
 
-_FUSED_STEPS = {
+_FUSED_STEPS: dict[str, Callable[[Tensor], Tensor]] = {
     "Relu": ops.relu,
     "Relu6": ops.relu6,
     "Elu": ops.elu,
@@ -183,7 +183,7 @@ def _fused_matmul(call: Call, a: Tensor, b: Tensor, *terms: Tensor) -> _Results:
         elif step == "LeakyRelu":
             y = ops.leaky_relu(y, call.attrs["leakyrelu_alpha"])
         elif step in _FUSED_STEPS:
-            y = _FUSED_STEPS[step](y)  # type: ignore[operator]
+            y = _FUSED_STEPS[step](y)
         else:
             raise UnimplementedError(f"does not know the fused step {step!r}")
     return (y,)

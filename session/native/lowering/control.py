@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ....function.bodies import body_of
 from ....graph.body import Body
+from ....graph.branching import LOOPS
 from ....graph.operation import Operation
 from ....schemas import dtypes
 from ..builder import Builder
@@ -48,7 +49,7 @@ def _require_like(value: Lowered, model: View) -> View:
     return value
 
 
-@rule("While", "StatelessWhile")
+@rule(*LOOPS)
 def _while(scope: Scope, op: Operation) -> list[Lowered]:
     test, body = (body_of(op.attrs[name], op.graph.library) for name in ("cond", "body"))
     outer, inner = scope.builder, Builder(scope.builder.target, scope.builder)

@@ -15,10 +15,18 @@ from typing import Any, TypeAlias
 
 from ....graph.body import Body
 from ....graph.editing.regions import in_order
-from ....graph.editing.roles import FEEDABLE, VARIABLES, likely_outputs
+from ....graph.editing.roles import FEEDABLE, likely_outputs
 from ....graph.graph import Graph
 from ....graph.operation import GraphTensor, Operation
-from ....graph.order import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES, is_back_edge
+from ....graph.order import (
+    ENTERS,
+    EXITS,
+    MERGES,
+    NEXT_ITERATIONS,
+    SWITCHES,
+    VARIABLES,
+    is_back_edge,
+)
 from ....schemas.errors import Error
 from ....schemas.tensors import Literal
 from ...files.model import Model

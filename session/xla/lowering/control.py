@@ -13,10 +13,10 @@ import numpy as np
 from jax import lax
 
 from ....function.bodies import body_of
-from ....function.branching import BRANCHES, CALLS, IFS, LOOPS, branches_of, check_signature
-from ....function.branching import branch_index as known_branch
 from ....function.inlining import unchanged_positions, with_definitions
 from ....graph.body import Body
+from ....graph.branching import BRANCHES, CALLS, IFS, LOOPS, branches_of, check_signature
+from ....graph.branching import branch_index as known_branch
 from ....graph.operation import GraphTensor, Operation
 from ....opdefs.kernels import Site, evaluate, is_pure
 from ....opdefs.rules import infer

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ....opdefs.families.elementwise import BINARY, UNARY
 from .table import by_kernel
 
-_DIFFERENTIATED = ("Inv", "Reciprocal", "Rsqrt", "Sigmoid", "Sqrt", "Tanh", "Elu", "LeakyRelu")
-_DIFFERENTIATED += ("Relu", "Relu6", "Selu", "Softplus", "Softsign", "BiasAdd")  # type: ignore[assignment]
+_DIFFERENTIATED = ["Inv", "Reciprocal", "Rsqrt", "Sigmoid", "Sqrt", "Tanh", "Elu", "LeakyRelu"]
+_DIFFERENTIATED += ["Relu", "Relu6", "Selu", "Softplus", "Softsign", "BiasAdd"]
 
 by_kernel(*UNARY, *BINARY, *(f"{name}Grad" for name in _DIFFERENTIATED))
 by_kernel("Equal", "NotEqual", "ApproximateEqual", "SelectV2", "ClipByValue", "CheckNumerics")

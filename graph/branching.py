@@ -1,15 +1,17 @@
-"""What the ops that call functions mean. Their kernels and the inliner share this."""
+"""What the ops that call functions mean. Their kernels and every rewrite share this."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..graph.body import Body
 from ..opdefs.binding import Binding
 from ..schemas.attrs import FunctionRef
 from ..schemas.dtypes import Array, DType
 from ..schemas.errors import InvalidArgumentError, ShapeError
+
+if TYPE_CHECKING:
+    from .body import Body
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IFS = frozenset({"If", "StatelessIf"})
