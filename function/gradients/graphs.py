@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from ...graph.bulk import collector_paused
 from ...graph.graph import Graph
 from ...graph.nodes import check_name
 from ...graph.operation import GraphTensor, Operation
@@ -56,18 +57,17 @@ def _graph_of(targets: list[Any]) -> Graph:
 
 @contextlib.contextmanager
 def _scope(graph: Graph, prefix: str | None) -> Iterator[None]:
-    names = graph.nodes.by_name
-    taken = {name[:end] for name in names for end, mark in enumerate(f"{name}/") if mark == "/"}
     if prefix is not None:
         check_name(prefix)
-        scope = graph.scopes.prefix + prefix.rstrip("/")
-        if scope in taken:
-            raise InvalidArgumentError(f"the graph already has a node named, or under, {scope!r}")
-    else:
-        while (scope := graph.nodes.free_name(f"{graph.scopes.prefix}gradients")) in taken:
-            graph.nodes.reserve(scope)
+    scope = base = graph.scopes.prefix + (prefix or "gradients").rstrip("/")
+    names = [name for name in graph.nodes.by_name if name.startswith(base)]
+    taken = {base + name[len(base) :].partition("/")[0] for name in names}
+    if prefix is not None and scope in taken:
+        raise InvalidArgumentError(f"the graph already has a node named, or under, {scope!r}")
+    while prefix is None and (scope := graph.nodes.free_name(base)) in taken:
+        graph.nodes.reserve(scope)
     graph.nodes.reserve(scope)
-    with graph.scopes.using(prefix=f"{scope}/"):
+    with graph.scopes.using(prefix=f"{scope}/"), collector_paused():
         yield
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import heapq
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -10,6 +12,7 @@ from .launch import Launch
 from .memory import Array, Buffer, ceil_div
 
 ALIGNMENT = 128
+_ENDLESS = 1 << 62
 
 
 def aligned_size(nbytes: int) -> int:
@@ -33,9 +36,9 @@ def _lifetimes(
                 lives[buffer] = lives.get(buffer, (position,))[0], position
         if launch.jump < 0:  # What enters a loop from outside must last for all its turns.
             top = position + 1 + launch.jump
-            for buffer, (first, last) in lives.items():
-                if first < top <= last:
-                    lives[buffer] = first, position
+            for buffer in {x for inside in launches[top:position] for x in inside.buffers()}:
+                if buffer in lives and lives[buffer][0] < top:
+                    lives[buffer] = lives[buffer][0], position
     return lives
 
 
@@ -44,16 +47,27 @@ def plan_arena(
 ) -> tuple[dict[Buffer, int], int]:
     """Return each temporary buffer's byte offset, and the arena's size."""
     offsets: dict[Buffer, int] = {}
-    occupied: list[tuple[int, int, int]] = []  # (start, stop, last use), by address
+    gaps = [(0, _ENDLESS)]  # (start, stop), by address
+    occupied: list[tuple[int, int, int]] = []  # A heap of (last use, start, stop).
     size = 0
     for buffer, (first, last) in _lifetimes(launches, external).items():
-        occupied = sorted(block for block in occupied if block[2] >= first)
-        needed, start = aligned_size(buffer.nbytes), 0
-        for taken_from, taken_to, _ in occupied:
-            if start + needed <= taken_from:
-                break
-            start = taken_to
+        while occupied and occupied[0][0] < first:
+            _free(gaps, *heapq.heappop(occupied)[1:])
+        needed = aligned_size(buffer.nbytes)
+        index = next(i for i, (start, stop) in enumerate(gaps) if start + needed <= stop)
+        start, stop = gaps[index]
+        gaps[index : index + 1] = [(start + needed, stop)] if start + needed < stop else []
         offsets[buffer] = start
-        occupied.append((start, start + needed, last))
+        heapq.heappush(occupied, (last, start, start + needed))
         size = max(size, start + needed)
     return offsets, size
+
+
+def _free(gaps: list[tuple[int, int]], start: int, stop: int) -> None:
+    """Add a gap, joined with its neighbours."""
+    before = after = bisect.bisect(gaps, (start, stop))
+    if gaps[after][0] == stop:
+        stop, after = gaps[after][1], after + 1
+    if before and gaps[before - 1][1] == start:
+        start, before = gaps[before - 1][0], before - 1
+    gaps[before:after] = [(start, stop)]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -57,6 +58,17 @@ def _intrinsic(name: str, type: Type, arity: int) -> tuple[str, str]:
 def _integers(element: str, integers: tuple[int, ...]) -> str:
     scalar = str(Type(element))
     return f"<{', '.join([f'{scalar} {integer:d}' for integer in integers])}>"
+
+
+@functools.lru_cache(maxsize=1024)
+def _literal(type: Type, number: float, sign: float) -> str:
+    """Only `sign` tells the cache one zero from the other."""
+    if type.kind == "f":
+        rounded = float(np.dtype(type.element).type(number))
+        name = "0x" + struct.pack(">d", rounded).hex()
+    else:
+        name = str(int(bool(number)) if type.kind == "b" else int(number))
+    return f"splat ({Type(type.element)} {name})" if type.lanes else name
 
 
 _ELEMENTS = {"float32": ("float", 32), "float64": ("double", 64), "bool": ("i1", 1)} | {
@@ -291,12 +303,7 @@ class Code:
         return Value(self, type, self.assign(instruction))
 
     def literal(self, type: Type, number: float) -> Value:
-        if type.kind == "f":
-            rounded = float(np.dtype(type.element).type(number))
-            name = "0x" + struct.pack(">d", rounded).hex()
-        else:
-            name = str(int(bool(number)) if type.kind == "b" else int(number))
-        return Value(self, type, f"splat ({Type(type.element)} {name})" if type.lanes else name)
+        return Value(self, type, _literal(type, number, math.copysign(1, number)))
 
     def vector(self, element: str, integers: Sequence[int]) -> Value:
         return Value(self, Type(element, len(integers)), _integers(element, tuple(integers)))

@@ -41,6 +41,7 @@ def _earliest_place(steps: list[Step], new: Step) -> int:
 def _fuse_backwards(steps: list[Step], new: Map) -> bool:
     reads, writes = new.reads(), new.writes()
     siblings: list[Map] = []
+    room = _MAX_NODES - len(new.nodes)
     for step in reversed(steps[-_LOOK_BACK:]):
         # A step over one element loads everything before it stores, so it can work in place.
         overwrites = not writes.isdisjoint(step.reads())
@@ -50,7 +51,7 @@ def _fuse_backwards(steps: list[Step], new: Map) -> bool:
             if isinstance(step, FusingStep) and _join_producer(step, new):
                 return True
             break
-        if isinstance(step, Map) and _belong_together(step, new):
+        if isinstance(step, Map) and len(step.nodes) <= room and _belong_together(step, new):
             siblings.append(step)
         if overwrites:
             break
@@ -123,9 +124,10 @@ def _forward(
 
 
 def _merge(step: FusingStep, stores: list[Store]) -> bool:
-    nodes = [*step.nodes, *walk((node for _, node in stores), step.nodes)]
-    too_costly = not isinstance(step, Map) and cost_of(nodes) > _MAX_EPILOGUE_COST
-    if too_costly or max(len(nodes), len(step.stores) + len(stores)) > _MAX_NODES:
+    added = walk((node for _, node in stores), step.nodes)
+    if max(len(step.nodes) + len(added), len(step.stores) + len(stores)) > _MAX_NODES:
+        return False
+    if not isinstance(step, Map) and cost_of((*step.nodes, *added)) > _MAX_EPILOGUE_COST:
         return False
     step.add_stores(stores)
     return True

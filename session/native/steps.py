@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from .expressions import Load, Node, Store, replace_views, walk
+from .expressions import Load, Node, Reduce, Store, replace_views, walk
 from .launch import Launch
 from .memory import Buffer, Dims, View
 from .target import Target
@@ -63,11 +63,13 @@ class FusingStep(Step):
         self.loads: dict[View, None] = {}
         self._reads = {view.buffer for view in self.operands()}
         self._writes: set[Buffer] = set()
+        self.reduces = False
         self.add_stores(stores)
 
     def add_stores(self, stores: Sequence[Store]) -> None:
         nodes = walk((node for _, node in stores), self.nodes)
         loads = [node.view for node in nodes if isinstance(node, Load)]
+        self.reduces |= any(isinstance(node, Reduce) for node in nodes)
         self.stores += stores
         self.nodes |= dict.fromkeys(nodes)
         self.loads |= dict.fromkeys(loads)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...graph.body import Body
+from ...graph.bulk import collector_paused
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...graph.rewrites.folding import literal_of
@@ -135,7 +136,8 @@ class _Runner:
         try:
             recording = self._idle.pop()
         except IndexError:
-            recording = self._record()
+            with collector_paused():
+                recording = self._record()
         try:
             inputs, calls, outputs, _ = recording
             for buffer, value in zip(inputs, values, strict=True):

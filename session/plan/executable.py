@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from ...graph.body import Body
+from ...graph.bulk import collector_paused
 from ...opdefs.facts import Fact
 from ...schemas import activity, dtypes
 from ...schemas.shapes import Shape
@@ -26,6 +27,7 @@ _MAX_COUNTED = 256
 _RUNS_BEFORE_SPECIALISING = 2
 # `auto` compiles once numpy has spent about as long as compiling would take.
 SECONDS_BEFORE_COMPILING = 0.1
+_SECONDS_TO_COMPILE_A_NODE = 1e-4  # It decides for graphs of thousands of nodes.
 _SHORTEST_RUN_WORTH_COMPILING = 20e-6
 _TRIAL_RUNS = 5
 _CHANGES_BEFORE_GIVING_UP = 2
@@ -46,7 +48,8 @@ class Variant:
 class _Trial:
     """What `auto` has measured, until it has chosen a back end for good."""
 
-    def __init__(self) -> None:
+    def __init__(self, body: Body) -> None:
+        self.patience = max(SECONDS_BEFORE_COMPILING, len(body.graph) * _SECONDS_TO_COMPILE_A_NODE)
         self.spent, self.best, self.runs = 0.0, float("inf"), 0
         self.rival: tuple[Program, float] | None = None
         """While the compiled program is on trial, numpy's and its best time."""
@@ -134,7 +137,7 @@ class Executable:
         variant = self._specialised(inputs)
         self._schedule(variant, backend if compiles else "numpy", inputs)
         if backend == "auto" and is_installed("native"):
-            variant.trial = _Trial()
+            variant.trial = _Trial(variant.body)
         if is_full:
             del self._variants[next(iter(self._variants))]
         self._variants[key] = variant
@@ -160,7 +163,7 @@ class Executable:
 
     def _schedule(self, variant: Variant, backend: str, inputs: Sequence[Any] = ()) -> None:
         activity.compilations[backend].tick()
-        with activity.span(backend, "compile"):
+        with activity.span(backend, "compile"), collector_paused():
             schedule = self._settings.schedule(backend, variant.body, inputs, self._runtime)
         variant.program, variant.backend = Program(variant.body, schedule, self._runtime), backend
         if all(x.shape.is_fully_defined for x in self.body.inputs) and not variant.assumptions:
@@ -181,7 +184,7 @@ class Executable:
                 variant.trial = None
             elif not trial.rival and trial.best < _SHORTEST_RUN_WORTH_COMPILING:
                 variant.trial = None
-            elif not trial.rival and trial.spent > SECONDS_BEFORE_COMPILING:
-                variant.trial = _Trial()
+            elif not trial.rival and trial.spent > trial.patience:
+                variant.trial = _Trial(variant.body)
                 variant.trial.rival = variant.program, trial.best
                 self._schedule(variant, "native")

@@ -22,6 +22,7 @@ Observer: TypeAlias = Callable[[Step], None]
 
 # Generating a step costs as much as some thirty interpretations of it lose.
 _RUNS_BEFORE_GENERATING = 30
+_MAX_GENERATED_STEPS = 20_000  # Python takes several kilobytes to compile each.
 
 
 class Program:
@@ -60,7 +61,7 @@ class Program:
 
     def _run_while_cold(self, *inputs: Any) -> Sequence[Any]:
         self._runs += 1
-        if self._runs >= _RUNS_BEFORE_GENERATING:
+        if self._runs >= _RUNS_BEFORE_GENERATING and len(self.steps) <= _MAX_GENERATED_STEPS:
             self.run = self._generated()
         return self.interpret(inputs)
 

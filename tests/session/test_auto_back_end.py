@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -21,6 +23,16 @@ def test_a_hot_plan_is_compiled_and_kept_only_if_it_is_faster(
     for _ in range(20):
         np.testing.assert_allclose(session.run(y, feeds), np.tanh(np.eye(8)), rtol=1e-6)
     assert ("native:" in session.explain(y, feeds)) == (chosen == "native")
+
+
+def test_a_long_plan_waits_longer_before_it_is_compiled(graph, monkeypatch):
+    y = x = ops.placeholder("float32", [])
+    for _ in range(4000):
+        y = -y
+    session, clock = ow.Session(graph), itertools.count(0, 0.1)
+    monkeypatch.setattr(executable, "perf_counter", lambda: next(clock))
+    assert [session.run(y, {x: 1}) for _ in range(5)] == [1] * 5
+    assert "native:" not in session.explain(y, {x: 1})
 
 
 @pytest.mark.parametrize("is_compilable", [True, False])

@@ -32,10 +32,6 @@ _WORTH_REMEMBERING = 10  # A formula's cost above which storing a value beats re
 class Map(FusingStep):
     """A step that is nothing but its expressions."""
 
-    @property
-    def reduces(self) -> bool:
-        return any(isinstance(node, Reduce) for node in self.nodes)
-
     def divided(self, cut: Cut) -> Step | None:
         return self.with_views(cut) if len(self.shape) > 1 else None
 

@@ -11,7 +11,7 @@ import numpy as np
 from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Node, apply
 from ..formulas import FLOATS, FORMULAS, cast_to
-from ..memory import UnsupportedError, View, constant
+from ..memory import UnsupportedError, View, allocate, constant
 from .scope import Scope, element_type, operand, rule
 
 MAX_ADDENDS = 32
@@ -59,10 +59,16 @@ def _select(scope: Scope, op: Operation) -> View:
 @rule("AddN")
 def _add_n(scope: Scope, op: Operation) -> View:
     views = [scope.view(tensor) for tensor in op.inputs]
-    if len(views) > MAX_ADDENDS:
-        raise UnsupportedError("it has too many inputs")
-    add = functools.partial(apply, "Add")
-    return elementwise(scope, op, views, lambda *terms: functools.reduce(add, terms))
+
+    def total(*terms: Node) -> Node:
+        return functools.reduce(functools.partial(apply, "Add"), terms)
+
+    shape = scope.shape(op.outputs[0])
+    while len(views) > MAX_ADDENDS:  # Each stage starts from the last one's sum, to keep the order.
+        terms = [operand(view, shape) for view in views[:MAX_ADDENDS]]
+        partial = scope.builder.compute(total(*terms), allocate(views[0].dtype, shape))
+        views[:MAX_ADDENDS] = [partial]
+    return elementwise(scope, op, views, total)
 
 
 def power(base: Node, exponent: float, dtype: str) -> Node:

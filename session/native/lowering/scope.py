@@ -41,6 +41,7 @@ class Items:
     is_shared: bool = False  # Then it must not change, because a tensor or another list sees it.
     marks: View | None = None  # What has been done to each element of a TensorArray.
     is_read_once: bool = False
+    has_stated_shape: bool = False
 
 
 class Handle(NamedTuple):
@@ -111,6 +112,7 @@ class Scope:
         self.taken: dict[View, tuple[View, int, View]] = {}  # The arguments of `take`.
         self._shapes: dict[GraphTensor, Dims] = {}
         self._allocated: dict[GraphTensor, View] = {}
+        self._starts: dict[Operation, dict[GraphTensor, int]] = {}
         self._joined_by = {
             tensor: op for op in operations if op.type == "ConcatV2" for tensor in op.inputs[:-1]
         }
@@ -227,10 +229,8 @@ class Scope:
             self._allocated[whole] = allocate_in_order(element_type(whole), shape, order)
         view = self._allocated[whole]
         for part in reversed(chain):
-            *parts, axis_input = self._joined_by[part].inputs
-            axis = self.axis(axis_input, view.rank)
-            position = [other is part for other in parts].index(True)
-            start = sum(static_shape(other)[axis] for other in parts[:position])
+            concat = self._joined_by[part]
+            axis, start = self.axis(concat.inputs[-1], view.rank), self._starts[concat][part]
             view = self._allocated[part] = view.sliced(axis, start, static_shape(part)[axis])
         return view
 
@@ -238,7 +238,15 @@ class Scope:
         concat = self._joined_by.get(tensor)
         if concat is None or known_value(concat.inputs[-1]) is None:
             return False
-        return all(part.fact.shape.is_fully_defined for part in concat.inputs)
+        if concat not in self._starts:
+            self._starts[concat] = starts = {}
+            if all(part.fact.shape.is_fully_defined for part in concat.inputs):
+                *parts, axis_input = concat.inputs
+                axis, start = self.axis(axis_input, len(static_shape(tensor))), 0
+                for part in parts:
+                    starts.setdefault(part, start)
+                    start += static_shape(part)[axis]
+        return tensor in self._starts[concat]
 
 
 def operand(view: View, shape: Dims) -> Node:

@@ -46,6 +46,17 @@ def test_every_formula_matches_its_kernel_on_special_values(dtype):
         np.testing.assert_allclose(1.0 * ours, 1.0 * theirs, rtol=2e-6, atol=1e-37, err_msg=name)
 
 
+def test_a_long_sum_keeps_its_order_and_a_long_concatenation_its_places():
+    def build(x):
+        terms = [x * float(10 ** (index % 9) * (-1) ** index + index) for index in range(100)]
+        return ops.add_n(terms), ops.concat([*terms, terms[3]], 1)
+
+    actual, expected, seen = run_both(build, np.float32([[1, 2, -0.5], [4, -8, 0.25]]))
+    assert (seen.completed, seen.reasons) == ([True], {})
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
 EXACT = {
     "Exp": np.exp,
     "Expm1": np.expm1,

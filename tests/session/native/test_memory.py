@@ -56,6 +56,22 @@ def test_a_chain_of_steps_needs_room_for_two_buffers():
     assert all(offsets[a.buffer] != offsets[b.buffer] for a, b in itertools.pairwise(chain))
 
 
+def test_buffers_that_live_at_once_never_overlap_and_freed_neighbours_join():
+    draw = np.random.default_rng(0)
+    views = [allocate("float32", (int(size),)) for size in draw.integers(1, 300, 200)]
+    lives = np.sort(draw.integers(0, 100, (200, 2)))
+    pairs = list(zip(views, lives, strict=True))
+    launches = [touching(*(x for x, life in pairs if at in life)) for at in range(100)]
+    last = allocate("float32", (1 << 20,))
+    offsets, _ = plan_arena([*launches, touching(last)], ())
+    assert offsets[last.buffer] == 0
+    for at in range(100):
+        live = sorted(
+            (offsets[x.buffer], x.nbytes) for x, life in pairs if life[0] <= at <= life[1]
+        )
+        assert all(start + size <= after for (start, size), (after, _) in itertools.pairwise(live))
+
+
 def test_what_enters_a_loop_is_not_reused_inside_it():
     invariant, first, second = (allocate("float32", (64,)) for _ in range(3))
     launches = [touching(invariant), touching(invariant, first), touching(first, second)]
