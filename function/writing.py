@@ -172,7 +172,7 @@ def _text(texts: dict[Any, str], source: Any, reader: Operation | None) -> str:
 def _describe(argument: protos.OpDef.ArgDef, tensor: GraphTensor) -> None:
     if tensor.dtype.is_ref:
         raise InvalidArgumentError(f"a function cannot take or return the ref {tensor.name!r}")
-    argument.type = tensor.dtype.enum  # type: ignore[assignment]
+    argument.type = tensor.dtype.enum
     for fact in tensor.fact.contents if tensor.dtype is dtypes.resource else ():
         argument.handle_data.add(dtype=fact.dtype.enum, shape=fact.shape.as_proto())
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
 
 from .errors import InvalidArgumentError
 from .public import public
+
+if TYPE_CHECKING:
+    from .protos import DataType
 
 Array: TypeAlias = npt.NDArray[Any]
 DTypeLike: TypeAlias = "DType | str | int | type | np.dtype[Any]"
@@ -31,7 +34,7 @@ class DType:
     def __init__(self, name: str, enum: int, kind: str, storage: str, base: DType | None) -> None:
         self.name = name
         """TensorFlow's name for it, such as 'float32'."""
-        self.enum = enum
+        self.enum = cast("DataType", enum)
         self.base = base or self
         self.is_ref = base is not None
         """Whether it is the type of a reference to an old-style variable."""

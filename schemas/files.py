@@ -64,7 +64,7 @@ def link_or_copy(source: Path | str, target: Path | str) -> None:
         shutil.copy2(source, target)
 
 
-def _draft_beside(path: Path) -> Path:
+def name_beside(path: Path) -> Path:
     """An unused hidden name on the same file system, from which a rename is atomic."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name[:50]}.{os.urandom(6).hex()}.tmp")
@@ -74,7 +74,7 @@ def _draft_beside(path: Path) -> Path:
 def drafting(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
     """An open file beside `path`, and its name. It is removed unless the block renames it."""
     with file_errors("write", path):
-        draft = _draft_beside(path)
+        draft = name_beside(path)
         try:
             with draft.open("xb") as file:
                 yield file, draft
@@ -112,7 +112,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         target = Path(os.path.realpath(path))
         if target.exists() and not target.is_dir():
             raise errors.FailedPreconditionError(f"cannot write {str(path)!r}: it is not a folder")
-        draft, here = _draft_beside(target), Path.cwd()
+        draft, here = name_beside(target), Path.cwd()
         draft.mkdir()
         try:
             yield draft

@@ -16,7 +16,7 @@ from .dtypes import Array, DType
 from .errors import DataLossError, InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from .limits import limits, over_limit
 from .shapes import Shape
-from .varints import read_varint
+from .varints import read_varints
 
 _FIELDS = {
     dtypes.float32: "float_val",
@@ -125,7 +125,7 @@ class Literal:
 
 
 def _encode(array: Array, dtype: DType, proto: protos.TensorProto) -> None:
-    proto.dtype = dtype.enum  # type: ignore[assignment]
+    proto.dtype = dtype.enum
     proto.tensor_shape.CopyFrom(Shape(array.shape).as_proto())
     if dtype.is_handle:
         raise UnimplementedError(f"a {dtype} value cannot be written to a file")
@@ -227,16 +227,18 @@ def _typed_values(proto: protos.TensorProto, dtype: DType) -> Array:
 
 def _split_strings(content: bytes, count: int, described: str) -> Array:
     """All the lengths come first, as varints, and then all the bytes."""
-    lengths, position = [], 0
     try:
-        for _ in range(count):
-            length, position = read_varint(content, position)
-            lengths.append(length)
+        lengths, position = read_varints(content, count)
     except DataLossError:
         raise InvalidArgumentError(f"{described} has too few lengths") from None
     if position + sum(lengths) != len(content):
         raise InvalidArgumentError(f"{described} has lengths that do not match its bytes")
-    strings = np.empty(count, object)
+    return strings_at(content, position, lengths)
+
+
+def strings_at(content: bytes, position: int, lengths: list[int]) -> Array:
+    """The strings of these lengths that follow each other from `position` on."""
+    strings = np.empty(len(lengths), object)
     for index, length in enumerate(lengths):
         strings[index] = content[position : position + length]
         position += length

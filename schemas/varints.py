@@ -13,6 +13,15 @@ def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
     raise DataLossError(f"the varint at byte {position} does not end")
 
 
+def read_varints(data: bytes, count: int) -> tuple[list[int], int]:
+    """The values at the start of `data`, and the position after them."""
+    values, position = [], 0
+    for _ in range(count):
+        value, position = read_varint(data, position)
+        values.append(value)
+    return values, position
+
+
 def varint(value: int) -> bytes:
     """The encoding of a value that is not negative."""
     encoded = bytearray()

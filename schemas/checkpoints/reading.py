@@ -217,7 +217,11 @@ def _assembled(stored: Stored, wanted: Slice) -> Array:
     # Reading first proves that the file is as large as the index says.
     arrays = [(part, read()) for part, read in touching]
     result = np.full(wanted.shape, b"" if stored.dtype is dtypes.string else 0, stored.dtype.numpy)
+    is_filled = np.zeros(wanted.shape, bool)
     for part, array in arrays:
         common = part.overlap(wanted)
         result[common.within(wanted)] = array[common.within(part)]
+        is_filled[common.within(wanted)] = True
+    if not is_filled.all():
+        raise DataLossError("its stored slices overlap")
     return result

@@ -17,7 +17,8 @@ from ..dtypes import Array, DType
 from ..errors import DataLossError, FailedPreconditionError, UnimplementedError
 from ..files import file_errors
 from ..sorted_table import extend_crc, masked
-from ..varints import read_varint, varint
+from ..tensors import strings_at
+from ..varints import read_varints, varint
 
 MAPPED_BYTES = 1 << 20
 """Tensors of this size or more are memory-mapped."""
@@ -108,20 +109,14 @@ class OpenFile:
         return np.frombuffer(self._mapping, dtype.numpy, size // dtype.numpy.itemsize, offset), crc
 
     def _strings(self, data: bytes, count: int, swap: bool) -> tuple[Array, int]:
-        lengths, start = [], 0
         try:
-            for _ in range(count):
-                length, start = read_varint(data, start)
-                lengths.append(length)
+            lengths, start = read_varints(data, count)
         except DataLossError:
             raise self._damaged() from None
         position = start + 4  # The lengths' own checksum, which the entry's covers.
         if position + sum(lengths) != len(data):
             raise self._damaged()
-        strings = np.empty(count, object)
-        for index, length in enumerate(lengths):
-            strings[index] = data[position : position + length]
-            position += length
+        strings = strings_at(data, position, lengths)
         return strings, extend_crc(_lengths_crc(lengths, ">" if swap else "<"), data[start:])
 
     def _damaged(self) -> DataLossError:

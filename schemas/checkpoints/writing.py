@@ -11,7 +11,15 @@ from .. import protos
 from ..attrs import attr_bytes
 from ..dtypes import Array, DType
 from ..errors import InvalidArgumentError, NotFoundError, UnimplementedError
-from ..files import drafting, file_errors, finish, link_or_copy, matching_files, replacing
+from ..files import (
+    drafting,
+    file_errors,
+    finish,
+    link_or_copy,
+    matching_files,
+    name_beside,
+    replacing,
+)
 from ..shapes import Shape
 from ..sorted_table import write_table
 from ..tensors import write_typed_values
@@ -88,7 +96,7 @@ def write_v1_checkpoint(path: Path, items: Iterable[Item]) -> None:
             tensors[key] = header.meta.tensor.add(
                 name=name, shape=Shape(part.full_shape).as_proto()
             )
-            tensors[key].type = item.dtype.enum  # type: ignore[assignment]
+            tensors[key].type = item.dtype.enum
         tensors[key].slice.append(part.as_proto())
         saved = protos.SavedTensorSlices(data={"name": name, "slice": part.as_proto()})
         write_typed_values(item.array, item.dtype, saved.data.data)
@@ -111,7 +119,7 @@ def _checked(item: Item) -> tuple[bytes, Slice]:
 def _described(
     entry: protos.BundleEntryProto, item: Item, shape: tuple[int, ...]
 ) -> protos.BundleEntryProto:
-    entry.dtype = item.dtype.enum  # type: ignore[assignment]
+    entry.dtype = item.dtype.enum
     entry.shape.CopyFrom(Shape(shape).as_proto())
     return entry
 
@@ -120,10 +128,8 @@ def _add(entries: Entries, key: bytes, entry: protos.BundleEntryProto) -> None:
     known = entries.setdefault(key, entry)
     if known is entry:
         return
-    if not (known.slices and entry.slices) or (known.dtype, known.shape) != (
-        entry.dtype,
-        entry.shape,
-    ):
+    is_alike = (known.dtype, known.shape) == (entry.dtype, entry.shape)
+    if not (known.slices and entry.slices and is_alike):
         raise InvalidArgumentError(f"two tensors are named {key.decode(errors='replace')!r}")
     known.slices.extend(entry.slices)
 
@@ -144,6 +150,9 @@ def _publish(prefix: str, drafts: Sequence[Path], entries: Entries, permit: Perm
         for number, draft in enumerate(drafts):
             link_or_copy(draft, shard_path(prefix, number, spare))
         _write_index(index, entries, spare)
+        # In a merge, the drafts may be those very shards, in another order.
+        taken = {shard.resolve() for shard in shards}
+        drafts = [x.replace(name_beside(x)) if x.resolve() in taken else x for x in drafts]
     for draft, shard in zip(drafts, shards, strict=True):
         draft.replace(shard)
     _write_index(index, entries, count)

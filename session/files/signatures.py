@@ -137,7 +137,7 @@ class Signature:
             tensor = self.model.graph[self._as_tensor(names)]
             info.name = tensor.name
             if isinstance(tensor, GraphTensor) and tensor.dtype is not dtypes.invalid:
-                info.dtype = tensor.dtype.base.enum  # type: ignore[assignment]
+                info.dtype = tensor.dtype.base.enum
                 info.tensor_shape.CopyFrom(tensor.shape.as_proto())
         elif len(components) == len(names):
             for name, component in zip(names, components, strict=True):

@@ -10,7 +10,12 @@ from opweave.schemas import dtypes
 from opweave.schemas.checkpoints.reading import open_checkpoint
 from opweave.schemas.checkpoints.shards import MAPPED_BYTES, is_immutable
 from opweave.schemas.checkpoints.slices import Slice
-from opweave.schemas.checkpoints.writing import Item, write_checkpoint, write_v1_checkpoint
+from opweave.schemas.checkpoints.writing import (
+    Item,
+    merge_checkpoints,
+    write_checkpoint,
+    write_v1_checkpoint,
+)
 from opweave.schemas.sorted_table import extend_crc, masked, read_table, write_table
 from support.checkpoint_values import VALUES, assert_same_values
 
@@ -176,3 +181,22 @@ def test_a_save_cut_off_at_any_rename_leaves_a_whole_checkpoint(prefix, tmp_path
     ow.save_checkpoint({"w": GRID, "step": 2}, prefix)
     assert [step for step, _ in itertools.groupby(seen)] == [1, 2]
     assert sorted(x.name for x in tmp_path.iterdir()) == ["ck.data-00000-of-00001", "ck.index"]
+
+
+def test_a_checkpoint_can_be_merged_onto_itself(prefix):
+    def merge(*sources):
+        merge_checkpoints([open_checkpoint(x) for x in sources], prefix, lambda path: None)
+
+    for source, name, row in (("1", "z", GRID[0]), ("2", "y", GRID[1])):
+        write_checkpoint(prefix + source, [Item(name, row, dtypes.float32)])
+    merge(prefix + "1", prefix + "2")
+    merge(prefix)  # The first name is in the second shard, so the shards change places.
+    np.testing.assert_array_equal([open_checkpoint(prefix)[name] for name in "zy"], GRID[:2])
+    assert len(list(Path(prefix).parent.iterdir())) == 3
+
+
+def test_overlapping_slices_do_not_pass_for_a_whole_tensor(prefix):
+    parts = [Slice.parse(f"4 6 {start},2:-") for start in (0, 1)]
+    write_checkpoint(prefix, [Item("v", GRID[:2], dtypes.float32, part) for part in parts])
+    with pytest.raises(ow.DataLossError, match="overlap"):
+        open_checkpoint(prefix)["v"]
