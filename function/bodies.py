@@ -34,10 +34,11 @@ def body_of(function: FunctionRef, library: FunctionLibrary) -> Body:
     definition = definition_of(function, library)
     if () in definition.bodies:  # It has no attrs of its own.
         return definition.bodies[()]
-    attrs = {k: v for k, v in function.attrs.items() if k in definition.spec.attrs}
+    spec = definition.spec  # Its failure names the function already.
+    attrs = {k: v for k, v in function.attrs.items() if k in spec.attrs}
     try:
-        binding = Binding(definition.spec, attrs)
-        key = tuple(attr_key(binding.attrs[name]) for name in definition.spec.attrs)
+        binding = Binding(spec, attrs)
+        key = tuple(attr_key(binding.attrs[name]) for name in spec.attrs)
         if key not in definition.bodies:
             body = definition.bodies[key] = _Reader(definition, binding).body()
             for op in filter(is_of_unknown_type, body.graph):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..graph.body import Body
 from ..graph.branching import BRANCHES, CALLS, LOOPS, branches_of
@@ -11,21 +12,38 @@ from ..graph.graph import Graph
 from ..graph.operation import Operation
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error
+from ..schemas.limits import limits, over_limit
 from .bodies import body_of
 
-_sizes: weakref.WeakKeyDictionary[Graph, int] = weakref.WeakKeyDictionary()
+
+class CallSize(NamedTuple):
+    """That of a function and the calls that it is sure to make. Recursion adds nothing."""
+
+    nodes: int = 0
+    depth: int = 0
 
 
-def call_size(body: Body) -> int:
-    """Its nodes and those of the calls that it is sure to make. Recursion adds nothing."""
+_sizes: weakref.WeakKeyDictionary[Graph, CallSize] = weakref.WeakKeyDictionary()
+
+
+def check_call_size(name: str, body: Body) -> None:
+    """Refuse at once what would otherwise be refused, or end, only after a very long time."""
+    nodes, depth = call_size(body)
+    if depth > limits.call_depth:
+        raise over_limit("call_depth", f"calls from {name!r} on nest {depth:,} deep")
+    if nodes > limits.called_nodes:
+        count = f"{nodes:,}" if nodes < 10**15 else f"over {10**15:,}"
+        raise over_limit("called_nodes", f"a call to {name!r} runs {count} nodes")
+
+
+def call_size(body: Body) -> CallSize:
     path = [] if body.graph in _sizes else [_Visit(body.graph)]
     entered = {body.graph}
     while path:
         visit = path[-1]
         callee = next((x for x in visit.rest if x not in _sizes and x not in entered), None)
         if callee is None:
-            least = (min(_sizes.get(x, 0) for x in choice) for choice in visit.choices)
-            _sizes[visit.graph] = len(visit.graph) + sum(least)
+            _sizes[visit.graph] = visit.size()
             path.pop()
         else:
             entered.add(callee)
@@ -40,6 +58,14 @@ class _Visit:
         self.choices = [choice for op in calls if (choice := _callees(op))]
         """For each call, the functions of which one must run."""
         self.rest: Iterator[Graph] = (x for choice in self.choices for x in choice)
+
+    def size(self) -> CallSize:
+        nodes, depth = len(self.graph), 0
+        for choice in self.choices:
+            sizes = [_sizes.get(graph, CallSize()) for graph in choice]
+            nodes += min(size.nodes for size in sizes)
+            depth = max(depth, min(size.depth for size in sizes))
+        return CallSize(nodes, depth + 1)
 
 
 def _callees(op: Operation) -> list[Graph]:

@@ -28,10 +28,10 @@ from ..opdefs.facts import Fact
 from ..opdefs.families.basic import IDENTITIES
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError
-from ..schemas.limits import limits, over_limit
+from ..schemas.limits import limits
 from ..schemas.shapes import UNKNOWN
 from .bodies import body_of, definition_of
-from .call_sizes import call_size
+from .call_sizes import call_size, check_call_size
 from .compiling import MUST_COMPILE
 from .tracing import trace_flat
 from .writing import prepared_function
@@ -102,15 +102,13 @@ class Inliner(Simplifier):
     ) -> Body:
         body = body_of(function, op.graph.library)
         check_signature(function, body, [tensor.dtype.base for tensor in inputs], results)
-        if (size := call_size(body)) > limits.called_nodes:
-            count = f"{size:,}" if size < 10**15 else f"over {10**15:,}"
-            raise over_limit("called_nodes", f"a call to {function.name!r} runs {count} nodes")
+        check_call_size(function.name, body)
         return body
 
     def may_enter(self, body: Body) -> bool:
         is_recursive = any(body is other for other in self._active)
         is_affordable = (
-            call_size(body) <= self.allowance.inlined_nodes
+            call_size(body).nodes <= self.allowance.inlined_nodes
             and len(self._active) < limits.call_depth
         )
         return self.options.inline and is_affordable and not is_recursive and self.can_copy(body)

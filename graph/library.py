@@ -177,7 +177,9 @@ class FunctionLibrary:
         for function_def in proto.function:
             definition = Definition(function_def, self)
             if tolerant:
-                self._definitions.setdefault(definition.name, definition)
+                first = self._definitions.setdefault(definition.name, definition)
+                if first is not definition and first.function_def != function_def:
+                    raise InvalidArgumentError(f"two functions are named {definition.name!r}")
             elif self._is_new(definition):
                 self._store(definition)
         for link in proto.gradient:

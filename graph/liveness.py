@@ -53,7 +53,7 @@ class Liveness:
             conditions = self.of_all((*op.inputs, *op.control_inputs))
         if conditions:
             self._conditions.update(dict.fromkeys((op, *op.outputs), conditions))
-        if kind in SWITCHES and not op.defect:
+        if kind in SWITCHES and len(op.inputs) == 2 and not op.defect:
             for tensor in op.outputs:
                 self._conditions[tensor] = conditions | {(op.inputs[1], tensor.index)}
         elif kind == FRAME:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..function import nest
 from ..function.compiling import Options
 from ..graph.graph import Graph
+from ..opdefs.failures import as_error
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
 from ..schemas.devices import DeviceAttributes
@@ -213,16 +214,19 @@ class Session:
             return self._plans[key]
 
     def _execute(self, plan: Any, values: Iterable[Any], options: Any, run_metadata: Any) -> Any:
-        inputs = plan.request.arrays(values)
-        activity.session_runs.tick()
-        is_plain = options is None and self._timeout_ms <= 0
-        if is_plain and not activity.recording:
-            return plan.finish(quiet_context().run(plan.executable, *inputs), inputs)
-        observe = plan.observe if self.cluster else partial(observe_locally, plan, self._placer)
-        arguments = observe, inputs, self._timeout_ms, options, run_metadata
-        call: Any = (plan.executable, *inputs) if is_plain else (run_observed, *arguments)
-        with activity.span("Session.run", "run"):
-            return plan.finish(quiet_context().run(*call), inputs)
+        try:
+            inputs = plan.request.arrays(values)
+            activity.session_runs.tick()
+            is_plain = options is None and self._timeout_ms <= 0
+            if is_plain and not activity.recording:
+                return plan.finish(quiet_context().run(plan.executable, *inputs), inputs)
+            observe = plan.observe if self.cluster else partial(observe_locally, plan, self._placer)
+            arguments = observe, inputs, self._timeout_ms, options, run_metadata
+            call: Any = (plan.executable, *inputs) if is_plain else (run_observed, *arguments)
+            with activity.span("Session.run", "run"):
+                return plan.finish(quiet_context().run(*call), inputs)
+        except MemoryError as error:  # In converting a feed, compiling, or copying a result.
+            raise as_error(error).within("cannot finish the run") from None
 
 
 def _joined(

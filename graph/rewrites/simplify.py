@@ -21,7 +21,7 @@ from ...schemas.tensors import Literal
 from ..body import Body
 from ..builder import add_placeholder
 from ..operation import GraphTensor, Operation
-from ..order import MERGES, SWITCHES, VARIABLES, is_back_edge
+from ..order import MERGES, PLACEHOLDERS, SWITCHES, VARIABLES, is_back_edge
 from ..wiring import MISSING_NODE
 from .draft import Controls, Copied, Draft, Options, Tensors, joined
 from .folding import literal_of
@@ -112,7 +112,9 @@ class Simplifier(Draft):
                 copied = Copied([None] * len(op.outputs), None)
             elif op.defect:
                 copied = self._defective(op.defect, op, name, operands, controls)
-            elif len(operands) < len(op.inputs) and (cycle := _cycle_before(op, tensors)):
+            elif (waits or len(operands) < len(op.inputs)) and (
+                cycle := _cycle_before(op, tensors, done)
+            ):
                 copied = self._defective(cycle, op, name, operands, controls)
             elif binding.functions or binding.spec.is_function:
                 copied = yield self.copy_call(op, name, operands, controls)
@@ -273,12 +275,17 @@ def _run(walk: Walk) -> Copied:
                 return result
 
 
-def _cycle_before(op: Operation, copied: Container[GraphTensor]) -> Error | None:
+def _cycle_before(
+    op: Operation, copied: Container[GraphTensor], done: Container[Operation]
+) -> Error | None:
     """Only one node of a cycle has the defect, and another may come first."""
     for tensor in op.inputs:
         if tensor not in copied and not is_back_edge(source := tensor.op, op):
             problem = source.defect or InvalidArgumentError("is on a cycle")
             return problem.within(f"reads {source.name!r}")
+    for source in op.control_inputs:
+        if source.defect and source not in done and source.type not in PLACEHOLDERS:
+            return source.defect.within(f"waits for {source.name!r}")
     return None
 
 

@@ -17,6 +17,7 @@ class Marks(NamedTuple):
     bits: View
     forbidden: int
     added: int
+    required: int = 0
 
 
 @dataclass(eq=False)
@@ -60,7 +61,8 @@ class IndexedCopy(Step):
             if self.marks:
                 with kernel.when(in_range):
                     bits = kernel.locate(self.marks.bits, [index])
-                    kernel.require((bits.load() & self.marks.forbidden).equals(0))
+                    checked = self.marks.forbidden | self.marks.required
+                    kernel.require((bits.load() & checked).equals(self.marks.required))
                     bits.store(bits.load() | self.marks.added)
             ends = [
                 (kernel.locate(self.table, [plane, index]), self.table.strides[2]),

@@ -146,6 +146,7 @@ def _tensor_array(scope: Scope, op: Operation) -> list[Lowered]:
     dtype, shape = op.attrs["dtype"].name, op.attrs["element_shape"]
     items = _new_items(scope, scope.known(op.inputs[0]), dtype, shape)
     items.is_read_once = op.attrs["clear_after_read"]
+    items.has_stated_shape = shape.is_fully_defined
     return [Handle(items, 0), _flow()]
 
 
@@ -174,4 +175,6 @@ def _read(scope: Scope, op: Operation) -> View:
     shape = op.attrs.get("element_shape", Shape(None))
     array = _array(scope, items, element_type(op.outputs[0]), shape)
     marks = _marks(scope, items, _READ * items.is_read_once, _READ)
+    if not (items.is_shared or items.has_stated_shape):  # Else an unwritten element is zeros.
+        marks = marks._replace(required=_WRITTEN)
     return scope.take(array, 0, scope.view(op.inputs[1]), marks)
