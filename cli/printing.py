@@ -12,32 +12,29 @@ from typing import Any
 import numpy as np
 import typer
 
+from ..schemas.errors import printable
+
 FOUND_SOMETHING = 1
 USAGE_ERROR = 2
 
 
-def plain(text: object) -> str:
-    """With any control character written out, so that no name can drive the terminal."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
-
-
 def say(line: str = "", **style: Any) -> None:
-    typer.secho(plain(line), **style)
+    typer.secho(printable(line), **style)
 
 
 def note(line: str) -> None:
-    typer.echo(plain(line), err=True)
+    typer.echo(printable(line), err=True)
 
 
 def complain(message: str, label: str = "error") -> None:
     color = "red" if label == "error" else "yellow"
-    text = "\n".join(map(plain, message.split("\n")))
+    text = "\n".join(map(printable, message.split("\n")))
     typer.echo(f"{typer.style(f'{label}:', fg=color, bold=True)} {text}", err=True)
 
 
 def table(rows: Iterable[Sequence[object]], title: str = "", right: Sequence[int] = ()) -> None:
     """Aligned columns. No name is cut short or wrapped, since it is there to be copied."""
-    cells = [[plain(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     if title and cells:
         say()
         say(title, bold=True)

@@ -25,7 +25,7 @@ from ..schemas.dtypes import HALVES, Array, DType
 from ..schemas.errors import InternalError, NotFoundError
 from ..schemas.limits import change_listeners
 from .binding import Binding, bind_node
-from .calling import attrs_for, flattened, keywords_of
+from .calling import attrs_for, flattened, keywords_of, with_keywords
 from .families import find_in_families, load_all_families
 from .spec import OpSpec
 
@@ -209,10 +209,7 @@ def instantiate(
         keywords = attrs_for(wanted, binding)
         if wanted and "site" in wanted:
             keywords["site"] = Site(name, binding, runtime, lineage or name)
-        if isinstance(function, type):
-            function = function(**keywords)
-        elif keywords:
-            function = functools.partial(function, **keywords)
+        function = with_keywords(function, keywords)
     compute = flattened(function, binding)
     if entry.supplied_as:
         return with_array_outputs(compute, binding.output_dtypes)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .errors import InvalidArgumentError
 
 LOCAL_TASK = "/job:localhost/replica:0/task:0"
 LOCAL_CPU = f"{LOCAL_TASK}/device:CPU:0"
-_MAX_LISTED = 8
 _PART = re.compile(
     r"job:(?P<job>\*|[A-Za-z][A-Za-z0-9_]*)"
     r"|replica:(?P<replica>\*|[0-9]{1,9})"
@@ -60,11 +58,6 @@ def parse_device(name: str) -> DeviceName:
     if parts.get("type") in ("cpu", "gpu", "tpu"):
         parts["type"] = parts["type"].upper()
     return DeviceName(**parts)
-
-
-def listed_names(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_LISTED
-    return ", ".join(names[:_MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 class DeviceAttributes(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from .public import public
@@ -181,6 +181,17 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str:
     ]
     close = close[:3] or difflib.get_close_matches(name, candidates, cutoff=0.7)
     return f"Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def first_few(items: Sequence[str], most: int = 8) -> str:
+    """For a message: 'a, b and 3 more'."""
+    more = len(items) - most
+    return ", ".join(items[:most]) + (f" and {more} more" if more > 0 else "")
+
+
+def printable(text: object) -> str:
+    """With any control character written out, so that no name can drive a terminal or break XML."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
 
 
 def import_extra(module: str, extra: str) -> Any:

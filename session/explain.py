@@ -13,6 +13,7 @@ import numpy as np
 from ..graph.body import Body
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import PLACEHOLDERS
+from ..opdefs.variants import zeros
 from ..schemas.dtypes import Array
 from .plan.backend import Region
 from .plan.program import Program
@@ -27,7 +28,7 @@ def stand_in_feeds(body: Body) -> dict[GraphTensor, Array]:
     unfed = [op.outputs[0] for op in body.operations() if op.type in PLACEHOLDERS and not op.defect]
     return {
         tensor: np.broadcast_to(
-            np.array(b"" if tensor.dtype == "string" else 0, tensor.dtype.numpy),
+            zeros((), tensor.dtype.base),
             [1 if size is None else size for size in tensor.shape.dims or ()],
         )
         for tensor in unfed

@@ -11,8 +11,8 @@ from ..graph.graph import Graph
 from ..graph.operation import Operation
 from ..opdefs.kernels import kernels_of
 from ..schemas import dtypes, protos
-from ..schemas.devices import DeviceAttributes, DeviceName, listed_names, parse_device
-from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.devices import DeviceAttributes, DeviceName, parse_device
+from ..schemas.errors import Error, InvalidArgumentError, first_few
 from .devices.plugins import HOST_MEMORY_BYTES, device_types, local_device_names, runs_on
 from .devices.protocol import new_incarnation
 from .devices.requests import functions_of, requests_of
@@ -86,7 +86,7 @@ class Placer:
         return candidates
 
     def _lacking(self, request: str) -> str:
-        names = listed_names([device.name for device in self.devices])
+        names = first_few([device.name for device in self.devices])
         return f"asks for the device {request!r}, but the Session has only {names}"
 
     def _narrowed(

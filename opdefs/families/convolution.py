@@ -196,13 +196,14 @@ def _define_filter_gradient(op_type: str, takes_sizes: bool) -> None:
 for _op_type in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
     _define_forward(_op_type)
 
-# Some versions take the sizes of what they differentiate by, and some the tensor itself.
-for _name, _takes_sizes in (
+GRADIENTS = (
     ("Conv2DBackprop{}", True),
     ("Conv2DBackprop{}V2", False),
     ("Conv3DBackprop{}", False),
     ("Conv3DBackprop{}V2", True),
     ("DepthwiseConv2dNativeBackprop{}", True),
-):
+)
+"""Some versions take the sizes of what they differentiate by, and some the tensor itself."""
+for _name, _takes_sizes in GRADIENTS:
     _define_input_gradient(_name.format("Input"), _takes_sizes)
     _define_filter_gradient(_name.format("Filter"), _takes_sizes)

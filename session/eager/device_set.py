@@ -11,8 +11,8 @@ from typing import cast
 from ...graph.tensor import EagerTensor
 from ...opdefs.kernels import missing_kernel
 from ...schemas import dtypes
-from ...schemas.devices import LOCAL_CPU, LOCAL_TASK, listed_names, parse_device
-from ...schemas.errors import AlreadyExistsError, InvalidArgumentError
+from ...schemas.devices import LOCAL_CPU, LOCAL_TASK, parse_device
+from ...schemas.errors import AlreadyExistsError, InvalidArgumentError, first_few
 from ..devices.host import HostDevice
 from ..devices.packed import PackedTensor
 from ..devices.protocol import Device, DeviceTensor, call_hook
@@ -126,7 +126,7 @@ class DeviceSet:
 
     def get(self, request: str, hint: str = "") -> Device:
         if (device := self.find(request)) is None:
-            names = listed_names(list(self._by_name))
+            names = first_few(list(self._by_name))
             raise InvalidArgumentError(f"there is no device {request!r}, only {names}", hint=hint)
         return device
 

@@ -26,6 +26,7 @@ from ...schemas.errors import (
     NotFoundError,
     ResourceExhaustedError,
     ShapeError,
+    first_few,
 )
 from ...schemas.shapes import Shape
 from .executable import Executable
@@ -151,7 +152,7 @@ def check_runnable(body: Body) -> None:
     if stuck := [op for op in certain if op.type in lacking and _lacks_kernel(op)]:
         raise _missing_kernels(stuck)
     if unfed := [op.outputs[0] for op in certain if op.type in PLACEHOLDERS and not op.defect]:
-        listed = _listed([f"{tensor.name!r} ({tensor.dtype}{tensor.shape})" for tensor in unfed])
+        listed = first_few([f"{x.name!r} ({x.dtype}{x.shape})" for x in unfed], _MAX_LISTED)
         raise InvalidArgumentError(
             f"the run needs a feed for the placeholder{'s' * (len(unfed) > 1)} {listed}"
         )
@@ -175,9 +176,6 @@ def _missing_kernels(operations: Sequence[Operation]) -> NotFoundError:
     hint = f"Supply {'each' if len(first) > 1 else 'it'} with @opweave.register_kernel(op_type)"
     if any(registry.find_spec(kind) is None for kind in first):
         hint += ", after opweave.register_op for an op that is not TensorFlow's"
-    return NotFoundError(f"there is no kernel for {_listed(described)}", hint=f"{hint}.")
-
-
-def _listed(items: Sequence[str]) -> str:
-    more = len(items) - _MAX_LISTED
-    return ", ".join(items[:_MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
+    return NotFoundError(
+        f"there is no kernel for {first_few(described, _MAX_LISTED)}", hint=f"{hint}."
+    )

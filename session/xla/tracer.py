@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from ...graph.body import Body
 from ...graph.operation import GraphTensor, Operation
-from ...opdefs.calling import attrs_for, flattened, keywords_of
+from ...opdefs.calling import attrs_for, flattened, keywords_of, with_keywords
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, built_in_kernel, evaluate, is_built_in, is_pure
 from ...opdefs.rules import infer_for_running
@@ -127,10 +126,8 @@ class Tracer:
         if lowering is None:
             on_sizes = all(x.is_integer for x in binding.input_dtypes + binding.output_dtypes)
             raise UnsupportedError(f"there is no XLA code for {op.type}", needs_value=on_sizes)
-        for dtype in (
-            () if lowering.takes_any_type else binding.input_dtypes + binding.output_dtypes
-        ):
-            if dtype not in ELEMENT_TYPES:
+        for dtype in binding.input_dtypes + binding.output_dtypes:
+            if not (lowering.takes_any_type or dtype in ELEMENT_TYPES):
                 raise UnsupportedError(f"there is no XLA code for it in {dtype}")
         operands = [
             value if fact.value_was_wanted or lowering.takes_sizes else as_data(value, fact.dtype)
@@ -150,15 +147,12 @@ class Tracer:
         keywords = attrs_for(wanted, binding)
         extras = {"tracer": self, "site": Site(op.name, binding, None)}
         keywords |= {name: extras[name] for name in extras.keys() & (wanted or ())}
-        if isinstance(function, type):
-            function = function(**keywords)
-        elif keywords:
-            function = functools.partial(function, **keywords)
+        compute = flattened(with_keywords(function, keywords), binding)
         if lowering.function:
-            result = flattened(function, binding)(*operands)
+            result = compute(*operands)
         else:
             with self._standing_in(operands) as stand_ins:
-                result = unwrapped(flattened(function, binding)(*stand_ins))
+                result = unwrapped(compute(*stand_ins))
         return [result] if len(op.outputs) == 1 else result if op.outputs else ()
 
     @contextlib.contextmanager

@@ -21,9 +21,18 @@ def _matmul(call: Call, grad: Tensor) -> Gradients:
     def product(x: Tensor, y: Tensor, flip_x: bool, flip_y: bool) -> Tensor:
         return raw.MatMul(x, y, transpose_a=flip_x, transpose_b=flip_y)
 
-    of_a = (b, grad, flip_b, True) if flip_a else (grad, b, False, not flip_b)
-    of_b = (grad, a, True, flip_a) if flip_b else (a, grad, not flip_a, False)
+    of_a, of_b = _factors(a, b, grad, flip_a, flip_b)
     return partial(product, *of_a), partial(product, *of_b)
+
+
+def _factors(
+    a: Tensor, b: Tensor, grad: Tensor, flip_a: bool, flip_b: bool
+) -> list[tuple[Tensor, Tensor, bool, bool]]:
+    """For the gradient of each operand: two matrices to multiply, and whether to flip each."""
+    return [
+        (b, grad, flip_b, True) if flip_a else (grad, b, False, not flip_b),
+        (grad, a, True, flip_a) if flip_b else (a, grad, not flip_a, False),
+    ]
 
 
 @gradient("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
@@ -36,8 +45,7 @@ def _batch_matmul(call: Call, grad: Tensor) -> Gradients:
         full = raw.BatchMatMulV2(x, y, adj_x=flip_x, adj_y=flip_y)
         return ops.cast(unbroadcast(full, own, batch_shape(other)), own.dtype.base)
 
-    of_a = (b, grad, flip_b, True) if flip_a else (grad, b, False, not flip_b)
-    of_b = (grad, a, True, flip_a) if flip_b else (a, grad, not flip_a, False)
+    of_a, of_b = _factors(a, b, grad, flip_a, flip_b)
     return partial(product, 0, *of_a), partial(product, 1, *of_b)
 
 

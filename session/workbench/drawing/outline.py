@@ -27,7 +27,7 @@ from ....graph.order import (
     VARIABLES,
     is_back_edge,
 )
-from ....schemas.errors import Error
+from ....schemas.errors import Error, printable
 from ....schemas.tensors import Literal
 from ...files.model import Model
 from ...files.signatures import flat_names
@@ -257,10 +257,4 @@ def _attr(value: Any) -> str:
 
 
 def _printable(text: str) -> str:
-    """XML cannot hold control characters, even as escapes."""
-    text = text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}..."
-    return (
-        text
-        if text.isprintable()
-        else "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
-    )
+    return printable(text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}...")

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....opdefs.families.convolution import Convolution
+from ....opdefs.families.convolution import GRADIENTS, Convolution
 from ....opdefs.families.pooling import Pooling
 from ....opdefs.families.resampling import Axis
 from ....opdefs.families.windows import Sliding, Windows, lowest
@@ -106,13 +106,7 @@ def _filter_gradient(
     return _pulled_back(lambda w: _convolve(site, x, w, tracer.platform), zeros, gradient)
 
 
-for _name, _takes_sizes in (
-    ("Conv2DBackprop{}", True),
-    ("Conv2DBackprop{}V2", False),
-    ("Conv3DBackprop{}", False),
-    ("Conv3DBackprop{}V2", True),
-    ("DepthwiseConv2dNativeBackprop{}", True),
-):
+for _name, _takes_sizes in GRADIENTS:
     lowering(_name.format("Input"))(functools.partial(_input_gradient, _takes_sizes))
     lowering(_name.format("Filter"))(functools.partial(_filter_gradient, _takes_sizes))
 
