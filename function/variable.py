@@ -67,7 +67,7 @@ class Variable(Operand):
     which it sets by running `initializer`.
     """
 
-    __slots__ = ("_shape", "handle", "initializer", "name", "trainable")
+    __slots__ = ("_read", "_shape", "handle", "initializer", "name", "trainable")
 
     def __init__(
         self,
@@ -97,6 +97,7 @@ class Variable(Operand):
         """Its resource, for the ops that take one."""
         self.initializer: Operation | None = None
         """In a graph, the operation that gives it its initial value."""
+        self._read: Operation | None = None
         attrs: dict[str, Any] = {"dtype": self.dtype, "shape": self._shape}
         if isinstance(graph, Graph):
             with graph.transaction():
@@ -129,11 +130,14 @@ class Variable(Operand):
         """What fetching it means: a read, which is added to its graph once."""
         if not isinstance(self.handle, GraphTensor):
             raise InvalidArgumentError(f"the Variable {self.name!r} is not part of a graph")
-        graph, name = self.handle.graph, f"{self.name}/read"
-        if name not in graph:
+        graph, read = self.handle.graph, self._read
+        if read is None or graph.nodes.by_name.get(read.name) is not read:
+            name, attrs = graph.nodes.free_name(f"{self.name}/read"), {"dtype": self.dtype}
             with graph.scopes.using(controls=()):
-                graph.create_op("ReadVariableOp", (self.handle,), {"dtype": self.dtype}, name=name)
-        return graph[name].outputs[0]
+                self._read = read = graph.create_op(
+                    "ReadVariableOp", (self.handle,), attrs, name=name
+                )
+        return read.outputs[0]
 
     def assign(self, value: Any) -> Any:
         """Replace the value. In a plain graph it returns the Operation to run, else itself."""

@@ -52,3 +52,11 @@ def test_an_eager_variable_cannot_enter_a_plain_graph():
     variable = ow.Variable(1.0)
     with ow.Graph().as_default(), refused("freeze"):
         variable + 1
+
+
+def test_a_fetched_variable_is_not_confused_with_a_node_named_like_its_read(graph):
+    variable = ow.Variable(1.0, name="v")
+    ow.ops.constant(2.0, name="v/read")
+    session = ow.Session(graph)
+    session.run(variable.initializer)
+    assert session.run(variable) == 1
