@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ..graph.body import Body
 from ..graph.branching import LOOPS, is_true
 from ..graph.editing.regions import is_unread
-from ..graph.editing.roles import FEEDABLE, listed
+from ..graph.editing.roles import FEEDABLE, NameList, listed
 from ..graph.graph import Graph
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import sources_of
@@ -28,7 +28,7 @@ _MAX_FOLDED_BYTES = 4096  # Folding settles counters and shapes, and should not 
 
 def inline(
     source: Graph | ConcreteFunction,
-    outputs: str | Iterable[str] | None = None,
+    outputs: NameList | None = None,
     *,
     max_iterations: int = 1000,
 ) -> Graph:
@@ -39,6 +39,10 @@ def inline(
     as does a branch on a value that is unknown.
     """
     graph = _calling(source) if isinstance(source, ConcreteFunction) else source
+    if not isinstance(graph, Graph):
+        raise InvalidArgumentError(
+            f"inline needs a Graph or a concrete function, not {graph!r:.60}"
+        )
     if outputs is None:
         kept = list(filter(is_unread, graph))
     else:

@@ -88,3 +88,8 @@ def test_variants_that_are_no_lists_pass_through(graph):
     handle = ops.raw.VarHandleOp(dtype="variant", shape=[], shared_name="held")
     ops.raw.AssignVariableOp(handle, ops.raw.OptionalNone(), name="store")
     assert ow.Session(ow.edit.inline(graph)).run(["y:0", "store"]) == [False, None]
+
+
+def test_only_graphs_and_concrete_functions_are_inlined():
+    with pytest.raises(ow.InvalidArgumentError, match="Graph or a concrete function"):
+        ow.edit.inline(ow.Model(ow.Graph()))
