@@ -9,6 +9,7 @@ from typing import Any, Self
 from ..graph.body import Body
 from ..graph.builder import add_constant, add_placeholder
 from ..graph.graph import Graph
+from ..graph.library import FunctionLibrary
 from ..graph.operands import as_tensor
 from ..graph.operation import GraphTensor, Operation
 from ..graph.seam import OpType, current_handler, handled_by
@@ -35,7 +36,12 @@ class FunctionGraph(Graph):
         self.parameters: list[GraphTensor] = []
         self.captures: dict[Tensor, GraphTensor] = {}
         """What stands here for each outer tensor. For a plain eager value, that is a Const."""
-        self._known_functions = getattr(outer, "library", None)
+        self._outer_libraries: list[FunctionLibrary] = []
+        """Where it finds the functions that its nodes give by name alone, innermost first."""
+        if library := getattr(outer, "library", None):
+            self._outer_libraries.append(library)
+        if isinstance(outer, FunctionGraph):
+            self._outer_libraries += outer._outer_libraries
         self._last_effect: tuple[Operation, ...] = ()
         self._is_finished = False
 
@@ -53,11 +59,11 @@ class FunctionGraph(Graph):
     ) -> Operation:
         if self._is_finished:
             raise _outlived("a tensor", self)
-        if self._known_functions and op_type in self._known_functions:
-            self.library.add(self._known_functions.get(op_type))
+        if self._outer_libraries and isinstance(op_type, str):
+            self._borrow(op_type)
         op = super().apply(op_type, inputs, attrs, name)
-        if op.binding.functions:
-            self._borrow_functions(op)
+        for function in op.binding.functions:
+            self._borrow(function.name)
         if op.binding.spec.is_stateful:
             controls = tuple(dict.fromkeys(op.control_inputs + self._last_effect))
             self.nodes.rewire(op, op.inputs, controls)
@@ -95,7 +101,7 @@ class FunctionGraph(Graph):
         body = Body(self, tuple(self.parameters), results, self._last_effect)
         traced = Traced(self.label, body, output_names, captures, attrs)
         # Whoever holds the function should not keep the outer graph or the variables alive.
-        self.outer, self.captures, self._known_functions = None, {}, None
+        self.outer, self.captures, self._outer_libraries = None, {}, []
         return traced
 
     def _capture(self, tensor: Tensor, name: str) -> GraphTensor:
@@ -115,11 +121,10 @@ class FunctionGraph(Graph):
             captured.fact.origin = tensor.fact.origin
         return captured
 
-    def _borrow_functions(self, op: Operation) -> None:
-        known = self._known_functions
-        for function in op.binding.functions:
-            if known and function.name in known and function.name not in self.library:
-                self.library.add(known.get(function.name))
+    def _borrow(self, name: str) -> None:
+        for library in self._outer_libraries:
+            if name in library and name not in self.library:
+                self.library.add(library.get(name))
 
 
 class Traced:

@@ -115,3 +115,14 @@ def test_a_mismatch_is_refused_and_leaves_the_graph_as_it_was(graph, build, ment
     with refused(mention):
         build(x)
     assert graph.as_graph_def() == before
+
+
+def test_a_nested_body_can_call_a_function_of_the_graph_by_name(graph):
+    double = ow.trace(lambda x: x * 2).get_concrete_function(ow.TensorSpec([], "float32"))
+    x = double(ops.constant(1.0))
+
+    def step(x):
+        return ops.raw.PartitionedCall([x], Tout=["float32"], f=double.name)
+
+    (y,) = ow.cond(x > 0, lambda: ow.while_loop(lambda x: x < 9, step, [x]), lambda: [x])
+    assert ow.Session(graph).run(y) == 16
