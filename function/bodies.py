@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..graph.body import Body
@@ -19,6 +20,8 @@ from ..schemas import dtypes, protos
 from ..schemas.attrs import AttrPlaceholder, Attrs, FunctionRef, attr_key
 from ..schemas.errors import Error, InvalidArgumentError, did_you_mean
 from ..schemas.shapes import SCALAR, UNKNOWN, Shape
+
+_INDEX = re.compile("0|[1-9][0-9]{0,9}")
 
 
 def definition_of(function: FunctionRef, library: FunctionLibrary) -> Definition:
@@ -115,26 +118,28 @@ class _Reader:
         """`x`, `x:0`, `node:out` or `node:out:0`."""
         name, *rest = text.split(":")
         if name in self.arguments and len(rest) < 2:
-            whole = [(tensor.op.name, 0) for tensor in self.arguments[name]]
+            whole: Sequence[GraphTensor | int] = self.arguments[name]
         elif name not in self.records:
             hint = did_you_mean(name, [*self.arguments, *self.records])
             raise InvalidArgumentError(f"{text!r} names no node or argument", hint=hint)
         elif (layout := self._layout(name)) is None:
             return [(name, 0)]  # That node has a defect of its own, and is met first.
         elif rest and rest[0] in layout:
-            whole = [(name, index) for index in layout[rest.pop(0)]]
+            whole = layout[rest.pop(0)]
         else:
             forms = " or ".join(f"{name}:{output}:0" for output in layout)
             raise InvalidArgumentError(
                 f"{text!r} names no output", hint=forms and f"Write {forms}."
             )
-        if not rest:
-            return whole
-        if len(rest) > 1 or rest[0] not in map(str, range(len(whole))):
-            raise InvalidArgumentError(
-                f"{text!r} is not among that argument's {len(whole)} tensors"
-            )
-        return [whole[int(rest[0])]]
+        if rest:
+            index = rest[0]
+            is_number = len(rest) == 1 and _INDEX.fullmatch(index)
+            if not (is_number and int(index) < len(whole)):
+                raise InvalidArgumentError(
+                    f"{text!r} is not among that argument's {len(whole)} tensors"
+                )
+            whole = [whole[int(index)]]
+        return [(name, x) if isinstance(x, int) else (x.op.name, 0) for x in whole]
 
     def _layout(self, name: str) -> dict[str, range] | None:
         """The flat indices of each of a node's output arguments."""

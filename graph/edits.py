@@ -10,7 +10,7 @@ from ..opdefs.rules import infer
 from ..schemas import dtypes
 from ..schemas.attrs import Attrs
 from ..schemas.errors import Error, InvalidArgumentError, OutOfRangeError
-from .order import is_back_edge, reaches
+from .order import is_back_edge, reaches, sources_of
 
 if TYPE_CHECKING:
     from .operation import GraphTensor, Operation
@@ -80,8 +80,10 @@ def _check_same_graph(op: Operation, sources: Iterable[Any]) -> None:
 
 
 def _check_no_cycle(op: Operation, sources: Iterable[Operation]) -> None:
+    # What it already reads closes no new cycle, and most edits put a node between the two.
+    innocent = set() if op.defect else {x for x in sources_of(op) if not is_back_edge(x, op)}
     for source in sources:
-        if reaches(source, op):
+        if reaches(source, op, innocent):
             raise op.failure(InvalidArgumentError(f"reading {source.name!r} would close a cycle"))
 
 

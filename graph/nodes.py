@@ -68,6 +68,14 @@ class NodeTable:
         self._link(op)
         self.note_edit(op)
 
+    def redirect(self, op: Operation, old: GraphTensor, new: GraphTensor) -> None:
+        """Like `rewire`, but it leaves the links of the other inputs, which may be thousands."""
+        op.inputs = tuple([new if tensor is old else tensor for tensor in op.inputs])
+        if self._readers is not None:
+            self._readers.get(old, {}).pop(op, None)
+            self._readers.setdefault(new, {})[op] = None
+        self.note_edit(op)
+
     def note_edit(self, op: Operation) -> None:
         op.is_as_loaded = False
         self.edit_count += 1

@@ -32,9 +32,14 @@ def sources_of(op: Operation) -> list[Operation]:
     return [*[tensor.op for tensor in op.inputs], *op.control_inputs]
 
 
-def reaches(start: Operation, ancestor: Operation) -> bool:
-    """Whether `start` is `ancestor` or depends on it, other than through a loop's back edge."""
-    seen, pending = {start}, [start]
+def reaches(start: Operation, ancestor: Operation, innocent: set[Operation] | None = None) -> bool:
+    """Whether `start` is `ancestor` or depends on it, other than through a loop's back edge.
+
+    The search stops at the `innocent`, which are known not to, and adds all that it meets to them.
+    """
+    seen = set() if innocent is None else innocent
+    pending = [] if start in seen else [start]
+    seen.add(start)
     while pending:
         op = pending.pop()
         if op is ancestor:

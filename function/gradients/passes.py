@@ -12,6 +12,7 @@ from typing import Any
 from ...graph.body import Body
 from ...graph.builder import add_constant, add_placeholder
 from ...graph.graph import Graph
+from ...graph.library import FunctionLibrary
 from ...graph.operation import GraphTensor, Operation, known_value
 from ...graph.seam import OpType, handled_by
 from ...graph.tensor import Tensor
@@ -68,15 +69,17 @@ class Forward(Scratch):
         definition, body = definition_of(function, library), body_of(function, library)
         self.label: str = getattr(definition, "label", function.name)
         is_traced = isinstance(definition, GraphFunction)
-        for name, gradient in library.gradients.items():
-            if name in library and gradient in library:
-                self.library.add(library.get(name), library.get(gradient))
         pairs = list(zip(facts, body.inputs, strict=True))
         self.inputs = [self.argument(fact, x.op.name) for fact, x in pairs]
         for ours, theirs in zip(self.inputs, body.inputs, strict=True) if is_traced else ():
             learn(ours, theirs.fact)
         with handled_by(self):
             self.outputs, self.targets = replay(body, self.inputs, trusts_facts=is_traced)
+        # Gradient links may be known only to the graph in which the differentiation began.
+        self.links: FunctionLibrary = getattr(caller, "links", library)
+        for name in self.library:
+            if gradient := self.links.find(self.links.gradients.get(name, "")):
+                self.library.add(self.library.get(name), gradient)
         self.calls = [call_of(op) for op in self]
 
     def extended(self, inputs: Iterable[GraphTensor], outputs: Iterable[Tensor]) -> FunctionRef:

@@ -24,14 +24,14 @@ def replace(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
     inserts it. The name, control edges, branch and loop carry over, and what is no longer needed
     goes.
     """
-    scratch = Scratch(graph)
+    scratch, serials = Scratch(graph), set()
     for name, replacement in by_name(replacements).items():
         item = scratch.graph[name]
-        serial = getattr(item, "op", item).serial
+        serials.add(getattr(item, "op", item).serial)
         if not scratch.substitute(item, _builder(replacement, graph, scratch.graph)):
             raise InvalidArgumentError(f"the replacement for {name!r} is None, or is itself")
-        # Even a value of the same shape may be the sizes of something else.
-        scratch.reshaped += [op for op in scratch.graph if op.serial == serial]
+    # Even a value of the same shape may be the sizes of something else.
+    scratch.reshaped += [op for op in scratch.graph if op.serial in serials]
     return scratch.finish()
 
 

@@ -66,8 +66,7 @@ class Surgery:
     ) -> None:
         """Make the readers of one tensor read another."""
         for reader in [reader for reader in old.consumers if reader not in spared]:
-            inputs = tuple(new if tensor is old else tensor for tensor in reader.inputs)
-            self.graph.nodes.rewire(reader, inputs, reader.control_inputs)
+            self.graph.nodes.redirect(reader, old, new)
 
     def pass_name(self, old: Operation, new: Operation) -> None:
         """Give `new` the name of `old`, and the nodes that wait for it."""

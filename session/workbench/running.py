@@ -10,7 +10,9 @@ from ...graph.body import Body
 from ...graph.editing.regions import in_order
 from ...graph.editing.roles import NameList, initializers
 from ...graph.operation import GraphTensor, Operation
+from ...graph.order import needed_by, sources_of
 from ...schemas import protos
+from ...schemas.arguments import explains_arguments
 from ...schemas.dtypes import Array
 from ..session import Session
 from .ports import Ports, Source, ports_of
@@ -25,6 +27,7 @@ class Timing(NamedTuple):
     seconds: float
 
 
+@explains_arguments
 def run(
     source: Source,
     feeds: Mapping[Any, Any] | None = None,
@@ -41,6 +44,7 @@ def run(
     return results_of(ports, ports.keyed(feeds), backend=backend)
 
 
+@explains_arguments
 def profile(
     source: Source,
     feeds: Mapping[Any, Any] | None = None,
@@ -76,9 +80,17 @@ def results_of(ports: Ports, feeds: Mapping[str, Any], **options: Any) -> dict[s
 def session_for(ports: Ports, **options: Any) -> Iterator[Session]:
     with ports.model.session(**options) as session:
         if ports.model.metadata.file is None:
-            for op in needed_initializers(ports):
-                session.run(op)
+            for stage in _in_stages(needed_initializers(ports)):
+                session.run(stage)
         yield session
+
+
+def _in_stages(setters: list[Operation]) -> list[list[Operation]]:
+    """One run for all that read no variable or table, since each run looks at the whole graph."""
+    holders = {op.inputs[0].op for op in setters}
+    is_free = {op: holders.isdisjoint(needed_by(sources_of(op)[1:])) for op in setters}
+    stages = [[op for op in setters if is_free[op]], *([op] for op in setters if not is_free[op])]
+    return list(filter(None, stages))
 
 
 def needed_initializers(ports: Ports) -> list[Operation]:
