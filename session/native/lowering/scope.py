@@ -239,7 +239,7 @@ class Scope:
         if concat is None or known_value(concat.inputs[-1]) is None:
             return False
         if concat not in self._starts:
-            self._starts[concat] = starts = {}
+            starts = self._starts.setdefault(concat, {})
             if all(part.fact.shape.is_fully_defined for part in concat.inputs):
                 *parts, axis_input = concat.inputs
                 axis, start = self.axis(axis_input, len(static_shape(tensor))), 0
