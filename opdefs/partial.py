@@ -61,7 +61,8 @@ _NOTHING = Partial(None, None)
 
 def partial_value(fact: Fact) -> Partial:
     """Evaluate a fact and those it needs, remembering small ones. It does not recurse."""
-    pending, large = [fact], list[Fact]()
+    pending = [fact]
+    large: list[Fact] = []
     while pending and len(large) < _MAX_LARGE_VALUES:
         top = pending[-1]
         if top.partial is None and isinstance(top.origin, tuple):
