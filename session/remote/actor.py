@@ -81,7 +81,8 @@ class Host:
 
     def stream(self, header: Packet, request: Packet) -> Iterator[Packet]:
         try:
-            yield from map(pack, self._handle(header, request))
+            for item in self._handle(header, request):
+                yield pack(item)
         except Exception as exception:
             yield pack(self._failure(exception))
 

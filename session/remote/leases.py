@@ -20,6 +20,7 @@ from ..access import FileAccess
 from ..interrupts import check_interrupt
 from . import ray_cluster
 from .link import WAIT_SECONDS, Link, Peer
+from .server_def import task_of
 from .wire import VERSION
 
 DEFAULT_TIMEOUT = 60.0
@@ -54,10 +55,8 @@ class Lease(Link):
         self.interval = keep_alive / _RENEWALS_PER_PERIOD or math.inf
 
     def close(self) -> Any:
-        if self not in _open:
-            return None
-        _open.discard(self)
-        return self.tell("close")
+        """Gives Ray's reference to the reply, if there will be one."""
+        return self.tell("close") if _open.pop(self.peer.tenant, None) else None
 
     def answers(self, timeout: float) -> bool:
         try:
@@ -67,7 +66,12 @@ class Lease(Link):
         return True
 
 
-_open: weakref.WeakSet[Lease] = weakref.WeakSet()
+_open: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
+
+
+def _open_leases() -> list[Lease]:
+    """Iterating over the table itself would fail if another thread changed it meanwhile."""
+    return [lease for reference in _open.valuerefs() if (lease := reference())]
 
 
 def as_seconds(value: Any, name: str) -> float:
@@ -114,6 +118,7 @@ def lease_on(link: Link, terms: Terms) -> Lease:
     lease = Lease(link.peer.task, link.peer.address, link.actor, terms.keep_alive)
     _watch(lease)
     lease.devices = lease.ask("open", VERSION, "", terms)
+    lease.peer = lease.peer._replace(task=task_of(lease.devices[0].name))
     return lease
 
 
@@ -133,7 +138,7 @@ def _collect_devices(leases: dict[str, Lease], replies: dict[str, Any]) -> None:
 
 
 def _watch(lease: Lease) -> None:
-    _open.add(lease)
+    _open[lease.peer.tenant] = lease
     _start_renewing()
 
 
@@ -152,12 +157,12 @@ def _renew_for_ever() -> None:
 def _renew_those_due() -> None:
     """A renewal also carries the keys of what has been freed since the last request."""
     with ray_cluster.lock:
-        for lease in _open.copy():
+        for lease in _open_leases():
             if lease.freed or time.monotonic() - lease.last_contact > lease.interval:
                 lease.tell("renew")
 
 
 def _say_farewell() -> None:
     with ray_cluster.lock:
-        if replies := close_leases(_open):
+        if replies := close_leases(_open_leases()):
             ray_cluster.ray().wait(replies, num_returns=len(replies), timeout=_FAREWELL_SECONDS)

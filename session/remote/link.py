@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import secrets
 import time
 from typing import Any, NamedTuple
 
@@ -14,11 +15,11 @@ from .wire import pack, unpack
 
 WAIT_SECONDS = 0.05
 """How long Ray waits for a reply before a deadline or a cancellation is looked at."""
-_keys = itertools.count(1)
+_keys = itertools.count(secrets.randbits(62))
 
 
 def fresh_key() -> int:
-    """A number for a call or a held value that no other of this process has."""
+    """A number for a call or a held value. No other has it, in this process or in another."""
     return next(_keys)
 
 

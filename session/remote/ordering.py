@@ -1,9 +1,8 @@
 """What each operation must wait for on other devices, and in which order each device works.
 
 A trace chains all its stateful ops, and following each link of that chain would make workers take
-turns. But a device runs its own stateful ops in order anyway, and nothing can tell in which order
-two devices read their variables or drew their random numbers. So these *quiet* ops wait only for
-the *loud* ones before them, and a loud op waits for both kinds.
+turns. But nothing can tell in which order variables were read or random numbers drawn. So those
+*quiet* ops wait only for the *loud* ones before them, and a loud op waits for both kinds.
 """
 
 from __future__ import annotations
@@ -19,8 +18,9 @@ from ..plan.partition import ONLY_VIEWS
 from ..plan.variables import READERS
 from .placing import Placement, inner_bodies
 
-# The members of a collective must run at the same time.
-_QUIET_PREFIXES = ("Random", "TruncatedNormal", "Multinomial", "Collective")
+_COLLECTIVE = "Collective"
+"""Its members must run at the same time, so it is quiet towards other devices."""
+_QUIET_PREFIXES = ("Random", "TruncatedNormal", "Multinomial", _COLLECTIVE)
 _LIGHT = ONLY_VIEWS | READERS | VARIABLE_MAKERS | SWITCHES | MERGES | {"Const"}
 
 
@@ -31,17 +31,26 @@ class Moment(NamedTuple):
     it needs the result.
     """
 
+    wave: float
+    """How many collectives lie before it. Those wait for each other, so they end a wave."""
     round: float
     hop: float
     """How many devices lie before it in this round, or infinity for the work."""
 
     def elsewhere(self) -> Moment:
         """The first at which another device can have what is made now."""
-        is_work = self.hop == math.inf
-        return Moment(self.round + 1, 0) if is_work else Moment(self.round, self.hop + 1)
+        if self.round == math.inf:
+            return Moment(self.wave + 1, 0, 0)
+        if self.hop == math.inf:
+            return Moment(self.wave, self.round + 1, 0)
+        return self._replace(hop=self.hop + 1)
+
+    def here(self) -> Moment:
+        """The first at which the same device can."""
+        return self.elsewhere() if self.round == math.inf else self
 
 
-EARLIER, START, END = Moment(-1, math.inf), Moment(0, 0), Moment(math.inf, 0)
+EARLIER, START, END = Moment(-1, 0, 0), Moment(0, 0, 0), Moment(math.inf, 0, 0)
 
 
 class Wait(NamedTuple):
@@ -85,8 +94,28 @@ class Waits:
         return own if is_loud else self._before[op] | own
 
 
-def moment_after(op: Operation, earliest: Moment) -> Moment:
-    return earliest if op.type in _LIGHT else Moment(earliest.round, math.inf)
+class Timetable:
+    """Add operations in program order."""
+
+    def __init__(self) -> None:
+        self.moments: dict[Operation, Moment] = {}
+        self._latest: dict[tuple[str, bool], Moment] = {}
+        """On each device, of all ops that keep their order and of those that none may pass."""
+
+    def add(self, op: Operation, sources: Iterable[tuple[Operation, str]]) -> Moment:
+        """`sources` are the operations that it needs first, each with its device."""
+        is_ordered, is_collective = keeps_its_order(op), op.type.startswith(_COLLECTIVE)
+        is_quiet = is_ordered and _is_quiet(op) and not is_collective
+        moment = self._latest.get((op.device, is_quiet), START) if is_ordered else START
+        for source, device in sources:
+            if made := self.moments.get(source):
+                moment = max(moment, made.here() if device == op.device else made.elsewhere())
+        if op.type not in _LIGHT:
+            moment = Moment(moment.wave, math.inf if is_collective else moment.round, math.inf)
+        self.moments[op] = moment
+        for key in ((op.device, False), (op.device, not is_quiet)) if is_ordered else ():
+            self._latest[key] = max(moment.here(), self._latest.get(key, START))
+        return moment
 
 
 def keeps_its_order(op: Operation) -> bool:

@@ -17,7 +17,7 @@ from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...schemas import dtypes
 from ...schemas.errors import InvalidArgumentError
-from .ordering import EARLIER, END, START, Moment, Waits, keeps_its_order, moment_after
+from .ordering import EARLIER, END, Moment, Timetable, Waits
 from .placing import ANYWHERE, Placement, changing_positions, inner_bodies
 from .server_def import task_of
 from .shares import (
@@ -108,19 +108,12 @@ class _Block:
     def finish(self, needs: Sequence[_Need]) -> None:
         """Schedule the operations so far, and then bring some values to some tasks."""
         operations, self._pending = self._pending, []
-        moments: dict[Operation, Moment] = {}
-        latest: dict[str, Moment] = {}
-        needs = list(needs)
+        timetable, needs = Timetable(), list(needs)
         for op in operations:
             sources = self._sources(op, op.device)
-            moment = latest.get(op.device, START) if keeps_its_order(op) else START
-            for source in sources:
-                if made := moments.get(source.op):
-                    moment = max(moment, made if source.device == op.device else made.elsewhere())
-            moments[op] = moment = moment_after(op, moment)
-            if keeps_its_order(op):
-                latest[op.device] = moment
+            moment = timetable.add(op, [(source.op, source.device) for source in sources])
             needs += [_Need(x, task_of(op.device), moment) for x in sources if not x.is_constant]
+        moments = timetable.moments
         events = self._letters(needs, moments)
         for op in operations:
             events[task_of(op.device)].append((moments[op], _COMPUTING, op.device, op))

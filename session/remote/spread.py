@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ...opdefs.kernels import quiet_context
+from ..eager.device_set import DeviceSet
 from ..interrupts import check_interrupt, current_check
 from ..observed import Timing
-from ..eager.device_set import DeviceSet
 from .link import WAIT_SECONDS, Held, Link, Operand, fresh_key
 from .ray_cluster import ray
 from .shares import (

@@ -28,6 +28,8 @@ from .wire import VERSION
 
 _CONTROL_THREADS = 8
 _CLIENT_JOB = "localhost"
+_launched: dict[str, Any] = {}
+"""Ray ends an actor that is not detached once the handle that made it is gone."""
 
 
 @public("__init__ address target server_def status stop")
@@ -91,16 +93,16 @@ class Worker:
 def start_worker(
     server_def: Any, *, plugins: Iterable[str] = (), timeout: float = DEFAULT_TIMEOUT
 ) -> Worker:
-    """Start the worker of a ServerDef's own task. It runs until it is stopped or Ray ends.
+    """Start the worker of a ServerDef's own task. It outlives this program, until it is stopped.
 
     It goes to the Ray node on its address's host, if there is one, and loads `plugins` first.
     """
-    return _started([as_server_def(server_def)], plugins, timeout)[0]
+    return _started([as_server_def(server_def)], plugins, timeout, "detached")[0]
 
 
 @public("workers server_def target close")
 class Cluster:
-    """Workers that `start_cluster` started together. Closing it stops them."""
+    """Workers that `start_cluster` started together. They end when it closes or this program does."""
 
     def __init__(
         self, workers: dict[str, Worker], client: protos.ServerDef, owns_ray: bool
@@ -163,7 +165,7 @@ def start_cluster(
             for job in client.cluster.job[1:]
             for index in sorted(job.tasks)
         ]
-        workers = _started(definitions, plugins, timeout)
+        workers = _started(definitions, plugins, timeout, None)
     except BaseException:
         if owns_ray:
             ray_cluster.disconnect()
@@ -187,7 +189,10 @@ def _with_addresses(jobs: Mapping[str, Any], hosts: Sequence[str]) -> dict[str, 
 
 
 def _started(
-    definitions: Sequence[protos.ServerDef], plugins: Iterable[str], timeout: float
+    definitions: Sequence[protos.ServerDef],
+    plugins: Iterable[str],
+    timeout: float,
+    lifetime: str | None,
 ) -> list[Worker]:
     """They come up at the same time. If one fails, none is left."""
     if isinstance(plugins, str):
@@ -197,7 +202,7 @@ def _started(
     with contextlib.ExitStack() as undo:
         workers = []
         for definition in definitions:
-            workers.append(Worker(_launch(definition), timeout=timeout))
+            workers.append(Worker(_launch(definition, lifetime), timeout=timeout))
             undo.callback(workers[-1].stop)
         for worker in workers:
             worker.prepare(names)
@@ -205,15 +210,14 @@ def _started(
     return workers
 
 
-def _launch(definition: protos.ServerDef) -> str:
+def _launch(definition: protos.ServerDef, lifetime: str | None) -> str:
     address = tasks_of(definition.cluster, definition.replica)[own_task(definition)]
     strategy = "SPREAD"
     if node := ray_cluster.node_on(host_of(address)):
         strategy = ray().util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
     try:
-        _actor_class().options(name=address, scheduling_strategy=strategy).remote(
-            definition.SerializeToString()
-        )
+        host = _actor_class().options(name=address, lifetime=lifetime, scheduling_strategy=strategy)
+        _launched[address] = host.remote(definition.SerializeToString())
     except ValueError:
         raise AlreadyExistsError(f"there is already a worker at {address}") from None
     except ray().exceptions.RayError as error:
@@ -227,7 +231,6 @@ def _actor_class() -> Any:
     ray().method(concurrency_group="control")(Host.control)
     return ray().remote(
         namespace=NAMESPACE,
-        lifetime="detached",
         num_cpus=0,
         max_concurrency=WORK_THREADS,
         concurrency_groups={"control": _CONTROL_THREADS},
