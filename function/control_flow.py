@@ -14,6 +14,7 @@ from ..graph.seam import apply, call, current_handler
 from ..graph.tensor import Tensor
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
+from ..schemas.arguments import explains_arguments
 from ..schemas.errors import Error, InvalidArgumentError, ShapeError
 from ..schemas.shapes import Shape, as_shape
 from . import nest
@@ -22,6 +23,7 @@ from .specs import TensorSpec
 from .tracing import FunctionGraph, Traced
 
 
+@explains_arguments
 def cond(
     pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: str | None = None
 ) -> Any:
@@ -33,6 +35,7 @@ def cond(
         return _branch("If", pred, {"true_fn": true_fn, "false_fn": false_fn}, name or "cond")
 
 
+@explains_arguments
 def switch_case(
     branch_index: Any,
     branch_fns: Sequence[Callable[[], Any]] | Mapping[int, Callable[[], Any]],
@@ -53,6 +56,7 @@ def switch_case(
         return _branch("Case", index, branches, name or "switch_case")
 
 
+@explains_arguments
 def while_loop(
     cond: Callable[..., Any],
     body: Callable[..., Any],
@@ -80,6 +84,7 @@ def while_loop(
         return loop.packed(values)
 
 
+@explains_arguments
 def scan(
     fn: Callable[[Any, Any], Any], elems: Any, initializer: Any = None, *, reverse: bool = False
 ) -> Any:

@@ -23,6 +23,7 @@ from ..graph.order import PLACEHOLDERS
 from ..graph.rewrites.draft import Options
 from ..graph.rewrites.local import Rewrite, rewrite
 from ..schemas import protos
+from ..schemas.arguments import explains_arguments
 from ..schemas.errors import Error, InvalidArgumentError, ShapeError
 from ..schemas.shapes import ShapeLike
 from .bodies import body_of
@@ -69,6 +70,7 @@ def _misfits(graph: Graph, calls: Iterable[str]) -> dict[str, Operation]:
     return {op.name: op for op in inlined.operations() if isinstance(op.defect, ShapeError)}
 
 
+@explains_arguments
 def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite], *, keep: NameList = ()) -> Graph:
     """A copy in which each node, also in functions, gets the first rewrite that applies to it.
 

@@ -16,6 +16,7 @@ from ..graph.seam import apply
 from ..graph.tensor import Tensor
 from ..opdefs.binding import group
 from ..schemas import protos
+from ..schemas.arguments import explains_arguments
 from ..schemas.attrs import FunctionRef, coerce_attr, decode_attr, encode_attr, public_attr
 from ..schemas.errors import (
     Error,
@@ -50,6 +51,7 @@ class Function:
         return Function(definition)
 
     @staticmethod
+    @explains_arguments
     def from_graph(
         graph: Graph,
         name: str,

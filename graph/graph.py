@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from ..schemas import protos
+from ..schemas.arguments import explains_arguments
 from ..schemas.attrs import Attrs
 from ..schemas.devices import parse_device
 from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
@@ -77,9 +78,11 @@ class Graph:
         )
 
     def _find(self, name: str) -> Operation | GraphTensor | None:
+        if not isinstance(name, str):
+            return None
         if name in self.nodes.by_name:
             return self.nodes.by_name[name]
-        base, _, index = str(name).rpartition(":")
+        base, _, index = name.rpartition(":")
         op = self.nodes.by_name.get(base)
         is_output = op and index.isdecimal() and len(index) < 10 and int(index) < len(op.outputs)
         return op.outputs[int(index)] if op and is_output else None
@@ -93,7 +96,7 @@ class Graph:
     @contextlib.contextmanager
     def name_scope(self, name: str) -> Iterator[str]:
         """Put the operations built inside under `name/`, made unique."""
-        check_name(self.scopes.prefix + name)
+        check_name(self.scopes.prefix + name if isinstance(name, str) else name)
         scope = self.nodes.free_name(self.scopes.prefix + name.rstrip("/"))
         self.nodes.reserve(scope)
         with self.scopes.using(prefix=f"{scope}/"):
@@ -110,6 +113,7 @@ class Graph:
             name = str(parse_device(outer).overridden_by(parse_device(name)))
         return self.scopes.using(device=name or "")
 
+    @explains_arguments
     def control_dependencies(
         self, control_inputs: Iterable[Operation | Tensor] | None
     ) -> contextlib.AbstractContextManager[None]:
@@ -129,6 +133,7 @@ class Graph:
             self.versions = versions
             raise
 
+    @explains_arguments
     def create_op(
         self,
         op_type: str,
@@ -188,6 +193,7 @@ class Graph:
         """A new GraphDef. `add_shapes` records inferred shapes in the attr `_output_shapes`."""
         return export.as_graph_def(self, add_shapes)
 
+    @explains_arguments
     def import_graph_def(
         self,
         graph_def: Any,

@@ -10,6 +10,7 @@ from ..opdefs import registry
 from ..opdefs.facts import Fact
 from ..opdefs.spec import OpSpec
 from ..schemas import protos
+from ..schemas.arguments import explains_arguments
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.messages import as_message
@@ -130,6 +131,7 @@ class FunctionLibrary:
         definition = self._definitions.get(op_type)
         return definition.spec if definition else registry.get_spec(op_type)
 
+    @explains_arguments
     def get_op_def(self, op_type: str) -> protos.OpDef:
         """The signature of a function or a registered op."""
         return as_message(protos.OpDef, self.get_spec(op_type).op_def)

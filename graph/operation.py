@@ -12,6 +12,7 @@ from ..opdefs.facts import Fact
 from ..opdefs.failures import Location, node_failure, user_location
 from ..opdefs.partial import partial_value
 from ..schemas import protos
+from ..schemas.arguments import explains_arguments
 from ..schemas.attrs import Attrs, encode_attr, kind_of, public_attr
 from ..schemas.dtypes import Array
 from ..schemas.errors import Error, InvalidArgumentError, did_you_mean
@@ -103,6 +104,7 @@ class Operation:
         """Its attrs, with `str` for strings and tuples for lists. For a tensor, use `get_attr`."""
         return MappingProxyType(self.binding.attrs)
 
+    @explains_arguments
     def get_attr(self, name: str, kind: str | None = None) -> Any:
         """An attr as TensorFlow gives it: strings are `bytes`, and tensors are arrays.
 
@@ -113,6 +115,7 @@ class Operation:
             raise self.failure(InvalidArgumentError(f"attr {name!r} is a {actual}, not a {kind}"))
         return public_attr(self.binding.attrs[name])
 
+    @explains_arguments
     def attr_kind(self, name: str) -> str:
         """An attr's kind, such as 'int' or 'list(type)'."""
         attrs, declared = self.binding.attrs, self.binding.spec.attrs
@@ -160,6 +163,7 @@ class Operation:
         names = [argument.name for argument in arguments]
         raise self.failure(InvalidArgumentError(f"has no argument {name!r} among {names}"))
 
+    @explains_arguments
     def set_attr(self, name: str, value: Any) -> None:
         """Add or change an attr."""
         edits.set_attr(self, name, value)
@@ -172,6 +176,7 @@ class Operation:
         """Ask to run on the same device as another operation."""
         edits.colocate(self, op)
 
+    @explains_arguments
     def update_input(self, index: int, tensor: Tensor) -> None:
         """Make one data input read another tensor of this graph."""
         edits.update_input(self, index, tensor)
@@ -180,6 +185,7 @@ class Operation:
         """Make it run after another operation."""
         edits.set_control_inputs(self, (*self.control_inputs, op))
 
+    @explains_arguments
     def set_control_inputs(self, ops: Sequence[Operation]) -> None:
         """Replace all its control inputs."""
         edits.set_control_inputs(self, ops)
@@ -288,6 +294,7 @@ class _SymbolicError(InvalidArgumentError, TypeError):
     """A TypeError too, which is what Python expects of a failed conversion."""
 
 
+@explains_arguments
 def known_value(tensor: Tensor) -> Array | None:
     """The tensor's value, if that follows from constants and static shapes."""
     return partial_value(tensor.fact).whole

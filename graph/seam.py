@@ -9,7 +9,9 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from ..opdefs.binding import Binding
+from ..schemas.arguments import SYMPTOMS, refuse_wrong_argument
 from ..schemas.attrs import Attrs
+from ..schemas.errors import InvalidArgumentError
 from ..schemas.public import public
 
 if TYPE_CHECKING:
@@ -60,7 +62,14 @@ def apply(
     `inputs` has an entry for each of the op's input arguments: a tensor or anything convertible
     to one, or a list of those for a list argument.
     """
-    return (_handler.get(_default_handler) or default_handler()).apply(op_type, inputs, attrs, name)
+    handler = _handler.get(_default_handler) or default_handler()
+    try:
+        return handler.apply(op_type, inputs, attrs, name)
+    except SYMPTOMS as symptom:  # The decorator would add a call to every op.
+        if not (isinstance(op_type, str) or hasattr(op_type, "spec")):
+            raise InvalidArgumentError(f"apply needs an op's name, not {op_type!r:.60}") from None
+        refuse_wrong_argument(symptom, apply, op_type, inputs, attrs, name)
+        raise
 
 
 def call(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) -> Tensor:

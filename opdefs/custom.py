@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ..schemas import dtypes, protos
+from ..schemas.arguments import explains_arguments
 from ..schemas.arrays import as_array, read_only
 from ..schemas.attrs import Attrs, encode_attrs
 from ..schemas.errors import Error, InternalError, InvalidArgumentError, UnknownError
@@ -27,6 +28,7 @@ from .spec import OpSpec
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+@explains_arguments
 def register_op(
     op_type: str,
     *,
@@ -66,6 +68,7 @@ def register_op(
     return registry.get_op_def(op_type)
 
 
+@explains_arguments
 def register_kernel(
     op_type: str,
     *,
@@ -185,6 +188,7 @@ def _coded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise UnknownError(f"the kernel raised {exception!r}") from exception
 
 
+@explains_arguments
 def infer_shapes(
     op_type: str,
     input_shapes: Sequence[ShapeLike],

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..schemas import protos
+from ..schemas.arguments import explains_arguments
 from ..schemas.errors import AlreadyExistsError, NotFoundError, did_you_mean
 from ..schemas.messages import as_message
 from .spec import OpSpec
@@ -76,6 +77,7 @@ def list_ops() -> list[str]:
     return list(_op_defs())
 
 
+@explains_arguments
 def get_op_def(op_type: str) -> protos.OpDef:
     """A copy of a registered op's signature."""
     return as_message(protos.OpDef, get_spec(op_type).op_def)

@@ -32,6 +32,8 @@ class FunctionRef:
     __slots__ = ("attrs", "definition", "name")
 
     def __init__(self, name: str, attrs: Attrs | None = None, _definition: Any = None) -> None:
+        if attrs and not isinstance(attrs, Mapping):
+            raise InvalidArgumentError(f"a function's attrs are a dict, not {attrs!r:.60}")
         self.name = name
         """The function's name."""
         self.attrs = {key: coerce_attr(value) for key, value in (attrs or {}).items()}

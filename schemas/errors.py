@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import importlib
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -168,17 +169,27 @@ class UnauthenticatedError(Error):
     code = Code.UNAUTHENTICATED
 
 
+_MOST_COMPARED = 2000
+_LONGEST_COMPARED = 500
+
+
 def did_you_mean(name: str, candidates: Iterable[str]) -> str:
     """A hint naming the candidates that `name` resembles, or nothing."""
     import difflib  # Only failures need it.
 
-    candidates = list(candidates)
+    name, candidates = str(name)[:_LONGEST_COMPARED], list(candidates)
     unscoped = "/" + name.lower()
     close = [
         other
         for other in candidates
         if f"/{other.lower()}".endswith(unscoped) or unscoped.endswith(f"/{other.lower()}")
     ]
+    if not close and len(candidates) > _MOST_COMPARED:  # Comparing them all would take seconds.
+        pairs = set(itertools.pairwise(name))
+        candidates.sort(
+            key=lambda other: len(pairs.symmetric_difference(itertools.pairwise(other)))
+        )
+        del candidates[_MOST_COMPARED:]
     close = close[:3] or difflib.get_close_matches(name, candidates, cutoff=0.7)
     return f"Did you mean {' or '.join(map(repr, close))}?" if close else ""
 

@@ -255,9 +255,12 @@ def multiply_dims(*dims: Dim) -> Dim:
 
 def normalize_axis(axis: Any, rank: int) -> int:
     """An axis counted from the front."""
-    if not -rank <= axis < rank:
-        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
-    return int(axis) % rank
+    try:
+        if -rank <= axis < rank:
+            return int(axis) % rank
+    except (TypeError, ValueError):
+        raise ShapeError(f"an axis should be an integer, not {axis!r:.60}") from None
+    raise ShapeError(f"axis {axis} is out of range for rank {rank}")
 
 
 UNKNOWN = Shape(None)

@@ -21,6 +21,10 @@ class FileAccess:
         self._writable = None if writable is None else [_resolved(x) for x in writable]
         self._readable = None if readable is None else [_resolved(x) for x in readable]
 
+    @property
+    def is_confined(self) -> bool:
+        return self._readable is not None
+
     def for_reading(self, name: PathLike) -> Path:
         return _checked(name, self._readable, "read")
 
@@ -29,6 +33,8 @@ class FileAccess:
 
 
 def _resolved(name: PathLike) -> Path:
+    if not isinstance(name, str | bytes | os.PathLike):
+        raise InvalidArgumentError(f"expected a path, not {name!r:.60}")
     text = os.fsdecode(name)
     if "\0" in text:
         raise InvalidArgumentError(f"{text!r} is not a file name")

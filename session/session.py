@@ -13,6 +13,7 @@ from ..graph.graph import Graph
 from ..opdefs.failures import as_error
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
+from ..schemas.arguments import explains_arguments
 from ..schemas.devices import DeviceAttributes
 from ..schemas.errors import CancelledError, InvalidArgumentError, UnimplementedError
 from ..schemas.public import public
@@ -54,6 +55,7 @@ class Session:
     graph runs on that worker's cluster.
     """
 
+    @explains_arguments
     def __init__(
         self,
         graph: Graph,
@@ -102,6 +104,7 @@ class Session:
         plan = self._plan(fetches, tuple(feed_dict or ()))
         return self._execute(plan, feed_dict.values() if feed_dict else (), options, run_metadata)
 
+    @explains_arguments
     def make_callable(self, fetches: Any, feed_list: Sequence[Any] = ()) -> Callable[..., Any]:
         """A function from a value for each of `feed_list` to what `run` would return."""
         feeds = tuple(feed_list)
@@ -114,6 +117,7 @@ class Session:
 
         return call
 
+    @explains_arguments
     def partial_run_setup(self, fetches: Any, feeds: Sequence[Any] = ()) -> PartialRun:
         """Declare everything that the steps of one run will feed and fetch."""
         self._check_open()
@@ -123,6 +127,7 @@ class Session:
         self._placer.check(request.body)
         return PartialRun(self, request, self._functions)
 
+    @explains_arguments
     def partial_run(
         self, handle: PartialRun, fetches: Any, feed_dict: Mapping[Any, Any] | None = None
     ) -> Any:
@@ -132,6 +137,7 @@ class Session:
             raise InvalidArgumentError("the handle is not from this Session's partial_run_setup")
         return quiet_context().run(handle.step, fetches, feed_dict or {})
 
+    @explains_arguments
     def explain(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, *, profile: bool = False
     ) -> str:

@@ -105,7 +105,10 @@ def value_and_grad(
     The gradient is that of the argument at position `argnums`, nested as it is, or a tuple for
     several positions. With `has_aux`, `function` returns a pair of the scalar and anything else.
     """
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    positions = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not callable(function) or not all(isinstance(x, int) for x in positions):
+        given = f"{function!r:.60} and {argnums!r:.60}"
+        raise InvalidArgumentError(f"needs a function and its arguments' positions, not {given}")
 
     @functools.wraps(function)
     def both(*args: Any, **kwargs: Any) -> Any:

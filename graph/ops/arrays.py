@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...schemas import dtypes
+from ...schemas.arguments import explains_arguments
 from ...schemas.dtypes import DType, DTypeLike, as_dtype
 from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import Shape, normalize_axis
@@ -141,6 +142,7 @@ def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
     return call("ReverseV2", tensor, axis, name=name)
 
 
+@explains_arguments
 def pad(
     tensor: Any,
     paddings: Any,
@@ -156,6 +158,7 @@ def pad(
     return call("PadV2", tensor, paddings, constant_values, name=name)
 
 
+@explains_arguments
 def concat(values: Sequence[Any], axis: Any, name: str | None = None) -> Tensor:
     """Join tensors along an axis that they have."""
     values = list(values)
@@ -164,11 +167,13 @@ def concat(values: Sequence[Any], axis: Any, name: str | None = None) -> Tensor:
     return call("ConcatV2", values, axis, name=name)
 
 
+@explains_arguments
 def stack(values: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
     return call("Pack", list(values), axis=axis, name=name)
 
 
+@explains_arguments
 def unstack(
     value: Any, num: int | None = None, axis: int = 0, name: str | None = None
 ) -> list[Tensor]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from ...schemas.arguments import explains_arguments
 from ...schemas.errors import InvalidArgumentError
 from ..operands import as_tensor
 from ..seam import call
@@ -39,6 +40,7 @@ def matmul(
     return call(op_type, a, b, adj_x=flip_a, adj_y=flip_b, name=name)
 
 
+@explains_arguments
 def einsum(equation: str, *inputs: Any, name: str | None = None) -> Tensor:
     """A sum of products in Einstein's notation, such as 'bij,jk->bik', taken from left to right."""
     left, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...schemas import dtypes
+from ...schemas.arguments import explains_arguments
 from ...schemas.dtypes import DType, DTypeLike, as_dtype
 from ..operands import as_tensor
 from ..seam import call
@@ -83,6 +84,7 @@ def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
     return call("Atan2", y, x, name=name)
 
 
+@explains_arguments
 def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
     """The sum of tensors of one shape."""
     return call("AddN", list(inputs), name=name)

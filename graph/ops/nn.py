@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ...schemas.arguments import explains_arguments
 from ...schemas.errors import InvalidArgumentError
 from ..operands import as_tensor
 from ..seam import call
@@ -77,6 +78,7 @@ def _along_axis(op_type: str, x: Tensor, axis: int | None, name: str | None) -> 
     return arrays.swap_with_last(call(op_type, arrays.swap_with_last(x, axis)), axis, name)
 
 
+@explains_arguments
 def bias_add(
     value: Any, bias: Any, data_format: str | None = None, name: str | None = None
 ) -> Tensor:
@@ -85,6 +87,7 @@ def bias_add(
     return call("BiasAdd", value, bias, data_format=layout, name=name)
 
 
+@explains_arguments
 def conv1d(
     input: Any,
     filters: Any,
@@ -103,6 +106,7 @@ def conv1d(
     return arrays.squeeze(result, height, name)
 
 
+@explains_arguments
 def conv2d(
     input: Any,
     filters: Any,
@@ -117,6 +121,7 @@ def conv2d(
     return call("Conv2D", input, filters, name=name, **attrs)
 
 
+@explains_arguments
 def conv2d_transpose(
     input: Any,
     filters: Any,
@@ -133,6 +138,7 @@ def conv2d_transpose(
     return call("Conv2DBackpropInput", sizes, filters, input, name=name, **attrs)
 
 
+@explains_arguments
 def depthwise_conv2d(
     input: Any,
     filter: Any,
@@ -147,6 +153,7 @@ def depthwise_conv2d(
     return call("DepthwiseConv2dNative", input, filter, name=name, **attrs)
 
 
+@explains_arguments
 def max_pool2d(
     input: Any,
     ksize: _Sizes,
@@ -160,6 +167,7 @@ def max_pool2d(
     return call("MaxPool", input, name=name, **attrs)
 
 
+@explains_arguments
 def avg_pool2d(
     input: Any,
     ksize: _Sizes,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 from ...schemas import dtypes
@@ -32,7 +33,10 @@ def random_uniform(
         return call("RandomUniformInt", sizes, minval, maxval, Tout=dtype, name=name, **seeds)
     if maxval is None and type(minval) is int and minval == 0:
         return call("RandomUniform", sizes, dtype=dtype, name=name, **seeds)
-    width = (1 if maxval is None else maxval) - minval
+    try:
+        width = (1 if maxval is None else maxval) - minval
+    except TypeError:  # Lists, or what no op accepts.
+        width = math.subtract(call("Identity", 1.0 if maxval is None else maxval, T=dtype), minval)
     return math.add(call("RandomUniform", sizes, dtype=dtype, **seeds) * width, minval, name)
 
 
@@ -68,4 +72,6 @@ def random_shuffle(value: Any, seed: int | None = None, name: str | None = None)
 
 
 def _seeds(seed: int | None) -> dict[str, Any]:
+    if not isinstance(seed, numbers.Integral | None):
+        raise InvalidArgumentError(f"a seed should be an integer, not {seed!r:.60}")
     return {} if seed is None else {"seed": _GRAPH_SEED, "seed2": seed % ((1 << 31) - 1)}

@@ -15,6 +15,7 @@ from ...graph.editing.scratch import reloaded
 from ...graph.operation import GraphTensor
 from ...opdefs import registry
 from ...schemas import dtypes
+from ...schemas.arguments import explains_arguments
 from ...schemas.dtypes import Array
 from ...schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
 from ...schemas.shapes import Shape, ShapeLike
@@ -49,6 +50,7 @@ class Comparison(NamedTuple):
     """The earliest tensor that differs, among those that have the same name in both."""
 
 
+@explains_arguments
 def diff_values(
     first: Source,
     second: Source,

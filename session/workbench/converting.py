@@ -7,6 +7,7 @@ from ...graph.editing.roles import NameList, listed
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor
 from ...graph.order import VARIABLES
+from ...schemas.arguments import explains_arguments
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
 from ...schemas.files import as_path, replacing
 from .. import xla
@@ -25,6 +26,7 @@ _GRAPH_SUFFIXES = (".pb", ".binpb", ".graphdef", *TEXT_SUFFIXES)
 _FOREIGN_SUFFIXES = (".meta", ".ckpt", ".onnx", ".tflite", ".h5", ".keras", ".json", ".txt")
 
 
+@explains_arguments
 def freeze(
     source: Source, inputs: NameList = (), outputs: NameList = (), *, signature: str | None = None
 ) -> Graph:
@@ -50,6 +52,7 @@ def frozen(ports: Ports) -> Graph:
         return freezing.freeze(signature, session=session)
 
 
+@explains_arguments
 def convert(
     source: Source,
     path: PathLike,

@@ -13,6 +13,7 @@ from ...graph.graph import Graph
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import ASSIGNMENTS, VARIABLES
 from ...schemas import dtypes
+from ...schemas.arguments import explains_arguments
 from ...schemas.errors import Error
 from ...schemas.files import as_path, file_errors
 from ...schemas.shapes import Shape
@@ -179,6 +180,7 @@ def _width(dtype: dtypes.DType) -> int:
         return 0
 
 
+@explains_arguments
 def find(source: Source, name: str = "", *, op_type: str = "") -> list[NodeInfo]:
     """The nodes of the graph and its functions whose name contains `name`, of this op type.
 

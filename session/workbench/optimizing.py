@@ -14,6 +14,7 @@ from ...graph.operation import GraphTensor
 from ...graph.order import PLACEHOLDERS
 from ...graph.rewrites.layout import use_channels_last
 from ...graph.rewrites.local import Rewrite
+from ...schemas.arguments import explains_arguments
 from ...schemas.errors import Error, InternalError, InvalidArgumentError
 from ...schemas.public import public
 from ...schemas.shapes import ShapeLike
@@ -45,6 +46,7 @@ class Optimized(NamedTuple):
         return self.model.graph
 
 
+@explains_arguments
 def optimize(
     source: Source,
     inputs: NameList = (),

@@ -14,6 +14,7 @@ from ...graph.branching import LOOPS
 from ...graph.editing.roles import NameList, has_default
 from ...graph.operation import GraphTensor, known_value
 from ...schemas import dtypes, protos
+from ...schemas.arguments import explains_arguments
 from ...schemas.arrays import boxed
 from ...schemas.dtypes import Array
 from ...schemas.errors import (
@@ -42,6 +43,7 @@ _LOOP_SECONDS = 5
 _AUDIO_RATE = 16000
 
 
+@explains_arguments
 def sample_inputs(
     source: Source,
     feeds: Mapping[Any, Any] | None = None,
