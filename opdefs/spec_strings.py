@@ -82,7 +82,8 @@ def _parse_argument(spec: str, argument: Any, op_def: protos.OpDef) -> None:
 
 
 def _parse_attr(spec: str, attr: Any, _: protos.OpDef) -> None:
-    match = _ATTR.fullmatch(spec)
+    # Protobuf's parser does not survive a lone surrogate.
+    match = None if re.search("[\ud800-\udfff]", spec) else _ATTR.fullmatch(spec)
     if not match:
         raise InvalidArgumentError("should look like 'n: int >= 2' or 'T: {float, double}'")
     kind, allowed = _kind_and_choices(match["kind"])
@@ -99,7 +100,7 @@ def _parse_attr(spec: str, attr: Any, _: protos.OpDef) -> None:
             raise InvalidArgumentError("a list's default goes in square brackets")
         try:
             text_format.Parse(f"list {{ {text} }}" if match["list"] else text, attr.default_value)
-        except text_format.ParseError:
+        except (text_format.ParseError, ValueError, OverflowError, RecursionError):
             raise InvalidArgumentError(f"the default is not of kind {attr.type}") from None
         try:
             AttrSpec.from_proto(attr).check(decode_attr(attr.default_value))
@@ -115,7 +116,7 @@ def _kind_and_choices(text: str) -> tuple[str, tuple[Any, ...]]:
     if "'" in text or '"' in text:
         try:
             choices = tuple(ast.literal_eval(f"[{text[1:-1]}]"))
-        except (ValueError, SyntaxError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             choices = ()
         if not choices or not all(isinstance(choice, str) for choice in choices):
             raise InvalidArgumentError("the choices should be quoted strings")

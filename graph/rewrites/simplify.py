@@ -116,6 +116,11 @@ class Simplifier(Draft):
                 cycle := _cycle_before(op, tensors, done)
             ):
                 copied = self._defective(cycle, op, name, operands, controls)
+            elif binding.is_template:
+                unbound = "has an attr placeholder, but is in no function that binds it"
+                copied = self._defective(
+                    InvalidArgumentError(unbound), op, name, operands, controls
+                )
             elif binding.functions or binding.spec.is_function:
                 copied = yield self.copy_call(op, name, operands, controls)
             elif kind in _SPECIAL:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import io
+import struct
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,11 +39,17 @@ def _opened(data: bytes, formats: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
         names = " or ".join(map(str.upper, formats))
         raise InvalidArgumentError(f"needs a {names} file, but this one starts with {data[:8]!r}")
     plugin = import_extra(f"PIL.{found}ImagePlugin", "ops")
-    bomb = import_extra("PIL.Image", "ops").DecompressionBombError
+    pillow = import_extra("PIL.Image", "ops")
+    bomb = pillow.DecompressionBombError
+    # Pillow warns of a large frame in a GIF, which is for opweave's own limit to judge.
+    quiet = warnings.catch_warnings(action="ignore", category=pillow.DecompressionBombWarning)
     try:
-        with getattr(plugin, f"{found}ImageFile")(io.BytesIO(data)) as image:
+        with (
+            quiet if found == "Gif" else contextlib.nullcontext(),
+            getattr(plugin, f"{found}ImageFile")(io.BytesIO(data)) as image,
+        ):
             yield found, image
-    except (OSError, SyntaxError, ValueError, EOFError, bomb) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, bomb) as error:
         raise InvalidArgumentError(f"cannot decode the {found.upper()} file: {error}") from error
 
 

@@ -27,7 +27,7 @@ from ..errors import (
 from ..files import matching_files
 from ..shapes import Shape
 from ..sorted_table import read_table
-from ..tensors import Literal, check_array_shape
+from ..tensors import Literal, check_array_shape, check_expansion
 from .shards import OpenFile, shard_path
 from .slices import Slice
 
@@ -90,9 +90,17 @@ class Checkpoint(Mapping[str, Array], abc.ABC):
             if part is not None and part.full_shape != stored.shape:
                 shapes = list(stored.shape), list(part.full_shape)
                 raise InvalidArgumentError("it is stored with shape {}, not {}".format(*shapes))
-            return read_only(_assembled(stored, part or Slice.whole(stored.shape)))
+            wanted = part or Slice.whole(stored.shape)
+            if len(stored.pieces) > 1:  # Any number of slices may point at the same bytes.
+                check_expansion(stored.dtype, wanted.shape, self._bytes_on_disk)
+            return read_only(_assembled(stored, wanted))
         except Error as error:
             raise error.within(f"cannot read {name!r} from {self.prefix!r}") from None
+
+    @functools.cached_property
+    def _bytes_on_disk(self) -> int:
+        paths = {*self._files, *checkpoint_files(self.prefix)}
+        return sum(path.stat().st_size for path in paths if path.is_file())
 
     def _table(self, path: Path) -> dict[bytes, bytes]:
         file = self._files[path] = OpenFile(path)

@@ -110,10 +110,6 @@ class StepMaker:
         if op.defect:
             raise op.defect
         binding = op.binding
-        if binding.is_template:
-            raise InvalidArgumentError(
-                "has an attr placeholder, but is in no function that binds it"
-            )
         needs_check = has_refs = False
         for tensor in op.inputs:
             fact = tensor.fact
