@@ -4,8 +4,10 @@ Usage: python3 scripts/develop.py quick-start | test [PYTEST_ARGUMENT...]
 
 test-oldest and test-newest run the tests in a fresh environment, with the oldest or the newest
 dependencies that pyproject.toml allows, and the Python that runs this script. With `-m xla` or
-`-m ray`, they add that extra.
+`-m ray`, any of the three adds that extra. Ray then runs with no network but loopback.
 """
+
+from __future__ import annotations
 
 import os
 import subprocess
@@ -20,11 +22,6 @@ INTERPRETER = "Scripts/python.exe" if os.name == "nt" else "bin/python"
 PYTHON = ENVIRONMENT / INTERPRETER
 PIP_INSTALL = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
 RESOLUTIONS = {"test-oldest": "lowest-direct", "test-newest": "highest"}
-# Each task's extra, and its arguments to Python.
-TASKS = {
-    "quick-start": ("native", ["examples/quick_start.py", "native"]),
-    "test": ("test", ["-P", "-m", "pytest", "--numprocesses", "auto", "--maxprocesses", "4"]),
-}
 
 
 def install(extra: str) -> None:
@@ -40,27 +37,40 @@ def install(extra: str) -> None:
     stamp.write_bytes(settings)
 
 
+def extras_for(arguments: list[str]) -> str:
+    return ",".join(["test", *(extra for extra in ("xla", "ray") if extra in arguments)])
+
+
+def run_tests(python: Path, arguments: list[str]) -> int:
+    command = [python, "-P", "-m", "pytest", *arguments]
+    if "ray" in arguments:
+        return subprocess.call([ROOT / "scripts/on_loopback.sh", *command], cwd=ROOT)
+    return subprocess.call([*command, "--numprocesses", "auto", "--maxprocesses", "4"], cwd=ROOT)
+
+
 def test_afresh(resolution: str, arguments: list[str]) -> int:
-    extras = ",".join(["test", *(extra for extra in ("xla", "ray") if extra in arguments)])
     with tempfile.TemporaryDirectory() as folder:
         venv.create(folder, with_pip=True)
         python = Path(folder, INTERPRETER)
         uv = ["-m", "uv", "pip", "install", "--python", python]  # pip cannot choose the oldest.
         steps = (
             [*PIP_INSTALL, "uv"],
-            [*uv, "--resolution", resolution, "--editable", f".[{extras}]"],
-            [*TASKS["test"][1], *arguments],
+            [*uv, "--resolution", resolution, "--editable", f".[{extras_for(arguments)}]"],
         )
-        return int(any(subprocess.call([python, *step], cwd=ROOT) for step in steps))
+        has_failed = any(subprocess.call([python, *step], cwd=ROOT) for step in steps)
+        return 1 if has_failed else run_tests(python, arguments)
 
 
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("opweave needs Python 3.11 or later.")
-    if sys.argv[1:] and sys.argv[1] in RESOLUTIONS:
-        sys.exit(test_afresh(RESOLUTIONS[sys.argv[1]], sys.argv[2:]))
-    if not sys.argv[1:] or sys.argv[1] not in TASKS:
+    task, *arguments = sys.argv[1:] or [""]
+    if task in RESOLUTIONS:
+        sys.exit(test_afresh(RESOLUTIONS[task], arguments))
+    if task == "test":
+        install(extras_for(arguments))
+        sys.exit(run_tests(PYTHON, arguments))
+    if task != "quick-start":
         sys.exit(__doc__)
-    extra, arguments = TASKS[sys.argv[1]]
-    install(extra)
-    sys.exit(subprocess.call([PYTHON, *arguments, *sys.argv[2:]], cwd=ROOT))
+    install("native")
+    sys.exit(subprocess.call([PYTHON, "examples/quick_start.py", "native"], cwd=ROOT))

@@ -11,6 +11,7 @@ from ..function import nest
 from ..function.compiling import Options
 from ..graph.graph import Graph
 from ..opdefs.failures import as_error
+from ..graph.tensor import Tensor
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
 from ..schemas.arguments import explains_arguments
@@ -107,7 +108,7 @@ class Session:
     @explains_arguments
     def make_callable(self, fetches: Any, feed_list: Sequence[Any] = ()) -> Callable[..., Any]:
         """A function from a value for each of `feed_list` to what `run` would return."""
-        feeds = tuple(feed_list)
+        feeds = _listed_feeds(feed_list)
         self._plan(fetches, feeds)
 
         def call(*values: Any) -> Any:
@@ -123,7 +124,7 @@ class Session:
         self._check_open()
         if self.cluster:
             raise UnimplementedError("a Session with a target has no partial runs")
-        request = Request(self.graph, fetches, feeds)
+        request = Request(self.graph, fetches, _listed_feeds(feeds))
         self._placer.check(request.body)
         return PartialRun(self, request, self._functions)
 
@@ -242,6 +243,12 @@ def _joined(
     from .remote.sessions import SessionCluster
 
     return SessionCluster(target, config, Terms.of(config, backend, optimize)._replace(files=files))
+
+
+def _listed_feeds(feeds: Any) -> tuple[Any, ...]:
+    if isinstance(feeds, str | Tensor):  # Iterating would give its letters, or its rows.
+        raise InvalidArgumentError(f"expected a list of the tensors to feed, not {feeds!r:.60}")
+    return tuple(feeds)
 
 
 def _fetch_key(fetches: Any) -> Hashable:

@@ -215,3 +215,13 @@ def test_explain_says_what_runs_where(graph):
     )
     assert "string[1, 8]" in ow.Session(graph, backend="numpy").explain(y)
     assert " ms " in ow.Session(graph, backend="numpy").explain(y, feeds, profile=True)
+
+
+def test_a_lone_feed_is_not_taken_for_a_list(graph):
+    x = ops.placeholder("float32", [2], name="x")
+    session = ow.Session(graph)
+    for declare in (session.make_callable, session.partial_run_setup):
+        for lone in (x, "x:0"):
+            with refused("a list of the tensors to feed"):
+                declare(x, lone)
+    assert len(graph) == 1

@@ -94,7 +94,8 @@ def test_a_loop_across_tasks_may_lie_behind_a_switch(session):
 
 
 @pytest.mark.tensorflow
-def test_a_tensorflow_1_training_graph_runs_as_it_is_pinned(tf, workers, tmp_path):
+def test_a_tensorflow_1_training_graph_runs_as_it_is_pinned(workers, tmp_path):
+    tf = pytest.importorskip("tensorflow")  # The tests of Ray do not ask for it otherwise.
     v1, setter = tf.compat.v1, {"ps_tasks": 1, "worker_device": "/job:worker/task:1"}
     v1.disable_control_flow_v2()
     try:
