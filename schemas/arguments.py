@@ -11,7 +11,7 @@ import inspect
 import numbers
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from .errors import Error, InternalError, InvalidArgumentError
@@ -77,13 +77,13 @@ def _fits(value: Any, expected: Any) -> bool:
         return any(_fits(value, part) for part in parts)
     if kind is Any or not isinstance(kind, type):
         return True
-    if not isinstance(value, _KINDS[kind][0] if kind in _KINDS else kind):
-        return False
-    if kind in (Iterable, Sequence, list) and parts:
-        is_listed = isinstance(value, list | tuple | Mapping)  # Others may be used up by looking.
-        items = value if is_listed else ()
+    is_of_kind = isinstance(value, _KINDS[kind][0] if kind in _KINDS else kind)
+    if not is_of_kind or not parts:
+        return is_of_kind
+    if kind in (Iterable, Sequence, list):
+        items = value if isinstance(value, Collection) else ()  # Looking would use up the others.
         return not isinstance(value, str | bytes) and all(_fits(x, parts[0]) for x in items)
-    return kind is not Mapping or not parts or all(_fits(key, parts[0]) for key in value)
+    return kind is not Mapping or all(_fits(key, parts[0]) for key in value)
 
 
 def _described(expected: Any) -> str:
