@@ -110,8 +110,13 @@ class FusingStep(Step):
 
 
 def launches_of(steps: Sequence[Step], target: Target) -> list[Launch]:
+    texts: dict[str, str] = {}  # A long program repeats a few kernels, each of many kilobytes.
     return [
-        dataclasses.replace(launch, origin=launch.origin or step.origin)
+        dataclasses.replace(
+            launch,
+            text=texts.setdefault(launch.text, launch.text),
+            origin=launch.origin or step.origin,
+        )
         for step in steps
         for launch in step.launches(target)
     ]

@@ -175,7 +175,8 @@ class Executable:
             trial = variant.trial
             if trial is None:
                 return
-            trial.spent += seconds
+            # A first run also sets up numpy's regions, which compiling would not save.
+            trial.spent += seconds if trial.runs else min(seconds, SECONDS_BEFORE_COMPILING)
             trial.runs += 1
             trial.best = min(trial.best, seconds)
             if trial.rival and trial.runs >= _TRIAL_RUNS:
@@ -184,7 +185,7 @@ class Executable:
                 variant.trial = None
             elif not trial.rival and trial.best < _SHORTEST_RUN_WORTH_COMPILING:
                 variant.trial = None
-            elif not trial.rival and trial.spent > trial.patience:
+            elif not trial.rival and trial.spent >= trial.patience:
                 variant.trial = _Trial(variant.body)
                 variant.trial.rival = variant.program, trial.best
                 self._schedule(variant, "native")
