@@ -82,11 +82,12 @@ def infer_for_running(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
     facts = infer(binding, inputs)
     for fact in facts:
         if inputs and fact.shape.dims and fact.shape is not inputs[0].shape:
-            _check_size(fact, inputs)
+            check_result_size(fact, inputs)
     return facts
 
 
-def _check_size(result: Fact, inputs: Sequence[Fact]) -> None:
+def check_result_size(result: Fact, inputs: Sequence[Fact]) -> None:
+    """Raise if it is out of all proportion to the inputs, of which there is at least one."""
     dims = result.shape.dims or ()
     # Nearly every result is far below the limit, whatever its dtype.
     if len(dims) < 8 and 16 * math.prod(filter(None, dims)) <= limits.tensor_bytes:

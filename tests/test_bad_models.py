@@ -152,6 +152,13 @@ def test_an_oversized_result_is_refused_before_it_is_allocated(graph, op_type, i
         ow.Session(graph, **options).run(y, {n: HUGE} if is_fed else {})
 
 
+def test_check_lists_what_a_limit_would_refuse(graph):
+    raw.Fill([HUGE, 3], 1.0, name="y")
+    for source in (graph, load_graph(of_sizes(10**6, 10**6)), load_graph(doubling(25))):
+        (problem,) = ow.workbench.check(source)
+        assert (problem.node, "opweave.limits." in problem.remedy) == ("y", True)
+
+
 def test_an_oversized_result_on_a_branch_not_taken_does_no_harm(graph):
     flag = ops.placeholder("bool", [])
     y = ow.cond(flag, lambda: ops.reduce_sum(raw.Fill([HUGE, 3], 1.0)), lambda: 2.0)

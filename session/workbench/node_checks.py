@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from ...function.bodies import body_of
+from ...function.call_sizes import check_call_size
 from ...graph.branching import BRANCHES, CALLS, LOOPS, check_signature
 from ...graph.editing.regions import Regions
 from ...graph.editing.scratch import SHAPE_HINT, colocated_with, set_colocation
@@ -15,10 +16,12 @@ from ...graph.operation import Operation
 from ...graph.rewrites.layout import is_channels_first
 from ...graph.versions import check_not_removed
 from ...opdefs import registry
+from ...opdefs.rules import check_result_size
 from ...schemas import protos
 from ...schemas.devices import LOCAL_TASK, parse_device
 from ...schemas.errors import Error, ShapeError
 from ...schemas.shapes import Shape
+from ...schemas.tensors import check_expansion
 from .frozen_refs import frozen_ref
 from .ports import can_run
 from .problems import Finding
@@ -53,13 +56,17 @@ def _fault(op: Operation, error: Error) -> Finding:
 
 
 def _invalid(op: Operation, is_function: bool) -> Finding | None:
-    """What loading lets pass, and TensorFlow does not."""
+    """What loading lets pass, and TensorFlow or a limit does not."""
     try:
         if not is_function:
             check_name(op.name)
             check_not_removed(op.binding.spec, op.graph.versions.producer)
-        if op.type == "Const":
-            op.attrs["value"].check()
+        if op.type == "Const" and not op.binding.is_template:
+            (value := op.attrs["value"]).check()
+            check_expansion(value.dtype, value.shape.sizes, value.stored_bytes)
+        given = [tensor.fact for tensor in op.inputs]
+        for tensor in op.outputs if given else ():
+            check_result_size(tensor.fact, given)
     except Error as error:
         return Finding("invalid-node", f"{op.type}: {error.message}", error.hint or _CUT_AWAY)
     return None
@@ -83,8 +90,9 @@ def _bad_call(op: Operation) -> Finding | None:
                 check_signature(
                     function, body, given, None if is_test else op.binding.output_dtypes
                 )
+                check_call_size(function.name, body)
         except Error as error:
-            return Finding("bad-call", error.message, _CUT_AWAY)
+            return Finding("bad-call", error.message, error.hint or _CUT_AWAY)
     return None
 
 
