@@ -101,7 +101,7 @@ class _Flattener(Inliner):
                 pending += unknown
                 continue
             else:
-                known[op] = joined(*(known[source] for source in sources))
+                known[op] = self.gathered(joined(*(known[source] for source in sources)), op.name)
             pending.pop()
         return known[start]
 

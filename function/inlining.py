@@ -142,7 +142,7 @@ class Inliner(Simplifier):
         if any(tensor is None for tensor in result.outputs):
             dead = InvalidArgumentError("its function returns a tensor from a branch not taken")
             return self.failing(dead, op.binding, name, inputs, controls, op)
-        waits = joined(gate, result.done or ())
+        waits = self.gathered(joined(gate, result.done or ()), name)
         outputs = [self.forward(tensor, name, waits, op) for tensor in result.outputs]
         return Copied(outputs, joined(waits, self.waits_for(outputs)))
 

@@ -26,6 +26,7 @@ Tensors: TypeAlias = tuple[GraphTensor, ...]
 Controls: TypeAlias = tuple[Operation, ...]
 
 _MAX_COMPARED_ELEMENTS = 64
+_MAX_INHERITED_CONTROLS = 32
 _ALWAYS_FOLDED_BYTES = 1024  # Shapes and the like, on which back ends depend.
 
 
@@ -146,7 +147,8 @@ class Draft:
             attrs = {"value": literal, "dtype": literal.dtype}
             binding = Binding(registry.get_spec("Const"), attrs)
             facts = [Fact.of_literal(literal)]
-            self._shared[key] = self.place(binding, name, (), facts, controls, None)
+            waits = self.gathered(controls, name)
+            self._shared[key] = self.place(binding, name, (), facts, waits, None)
         return self._shared[key].outputs[0]
 
     def forward(
@@ -159,6 +161,13 @@ class Draft:
             return self.constant(literal, name, joined(tensor.op.control_inputs, controls))
         binding = bind_node(registry.get_spec("Identity"), {"T": tensor.dtype.base})
         return self.add(binding, name, (tensor,), controls, source).outputs[0]
+
+    def gathered(self, controls: Controls, name: str) -> Controls:
+        """A NoOp in place of many. Along a chain, each node would inherit all the earlier ones."""
+        if len(controls) <= _MAX_INHERITED_CONTROLS:
+            return controls
+        no_op = bind_node(registry.get_spec("NoOp"), {})
+        return (self.place(no_op, f"{name}/waits", (), (), controls, None),)
 
     def waits_for(self, tensors: Iterable[GraphTensor | None]) -> Controls:
         """The control inputs that stand for having computed these."""

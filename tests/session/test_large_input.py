@@ -56,6 +56,27 @@ def test_eight_threads_share_a_session_from_its_first_run(graph, backend):
     assert [x.tolist() for x in results] == [(2 * x + 1).tolist() for x in feeds]
 
 
+def test_a_long_chain_of_effects_is_kept_without_an_edge_from_each_to_each():
+    @ow.trace
+    def step(x, count):
+        ops.raw.Assert(x < 300, [x])
+        return x + 1, count + 1
+
+    @ow.trace
+    def steps(x):
+        count = ops.constant(0.0)
+        for _ in range(300):
+            x, count = step(x, count)
+        return count
+
+    flat = ow.edit.inline(steps.get_concrete_function(ow.TensorSpec([])))
+    assert max(len(op.control_inputs) for op in flat) < 40
+    for run in steps, lambda x: ow.Session(flat).run("output:0", {"x:0": x}):
+        assert float(run(np.float32(0))) == 300
+        with pytest.raises(ow.InvalidArgumentError, match="300"):
+            run(np.float32(1))
+
+
 def calls_made(work, size):
     """A count of the calls to functions, Python's and C's, which stands for time."""
     count = 0
