@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..schemas import protos
 from ..schemas.attrs import encode_attrs
-from ..schemas.errors import Error, ResourceExhaustedError
+from ..schemas.errors import Error
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -39,15 +39,6 @@ def write_node(op: Operation, node: protos.NodeDef, inputs: Iterable[str] | None
 
 
 def as_graph_def(graph: Graph, add_shapes: bool) -> protos.GraphDef:
-    from google.protobuf.message import DecodeError  # See protos.py on start-up.
-
-    try:
-        return _graph_def(graph, add_shapes)
-    except DecodeError:  # Protobuf copies a message by parsing it.
-        raise ResourceExhaustedError("an attr nests too deeply for protobuf to copy it") from None
-
-
-def _graph_def(graph: Graph, add_shapes: bool) -> protos.GraphDef:
     graph_def = protos.GraphDef()
     if graph.unread_fields is not None:
         graph_def.CopyFrom(graph.unread_fields)

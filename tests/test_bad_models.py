@@ -159,6 +159,11 @@ def test_check_lists_what_a_limit_would_refuse(graph):
         assert (problem.node, "opweave.limits." in problem.remedy) == ("y", True)
 
 
+def test_a_function_that_calls_itself_twice_is_frozen_without_unrolling_it():
+    twice = function("f", "d:output:0", call("c", "f", "a"), call("d", "f", "c:output:0"))
+    assert len(ow.workbench.freeze(load_graph(calling("f", twice))).library) < 10
+
+
 def test_an_oversized_result_on_a_branch_not_taken_does_no_harm(graph):
     flag = ops.placeholder("bool", [])
     y = ow.cond(flag, lambda: ops.reduce_sum(raw.Fill([HUGE, 3], 1.0)), lambda: 2.0)

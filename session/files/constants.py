@@ -49,11 +49,14 @@ def with_constants(body: Body, values: Mapping[Operation, Literal]) -> Body:
     for op, literal in values.items():
         become(op, "Const", (), value=literal, dtype=literal.dtype)
         _retype(op.outputs[0], Fact(literal.dtype, literal.shape))
-    return _with_values(body, {op.outputs[0]: op.name for op in values}, 0)
+    return _with_values(body, {op.outputs[0]: op.name for op in values}, ())
 
 
-def _with_values(body: Body, standing: dict[GraphTensor, str], depth: int) -> Body:
-    """`standing` has the tensors that were a variable and are now its value, with its name."""
+def _with_values(body: Body, standing: dict[GraphTensor, str], outer: tuple[Any, ...]) -> Body:
+    """`standing` has the tensors that were a variable and are now its value, with its name.
+
+    `outer` has the definitions of the functions that it lies in.
+    """
     for op in body.operations():
         if op.defect:
             raise op.failure(op.defect)
@@ -62,7 +65,7 @@ def _with_values(body: Body, standing: dict[GraphTensor, str], depth: int) -> Bo
         kinds = zip(op.inputs, op.binding.input_dtypes, strict=True)
         changed = [x for x, kind in kinds if x in standing and kind is not x.dtype]
         if op.binding.functions:
-            _convert_call(op, standing, depth)
+            _convert_call(op, standing, outer)
         elif changed:
             _convert(op, standing, standing[changed[0]])
     return Inliner(_TIDYING).simplify(_without_ordering_or_hints(body))
@@ -98,10 +101,11 @@ def _stateful(op: Operation, state: str) -> FailedPreconditionError:
     )
 
 
-def _convert_call(op: Operation, standing: dict[GraphTensor, str], depth: int) -> None:
+def _convert_call(op: Operation, standing: dict[GraphTensor, str], outer: tuple[Any, ...]) -> None:
     arguments = op.inputs[1:] if op.type in BRANCHES else op.inputs
     variables = [standing[x] for x in arguments if x in standing]
-    if op.type not in CALLS | BRANCHES | LOOPS or depth > _MAX_NESTING:
+    is_recursive = any(function.definition in outer for function in op.binding.functions)
+    if op.type not in CALLS | BRANCHES | LOOPS or is_recursive or len(outer) > _MAX_NESTING:
         if variables:
             raise op.failure(UnimplementedError(f"takes {variables[0]!r}, and cannot be frozen"))
         return
@@ -114,7 +118,7 @@ def _convert_call(op: Operation, standing: dict[GraphTensor, str], depth: int) -
             if given in standing and given.dtype is not tensor.dtype:
                 inner[tensor] = standing[given]
                 _retype(tensor, given.fact)
-        result = _with_values(body, inner, depth + 1)
+        result = _with_values(body, inner, (*outer, function.definition))
         if function is not attrs.get("cond"):
             for returned, tensor in zip(body.outputs, op.outputs, strict=False):
                 if returned in inner:

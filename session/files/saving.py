@@ -27,8 +27,12 @@ def save(graph: Graph, path: PathLike) -> None:
     graph_def = graph.as_graph_def()
     if target.suffix.lower() in TEXT_SUFFIXES:
         from google.protobuf import text_format  # Slow to import, and most files are binary.
+        from google.protobuf.message import DecodeError
 
-        data = text_format.MessageToString(graph_def, as_utf8=False).encode()
+        try:
+            data = text_format.MessageToString(graph_def, as_utf8=False).encode()
+        except DecodeError:  # It copies each attr by parsing it.
+            raise ResourceExhaustedError("an attr nests too deeply for protobuf to write") from None
     else:
         data = serialized(graph_def)
     with replacing(target) as file:
