@@ -190,9 +190,9 @@ def wav(data):
 
 def _records():
     features = {
-        "f": {"float_list": {"value": [1, 2]}},
-        "i": {"int64_list": {"value": [3, 4]}},
-        "s": {"bytes_list": {"value": [b"a", b""]}},
+        "f": ow.protos.Feature(float_list={"value": [1, 2]}),
+        "i": ow.protos.Feature(int64_list={"value": [3, 4]}),
+        "s": ow.protos.Feature(bytes_list={"value": [b"a", b""]}),
     }
     return [ow.protos.Example(features={"feature": features}).SerializeToString(deterministic=True)]
 
