@@ -16,7 +16,13 @@ from typing import Any
 import numpy as np
 
 from ..schemas.dtypes import Array
-from ..schemas.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
+from ..schemas.errors import (
+    DataLossError,
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+)
 from ..schemas.files import as_path, file_errors, replacing
 from ..session.files.diagnosis import is_text, kind_of
 from ..session.files.formats import decode_text
@@ -99,6 +105,8 @@ def _arrays(data: bytes) -> Array | dict[str, Array]:
     try:
         stored = np.load(io.BytesIO(data), allow_pickle=False)
         arrays = stored if isinstance(stored, np.ndarray) else dict(stored)
+    except MemoryError:
+        raise ResourceExhaustedError("it claims more values than fit in memory") from None
     except _DAMAGE as error:
         if "allow_pickle" not in str(error):
             raise DataLossError("it is damaged or truncated") from None

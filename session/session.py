@@ -10,13 +10,18 @@ from typing import TYPE_CHECKING, Any, Self
 from ..function import nest
 from ..function.compiling import Options
 from ..graph.graph import Graph
-from ..opdefs.failures import as_error
 from ..graph.tensor import Tensor
+from ..opdefs.failures import as_error
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
 from ..schemas.arguments import explains_arguments
 from ..schemas.devices import DeviceAttributes
-from ..schemas.errors import CancelledError, InvalidArgumentError, UnimplementedError
+from ..schemas.errors import (
+    CancelledError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    UnimplementedError,
+)
 from ..schemas.public import public
 from .access import FileAccess, PathLike
 from .explain import explain, stand_in_feeds
@@ -84,6 +89,8 @@ class Session:
         self._placer = Placer(graph, self._config, self.cluster.devices if self.cluster else None)
         self._plans: dict[Hashable, Any] = {}
         self._version: Hashable = None
+        self.missing_checkpoint = ""
+        """The file that would have given a loaded model's variables their values."""
         self._is_closed = False
         self._lock = threading.RLock()
 
@@ -234,6 +241,11 @@ class Session:
                 return plan.finish(quiet_context().run(*call), inputs)
         except MemoryError as error:  # In converting a feed, compiling, or copying a result.
             raise as_error(error).within("cannot finish the run") from None
+        except FailedPreconditionError as error:
+            if not (self.missing_checkpoint and "variable" in error.message):
+                raise
+            hint = f"The model came without its checkpoint: {self.missing_checkpoint!r} is missing."
+            raise FailedPreconditionError(error.message, hint=hint) from None
 
 
 def _joined(

@@ -1,6 +1,7 @@
 """Whole kinds of broken and oversized graphs. Each refusal names its culprit and its cause."""
 
 import os
+import shutil
 import tracemalloc
 
 import numpy as np
@@ -243,6 +244,20 @@ def test_slices_cannot_claim_far_more_than_the_checkpoint_holds(tmp_path):
     write_checkpoint(str(tmp_path / "ck"), items)
     with refused("'w'", "tensor_bytes", code=EXHAUSTED):
         ow.load_checkpoint(tmp_path / "ck")["w"]
+
+
+@pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])
+def test_a_checkpoint_left_in_git_lfs_is_named_as_such(tmp_path, suffix):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 5\n"
+    (write_old_model(tmp_path) / "variables" / f"variables.{suffix}").write_text(pointer)
+    with refused(suffix, "git lfs pull", code=ow.Code.DATA_LOSS):
+        ow.load(tmp_path).session()
+
+
+def test_any_run_of_a_model_without_its_checkpoint_names_the_file(tmp_path):
+    shutil.rmtree(write_old_model(tmp_path) / "variables")
+    with refused("'w'", "variables.index' is missing", code=ow.Code.FAILED_PRECONDITION):
+        ow.load(tmp_path).session().run("w/read:0")
 
 
 def test_an_asset_that_is_a_pipe_is_not_waited_for(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import os
+import re
 import threading
 import weakref
 from pathlib import Path
@@ -24,6 +25,8 @@ MAPPED_BYTES = 1 << 20
 """Tensors of this size or more are memory-mapped."""
 _CHUNK_BYTES = 256 << 10
 _ALIGNMENT = 64
+_LFS_POINTER = rb"version https://\S*git-lfs\S*\s+oid \S+\s+size \d+\s*"
+_LFS_POINTER_BYTES = 200
 
 
 def shard_path(prefix: str, shard: int, count: int) -> Path:
@@ -56,6 +59,11 @@ class OpenFile:
         self.size = self._status.st_size
         self._lock = threading.Lock()
         self._mapping: _Mapping | None = None
+        if self.size < _LFS_POINTER_BYTES and re.fullmatch(_LFS_POINTER, self.read(0, self.size)):
+            raise DataLossError(
+                f"cannot read {str(path)!r}: it is a Git LFS pointer",
+                hint="Fetch the real file: git lfs pull",
+            )
 
     def is_current(self) -> bool:
         try:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ...graph.graph import Graph
 from ...schemas import protos
 from ...schemas.checkpoints.reading import checkpoint_files, open_checkpoint
-from ...schemas.errors import Error, FailedPreconditionError, InvalidArgumentError
+from ...schemas.errors import Error, InvalidArgumentError
 from ...schemas.public import public
 from .metadata import INIT_SIGNATURE, TRAIN_SIGNATURE, Metadata
 from .signatures import Signature, Signatures
@@ -73,14 +73,7 @@ class Model:
         return session or self.shared_session()
 
     def run_shared(self, fetches: Any, feeds: Mapping[str, Any]) -> Any:
-        try:
-            return (self._shared or self.shared_session()).run(fetches, feeds)
-        except FailedPreconditionError as error:
-            prefix = self.metadata.checkpoint
-            if not prefix or checkpoint_files(prefix) or "variable" not in error.message:
-                raise
-            hint = f"The model came without its checkpoint: {f'{prefix}.index'!r} is missing."
-            raise FailedPreconditionError(error.message, hint=hint) from None
+        return (self._shared or self.shared_session()).run(fetches, feeds)
 
     def add_signature(
         self, name: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
@@ -131,6 +124,8 @@ class Model:
         }
         if metadata.checkpoint and checkpoint_files(metadata.checkpoint):
             self._restore(session, feeds)
+        elif metadata.checkpoint:
+            session.missing_checkpoint = f"{metadata.checkpoint}.index"
         if init_op := metadata.init_op():
             session.run(init_op, feeds)
             return
