@@ -42,10 +42,12 @@ def extras_for(arguments: list[str]) -> str:
 
 
 def run_tests(python: Path, arguments: list[str]) -> int:
-    command = [python, "-P", "-m", "pytest", *arguments]
+    command = [python, "-P", "-m", "pytest"]
     if "ray" in arguments:
-        return subprocess.call([ROOT / "scripts/on_loopback.sh", *command], cwd=ROOT)
-    return subprocess.call([*command, "--numprocesses", "auto", "--maxprocesses", "4"], cwd=ROOT)
+        command.insert(0, ROOT / "scripts/on_loopback.sh")
+    else:
+        command += "--numprocesses", "auto", "--maxprocesses", "4"
+    return subprocess.call([*command, *arguments], cwd=ROOT)
 
 
 def test_afresh(resolution: str, arguments: list[str]) -> int:
