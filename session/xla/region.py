@@ -189,7 +189,7 @@ def compile_on(device: Any, traced: Any, arrays: Sequence[Any]) -> tuple[Any, li
 
     As part of the code, weights would be copied several times and take seconds to compile.
     """
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for x in arrays]
     closed, results = jax.make_jaxpr(traced, return_shape=True)(specs)
     jaxpr, tree = closed.jaxpr, jax.tree.structure(results)
