@@ -12,6 +12,7 @@ from .dtypes import Array, DType
 from .errors import Error, InvalidArgumentError
 
 _FLOAT64_EXACT_BELOW = 2.0**53
+_PLAIN_TYPES: dict[type, DType] = {int: dtypes.int32, float: dtypes.float32}
 _RAGGED = "cannot convert lists of unequal lengths to a tensor"
 
 
@@ -22,7 +23,9 @@ def as_array(value: Any, dtype: DType | None = None) -> tuple[Array, DType]:
     TensorFlow. Floats may be rounded, but a conversion that would change an integer is refused.
     """
     if type(value) is np.ndarray:
-        array = value
+        array, dtype = value, dtype or dtypes.of_numpy(value.dtype)
+    elif (plain := _PLAIN_TYPES.get(type(value))) and dtype in (None, plain) and _is_modest(value):
+        return np.array(value, plain.numpy), plain
     else:
         # numpy's own strings drop trailing NULs, and each takes as much room as the longest.
         array = _natural(value, object if isinstance(_first(value), str | bytes) else None)
@@ -73,6 +76,11 @@ def _natural(value: Any, numpy_dtype: Any = None) -> Array:
         raise InvalidArgumentError(_RAGGED) from None
 
 
+def _is_modest(number: float) -> bool:
+    """Whether it plainly suits 32 bits. Most operands do, and the checks take far longer."""
+    return not number or 1e-30 < abs(number) < 2**31
+
+
 def _first(value: Any) -> Any:
     while isinstance(value, list | tuple) and value:
         value = value[0]
@@ -104,7 +112,7 @@ def _one_by_one(value: Any, dtype: DType) -> Array:
     items = [x.item() if isinstance(x, np.generic) else x for x in items]
     wide: Any = complex if dtype.is_complex else float if dtype.is_floating else int
     for index, item in enumerate(items):
-        if not isinstance(item, numbers.Number):
+        if not issubclass(type(item), numbers.Number):
             raise _mismatch(item, dtype)
         try:
             items[index] = wide(item)
