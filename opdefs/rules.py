@@ -80,14 +80,17 @@ def infer(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
 def infer_for_running(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:
     """`infer`, which also refuses a result that is too large to make from such small inputs."""
     facts = infer(binding, inputs)
-    for fact in facts:
-        if inputs and fact.shape.dims and fact.shape is not inputs[0].shape:
-            check_result_size(fact, inputs)
+    check_result_sizes(facts, inputs)
     return facts
 
 
-def check_result_size(result: Fact, inputs: Sequence[Fact]) -> None:
-    """Raise if it is out of all proportion to the inputs, of which there is at least one."""
+def check_result_sizes(results: Sequence[Fact], inputs: Sequence[Fact]) -> None:
+    """Raise if one is out of all proportion to the inputs."""
+    for fact in results if inputs else ():
+        _check_size(fact, inputs)
+
+
+def _check_size(result: Fact, inputs: Sequence[Fact]) -> None:
     dims = result.shape.dims or ()
     # Nearly every result is far below the limit, whatever its dtype.
     if len(dims) < 8 and 16 * math.prod(filter(None, dims)) <= limits.tensor_bytes:

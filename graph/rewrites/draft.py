@@ -11,7 +11,7 @@ from ...opdefs.binding import Binding, bind_node
 from ...opdefs.facts import Fact
 from ...opdefs.failures import as_error
 from ...opdefs.kernels import is_pure
-from ...opdefs.rules import infer
+from ...opdefs.rules import check_result_sizes, infer
 from ...schemas.errors import Error
 from ...schemas.limits import limits
 from ...schemas.shapes import UNKNOWN
@@ -64,7 +64,8 @@ class Allowance:
 class Draft:
     """Each method takes the `source` node whose device and location the new node inherits."""
 
-    infer = staticmethod(infer)
+    is_for_running = False
+    """Whether a node whose result would be too large counts as failing."""
 
     def __init__(self, options: Options, outer: Draft | None = None) -> None:
         self.options = options
@@ -87,7 +88,11 @@ class Draft:
         if key and (twin := self._shared.get(key)):
             return Copied(twin.outputs, (twin,))
         try:
-            facts = self.infer(binding, [tensor.fact for tensor in inputs])
+            given = [tensor.fact for tensor in inputs]
+            facts = infer(binding, given)
+            is_alike = len(facts) == 1 and given and facts[0].shape.dims == given[0].shape.dims
+            if not is_alike and self.is_for_running:
+                check_result_sizes(facts, given)
         except Exception as exception:
             return self.failing(as_error(exception), binding, name, inputs, controls, source)
         if pure and options.fold and may_fold(binding, inputs):

@@ -21,7 +21,6 @@ from ...graph.wiring import opaque_binding
 from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_supplied_kernels, is_pure
-from ...opdefs.rules import infer_for_running
 from ...schemas.attrs import FunctionRef
 from ...schemas.errors import Error
 from ..devices.plugins import as_placed
@@ -62,7 +61,7 @@ def in_program_order(body: Body) -> Body:
 class _Disguising(Simplifier):
     """A node that will fail gets a type of its own, so that no pass takes it for a sound one."""
 
-    infer = staticmethod(infer_for_running)
+    is_for_running = True
 
     def mark_failing(self, op: Operation, error: Error, source: Operation) -> None:
         super().mark_failing(op, error, source)

@@ -16,7 +16,7 @@ from ...graph.operation import Operation
 from ...graph.rewrites.layout import is_channels_first
 from ...graph.versions import check_not_removed
 from ...opdefs import registry
-from ...opdefs.rules import check_result_size
+from ...opdefs.rules import check_result_sizes
 from ...schemas import protos
 from ...schemas.devices import LOCAL_TASK, parse_device
 from ...schemas.errors import Error, ShapeError
@@ -64,9 +64,7 @@ def _invalid(op: Operation, is_function: bool) -> Finding | None:
         if op.type == "Const" and not op.binding.is_template:
             (value := op.attrs["value"]).check()
             check_expansion(value.dtype, value.shape.sizes, value.stored_bytes)
-        given = [tensor.fact for tensor in op.inputs]
-        for tensor in op.outputs if given else ():
-            check_result_size(tensor.fact, given)
+        check_result_sizes([x.fact for x in op.outputs], [x.fact for x in op.inputs])
     except Error as error:
         return Finding("invalid-node", f"{op.type}: {error.message}", error.hint or _CUT_AWAY)
     return None

@@ -49,7 +49,7 @@ def _fuzz_parser(name, seconds):
     _instrument(atheris)
     _set_caps()
     flags = {
-        "max_total_time": seconds,
+        "max_total_time": max(seconds, 1),  # 0 would mean for ever.
         "timeout": _SECONDS_FOR_ONE_INPUT,
         "artifact_prefix": f"{corpus}-",
         "verbosity": 0,
