@@ -24,7 +24,9 @@ def as_array(value: Any, dtype: DType | None = None) -> tuple[Array, DType]:
     """
     if type(value) is np.ndarray:
         array, dtype = value, dtype or dtypes.of_numpy(value.dtype)
-    elif (plain := _PLAIN_TYPES.get(type(value))) and dtype in (None, plain) and _is_modest(value):
+    elif (
+        (plain := _PLAIN_TYPES.get(type(value))) and (dtype or plain) is plain and _is_modest(value)
+    ):
         return np.array(value, plain.numpy), plain
     else:
         # numpy's own strings drop trailing NULs, and each takes as much room as the longest.
