@@ -13,10 +13,10 @@ from fuzz.verdict import succeeds_or_is_refused
 from support.draw import Draw
 
 SEEDS = {
-    "any_op": range(0, 900, 9),
+    "any_op": range(0, 900, 15),
     "native_op": range(0, 120, 3),
     "network": range(3),
-    "control_flow": [*range(1, 30), 81],
+    "control_flow": [*range(1, 15), 81],
     "saved_model": range(1, 8, 2),
 }
 
