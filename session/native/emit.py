@@ -276,12 +276,15 @@ class Code:
         self._names = 0
 
     def text(self) -> str:
+        """End the function. Its lines go now, since a cycle keeps it until the collector runs."""
         arguments = ", ".join(map(str, self.arguments))
         declarations = [f"declare {signature}" for signature in self._declarations]
         # Without these, LLVM splits 512-bit vectors in two on some processors.
         attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
         header = f"define i64 @{ENTRY}({arguments}) {attributes} {{"
-        return "\n".join([*declarations, header, *self._entry, *self._lines, "ret i64 0", "}"])
+        lines = [*declarations, header, *self._entry, *self._lines, "ret i64 0", "}"]
+        del self._entry, self._lines
+        return "\n".join(lines)
 
     def declare(self, signature: str) -> None:
         self._declarations[signature] = None
