@@ -45,7 +45,11 @@ def _check(graph_def, fetches, feeds, draw, *, native=True):
         graph = load_graph(ow.protos.GraphDef.FromString(data))
     if loading.error:
         return False
-    assert graph.as_graph_def().node == graph_def.node, "a save would change it"
+    saved, given = (  # As bytes, since to older versions of protobuf a NaN differs from itself.
+        [node.SerializeToString(deterministic=True) for node in each.node]
+        for each in (graph.as_graph_def(), graph_def)
+    )
+    assert saved == given, "a save would change it"
     plain = _outcome(graph, fetches, feeds, _PLAIN)
     optimized = _outcome(graph, fetches, feeds, _NUMPY, runs=3)
     if native:
