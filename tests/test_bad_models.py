@@ -238,6 +238,13 @@ def test_an_unwritten_element_of_unknown_shape_cannot_be_read(graph, options):
         ow.Session(graph, **options).run(y, {x: [1, 2, 3]})
 
 
+def test_a_huge_array_that_is_hardly_used_costs_nothing_to_compile(graph):
+    handle, flow = raw.TensorArrayV3(HUGE, dtype="float32")
+    flow = raw.TensorArrayScatterV3(handle, [0], [1.0], flow)
+    y = raw.TensorArrayGatherV3(handle, [0], flow, dtype="float32")
+    assert ow.Session(graph, backend="native").run(y) == [1]
+
+
 def test_slices_cannot_claim_far_more_than_the_checkpoint_holds(tmp_path):
     specs = [f"{2**40} {start},1" for start in (0, 1)]
     items = [Item("w", np.float32([1]), float32, Slice.parse(spec)) for spec in specs]

@@ -135,7 +135,7 @@ def _marks(scope: Scope, items: Items, forbidden: int, added: int) -> Marks:
 
 
 def _require_every_index(scope: Scope, items: Items, indices: GraphTensor) -> None:
-    if scope.known(indices) != list(range(items.length)):
+    if scope.view(indices).size != items.length or scope.known(indices) != [*range(items.length)]:
         raise UnsupportedError("it does not cover its array in order")
 
 
