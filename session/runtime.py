@@ -51,10 +51,9 @@ class Resources:
 
 
 class Runtime:
-    def __init__(self, functions: Caller, files: FileAccess, *, is_eager: bool) -> None:
+    def __init__(self, functions: Caller, files: FileAccess) -> None:
         self.functions = functions
         self.files = files
-        self.is_eager = is_eager
         self.device = LOCAL_CPU
         self.rendezvous: Rendezvous | None = None
         """Shared by the devices of a context."""

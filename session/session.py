@@ -81,7 +81,7 @@ class Session:
         self._timeout_ms = self._config.operation_timeout_in_ms if self._config else 0
         settings = Settings.of(self._config, backend, optimize)
         files = _file_access(graph, allow_read, allow_write)
-        self._functions = Functions(settings, files, is_eager=False)
+        self._functions = Functions(settings, files)
         self.runtime = self._functions.runtime
         self.cluster: SessionCluster | None = None
         if target:

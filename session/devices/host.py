@@ -59,7 +59,7 @@ class HostDevice(Device):
     ) -> None:
         super().__init__(name)
         self.type = parse_device(name).type or ""
-        self.functions = Functions(settings, FileAccess(), is_eager=True)
+        self.functions = Functions(settings, FileAccess())
         self.functions.runtime.device, self.functions.runtime.rendezvous = name, rendezvous
         self.kernels: dict[Binding, Compute] = {}
         self._library = library

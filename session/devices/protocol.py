@@ -46,6 +46,7 @@ class Device:
 
     is_physical = False
     """Whether it is placed on as a CPU is."""
+    is_remote = False
     memory_limit_bytes = 0
     """What `list_devices` reports."""
     dlpack_device: tuple[int, int] | None = None
@@ -204,6 +205,9 @@ class DeviceTensor(EagerTensor):
 
     def __copy__(self) -> DeviceTensor:
         return DeviceTensor(self.owner, self.payload, self.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EagerTensor, (self.array, self.dtype)
 
     def __repr__(self) -> str:
         summary = call_hook(self.owner, "summarize", self)

@@ -171,6 +171,11 @@ class Context:
         found = self.devices.get(device_name(device))
         if found is self._cpu:
             raise InvalidArgumentError("a context cannot do without its first CPU")
+        if found.is_remote:
+            raise InvalidArgumentError(
+                f"{found.name!r} is a worker's, and comes and goes with its task",
+                hint="Leave the task out of a ServerDef, and call update_server_def.",
+            )
         self._dispatcher.drain()
         self.devices.remove(found)
         self.clear_caches()

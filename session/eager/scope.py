@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 from ...graph.graph import Graph
 from ...graph.seam import current_handler
 from ...schemas.devices import parse_device
-from ...schemas.errors import InvalidArgumentError
+from ...schemas.errors import CancelledError, InvalidArgumentError
 from ..devices.protocol import Device
 from .cancellation import Cancellation
 from .executor import Executor
@@ -78,6 +78,12 @@ def changed(**fields: Any) -> Iterator[None]:
         yield
     finally:
         current_scope.reset(token)
+
+
+def check_cancellations() -> None:
+    """For a wait in this thread that is no op's."""
+    if any(x.is_cancelled for x in current_scope.get().cancellations):
+        raise CancelledError("the wait was cancelled")
 
 
 def as_policy(policy: Any) -> Policy:

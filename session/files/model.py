@@ -12,6 +12,7 @@ from ...graph.graph import Graph
 from ...schemas import protos
 from ...schemas.checkpoints.reading import checkpoint_files, open_checkpoint
 from ...schemas.errors import Error, InvalidArgumentError
+from ...schemas.messages import as_message
 from ...schemas.public import public
 from .metadata import INIT_SIGNATURE, TRAIN_SIGNATURE, Metadata
 from .signatures import Signature, Signatures
@@ -52,6 +53,9 @@ class Model:
         """A new Session, with variables restored and tables filled. It takes Session's options."""
         from ..session import Session  # Inspecting a model needs none of the planner.
 
+        if options.get("target"):  # Or it would overwrite other models' variables of these names.
+            config = as_message(protos.ConfigProto, b"" if config is None else config)
+            config.isolate_session_state = True
         session = Session(self.graph, config, **options)
         try:
             self._initialize(session)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...function.concrete import ConcreteFunction
 from ...function.specs import TensorSpec
-from ...function.variable import variable_of
+from ...function.variable import VariableHandle, variable_of
 from ...graph import ops
 from ...graph.graph import Graph
 from ...graph.nodes import is_valid_name
@@ -29,10 +29,12 @@ def model_of(functions: Any) -> Model:
         raise InvalidArgumentError(
             f"needs a Model, or a dict like {{'serving_default': function}}, not {functions!r:.60}"
         )
-    builder = _Builder()
+    concrete = {name: _concrete(function) for name, function in functions.items()}
+    handles = {id(x): x for function in concrete.values() for x in function.captures}
+    builder = _Builder({key: _state_behind(handle) for key, handle in handles.items()})
     with builder.graph.as_default():
-        for name, function in functions.items():
-            builder.add_signature(name, _concrete(function))
+        for name, function in concrete.items():
+            builder.add_signature(name, function)
     return builder.finish()
 
 
@@ -47,8 +49,19 @@ def _concrete(function: Any) -> ConcreteFunction:
     return function
 
 
+def _state_behind(handle: Tensor) -> Any:
+    """A variable that is outside host memory is read into one that stands in for it."""
+    if not isinstance(handle, VariableHandle) or handle.resource.is_in_host_memory:
+        return handle.array.flat[0] if isinstance(handle, EagerTensor) else None
+    stand_in = Variable(getattr(handle.variable, "name", ""), handle.fact.contents[0].dtype)
+    stand_in.adopt(ops.raw.ReadVariableOp(handle, dtype=stand_in.dtype).numpy())
+    return stand_in
+
+
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(self, states: Mapping[int, Any]) -> None:
+        """`states` has what each captured handle leads to, by the handle's id."""
+        self._states = states
         self.graph, self._proto = Graph(), protos.MetaGraphDef()
         self._model = Model(self.graph, Metadata(self._proto))
         self._nodes: dict[Variable | Table, Operation] = {}
@@ -76,7 +89,7 @@ class _Builder:
         return self._model
 
     def _captured(self, handle: Tensor) -> Tensor:
-        held: Any = handle.array.flat[0] if isinstance(handle, EagerTensor) else None
+        held = self._states[id(handle)]
         if not isinstance(held, Variable) and type(held) not in (Table, StaticTable):
             raise InvalidArgumentError(
                 f"the function uses {handle.describe()}, which is no eager variable or hash table",

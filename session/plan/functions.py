@@ -31,12 +31,12 @@ from .steps import DEAD
 
 
 class Functions:
-    def __init__(self, settings: Settings, files: FileAccess, *, is_eager: bool) -> None:
+    def __init__(self, settings: Settings, files: FileAccess) -> None:
         self.settings = self._nested = settings
         if xla := settings.planning.xla:
             # Where all must be compiled, a loop reaches its kernel only to raise an error.
             self._nested = settings.with_xla(dataclasses.replace(xla, must_compile=False))
-        self.runtime = Runtime(self, files, is_eager=is_eager)
+        self.runtime = Runtime(self, files)
         # Each function has a graph of its own, which lives as long as its definition.
         self._prepared: weakref.WeakKeyDictionary[Graph, dict[Any, Function]]
         self._prepared = weakref.WeakKeyDictionary()
@@ -74,7 +74,7 @@ class Functions:
             Body(graph, inputs, op.outputs, (op,)), [x.fact for x in inputs], settings.options
         )
         # If the native code declines, the loop's kernel takes over, and must not try this again.
-        on_numpy = Functions(settings._replace(backend="numpy"), self.runtime.files, is_eager=False)
+        on_numpy = Functions(settings._replace(backend="numpy"), self.runtime.files)
         executable = Executable(body, settings._replace(backend="native"), on_numpy.runtime)
         program = executable.program_for(values)
         if any(

@@ -58,6 +58,7 @@ def usage_of(body: Body) -> Usage:
         return Usage([], set(), False)
     writes = list(_writes(body))
     written = {tensor for tensor, _ in writes}
+    written.update(x for x in body.outputs if x.dtype.is_ref)  # Its taker may write to it.
     if any(x not in handles and not _is_other_resource(x.op) for x in written):
         written.update(handles)  # A handle of unknown origin could be any of them.
     return Usage(handles, written, any(_may_reshape(op) for _, op in writes))

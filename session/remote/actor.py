@@ -6,7 +6,7 @@ import collections
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...opdefs.failures import as_error
@@ -20,6 +20,7 @@ from ...schemas.errors import (
     UnavailableError,
     import_extra,
 )
+from ...schemas.limits import limits
 from ...schemas.public import public
 from ..devices.plugins import load_plugin
 from ..devices.protocol import new_incarnation
@@ -87,7 +88,7 @@ class Host:
             yield pack(self._failure(exception))
 
     def _handle(self, header: Packet, request: Packet, *stored: Any) -> Any:
-        name, verb, freed, meeting_place = unpack(header)
+        name, verb, is_client, freed, meeting_place = unpack(header)
         with self._lock:
             self._requests[verb] += 1
         if own := getattr(self, f"_on_{verb}", None):
@@ -98,7 +99,8 @@ class Host:
                 "keep-alive period passed with no contact",
                 hint="Connect again, with Context.update_server_def or a new Session.",
             )
-        tenant.hear(freed, meeting_place)
+        if is_client:
+            tenant.hear(freed, meeting_place)
         return getattr(tenant, verb)(*unpack(request), *stored)
 
     def _failure(self, exception: Exception) -> Error:
@@ -107,8 +109,12 @@ class Host:
             error = type(error)(f"{error.message}\n  on {self._task}", hint=error.hint)
         return error
 
-    def _on_prepare(self, name: str, version: str, plugins: Sequence[str]) -> None:
+    def _on_prepare(
+        self, name: str, version: str, plugins: Sequence[str], bounds: Mapping[str, int]
+    ) -> None:
         _check_version(version)
+        for limit, value in bounds.items():
+            setattr(limits, limit, value)
         for plugin in plugins:
             load_plugin(plugin)
         # Ray holds an actor's BLAS to as many threads as it reserved CPUs, and it reserves none.

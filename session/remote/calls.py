@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -138,7 +139,8 @@ def _as_body(op: Op) -> Body:
     inputs = tuple(add_placeholder(graph, Fact(x.dtype, UNKNOWN), "argument") for x in op.inputs)
     binding: Binding
     if isinstance(op.callee, Definition):
-        binding = as_call(FunctionRef(op.callee.name, None, op.callee), op.binding)
+        callee = copy.copy(op.callee)  # The plan lasts as long as the original, so cannot hold it.
+        binding = as_call(FunctionRef(callee.name, None, callee), op.binding)
     else:
         binding = with_definitions(op.binding, op.context.library)
     facts = [Fact(dtype, UNKNOWN) for dtype in op.output_dtypes]

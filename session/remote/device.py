@@ -21,7 +21,7 @@ from .link import Held
 class RemoteDevice(Device):
     """It gets single ops. A function goes to the tasks that it needs by way of `calls`."""
 
-    is_physical = True
+    is_physical = is_remote = True
 
     def __init__(self, attributes: DeviceAttributes, link: Lease) -> None:
         super().__init__(attributes.name)

@@ -49,6 +49,8 @@ class Terms(NamedTuple):
 class Lease(Link):
     """The link of a client, for whom the worker keeps a context while they stay in touch."""
 
+    is_client = True
+
     def __init__(self, task: str, address: str, actor: Any, keep_alive: float) -> None:
         super().__init__(Peer(task, address, uuid.uuid4().hex), actor)
         self.devices: list[DeviceAttributes] = []
@@ -58,10 +60,13 @@ class Lease(Link):
         """Gives Ray's reference to the reply, if there will be one."""
         return self.tell("close") if _open.pop(self.peer.tenant, None) else None
 
-    def answers(self, timeout: float) -> bool:
+    def stands(self, timeout: float) -> bool | None:
+        """Whether the worker lives and has the client's state. None if it is slow to say."""
         try:
             self.result(self.send("control", "renew"), timeout)
-        except (Error, TimeoutError):
+        except TimeoutError:
+            return None
+        except Error:
             return False
         return True
 

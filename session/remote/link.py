@@ -6,9 +6,11 @@ import collections
 import itertools
 import secrets
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...schemas.errors import Error, InternalError, ResourceExhaustedError, UnavailableError
+from ..eager.scope import check_cancellations
 from ..interrupts import check_interrupt
 from .ray_cluster import find_actor, is_connected, ray
 from .wire import pack, unpack
@@ -37,6 +39,9 @@ class Link:
     `work` may take any time, and `stream` replies several times. Neither holds up `control`.
     """
 
+    is_client = False
+    """Only a client's own requests keep its state alive, and not those of its other workers."""
+
     def __init__(self, peer: Peer, actor: Any) -> None:
         self.peer, self.actor = peer, actor
         self.freed: collections.deque[int] = collections.deque()
@@ -55,15 +60,14 @@ class Link:
     def send(self, lane: str, verb: str, *arguments: Any, stored: Any = None) -> Any:
         """Ray's reference to the reply. `stored` is that of a last argument in its object store."""
         request = pack(arguments)
-        if not is_connected():
-            raise self.unavailable("this process has left the Ray cluster")
+        self.check_connected()
         freed = []
         try:
             while self.freed:
                 freed.append(self.freed.popleft())
         except IndexError:
             pass  # Another thread took the last.
-        header = pack((self.peer.tenant, verb, freed, self.meeting_place))
+        header = pack((self.peer.tenant, verb, self.is_client, freed, self.meeting_place))
         self.last_contact = time.monotonic()
         try:
             return getattr(self.actor, lane).remote(
@@ -82,6 +86,7 @@ class Link:
     def result(self, reference: Any, timeout: float | None = None) -> Any:
         """Wait for a reply. Only a `timeout` raises TimeoutError."""
         while True:
+            self.check_connected()
             try:
                 reply = unpack(
                     ray().get(reference, timeout=WAIT_SECONDS if timeout is None else timeout)
@@ -90,6 +95,7 @@ class Link:
                 if timeout is not None:
                     raise
                 check_interrupt()
+                check_cancellations()
             except ray().exceptions.RayError as error:
                 raise self._failure(error) from None
             else:
@@ -110,6 +116,11 @@ class Link:
             self.tell("cancel", call)
             raise
 
+    def check_connected(self) -> None:
+        """A call to Ray after it has stopped would start it again."""
+        if not is_connected():
+            raise self.unavailable("this process has left the Ray cluster")
+
     def unavailable(self, cause: str) -> UnavailableError:
         return UnavailableError(f"{self.peer.task} at {self.peer.address} is unavailable: {cause}")
 
@@ -124,6 +135,12 @@ class Link:
         if isinstance(error, kinds.ActorDiedError):
             return self.unavailable("its worker has died")
         return self.unavailable(str(error).strip().partition("\n")[0])
+
+
+def first_ready(replies: Mapping[Any, Link], timeout: float = WAIT_SECONDS) -> list[Any]:
+    """The first of Ray's references whose reply comes in time, or none."""
+    next(iter(replies.values())).check_connected()
+    return ray().wait(list(replies), timeout=timeout)[0]
 
 
 class Operand(NamedTuple):

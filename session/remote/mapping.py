@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import heapq
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
+from ...schemas.arguments import explains_arguments
 from ...schemas.errors import AbortedError, Error, InvalidArgumentError, UnavailableError
+from ..eager.scope import check_cancellations
 from ..files.model import Model
 from ..files.signatures import DEFAULT_SIGNATURE, Signature
 from ..plan.request import as_feed, fed_tensor
 from ..plan.settings import Settings
 from .leases import Lease, Terms, close_leases, lease_on
-from .link import Held, fresh_key
+from .link import Held, first_ready, fresh_key
 from .models import files_of
 from .ray_cluster import ray
 from .workers import Cluster, Worker
@@ -23,9 +26,13 @@ _BATCHES_PER_WORKER = 2
 """One runs while the next travels."""
 _RESULTS_AHEAD_PER_WORKER = 16
 """How far the others may go past a slow worker's batch, whose result must come first."""
+_LOSSES_PER_BATCH = 3
+"""A batch that ends its worker would otherwise end them all."""
+_PATIENCE_SECONDS = 5.0
 _LOADING = -1
 
 
+@explains_arguments
 def map_batches(
     model: Model | Signature,
     batches: Iterable[Any],
@@ -68,7 +75,7 @@ def _mapped(
 
 class _Pool:
     def __init__(self, signature: Signature, batches: Iterable[Any]) -> None:
-        self._signature, self._fresh = signature, enumerate(batches)
+        self._signature, self._fresh = signature, iter(batches)
         self.models: dict[Lease, Held] = {}
         """Those of the workers that are still there."""
         self._loading: set[Lease] = set()
@@ -76,21 +83,22 @@ class _Pool:
         self._feeds: dict[int, dict[str, Any]] = {}
         """A batch is kept until its result has come."""
         self._retries: list[int] = []
-        self._done: dict[int, dict[str, Any] | Error] = {}
+        self._losses: collections.Counter[int] = collections.Counter()
+        self._done: dict[int, dict[str, Any] | Exception] = {}
+        self._read = 0
         self._is_exhausted = False
         self._last_loss: Error | None = None
 
     def load(self, workers: list[Worker], terms: Terms) -> None:
+        workers[0].link.check_connected()
         files = ray().put(files_of(self._signature.model))  # Each node fetches one copy.
         for worker in {worker.address: worker for worker in workers}.values():
             try:
                 lease = lease_on(worker.link, terms)
                 self.models[lease] = model = Held(lease)
                 arguments = fresh_key(), model.key, self._signature.name
-                self._sent[lease.send("work", "load_model", *arguments, stored=files)] = (
-                    lease,
-                    _LOADING,
-                )
+                reference = lease.send("work", "load_model", *arguments, stored=files)
+                self._sent[reference] = lease, _LOADING
                 self._loading.add(lease)
             except UnavailableError as error:
                 self._last_loss = error
@@ -100,14 +108,17 @@ class _Pool:
         while True:
             self._deal()
             if position in self._done:
-                if isinstance(result := self._done.pop(position), Error):
-                    raise result.within(f"batch {position}")
+                if isinstance(result := self._done.pop(position), Exception):
+                    raise result
                 position += 1
                 yield result
             elif self._is_exhausted and not self._feeds:
                 return
             elif self._sent:
-                self._hear()
+                links = {reference: lease for reference, (lease, _) in self._sent.items()}
+                for reference in first_ready(links):
+                    self._hear(reference)
+                check_cancellations()
             else:
                 raise UnavailableError(
                     f"every worker was lost before batch {position} was done. The last:\n"
@@ -131,29 +142,31 @@ class _Pool:
             return heapq.heappop(self._retries)
         if self._is_exhausted or len(self._done) >= _RESULTS_AHEAD_PER_WORKER * len(self.models):
             return None
-        for index, batch in self._fresh:
-            try:
-                self._feeds[index] = self._as_feeds(batch)
-            except Error as error:  # The results before it are still given.
-                self._done[index] = error
-                break
-            return index
+        index, self._read = self._read, self._read + 1
+        try:
+            for batch in self._fresh:
+                self._feeds[index] = self._as_feeds(batch, index)
+                return index
+        except Exception as error:  # The results before it are still given.
+            self._done[index] = error
         self._is_exhausted = True
         return None
 
-    def _as_feeds(self, batch: Any) -> dict[str, Any]:
+    def _as_feeds(self, batch: Any, index: int) -> dict[str, Any]:
         """Copies, since a reader may fill one buffer again and again."""
         given = ((), dict(batch)) if isinstance(batch, Mapping) else ((batch,), {})
-        graph, feeds = self._signature.model.graph, self._signature.feeds(*given)
-        return {x: as_feed(fed_tensor(graph, x), value).copy() for x, value in feeds.items()}
+        try:
+            graph, feeds = self._signature.model.graph, self._signature.feeds(*given)
+            return {x: as_feed(fed_tensor(graph, x), value).copy() for x, value in feeds.items()}
+        except Error as error:
+            raise error.within(f"batch {index}") from None
 
-    def _hear(self) -> None:
-        (reference,), _ = ray().wait(list(self._sent))
+    def _hear(self, reference: Any) -> None:
         lease, index = self._sent.pop(reference)
         try:
             result = lease.result(reference)
         except (UnavailableError, AbortedError) as error:
-            if lease.answers(_PATIENCE_SECONDS) and index != _LOADING:
+            if lease.stands(_PATIENCE_SECONDS) and index != _LOADING:
                 result = error  # It is the model's own.
             else:
                 self._lose(lease, index, error)
@@ -164,18 +177,24 @@ class _Pool:
             result = error
         self._loading.discard(lease)
         if index != _LOADING:
-            self._done[index] = result
-            del self._feeds[index]
+            self._settle(index, result)
+
+    def _settle(self, index: int, result: dict[str, Any] | Error) -> None:
+        self._done[index] = result.within(f"batch {index}") if isinstance(result, Error) else result
+        del self._feeds[index], self._losses[index]
 
     def _lose(self, lease: Lease, index: int, error: Error) -> None:
         self._last_loss = error
         self.models.pop(lease, None)
         lease.close()
-        if index != _LOADING:
+        if index == _LOADING:
+            return
+        self._losses[index] += 1
+        if self._losses[index] < _LOSSES_PER_BATCH:
             heapq.heappush(self._retries, index)
-
-
-_PATIENCE_SECONDS = 5.0
+        else:
+            problem = f"{_LOSSES_PER_BATCH} workers were lost while they had it. The last:"
+            self._settle(index, UnavailableError(f"{problem}\n  {error}"))
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...schemas import protos
 from ...schemas.devices import parse_device
-from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
+from ...schemas.errors import DeadlineExceededError, FailedPreconditionError, InvalidArgumentError
 from ..eager.dispatch import Dispatcher
 from .calls import Calls
 from .collectives import gather_collectives
@@ -49,7 +49,7 @@ class Membership:
                 task: lease
                 for task, address in _others(server_def).items()
                 if (lease := self._leases.get(task)) and lease.peer.address == address
-                if lease.answers(timeout)
+                if _stands(lease, timeout)
             }
             if server_def != self._server_def or kept != self._leases:
                 self._change(context, server_def, kept, self._terms, timeout, deadline)
@@ -64,7 +64,7 @@ class Membership:
                 f"{task!r} is not one task of the cluster", hint=f"It has {', '.join(tasks)}."
             )
         lease = self._leases.get(found[0])
-        return lease is None or lease.answers(as_seconds(timeout, "timeout"))
+        return lease is None or bool(lease.stands(as_seconds(timeout, "timeout")))
 
     def _require_cluster(self) -> protos.ServerDef:
         if self._server_def is None:
@@ -105,6 +105,16 @@ class Membership:
         self._dispatcher.clear_caches()
         self._dispatcher.calls = Calls(self._dispatcher, leases) if leases else None
         context.rendezvous.elsewhere = gather_collectives(leases)
+
+
+def _stands(lease: Lease, timeout: float) -> bool:
+    """A worker that is only slow still has the client's variables, which must not be given up."""
+    if (answer := lease.stands(timeout)) is None:
+        raise DeadlineExceededError(
+            f"{lease.peer.task} at {lease.peer.address} did not answer within {timeout:g} s",
+            hint="Try again, leave it out of the ServerDef, or stop its worker and start another.",
+        )
+    return answer
 
 
 def _others(server_def: protos.ServerDef) -> dict[str, str]:

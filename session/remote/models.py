@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
@@ -32,7 +33,7 @@ class LoadedModel:
     def __init__(
         self, files: Mapping[str, Array], signature: str, config: protos.ConfigProto, terms: Terms
     ) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="opweave-")  # Weights stay mapped.
+        self._scratch = tempfile.TemporaryDirectory(prefix="opweave-")
         for name, data in files.items():
             path = Path(self._scratch.name, name)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,6 +42,8 @@ class LoadedModel:
         self._outputs = model.signatures[signature].outputs
         self._session = model.session(config, backend=terms.backend, optimize=terms.optimize)
         self._turn = threading.Lock()
+        # Where mapped files can be removed, a worker that is killed leaves no weights behind.
+        shutil.rmtree(Path(self._scratch.name, "variables"), ignore_errors=True)
 
     def run(self, feeds: Mapping[str, Any], check: Callable[[], None]) -> dict[str, Any]:
         with self._turn:

@@ -58,40 +58,60 @@ class Wait(NamedTuple):
     device: str
 
 
-_Frontier: TypeAlias = dict[tuple[str, bool], Operation]
-"""The latest loud and the latest quiet operation of each device."""
+_Frontier: TypeAlias = dict[tuple[str, Operation | None], Operation]
+"""Loud operations, by device. Of those that keep their order, the latest stands for the rest."""
 
 
 class Waits:
     def __init__(self, operations: Sequence[Operation], placement: Placement) -> None:
         self._placement = placement
         self._positions = {op: position for position, op in enumerate(operations)}
-        self._before: dict[Operation, _Frontier] = {}
         self._quiet = {op for op in operations if _is_quiet(op)}
+        self._loud_before: dict[Operation, _Frontier] = {}
         for op in operations:
-            passing = [x.op for x in op.inputs if x.op in placement.weightless]
-            self._before[op] = self._joined([*op.control_inputs, *passing])
+            self._loud_before[op] = self._joined(self._sources(op))
 
     def of(self, op: Operation) -> list[Wait]:
-        return [
-            Wait(source, device)
-            for (device, is_loud), source in self._before[op].items()
-            if is_loud or op not in self._quiet
-        ]
+        waits = [Wait(source, device) for (device, _), source in self._loud_before[op].items()]
+        quiet = () if op in self._quiet else self._quiet_before(op)
+        return waits + [Wait(x, device) for x in quiet for device in self._devices_of(x)]
+
+    def loud_devices(self) -> list[str]:
+        """Those that have effects."""
+        loud = [x for x in self._positions if keeps_its_order(x) and x not in self._quiet]
+        return list(dict.fromkeys(device for op in loud for device in self._devices_of(op)))
+
+    def _sources(self, op: Operation) -> list[Operation]:
+        passing = [x.op for x in op.inputs if x.op in self._placement.weightless]
+        return [x for x in (*op.control_inputs, *passing) if x in self._loud_before]
+
+    def _devices_of(self, op: Operation) -> list[str]:
+        return self._placement.spread.get(op, [op.device])
+
+    def _is_loud(self, op: Operation) -> bool:
+        return op not in self._quiet and op not in self._placement.weightless
 
     def _joined(self, sources: Iterable[Operation]) -> _Frontier:
         frontier: _Frontier = {}
         for source in sources:
-            for key, op in self._after(source).items():
+            for key, op in self._loud_after(source).items():
                 frontier[key] = max(op, frontier.get(key, op), key=self._positions.__getitem__)
         return frontier
 
-    def _after(self, op: Operation) -> _Frontier:
-        if op in self._placement.weightless or op not in self._before:
-            return self._before.get(op, {})
-        is_loud = op not in self._quiet
-        own = {(device, is_loud): op for device in self._placement.spread.get(op, [op.device])}
-        return own if is_loud else self._before[op] | own
+    def _loud_after(self, op: Operation) -> _Frontier:
+        if not self._is_loud(op):
+            return self._loud_before[op]
+        return {(x, None if keeps_its_order(op) else op): op for x in self._devices_of(op)}
+
+    def _quiet_before(self, op: Operation) -> list[Operation]:
+        """A loud operation has waited for those before it, so the search ends there."""
+        seen: dict[Operation, None] = {}
+        pending = self._sources(op)
+        while pending:
+            if (source := pending.pop()) not in seen and not self._is_loud(source):
+                seen[source] = None
+                pending += self._sources(source)
+        return [x for x in seen if x in self._quiet]
 
 
 class Timetable:

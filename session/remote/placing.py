@@ -96,6 +96,8 @@ class Placement:
                 continue
             if bodies := inner_bodies(op):
                 self._place_whole_or_spread(op, bodies)
+                if op.type in LOOPS and op in self.spread:
+                    self._pass_on_invariants(op, is_mortal=bool(liveness.of(op)))
             else:
                 op.device = self._device_for(op)
             for tensor in op.outputs:
@@ -155,6 +157,15 @@ class Placement:
             homes = self._homes_of([body.outputs[index] for body in results]) or used
             used.append(self.homes.setdefault(op.outputs[index], homes[0]))
         op.device, self.spread[op] = used[0], list(dict.fromkeys(used))
+
+    def _pass_on_invariants(self, loop: Operation, *, is_mortal: bool) -> None:
+        """The result is the input itself, unless it must be dead when the loop is skipped."""
+        for index in unchanged_positions(inner_bodies(loop)[1]):
+            home = self.home_of(loop.inputs[index])
+            if home == PACKED or not is_mortal:
+                self.aliases[loop.outputs[index]] = loop.inputs[index]
+            elif _is_handle(loop.inputs[index]):
+                self.homes[loop.outputs[index]] = home
 
     def _read_refs_at_home(
         self, op: Operation, reads: dict[tuple[GraphTensor, Controls], GraphTensor]

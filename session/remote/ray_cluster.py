@@ -20,7 +20,7 @@ _LOCAL_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTE
 _CONNECT_SECONDS = 10
 
 lock = threading.RLock()
-"""Is held while Ray starts or stops. A call to Ray after it has stopped would start it again."""
+"""Is held while Ray starts or stops."""
 
 
 @functools.cache
@@ -54,7 +54,10 @@ def connect(address: str | None = None) -> None:
                 socket.create_connection((host_of(address), port), _CONNECT_SECONDS).close()
             ray().init(address, logging_level=logging.ERROR)
         except (OSError, OverflowError, ValueError, ray().exceptions.RayError) as error:
-            raise UnavailableError(f"cannot join a Ray cluster at {address!r}: {error}") from None
+            raise UnavailableError(
+                f"cannot join a Ray cluster at {address!r}: {str(error) or repr(error)}",
+                hint="Check the address, and that RAY_AUTH_MODE and the token are the cluster's.",
+            ) from None
 
 
 def disconnect() -> None:

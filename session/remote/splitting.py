@@ -33,7 +33,7 @@ from .shares import (
     Step,
     with_forgetting,
 )
-from .stages import Slots, Source, StageMaker
+from .stages import Slots, StageMaker, Supply
 
 Steps: TypeAlias = dict[str, list[Step]]
 """By task."""
@@ -41,7 +41,7 @@ _RECEIVING, _COMPUTING, _SENDING = range(3)
 
 
 class _Need(NamedTuple):
-    source: Source
+    source: Supply
     task: str
     moment: Moment = END
 
@@ -105,8 +105,11 @@ class _Block:
             elif op not in self._placement.weightless:
                 self._pending.append(op)
 
-    def finish(self, needs: Sequence[_Need]) -> None:
-        """Schedule the operations so far, and then bring some values to some tasks."""
+    def finish(self, needs: Sequence[_Need], reports: Sequence[_Need] = ()) -> None:
+        """Schedule the operations so far, and then bring some values to some tasks.
+
+        Each of `reports` tells its task that the device of its source has done all of them.
+        """
         operations, self._pending = self._pending, []
         timetable, needs = Timetable(), list(needs)
         for op in operations:
@@ -114,6 +117,9 @@ class _Block:
             moment = timetable.add(op, [(source.op, source.device) for source in sources])
             needs += [_Need(x, task_of(op.device), moment) for x in sources if not x.is_constant]
         moments = timetable.moments
+        last = {op.device: op for op in sorted(operations, key=moments.__getitem__)}
+        for source, task, _ in reports:
+            needs.append(_Need(source._replace(op=last.get(source.device, source.op)), task))
         events = self._letters(needs, moments)
         for op in operations:
             events[task_of(op.device)].append((moments[op], _COMPUTING, op.device, op))
@@ -123,14 +129,14 @@ class _Block:
                 items = [entry[3] for entry in run]
                 self.steps[task] += [self._stages.make(device, items)] if device else items  # type: ignore[arg-type]
 
-    def _sources(self, op: Operation, device: str) -> list[Source]:
+    def _sources(self, op: Operation, device: str) -> list[Supply]:
         sources = [self._slots.source(tensor, device) for tensor in op.inputs]
         return sources + self._control_sources(op)
 
-    def _control_sources(self, op: Operation) -> list[Source]:
+    def _control_sources(self, op: Operation) -> list[Supply]:
         mortal = [x for x in op.control_inputs if self._liveness.of(x)]
         waits = self._waits.of(op)
-        return [Source(x, x, x.device) for x in mortal] + [Source(None, *x) for x in waits]
+        return [Supply(x, x, x.device) for x in mortal] + [Supply(None, *x) for x in waits]
 
     def _letters(
         self, needs: Sequence[_Need], moments: dict[Operation, Moment]
@@ -173,7 +179,7 @@ class _Block:
             self.outer_needs.append(need._replace(moment=END))
         return not source.is_constant and source.key in self._own
 
-    def _enclose(self, source: Source, send: Send) -> None:
+    def _enclose(self, source: Supply, send: Send) -> None:
         slot = self._slots.of(source.key)
         send.slots.append(slot)
         if source.tensor is not None and source.tensor.dtype is dtypes.resource:
@@ -218,22 +224,28 @@ class _Block:
         state = [op.outputs[index] for index in changing]
         test, step = _Block(cond, self._slots, state), _Block(body, self._slots, state)
         condition = self._slots.source(cond.outputs[0], op.device)
-        test.finish([_Need(condition, task) for task in tasks])
+        loud = test._waits.loud_devices()
+        test.finish([_Need(condition, task) for task in tasks], _reports(op, loud, tasks))
         # No task runs ahead of the others, or their letters would pile up.
-        leader = task_of(condition.device or op.device)
-        reports = [_Need(Source(None, op, x), leader) for x in self._placement.spread[op]]
-        step.finish_into(state, [body.outputs[index] for index in changing])
-        step.finish(reports)
-        needs, steps = self._moves(state, [op.inputs[index] for index in changing])
+        leaders = [task_of(x) for x in (condition.device or op.device, *loud)]
+        reports = _reports(op, self._placement.spread[op], leaders)
+        step.finish_into(state, [body.outputs[index] for index in changing], reports)
+        kept = [x for x in op.outputs if x not in self._placement.aliases]
+        needs, steps = self._moves(kept, [op.inputs[x.index] for x in kept])
         for task in tasks:
             slot = self._slots.of(condition.key)
             steps[task].append(Loop(test.steps[task], slot, step.steps[task]))
         return steps, [*needs, *test.outer_needs, *step.outer_needs]
 
-    def finish_into(self, targets: Sequence[GraphTensor], results: Sequence[GraphTensor]) -> None:
+    def finish_into(
+        self,
+        targets: Sequence[GraphTensor],
+        results: Sequence[GraphTensor],
+        reports: Sequence[_Need] = (),
+    ) -> None:
         """Schedule the rest, and make each result the value of a tensor of the outer body."""
         needs, moves = self._moves(targets, results)
-        self.finish(needs)
+        self.finish(needs, reports)
         for task, steps in moves.items():
             self.steps[task] += steps
 
@@ -249,3 +261,7 @@ class _Block:
             moves[need.task].targets.append(self._slots.of(target))
             moves[need.task].sources.append(self._slots.of(need.source.key))
         return needs, collections.defaultdict(list, {task: [x] for task, x in moves.items()})
+
+
+def _reports(op: Operation, devices: Sequence[str], tasks: Sequence[str]) -> list[_Need]:
+    return [_Need(Supply(None, op, device), task) for device in devices for task in tasks]

@@ -10,8 +10,7 @@ from ...opdefs.kernels import quiet_context
 from ..eager.device_set import DeviceSet
 from ..interrupts import check_interrupt, current_check
 from ..observed import Timing
-from .link import WAIT_SECONDS, Held, Link, Operand, fresh_key
-from .ray_cluster import ray
+from .link import WAIT_SECONDS, Held, Link, Operand, first_ready, fresh_key
 from .shares import (
     Forget,
     Letter,
@@ -71,7 +70,7 @@ class Spread:
             inputs = [value_of(port, None) for port in own.inputs]
             call.start(list(runner.run(own._replace(steps=own.steps[: self._opening]), inputs)))
             for letter in runner.follow(own.steps[self._opening :]):
-                self._parts[letter.task].link.tell("deliver", call.number, letter)
+                call.deliver(letter)
             call.finish()
 
         try:
@@ -95,6 +94,8 @@ class _Call:
         self._value_of, self._is_traced = value_of, is_traced
         self._unfinished: dict[Any, tuple[_Part, list[Held], list[Held]]] = {}
         """By Ray's reference or stream: the part, what it was sent, and its results."""
+        self._awaited: dict[Any, Link] = {}
+        """Those, and the receipts of letters: one that was lost would leave its reader waiting."""
         self._letters: dict[Hashable, Sequence[Any]] = {}
         self._next_look = 0.0
         self.results: list[tuple[Port, Held]] = []
@@ -116,7 +117,12 @@ class _Call:
             )
             request = ("stream", "share_in_steps") if part.streams else ("work", "share")
             sent = [part.registered, *(x for x in values if isinstance(x, Held))]
-            self._unfinished[part.link.send(*request, order)] = part, sent, results
+            source = part.link.send(*request, order)
+            self._unfinished[source], self._awaited[source] = (part, sent, results), part.link
+
+    def deliver(self, letter: Letter) -> None:
+        link = self._parts[letter.task].link
+        self._awaited[link.send("control", "deliver", self.number, letter)] = link
 
     def checking(self, outer: Callable[[], None] | None) -> Callable[[], None]:
         """A check that also ends the client's own work when a worker fails."""
@@ -147,12 +153,14 @@ class _Call:
 
     def _hear(self, timeout: float) -> None:
         """Take in one reply, if one comes in time. The first failure is raised from here."""
-        for source in ray().wait(list(self._unfinished), timeout=timeout)[0]:
-            part = self._unfinished[source][0]
-            if part.streams:
-                self._take(source, part.link.result(next(source)))
+        for source in first_ready(self._awaited, timeout):
+            link = self._awaited[source]
+            if source not in self._unfinished:
+                self._awaited.pop(source).result(source)
+            elif self._unfinished[source][0].streams:
+                self._take(source, link.result(next(source)))
             else:
-                for item in part.link.result(source):
+                for item in link.result(source):
                     self._take(source, item)
         self._next_look = time.monotonic() + WAIT_SECONDS
 
@@ -161,6 +169,7 @@ class _Call:
             self._letters[item.label] = item.values
             return
         part, sent, results = self._unfinished.pop(source)
+        del self._awaited[source]
         for held in sent:
             held.mark_arrived()
         for held, shape in zip(results, item.shapes, strict=True):

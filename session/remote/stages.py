@@ -22,7 +22,7 @@ from .placing import ANYWHERE, PACKED, Placement
 from .shares import Stage
 
 
-class Source(NamedTuple):
+class Supply(NamedTuple):
     """Something that an operation needs first."""
 
     key: Hashable
@@ -42,13 +42,13 @@ class Slots:
         self.fresh = itertools.count().__next__
         self.of = collections.defaultdict[Hashable, int](self.fresh).__getitem__
 
-    def source(self, tensor: GraphTensor, device: str) -> Source:
+    def source(self, tensor: GraphTensor, device: str) -> Supply:
         """What a reader on this device gets for a tensor."""
         root, home = self.placement.root_of(tensor), self.placement.home_of(tensor)
         if home == PACKED:
-            return Source((root, device), root.op, device, root)
+            return Supply((root, device), root.op, device, root)
         is_constant = home == ANYWHERE and root.op.type == "Const"
-        return Source(root, root.op, home, root, is_constant)
+        return Supply(root, root.op, home, root, is_constant)
 
 
 class StageMaker:

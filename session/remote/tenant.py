@@ -103,7 +103,7 @@ class Tenant:
         self._lock = threading.Lock()
 
     def hear(self, freed: Iterable[int], meeting_place: Peer | None) -> None:
-        """Every request begins with this."""
+        """Every request of the client begins with this."""
         self._last_contact = time.monotonic()
         self._meeting_place = meeting_place or self._meeting_place
         for key in freed:

@@ -10,12 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from ...schemas import protos
+from ...schemas.arguments import explains_arguments
 from ...schemas.errors import (
     AlreadyExistsError,
     DeadlineExceededError,
     InvalidArgumentError,
     UnavailableError,
 )
+from ...schemas.limits import limits
 from ...schemas.public import public
 from . import ray_cluster
 from .actor import Host, WorkerStatus
@@ -46,7 +48,13 @@ class Worker:
             if time.monotonic() > deadline:
                 raise self._silence()
             time.sleep(WAIT_SECONDS)
-        self.link = Link(Peer("the task", self.address, ""), actor)
+        self._actor = actor
+
+    @property
+    def link(self) -> Link:
+        """To whichever worker has the address now, or else to the last one that had it."""
+        self._actor = ray_cluster.find_actor(self.address) or self._actor
+        return Link(Peer("the task", self.address, ""), self._actor)
 
     @property
     def target(self) -> str:
@@ -64,20 +72,20 @@ class Worker:
 
     def stop(self) -> None:
         """End its process at once, whatever it is doing. Its address is then free."""
-        if ray_cluster.is_connected():
-            ray().kill(self.link.actor)
+        if (actor := ray_cluster.find_actor(self.address)) is None:
+            return
+        ray().kill(actor)
         deadline = time.monotonic() + self._timeout
-        while (
-            ray_cluster.find_actor(self.address) == self.link.actor and time.monotonic() < deadline
-        ):
+        while ray_cluster.find_actor(self.address) == actor and time.monotonic() < deadline:
             time.sleep(WAIT_SECONDS)
 
     def prepare(self, plugins: Sequence[str]) -> None:
-        self._ask("prepare", VERSION, plugins)
+        self._ask("prepare", VERSION, plugins, {x: getattr(limits, x) for x in limits.__slots__})
 
     def _ask(self, verb: str, *arguments: Any) -> Any:
+        link = self.link
         try:
-            return self.link.result(self.link.send("control", verb, *arguments), self._timeout)
+            return link.result(link.send("control", verb, *arguments), self._timeout)
         except TimeoutError:
             raise self._silence() from None
 
@@ -90,6 +98,7 @@ class Worker:
         return f"<Worker at {self.address}>"
 
 
+@explains_arguments
 def start_worker(
     server_def: Any, *, plugins: Iterable[str] = (), timeout: float = DEFAULT_TIMEOUT
 ) -> Worker:
@@ -102,7 +111,7 @@ def start_worker(
 
 @public("workers server_def target close")
 class Cluster:
-    """Workers that `start_cluster` started together. They end when it closes or this program does."""
+    """Workers that `start_cluster` started. They end when it closes, or with this program."""
 
     def __init__(
         self, workers: dict[str, Worker], client: protos.ServerDef, owns_ray: bool
@@ -136,6 +145,7 @@ class Cluster:
         return f"<Cluster of {len(self.workers)} workers>"
 
 
+@explains_arguments
 def start_cluster(
     jobs: Mapping[str, Any],
     *,

@@ -20,6 +20,21 @@ def cpu(task, number=0):
     return f"{task}/device:CPU:{number}"
 
 
+def on(device, function, *arguments, **keywords):
+    with ow.device(device):
+        return function(*arguments, **keywords)
+
+
+@contextlib.contextmanager
+def stuck(worker):
+    pid = worker.status().pid
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
 def require_loopback_only():
     """Ray looks up cloud metadata addresses, so it must have nowhere to send that."""
     routes = Path("/proc/net/route").read_text().splitlines()[1:]

@@ -34,9 +34,10 @@ def _meet_at(x, folder):
 
 @ow.register_kernel("DieOnce")
 def _die_once(x, mark):
-    """The first process that is given a negative number dies."""
+    """The first process that is given a negative number dies, and with no mark every one."""
     path = Path(mark.item().decode())
-    if (x < 0).any() and not path.exists():
-        path.touch()
+    if (x < 0).any() and not path.is_file():
+        if path.name:
+            path.touch()
         os.kill(os.getpid(), signal.SIGKILL)
     return x

@@ -10,16 +10,11 @@ import opweave as ow
 from opweave import ops
 from support.graphs import refused
 from support.random_programs import RandomProgram
-from support.remote import FIRST, PS, SECOND, client_def, cpu, eventually, kill, requests
+from support.remote import FIRST, PS, SECOND, client_def, cpu, eventually, kill, on, requests
 
 pytestmark = pytest.mark.ray
 HERE, SPARE = "/job:localhost/replica:0/task:0", "/job:spare/replica:0/task:0"
 ONE = np.float32(1)
-
-
-def on(device, function, *arguments):
-    with ow.device(device):
-        return function(*arguments)
 
 
 def forever(x):
@@ -104,6 +99,71 @@ def test_a_failed_assert_keeps_another_task_from_writing(context):
     assert float(variable) == 0
     guarded(ONE)
     assert float(variable) == 5
+
+
+def test_the_effects_of_a_loops_condition_and_body_keep_their_order(context):
+    tested, stepped = on(PS, ow.Variable, 0), on(PS, ow.Variable, 0)
+
+    def check(index, limit):
+        with ow.device(FIRST):
+            ops.raw.Assert(ops.reduce_max(ops.fill([1000, 1000], index)) < limit, ["far enough"])
+
+    @ow.trace
+    def count(test_limit, body_limit):
+        def test(index):
+            tested.assign_add(1)
+            check(index, test_limit)
+            return on(SECOND, ops.less, index, 100)
+
+        def body(index):
+            stepped.assign_add(1)
+            check(index, body_limit)
+            return (on(SECOND, ops.add, index, 1),)
+
+        ow.while_loop(test, body, (0,))
+
+    for limits, counts in (((3, 9), (4, 3)), ((9, 3), (4, 4))):
+        with refused("far enough"):
+            count(*np.int32(limits))
+        assert (int(tested), int(stepped)) == counts
+        tested.assign(0), stepped.assign(0)
+
+
+def test_a_table_and_a_tensor_array_stay_on_their_task(context):
+    table = on(PS, ops.raw.AnonymousMutableHashTable, key_dtype="int32", value_dtype="float32")
+
+    @ow.trace
+    def collect(x):
+        ops.raw.LookupTableInsertV2(table, [0, 1], on(FIRST, ops.stack, [x, x * 2]))
+        array, flow = on(SECOND, ops.raw.TensorArrayV3, 3, dtype="float32")
+
+        def body(index, flow):
+            found = on(FIRST, ops.negative, ops.raw.LookupTableFindV2(table, index, 7.0))
+            return index + 1, ops.raw.TensorArrayWriteV3(array, index, found, flow)
+
+        _, flow = ow.while_loop(lambda index, _: index < 3, body, (0, flow))
+        return ops.raw.TensorArrayGatherV3(array, [0, 1, 2], flow, dtype="float32")
+
+    assert collect(ONE).numpy().tolist() == [-1, -2, -7]
+
+
+def test_a_call_that_cannot_be_split_runs_on_one_task_or_is_refused(workers, context):
+    whole = ow.trace(lambda x: x * 2, jit_compile=True)
+    doubled = on(FIRST, whole, ONE)
+    assert float(doubled) == 2 and doubled.device == cpu(FIRST)
+    del whole
+    gc.collect()
+    eventually(lambda: not workers[1].status().programs)
+    with refused("must run on one task", PS, SECOND, code=ow.Code.UNIMPLEMENTED):
+        ow.trace(lambda x: on(PS, ops.exp, on(SECOND, ops.exp, x)), jit_compile=True)(ONE)
+
+
+def test_a_function_with_remote_variables_can_be_saved(context, tmp_path):
+    weight = on(PS, ow.Variable, [2.0, 3.0], name="weight")
+    function = ow.trace(lambda x: on(FIRST, ops.multiply, x, weight)).get_concrete_function(ONE)
+    ow.save_model({"serving_default": function}, tmp_path / "model")
+    (result,) = ow.load(tmp_path / "model").signatures["serving_default"](2.0).values()
+    assert result.tolist() == [4, 6]
 
 
 @pytest.mark.parametrize("placed", [None, HERE, SECOND])

@@ -1,5 +1,7 @@
 """Single ops on workers, and the tensors that they leave there."""
 
+import copy
+import pickle
 import threading
 
 import ml_dtypes
@@ -13,6 +15,12 @@ from support.remote import FIRST, PS, SECOND, client_def, cpu, eventually, kill,
 
 pytestmark = pytest.mark.ray
 SPARE = "/job:spare/replica:0/task:0"
+
+
+def test_a_pickle_or_a_deep_copy_holds_the_value(context):
+    far = context.copy_to([1.0, 2.0], PS)
+    for near in (pickle.loads(pickle.dumps(far)), copy.deepcopy(far)):
+        assert near.numpy().tolist() == [1, 2] and near.device != far.device
 
 
 def test_an_op_runs_on_its_worker_and_leaves_its_outputs_there(workers, any_context):

@@ -31,11 +31,13 @@ def test_the_example_trains_as_a_local_run_does():
 AFTER_THE_MANUAL = """
 import ray
 assert not ray.is_initialized()
-try:
-    with context.as_default():
-        product + 1
-except ow.Error as error:
-    print(error.code.name)
+model = ow.load("double")
+for use in (lambda: weight + 1, lambda: list(ow.remote.map_batches(model, batches, cluster))):
+    try:
+        with context.as_default():
+            use()
+    except ow.Error as error:
+        print(error.code.name)
 assert not ray.is_initialized()
 """
 
@@ -44,9 +46,8 @@ def test_the_manuals_examples_run_and_leave_ray_stopped(tmp_path):
     page = (ROOT / "docs/remote.md").read_text("utf-8")
     blocks = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     assert len(blocks) > 3
-    assert output_of("-c", "\n".join([*blocks, AFTER_THE_MANUAL]), folder=tmp_path).endswith(
-        "UNAVAILABLE\n"
-    )
+    output = output_of("-c", "\n".join([*blocks, AFTER_THE_MANUAL]), folder=tmp_path)
+    assert output.endswith("UNAVAILABLE\nUNAVAILABLE\n")
 
 
 JOINING = """
@@ -60,7 +61,7 @@ for attempt in attempts:
     try:
         attempt()
     except ow.Error as error:
-        print(error.code.name, str(error).splitlines()[0])
+        print(error.code.name, *str(error).split())
 """
 
 

@@ -70,6 +70,25 @@ def test_a_bad_batch_is_named_after_the_results_before_it(workers, tmp_path, bad
         next(results)
 
 
+def test_a_readers_own_exception_comes_after_the_results_before_it(workers, tmp_path):
+    def batches():
+        yield from ([1], [2])
+        raise OSError("the disk is gone")
+
+    results = ow.remote.map_batches(saved(tmp_path, lambda x: {"y": -x}), batches(), workers)
+    assert [next(results)["y"][0] for _ in range(2)] == [-1, -2]
+    with pytest.raises(OSError, match="the disk is gone"):
+        next(results)
+
+
+def test_a_batch_that_ends_its_workers_does_not_end_them_all(spare, tmp_path):
+    four = [spare(index) for index in range(4)]
+    model = saved(tmp_path, lambda x: ops.raw.DieOnce(x, ""))
+    with refused("batch 0", "3 workers were lost", code=ow.Code.UNAVAILABLE):
+        list(ow.remote.map_batches(model, [[-1]], four))
+    assert len(list(ow.remote.map_batches(model, [[1]], four))) == 1
+
+
 def test_a_lost_worker_costs_a_retry_and_no_result(spare, tmp_path):
     pair = [spare(index) for index in range(2)]
     model = saved(tmp_path, lambda x: {"y": ops.raw.DieOnce(x, str(tmp_path / "died"))})

@@ -1,7 +1,5 @@
 """Joining a cluster, changing it, and the state that workers keep for their clients."""
 
-import os
-import signal
 import subprocess
 import sys
 import threading
@@ -23,6 +21,7 @@ from support.remote import (
     eventually,
     fresh_address,
     kill,
+    stuck,
 )
 
 pytestmark = pytest.mark.ray
@@ -164,14 +163,66 @@ def test_liveness_is_asked_only_of_one_task_of_the_cluster(context, task):
         context.is_alive(task)
 
 
-def test_a_worker_that_is_stuck_counts_as_not_alive(context, workers):
-    pid = workers[2].status().pid
-    os.kill(pid, signal.SIGSTOP)
-    try:
+def test_a_worker_that_is_stuck_is_not_alive_but_keeps_its_state(context, cluster, workers):
+    held, cancellation = on(SECOND, 1.0), ow.eager.Cancellation()
+    with stuck(workers[2]):
         assert not context.is_alive(SECOND, timeout=0.3)
-    finally:
-        os.kill(pid, signal.SIGCONT)
-    assert context.is_alive(SECOND)
+        with refused(SECOND, code=ow.Code.DEADLINE_EXCEEDED):
+            context.update_server_def(cluster.server_def, timeout=0.3)
+        threading.Timer(0.1, cancellation.cancel).start()
+        with refused(code=ow.Code.CANCELLED), ow.eager.options(cancellation=cancellation):
+            held.numpy()
+    assert context.is_alive(SECOND) and float(held) == 1
+
+
+def test_a_workers_device_is_not_removed_alone(context):
+    with refused(cpu(PS, 1), "update_server_def"):
+        context.remove_device(cpu(PS, 1))
+    assert float(on(cpu(PS, 1), 1.0)) == 1
+
+
+def test_a_worker_has_the_limits_of_its_starter_and_is_known_by_its_address(spare, monkeypatch):
+    first = spare()
+    first.stop()
+    with monkeypatch.context() as patch:
+        patch.setattr(ow.limits, "tensor_bytes", 100)
+        second = spare(address=first.address)
+    assert first.status().pid == second.status().pid
+    with ow.Context() as context, context.as_default(), ow.device(SPARE):
+        context.set_server_def(client_def({"spare": [first.address]}))
+        with refused("tensor_bytes", SPARE, code=ow.Code.RESOURCE_EXHAUSTED):
+            ops.fill([5000], 1.0)
+
+
+LOOPING_CLIENT = """
+import sys
+import opweave as ow
+
+ow.remote.connect(sys.argv[1])
+jobs = {"client": ["here:1"], "worker": sys.argv[2:]}
+context = ow.Context()
+context.set_server_def(ow.remote.server_def(jobs, "client"), keep_alive=2)
+
+def body(x):
+    for task in range(2):
+        with ow.device(f"/job:worker/task:{task}"):
+            x = abs(x) + 0.5
+    return (x,)
+
+with context.as_default(), ow.device("/job:worker/task:0"):
+    ow.trace(lambda: ow.while_loop(lambda x: x > 0, body, (1.0,)))()
+"""
+
+
+def test_workers_do_not_keep_each_other_busy_for_a_client_that_died(ray_address, workers):
+    pair = workers[1:]
+    command = [sys.executable, "-c", LOOPING_CLIENT, ray_address, *(x.address for x in pair)]
+    with subprocess.Popen(command) as client:
+        try:
+            eventually(lambda: all(x.status().running for x in pair))
+        finally:
+            client.kill()
+    eventually(lambda: not any(x.status().clients for x in pair))
 
 
 def test_clients_share_named_variables_unless_they_are_isolated(context, workers):

@@ -6,15 +6,10 @@ import pytest
 import opweave as ow
 from opweave import ops
 from support.graphs import refused
-from support.remote import FIRST, PS, SECOND, cpu, eventually, kill, requests
+from support.remote import FIRST, PS, SECOND, cpu, eventually, kill, on, requests
 
 pytestmark = pytest.mark.ray
 ISOLATED = ow.protos.ConfigProto(isolate_session_state=True)
-
-
-def on(device, function, *arguments, **keywords):
-    with ow.device(device):
-        return function(*arguments, **keywords)
 
 
 @pytest.fixture
@@ -55,6 +50,67 @@ def test_a_ref_is_read_when_its_reader_on_another_task_would_read_it(graph, sess
         after = on(SECOND, ops.negative, variable)
     assert session.run(start) == 1
     assert session.run([grown, after]) == [10, -11] and session.run(variable) == 11
+    assert [session.run(after) for _ in range(4)] == [-(11**power) for power in range(2, 6)]
+
+
+@pytest.mark.parametrize("is_skipped", [False, True])
+def test_a_loop_across_tasks_gives_back_what_it_does_not_change(graph, session, is_skipped):
+    limit, skips = ops.placeholder("int32", []), ops.placeholder("bool", [])
+    spec = ow.TensorSpec([], "int32")
+    test = ow.trace(lambda i, n: on(PS, ops.less, i, n)).get_concrete_function(spec, spec)
+    body = ow.trace(lambda i, n: (on(SECOND, ops.add, i, 1), n)).get_concrete_function(spec, spec)
+    bound = on(SECOND, ops.square, limit)
+    _, plain = ops.raw.While([0, bound], cond=test, body=body)
+    start, other = ops.raw.Switch(0, skips)
+    _, guarded = ops.raw.While([start, bound], cond=test, body=body)
+    either, _ = ops.raw.Merge([guarded, other])
+    assert session.run([plain, either], {limit: 2, skips: is_skipped}) == [4, 4 * (not is_skipped)]
+
+
+@pytest.mark.parametrize("is_quiet", [False, True])
+def test_a_write_waits_for_every_one_of_its_control_inputs(graph, session, is_quiet):
+    table, written = on(SECOND, ow.Variable, [1.0]), on(PS, ow.Variable, 0.0)
+    index = ops.placeholder("int32", [])
+    late = on(PS, ops.abs, on(FIRST, ops.abs, index))
+    with ow.device(SECOND):
+        if is_quiet:
+            gather = ops.raw.ResourceGather(table.handle, late, dtype="float32")
+            controls = [gather, table.read_value()]
+        else:
+            controls = [ops.raw.Assert(late < 1, ["too far"]), ops.negative(index)]
+    with graph.control_dependencies(controls):
+        write = on(PS, ops.raw.AssignVariableOp, written.handle, 5.0)
+    session.run([table.initializer, written.initializer])
+    with refused(SECOND):
+        session.run(write, {index: 7})
+    assert session.run(written) == 0
+
+
+def test_a_recursive_function_runs_whole_on_its_task(graph, session):
+    n = ops.placeholder("int32", [])
+    with ow.Graph().as_default() as inner:
+        m = ops.placeholder("int32", [])
+        (rest,) = ops.raw.PartitionedCall([m - 1], f="total", Tout=["int32"])
+        more = ow.Function.from_graph(inner, "more", [m], [rest + m])
+        done = ow.Function.from_graph(inner, "done", [m], [m], prune=True)
+    (result,) = ops.raw.StatelessIf(n > 0, [n], Tout=["int32"], then_branch=more, else_branch=done)
+    graph.add_function(ow.Function.from_graph(graph, "total", [n], [result]).function_def)
+    (total,) = on(PS, ops.raw.PartitionedCall, [on(SECOND, ops.abs, n)], f="total", Tout=["int32"])
+    assert session.run(total, {n: -40}) == 40 * 41 // 2
+
+
+def test_two_loaded_models_keep_their_own_variables(workers, tmp_path):
+    sessions = []
+    for value in (2.0, 3.0):
+        weight = ow.Variable(value, name="weight")
+        function = ow.trace(weight.read_value).get_concrete_function()
+        ow.save_model({"serving_default": function}, tmp_path / str(value))
+        model = ow.load(tmp_path / str(value))
+        fetch = model.signatures["serving_default"].outputs["output_0"]
+        sessions.append((model.session(target=workers[1].target), fetch))
+    assert [session.run(fetch) for session, fetch in sessions] == [2, 3]
+    for session, _ in sessions:
+        session.close()
 
 
 def test_a_variable_follows_its_first_user_and_then_stays(graph, session):
