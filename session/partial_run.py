@@ -54,7 +54,7 @@ class PartialRun:
             results = [self._values[self._unfetched[x]] for x in request.body.outputs]
             for item in request.fetched:
                 self._unfetched.pop(item, None)
-        results = settled(results, request.body, [repr(x.name) for x in request.body.outputs])
+        results = settled(results, [repr(x.name) for x in request.body.outputs])
         return request.packed(results, results)
 
     def __repr__(self) -> str:

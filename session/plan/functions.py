@@ -93,7 +93,7 @@ class Functions:
         if not needs_settling(body):
             return executable
         labels = [f"result {index} of the function {name!r}" for index in range(len(body.outputs))]
-        return lambda *inputs: settled(executable(*inputs), body, labels)
+        return lambda *inputs: settled(executable(*inputs), labels)
 
 
 def needs_settling(body: Body) -> bool:
@@ -102,7 +102,7 @@ def needs_settling(body: Body) -> bool:
     return has_refs or bool(Liveness(body.graph.nodes.by_name.values()).of_all(body.outputs))
 
 
-def settled(results: Sequence[Any], body: Body, labels: Sequence[str]) -> list[Any]:
+def settled(results: Sequence[Any], labels: Sequence[str]) -> list[Any]:
     """The results as arrays."""
     for value, label in zip(results, labels, strict=True):
         if value is DEAD:

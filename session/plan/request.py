@@ -89,7 +89,7 @@ class Plan:
 
     def finish(self, results: Sequence[Any], inputs: Sequence[Any]) -> Any:
         if self._labels is not None:
-            results = settled(results, self.executable.body, self._labels)
+            results = settled(results, self._labels)
         return self.request.packed(results, inputs)
 
 

@@ -96,7 +96,8 @@ class SpreadCall:
         placement = Placement([x.name for x in self._devices if x.is_physical], default)
         body = _as_body(op)
         body = placement.place(body, homes, [tensor.fact for tensor in body.inputs])
-        shares, self._passed_on = split(body, placement, default, None)
+        labels = [f"result {index}" for index in range(len(body.outputs))]
+        shares, self._passed_on = split(body, placement, default, None, labels)
         self._spread = Spread(shares, leases, self._devices)
         self._made_on = {x.index: x.device for share in shares.values() for x in share.results}
 

@@ -90,6 +90,7 @@ class Placement:
         used: list[str] = []
         reads: dict[tuple[GraphTensor, Controls], GraphTensor] = {}
         for op in operations:
+            _check_constant(op)
             if not liveness.of(op) and self._is_weightless(op):
                 self.weightless.add(op)
                 self.aliases.update(zip(op.outputs, op.inputs, strict=False))
@@ -291,6 +292,15 @@ class _Flattener(Inliner):
 
     def _device_of(self, op: Operation) -> str:
         return self._asked_by(op) or self.placement.enclosing[-1]
+
+
+def _check_constant(op: Operation) -> None:
+    """Its value travels as an array, and on the way nothing would know its name."""
+    if op.type == "Const" and not op.defect:
+        try:
+            _ = op.attrs["value"].array
+        except Error as error:
+            raise op.failure(error) from None
 
 
 def _is_handle(tensor: GraphTensor) -> bool:

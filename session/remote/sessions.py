@@ -66,7 +66,8 @@ class SessionCluster:
         facts = [Fact(tensor.dtype.base, tensor.fact.shape) for tensor in request.fed]
         body = placement.place(request.body, [ANYWHERE] * len(facts), facts)
         check_runnable(body)
-        shares, passed_on = split(body, placement, names[0], _CLIENT)
+        labels = [repr(tensor.name) for tensor in request.body.outputs]
+        shares, passed_on = split(body, placement, names[0], _CLIENT, labels)
         self._settled |= {op.name: op.device for op in body.graph if _holds_state(op)}
         return RemotePlan(
             request, Spread(shares, self._leases, DeviceSet(is_soft=False)), passed_on

@@ -15,14 +15,13 @@ from ...graph.body import Body
 from ...graph.branching import case_index, is_true
 from ...opdefs.facts import Fact
 from ...schemas.dtypes import DType
-from ...schemas.errors import InvalidArgumentError
 from ...schemas.shapes import UNKNOWN
 from ...schemas.tensors import Literal
 from ..eager.device_set import DeviceSet
 from ..interrupts import check_interrupt
 from ..observed import Timing, run_timed
 from ..plan.executable import Executable
-from ..plan.functions import Functions
+from ..plan.functions import Functions, settled
 from ..plan.passes import in_program_order, optimize
 from ..plan.steps import DEAD
 from .link import Operand, Peer
@@ -104,6 +103,8 @@ class Port(NamedTuple):
     slot: int
     device: str
     dtype: DType
+    label: str = ""
+    """What a message calls it."""
 
 
 class Share(NamedTuple):
@@ -158,13 +159,8 @@ class Runner:
         return self.follow(share.steps)
 
     def results(self, share: Share) -> list[Any]:
-        results = [_read(self._values[port.slot]) for port in share.results]
-        for port, value in zip(share.results, results, strict=True):
-            if value is DEAD:
-                raise InvalidArgumentError(
-                    f"result {port.index} is dead: it lies on a branch that was not taken"
-                )
-        return results
+        ports = share.results
+        return settled([self._values[x.slot] for x in ports], [x.label for x in ports])
 
     def follow(self, steps: Sequence[Step]) -> Iterator[Letter]:
         values = self._values

@@ -47,7 +47,7 @@ class _Need(NamedTuple):
 
 
 def split(
-    body: Body, placement: Placement, default: str, collector: str | None
+    body: Body, placement: Placement, default: str, collector: str | None, labels: Sequence[str]
 ) -> tuple[dict[str, Share], dict[int, int]]:
     """Each task's share, and for any result that is just an input, which input.
 
@@ -64,7 +64,7 @@ def split(
             continue
         device = collector or placement.home_of(tensor) or default
         needs.append(_Need(source := slots.source(tensor, device), task_of(device)))
-        port = Port(index, slots.of(source.key), device, tensor.dtype.base)
+        port = Port(index, slots.of(source.key), device, tensor.dtype.base, labels[index])
         results[task_of(device)].append(port)
     block.finish(needs)
     inputs: dict[str, list[Port]] = collections.defaultdict(list)

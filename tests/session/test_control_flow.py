@@ -6,7 +6,7 @@ import pytest
 import opweave as ow
 from opweave import ops
 from opweave.ops import raw
-from support.graphs import planned_types, refused
+from support.graphs import loop, planned_types, refused
 
 
 @pytest.fixture(params=[True, False], ids=["optimized", "plain"])
@@ -81,21 +81,6 @@ def test_a_merge_of_dead_values_is_dead_and_a_trigger_fires_anyway(graph, run):
     assert run([after, despite], {flag: False}) == [7, False]
     with refused("dead"):
         run(merged, {flag: False})
-
-
-def loop(frame, condition, body, starts, constants=(), *, with_loop_cond=True):
-    """A loop as TensorFlow 1 builds it. Without LoopCond it is legal, but unusual."""
-    enters = [raw.Enter(x, frame_name=frame) for x in starts]
-    fixed = [raw.Enter(x, frame_name=frame, is_constant=True) for x in constants]
-    merges = [raw.Merge([x, x]).output for x in enters]
-    test = condition(*merges, *fixed)
-    test = raw.LoopCond(test) if with_loop_cond else test
-    switches = [raw.Switch(x, test) for x in merges]
-    for merge, value in zip(
-        merges, body(*[ops.identity(x.output_true) for x in switches], *fixed), strict=True
-    ):
-        merge.op.update_input(1, raw.NextIteration(value))
-    return [raw.Exit(x.output_false) for x in switches]
 
 
 each_form = pytest.mark.parametrize("usual", [True, False])

@@ -6,6 +6,7 @@ import pytest
 from google.protobuf import text_format
 
 import opweave as ow
+from opweave import ops
 from opweave.graph.tolerant_import import load_graph
 
 FLOAT = "attr { key: 'T' value { type: DT_FLOAT } }"
@@ -54,3 +55,18 @@ def planned(session, fetches, feeds=None):
 def planned_types(session, fetches, feeds=None):
     kinds = [node.op for node in planned(session, fetches, feeds)]
     return sorted(kind for kind in kinds if kind not in ("Const", "Placeholder"))
+
+
+def loop(frame, condition, body, starts, constants=(), *, with_loop_cond=True):
+    """A loop as TensorFlow 1 builds it. Without LoopCond it is legal, but unusual."""
+    enters = [ops.raw.Enter(x, frame_name=frame) for x in starts]
+    fixed = [ops.raw.Enter(x, frame_name=frame, is_constant=True) for x in constants]
+    merges = [ops.raw.Merge([x, x]).output for x in enters]
+    test = condition(*merges, *fixed)
+    test = ops.raw.LoopCond(test) if with_loop_cond else test
+    switches = [ops.raw.Switch(x, test) for x in merges]
+    for merge, value in zip(
+        merges, body(*[ops.identity(x.output_true) for x in switches], *fixed), strict=True
+    ):
+        merge.op.update_input(1, ops.raw.NextIteration(value))
+    return [ops.raw.Exit(x.output_false) for x in switches]

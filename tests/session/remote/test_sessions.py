@@ -5,7 +5,8 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from support.graphs import refused
+from opweave.graph.tolerant_import import load_graph
+from support.graphs import loop, refused
 from support.remote import FIRST, PS, SECOND, cpu, eventually, kill, on, requests
 
 pytestmark = pytest.mark.ray
@@ -56,13 +57,19 @@ def test_a_ref_is_read_when_its_reader_on_another_task_would_read_it(graph, sess
 @pytest.mark.parametrize("is_skipped", [False, True])
 def test_a_loop_across_tasks_gives_back_what_it_does_not_change(graph, session, is_skipped):
     limit, skips = ops.placeholder("int32", []), ops.placeholder("bool", [])
-    spec = ow.TensorSpec([], "int32")
-    test = ow.trace(lambda i, n: on(PS, ops.less, i, n)).get_concrete_function(spec, spec)
-    body = ow.trace(lambda i, n: (on(SECOND, ops.add, i, 1), n)).get_concrete_function(spec, spec)
-    bound = on(SECOND, ops.square, limit)
-    _, plain = ops.raw.While([0, bound], cond=test, body=body)
+
+    def count(name, start):
+        def test(index, bound, _):
+            return on(PS, ops.less, index, bound)
+
+        def body(index, bound, one):
+            return [on(SECOND, ops.add, index, one), bound]
+
+        bound = on(SECOND, ops.square, limit + start)
+        return loop(name, test, body, [start, bound], [start + 1])[1]
+
     start, other = ops.raw.Switch(0, skips)
-    _, guarded = ops.raw.While([start, bound], cond=test, body=body)
+    plain, guarded = count("plain", ops.constant(0)), count("guarded", start)
     either, _ = ops.raw.Merge([guarded, other])
     assert session.run([plain, either], {limit: 2, skips: is_skipped}) == [4, 4 * (not is_skipped)]
 
@@ -97,6 +104,18 @@ def test_a_recursive_function_runs_whole_on_its_task(graph, session):
     graph.add_function(ow.Function.from_graph(graph, "total", [n], [result]).function_def)
     (total,) = on(PS, ops.raw.PartitionedCall, [on(SECOND, ops.abs, n)], f="total", Tout=["int32"])
     assert session.run(total, {n: -40}) == 40 * 41 // 2
+
+
+def test_a_dead_fetch_and_a_damaged_constant_are_named(graph, session, cluster):
+    flag = ops.placeholder("bool", [])
+    with refused("'only_if:0'", "dead"):
+        session.run(on(PS, ops.negative, ops.raw.Switch(1, flag)[1], name="only_if"), {flag: False})
+    ops.constant([1.0, 2.0], name="short")
+    graph_def = graph.as_graph_def()
+    graph_def.node[-1].attr["value"].tensor.tensor_shape.dim[0].size = 3
+    damaged = ow.Session(load_graph(graph_def), target=cluster.target)
+    with damaged, refused("'short'", "bytes"):
+        damaged.run("short:0")
 
 
 def test_two_loaded_models_keep_their_own_variables(workers, tmp_path):
