@@ -25,7 +25,7 @@ import threadpoolctl
 import opweave as ow
 from opweave import ops
 
-ROUNDS, CALLS_PER_ROUND, ALLOWED_RATIO = 15, 200, 1.5
+ROUNDS, CALLS_PER_ROUND, ALLOWED_RATIO = 75, 40, 1.5
 LARGE_BYTES, BATCHES, WARMING_BATCHES = 64 << 20, 300, 20
 ONE_THREAD = ow.protos.ConfigProto(intra_op_parallelism_threads=1)
 TASKS = [f"/job:worker/task:{index}" for index in range(8)]
@@ -39,11 +39,11 @@ class Bare:
 
 
 def medians(
-    cases: dict[str, Callable[[], Any]], calls: int = CALLS_PER_ROUND
+    cases: dict[str, Callable[[], Any]], calls: int = CALLS_PER_ROUND, count: int = ROUNDS
 ) -> dict[str, list[float]]:
     """Each round's median seconds. The cases take turns, so that drift reaches them alike."""
     rounds: dict[str, list[float]] = {name: [] for name in cases}
-    for _, (name, call) in itertools.product(range(ROUNDS + 1), cases.items()):
+    for _, (name, call) in itertools.product(range(count + 1), cases.items()):
         seconds = []
         for _ in range(calls):
             start = time.perf_counter()
@@ -119,7 +119,7 @@ def bandwidth() -> bool:
             "between workers": lambda: context.copy_to(there, TASKS[1]),
             "from a worker": lambda: context.copy_to(context.copy_to(there, TASKS[0]), "CPU:0"),
         }
-        for name, values in medians(cases, 1).items():
+        for name, values in medians(cases, 1, 15).items():
             print(f"64 MiB {name}: {LARGE_BYTES / statistics.median(values) / 1e9:.2f} GB/s")
     return True
 
@@ -141,7 +141,7 @@ def fan_out() -> bool:
 
     with joined(len(TASKS)), ow.device(TASKS[0]):
         variable, counts = ow.Variable(1.0), (1, 2, 4, 7)
-        rounds = medians({str(x): step_on(variable, TASKS[1 : 1 + x]) for x in counts}, 20)
+        rounds = medians({str(x): step_on(variable, TASKS[1 : 1 + x]) for x in counts}, 20, 15)
     seconds = [statistics.median(values) for values in rounds.values()]
     for count, value in zip(counts, seconds, strict=True):
         print(f"a step with a server and {count} workers: {value * 1e3:.2f} ms")

@@ -62,6 +62,8 @@ class Dispatcher:
     def run(self, given: Op) -> list[EagerTensor]:
         """The op is bound, and its inputs are eager tensors."""
         check, spread = self._interrupt_check(), None
+        if self.calls and (remote := self._only_needs_sending(given)):
+            return _in_own_context(check, functools.partial(remote.execute, given), None)
         op = given.on_tensors(list(map(current, given.inputs)))
         try:
             device = self.devices.place(op)
@@ -85,6 +87,15 @@ class Dispatcher:
             check,
             lambda: (_expected(given), _places(op, device, spread)),
         )
+
+    def _only_needs_sending(self, op: Op) -> Device | None:
+        """The worker's device that an op asks for, if there is nothing to copy, queue or record."""
+        device = self.devices.find(op.device)
+        if not (device and device.is_remote and all(map(device.holds, op.inputs))):
+            return None
+        is_watched = self._logs or self.collector or activity.recording
+        is_queued = (current_scope.get().executor or self.executor).defers()
+        return None if is_watched or is_queued or op.calls_functions else device
 
     def copy(self, tensor: EagerTensor, device: Device) -> EagerTensor:
         tensor = current(tensor)

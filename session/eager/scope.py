@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from ...graph.graph import Graph
@@ -39,12 +40,15 @@ def device(name: str | Device | None) -> Iterator[None]:
     """
     graph = current_handler().destination
     if isinstance(graph, Graph):
-        block = graph.device(None if name is None else merged("", device_name(name)))
-    else:
-        outer = current_scope.get().device
-        block = changed(device="" if name is None else merged(outer, device_name(name)))
-    with block:
+        with graph.device(None if name is None else merged("", device_name(name))):
+            yield
+        return
+    outer = current_scope.get()
+    token = _enter(Scope("" if name is None else merged(outer[0], device_name(name)), *outer[1:]))
+    try:
         yield
+    finally:
+        current_scope.reset(token)
 
 
 def options(
@@ -72,12 +76,15 @@ def options(
 
 @contextlib.contextmanager
 def changed(**fields: Any) -> Iterator[None]:
-    scope = current_scope.get()._replace(**fields)
-    token = current_scope.set(NO_SCOPE if scope == NO_SCOPE else scope)
+    token = _enter(current_scope.get()._replace(**fields))
     try:
         yield
     finally:
         current_scope.reset(token)
+
+
+def _enter(scope: Scope) -> Token[Scope]:
+    return current_scope.set(NO_SCOPE if scope == NO_SCOPE else scope)
 
 
 def check_cancellations() -> None:
@@ -101,5 +108,6 @@ def device_name(device: str | Device) -> str:
     return name
 
 
+@functools.lru_cache(maxsize=1024)
 def merged(outer: str, inner: str) -> str:
     return str(parse_device(outer).overridden_by(parse_device(inner)))

@@ -26,10 +26,11 @@ from ..devices.plugins import load_plugin
 from ..devices.protocol import new_incarnation
 from ..runtime import Resources
 from .leases import Terms
+from .link import BUSY
 from .ray_cluster import ray
 from .server_def import own_task
 from .tenant import Tenant
-from .wire import VERSION, Packet, pack, unpack
+from .wire import VERSION, Packet, opened, pack, unpack
 
 _SWEEP_SECONDS = 0.2
 
@@ -68,27 +69,36 @@ class Host:
         self._incarnations: dict[str, int] = collections.defaultdict(new_incarnation)
         self._requests: collections.Counter[str] = collections.Counter()
         self._is_prepared = threading.Event()
-        self._lock = threading.Lock()
+        self._lock, self._quick_turn = threading.Lock(), threading.Lock()
         threading.Thread(target=self._sweep_for_ever, daemon=True).start()
 
-    def work(self, header: Packet, request: Packet, *stored: Any) -> Packet:
+    def work(self, envelope: Packet, *stored: Any) -> Packet:
         try:
-            return pack(self._handle(header, request, *stored))
+            return pack(self._handle(envelope, *stored))
         except Exception as exception:
             return pack(self._failure(exception))
 
-    def control(self, header: Packet, request: Packet) -> Packet:
-        return self.work(header, request)
+    def control(self, envelope: Packet) -> Packet:
+        return self.work(envelope)
 
-    def stream(self, header: Packet, request: Packet) -> Iterator[Packet]:
+    def quick(self, envelope: Packet) -> Packet:
+        """Its lane has two threads. One stays free to send others away, so none waits in line."""
+        if not self._quick_turn.acquire(blocking=False):
+            return pack(BUSY)
         try:
-            for item in self._handle(header, request):
+            return self.work(envelope)
+        finally:
+            self._quick_turn.release()
+
+    def stream(self, envelope: Packet) -> Iterator[Packet]:
+        try:
+            for item in self._handle(envelope):
                 yield pack(item)
         except Exception as exception:
             yield pack(self._failure(exception))
 
-    def _handle(self, header: Packet, request: Packet, *stored: Any) -> Any:
-        name, verb, is_client, freed, meeting_place = unpack(header)
+    def _handle(self, envelope: Packet, *stored: Any) -> Any:
+        (name, verb, is_client, freed, meeting_place), request = opened(envelope)
         with self._lock:
             self._requests[verb] += 1
         if own := getattr(self, f"_on_{verb}", None):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...graph.tensor import EagerTensor
+from ...opdefs.binding import Binding
 from ...schemas import dtypes
 from ...schemas.devices import DeviceAttributes
 from ...schemas.dtypes import Array
@@ -16,6 +17,7 @@ from ..devices.protocol import Device, DeviceTensor
 from ..eager.op import Op
 from .leases import Lease
 from .link import Held
+from .wire import KEPT_DESCRIPTIONS, Packet, is_worth_keeping, pack
 
 
 class RemoteDevice(Device):
@@ -29,6 +31,7 @@ class RemoteDevice(Device):
         self.memory_limit_bytes = attributes.memory_limit_bytes
         self.link = link
         self._is_closed = False
+        self._descriptions: dict[tuple[Binding, str | None], Packet] = {}
 
     def mirror(self, tensor: EagerTensor) -> EagerTensor:
         """The value travels with the op that needs it, and from another worker directly."""
@@ -59,13 +62,24 @@ class RemoteDevice(Device):
     def execute(self, op: Op) -> Sequence[EagerTensor]:
         inputs = [tensor.payload for tensor in op.inputs]
         outputs = [Held(self.link) for _ in op.output_dtypes]
-        operands, keys = [x.operand() for x in inputs], [x.key for x in outputs]
-        shapes = self.link.perform("op", op.binding, op.name, self.name, operands, keys)
+        operands, keys = [tuple(x.operand()) for x in inputs], [x.key for x in outputs]
+        shapes = self.link.perform("op", self._described(op), operands, keys)
         for held in inputs:
             held.mark_arrived()
         for held, shape in zip(outputs, shapes, strict=True):
             held.shape = shape
         return list(map(self.wrap, outputs, op.output_dtypes))
+
+    def _described(self, op: Op) -> Packet:
+        """Most ops come again and again, and pickling one takes longer than running it."""
+        key = op.binding, op.name
+        if (packet := self._descriptions.get(key)) is None:
+            packet = pack((*key, self.name))
+            if is_worth_keeping(packet):
+                if len(self._descriptions) >= KEPT_DESCRIPTIONS:
+                    self._descriptions.clear()
+                self._descriptions[key] = packet
+        return packet
 
     def summarize(self, tensor: DeviceTensor) -> str:
         if tensor.dtype.is_handle:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
+import math
 import secrets
 import time
 from collections.abc import Mapping
@@ -13,10 +15,12 @@ from ...schemas.errors import Error, InternalError, ResourceExhaustedError, Unav
 from ..eager.scope import check_cancellations
 from ..interrupts import check_interrupt
 from .ray_cluster import find_actor, is_connected, ray
-from .wire import pack, unpack
+from .wire import Packet, enveloped, pack, unpack
 
 WAIT_SECONDS = 0.05
 """How long Ray waits for a reply before a deadline or a cancellation is looked at."""
+BUSY = "busy"
+_SECONDS_AWAY_FROM_A_BUSY_LANE = 1.0
 _keys = itertools.count(secrets.randbits(62))
 
 
@@ -34,9 +38,11 @@ class Peer(NamedTuple):
 
 
 class Link:
-    """A request names a method of the worker's `Tenant`, and one of the actor's three lanes.
+    """A request names a method of the worker's `Tenant`, and one of the actor's lanes.
 
     `work` may take any time, and `stream` replies several times. Neither holds up `control`.
+    `quick` is `work` for one request at a time: Ray wakes a lane's threads in turn, and one of a
+    large lane is so cold that a small op takes a twentieth longer.
     """
 
     is_client = False
@@ -49,6 +55,8 @@ class Link:
         self.meeting_place: Peer | None = None
         """Where the worker is to take collective ops. Every request tells it."""
         self.last_contact = time.monotonic()
+        self._found_busy = -math.inf
+        self._lane = functools.cache(functools.partial(getattr, actor))
 
     @staticmethod
     def to(peer: Peer) -> Link:
@@ -59,20 +67,24 @@ class Link:
 
     def send(self, lane: str, verb: str, *arguments: Any, stored: Any = None) -> Any:
         """Ray's reference to the reply. `stored` is that of a last argument in its object store."""
+        return self._post(lane, self._envelope(verb, arguments), *[stored] * (stored is not None))
+
+    def _envelope(self, verb: str, arguments: tuple[Any, ...]) -> Packet:
         request = pack(arguments)
-        self.check_connected()
         freed = []
         try:
             while self.freed:
                 freed.append(self.freed.popleft())
         except IndexError:
             pass  # Another thread took the last.
-        header = pack((self.peer.tenant, verb, self.is_client, freed, self.meeting_place))
+        place = self.meeting_place and tuple(self.meeting_place)
+        return enveloped((self.peer.tenant, verb, self.is_client, freed, place), request)
+
+    def _post(self, lane: str, *arguments: Any) -> Any:
+        self.check_connected()
         self.last_contact = time.monotonic()
         try:
-            return getattr(self.actor, lane).remote(
-                header, request, *[stored] * (stored is not None)
-            )
+            return self._lane(lane).remote(*arguments)
         except Exception as error:
             raise self._failure(error) from None
 
@@ -109,9 +121,14 @@ class Link:
     def perform(self, verb: str, *arguments: Any) -> Any:
         """Work that the worker gives up if the wait for it is interrupted."""
         call = fresh_key()
-        reference = self.send("work", verb, call, *arguments)
+        envelope = self._envelope(verb, (call, *arguments))
+        is_calm = time.monotonic() > self._found_busy + _SECONDS_AWAY_FROM_A_BUSY_LANE
         try:
-            return self.result(reference)
+            if is_calm and isinstance(envelope, bytes):  # Sending that twice costs little.
+                if (reply := self.result(self._post("quick", envelope))) != BUSY:
+                    return reply
+                self._found_busy = time.monotonic()
+            return self.result(self._post("work", envelope))
         except BaseException:
             self.tell("cancel", call)
             raise

@@ -2,71 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
+import functools
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from ...graph.tensor import EagerTensor
-from ...opdefs.binding import Binding
-from ...opdefs.kernels import quiet_context
 from ...schemas import dtypes, protos
 from ...schemas.dtypes import Array, DType
-from ...schemas.errors import CancelledError, InvalidArgumentError, ResourceExhaustedError
+from ...schemas.errors import InvalidArgumentError
 from ..devices.host import HostDevice
-from ..eager.cancellation import Cancellation
 from ..eager.context import Context
 from ..eager.op import Op
 from ..eager.scope import options
-from ..interrupts import current_check, wait_until
 from ..rendezvous import Rendezvous
 from ..runtime import Resources
+from .inbound import Call, CallTable
 from .leases import Terms
 from .link import Link, Operand, Peer
 from .models import LoadedModel
 from .shares import Letter, Order, Outcome, Runner, Share
+from .wire import KEPT_DESCRIPTIONS, Packet, is_worth_keeping, unpack
 
-WORK_THREADS = 128
-# Calls that wait for other tasks must leave threads over, or two workers could wait for each other.
-_waiting_calls = threading.BoundedSemaphore(WORK_THREADS - 16)
-_REMEMBERED_CANCELLATIONS = 4096
-
-
-class _Call:
-    """One request's letters from other tasks, which may come before the request does."""
-
-    def __init__(self) -> None:
-        self.cancellation = Cancellation()
-        self.is_running = False
-        self.deliveries: list[tuple[Link, Any]] = []
-        self._letters: dict[Hashable, Sequence[Any]] = {}
-        self._arrived = threading.Condition()
-
-    def check(self) -> None:
-        if self.cancellation.is_cancelled:
-            raise CancelledError("the call was cancelled")
-
-    def put(self, letter: Letter) -> None:
-        with self._arrived:
-            self._letters[letter.label] = letter.values
-            self._arrived.notify()
-
-    def take(self, label: Hashable) -> Sequence[Any]:
-        with self._arrived:
-            wait_until(self._arrived, lambda: self._has(label))
-            return self._letters.pop(label)
-
-    def _has(self, label: Hashable) -> bool:
-        if label in self._letters:
-            return True
-        # A letter that was lost would leave its reader waiting, so its sender must raise.
-        with contextlib.suppress(TimeoutError):
-            while self.deliveries:
-                link, reference = self.deliveries[0]
-                link.result(reference, 0)
-                del self.deliveries[0]
-        return False
+_unpack_again = functools.lru_cache(KEPT_DESCRIPTIONS)(unpack)
 
 
 class Tenant:
@@ -92,17 +50,14 @@ class Tenant:
                 runtime = device.functions.runtime
                 runtime.files = terms.files or runtime.files
                 runtime.resources = runtime.resources if shared is None else shared[device.name]
-        self._meetings, self._meeting_place = Rendezvous(), cast(Peer, None)
+        self._meetings, self._meeting_place = Rendezvous(), cast(tuple[str, ...], ())
         self.context.rendezvous.elsewhere = self._go_to_meeting
         self._held: dict[int, Any] = {}
-        self._calls: dict[int, _Call] = {}
-        self._cancelled: dict[int, None] = {}
+        self._calls = CallTable()
         self._links: dict[Peer, Link] = {}
         self._last_contact = time.monotonic()
-        self._is_closed = False
-        self._lock = threading.Lock()
 
-    def hear(self, freed: Iterable[int], meeting_place: Peer | None) -> None:
+    def hear(self, freed: Iterable[int], meeting_place: tuple[str, ...] | None) -> None:
         """Every request of the client begins with this."""
         self._last_contact = time.monotonic()
         self._meeting_place = meeting_place or self._meeting_place
@@ -119,15 +74,11 @@ class Tenant:
         held = list(self._held.values())
         tensors = [x for x in held if isinstance(x, EagerTensor)]
         size = sum((x.shape.size or 0) * x.dtype.numpy.itemsize for x in tensors)
-        running = sum(call.is_running for call in list(self._calls.values()))
-        return len(tensors), size, len(held) - len(tensors), running
+        return len(tensors), size, len(held) - len(tensors), self._calls.count_running()
 
     def close(self) -> None:
         """End its calls and free what it holds."""
-        with self._lock:
-            self._is_closed, calls = True, list(self._calls.values())
-        for call in calls:
-            call.cancellation.cancel()
+        self._calls.close()
         self._held.clear()
         self.context.rendezvous.elsewhere = None
         self.context.close()
@@ -136,44 +87,43 @@ class Tenant:
         pass
 
     def cancel(self, number: int) -> None:
-        with self._lock:
-            call = self._calls.pop(number, None)
-            self._cancelled[number] = None
-            if len(self._cancelled) > _REMEMBERED_CANCELLATIONS:
-                del self._cancelled[next(iter(self._cancelled))]
-        if call:
-            call.cancellation.cancel()
+        self._calls.cancel(number)
 
     def fetch(self, key: int) -> Array:
         return self._find(key).array
 
     def deliver(self, number: int, letter: Letter) -> None:
-        self._call(number).put(letter)
+        self._calls.get(number).put(letter)
 
     def meet(self, number: int, *arguments: Any) -> list[Any]:
-        with self._running(number, waits=True) as (_, context):
-            return context.run(self._meetings.exchange, *arguments)
+        with self._calls.get(number, waits=True) as call:
+            return call.run(self._meetings.exchange, *arguments)
 
     def copy(self, number: int, device: str, operand: Operand, dtype: DType) -> None:
-        with self._running(number) as (call, context):
-            tensor = context.run(self._tensor, operand._replace(key=None), dtype)
+        with self._calls.get(number) as call:
+            tensor = call.run(self._tensor, operand._replace(key=None), dtype)
             self._keep(call, [operand.key], [self.context.copy_to(tensor, device)])
 
     def op(
         self,
         number: int,
-        binding: Binding,
-        name: str | None,
-        device: str,
+        description: Packet,
         operands: Sequence[Operand],
         keys: Sequence[int],
     ) -> list[Any]:
-        with self._running(number) as (call, context):
-            inputs = context.run(list, map(self._tensor, operands, binding.input_dtypes))
-            with options(cancellation=call.cancellation):
-                outputs = Op.of(
-                    self.context, binding.spec.name, binding, inputs, device, name
-                ).run()
+        binding, name, place = (
+            _unpack_again(description) if is_worth_keeping(description) else unpack(description)
+        )
+        with self._calls.get(number) as call:
+            inputs = call.run(list, map(self._tensor, operands, binding.input_dtypes))
+            op = Op.of(self.context, binding.spec.name, binding, inputs, place, name)
+            device = self.context.devices.get(place)
+            # The client has placed it, so most need none of the context's dispatching.
+            if isinstance(device, HostDevice) and (binding in device.kernels or device.can_run(op)):
+                outputs = call.run(device.execute, op)
+            else:
+                with options(cancellation=call.cancellation):
+                    outputs = op.run()
             self._keep(call, keys, outputs)
             return [tensor.shape.dims for tensor in outputs]
 
@@ -181,14 +131,14 @@ class Tenant:
         return list(self.share_in_steps(order))
 
     def share_in_steps(self, order: Order) -> Iterator[Letter | Outcome]:
-        with self._running(order.call, waits=order.waits) as (call, context):
+        with self._calls.get(order.call, waits=order.waits) as call:
             share: Share = self._program(order.share)
             tensors = map(self._tensor, order.operands, [x.dtype for x in share.inputs])
-            for letter in order.letters:
-                call.put(letter)
+            for enclosed in order.letters:
+                call.put(enclosed)
             runner = Runner(self.context.devices, call.take, order.is_traced)
-            letters = runner.run(share, [x.array for x in context.run(list, tensors)])
-            while letter := context.run(next, letters, None):
+            letters = runner.run(share, [x.array for x in call.run(list, tensors)])
+            while letter := call.run(next, letters, None):
                 if letter.task in order.peers:
                     link = self._link(order.peers[letter.task])
                     call.deliveries.append(
@@ -197,7 +147,7 @@ class Tenant:
                 else:
                     yield letter
             for link, reference in call.deliveries:
-                context.run(link.result, reference)
+                call.run(link.result, reference)
             results = [
                 self.context.devices.get(x.device).copy_in(EagerTensor(array, x.dtype))
                 for x, array in zip(share.results, runner.results(share), strict=True)
@@ -206,39 +156,15 @@ class Tenant:
             yield Outcome([tensor.shape.dims for tensor in results], runner.timings)
 
     def load_model(self, number: int, key: int, name: str, files: Mapping[str, Array]) -> None:
-        with self._running(number) as (call, _):
+        with self._calls.get(number) as call:
             model = LoadedModel(files, name, self._config, self._terms)
             self._keep(call, [key], [model])
 
     def batch(self, number: int, key: int, feeds: Mapping[str, Any]) -> Any:
-        with self._running(number) as (call, _):
+        with self._calls.get(number) as call:
             return self._find(key).run(feeds, call.check)
 
-    @contextlib.contextmanager
-    def _running(self, number: int, *, waits: bool = False) -> Iterator[tuple[_Call, Any]]:
-        """The call, and a context of variables in which its cancellation is seen."""
-        if waits and not _waiting_calls.acquire(blocking=False):
-            raise ResourceExhaustedError("the worker has too many calls that wait for other tasks")
-        call, context = self._call(number), quiet_context()
-        context.run(current_check.set, call.check)
-        call.is_running = True
-        try:
-            call.check()
-            yield call, context
-        finally:
-            self._calls.pop(number, None)
-            if waits:
-                _waiting_calls.release()
-
-    def _call(self, number: int) -> _Call:
-        with self._lock:
-            if number not in self._cancelled and not self._is_closed:
-                return self._calls.setdefault(number, _Call())
-        late = _Call()
-        late.cancellation.cancel()
-        return late
-
-    def _keep(self, call: _Call, keys: Sequence[Any], values: Sequence[Any]) -> None:
+    def _keep(self, call: Call, keys: Sequence[Any], values: Sequence[Any]) -> None:
         call.check()  # Nobody would free the results of a cancelled call.
         self._held.update(zip(keys, values, strict=True))
 
@@ -264,7 +190,7 @@ class Tenant:
         return tensor if key is None else self._held.setdefault(key, tensor)
 
     def _go_to_meeting(self, *arguments: Any) -> list[Any]:
-        return self._link(self._meeting_place).perform("meet", *arguments)
+        return self._link(Peer(*self._meeting_place)).perform("meet", *arguments)
 
     def _link(self, peer: Peer) -> Link:
         if (link := self._links.get(peer)) is None:

@@ -10,7 +10,7 @@ import io
 import pickle
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -35,6 +35,7 @@ Packet: TypeAlias = "bytes | list[Any]"
 VERSION: str = sys.modules[__name__.partition(".")[0]].__version__
 """Both ends must have the same, since what passes between them is no lasting format."""
 _LARGEST_INLINE_ARRAY = 64 << 10
+KEPT_DESCRIPTIONS, _LARGEST_KEPT_DESCRIPTION = 1024, 2048
 
 
 def pack(value: Any) -> Packet:
@@ -58,6 +59,25 @@ def unpack(packet: Packet) -> Any:
         return pickle.loads(packet)
     # An array that stayed in the object store would hold that space for as long as it lives.
     return pickle.loads(packet[0], buffers=[array.copy() for array in packet[1:]])
+
+
+def is_worth_keeping(description: Packet) -> TypeGuard[bytes]:
+    """Whether a packed op is small. A constant may be of any size."""
+    return isinstance(description, bytes) and len(description) <= _LARGEST_KEPT_DESCRIPTION
+
+
+def enveloped(header: tuple[Any, ...], packet: Packet) -> Packet:
+    """One argument costs Ray less than two. The header can be read even if the packet cannot."""
+    if isinstance(packet, bytes):
+        return pickle.dumps((header, packet))
+    return [pickle.dumps((header, packet[0])), *packet[1:]]
+
+
+def opened(envelope: Packet) -> tuple[tuple[Any, ...], Packet]:
+    if isinstance(envelope, bytes):
+        return pickle.loads(envelope)
+    header, inline = pickle.loads(envelope[0])
+    return header, [inline, *envelope[1:]]
 
 
 class _Pickler(pickle.Pickler):

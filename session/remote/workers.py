@@ -21,11 +21,11 @@ from ...schemas.limits import limits
 from ...schemas.public import public
 from . import ray_cluster
 from .actor import Host, WorkerStatus
+from .inbound import WORK_THREADS
 from .leases import DEFAULT_TIMEOUT, as_seconds
 from .link import WAIT_SECONDS, Link, Peer
 from .ray_cluster import NAMESPACE, ray
 from .server_def import as_address, as_server_def, host_of, own_task, server_def, tasks_of
-from .tenant import WORK_THREADS
 from .wire import VERSION
 
 _CONTROL_THREADS = 8
@@ -239,10 +239,11 @@ def _launch(definition: protos.ServerDef, lifetime: str | None) -> str:
 def _actor_class() -> Any:
     """A worker reserves no CPU, so that a cluster may have more tasks than cores."""
     ray().method(concurrency_group="control")(Host.control)
+    ray().method(concurrency_group="quick")(Host.quick)
     return ray().remote(
         namespace=NAMESPACE,
         num_cpus=0,
         max_concurrency=WORK_THREADS,
-        concurrency_groups={"control": _CONTROL_THREADS},
+        concurrency_groups={"control": _CONTROL_THREADS, "quick": 2},
         enable_task_events=False,
     )(Host)

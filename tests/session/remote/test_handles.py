@@ -11,10 +11,25 @@ import pytest
 import opweave as ow
 from opweave import ops
 from support.graphs import refused
-from support.remote import FIRST, PS, SECOND, client_def, cpu, eventually, kill, requests
+from support.remote import FIRST, PS, SECOND, client_def, cpu, eventually, kill, on, requests
 
 pytestmark = pytest.mark.ray
 SPARE = "/job:spare/replica:0/task:0"
+
+
+def test_an_op_that_takes_long_holds_up_no_other(workers, context, tmp_path):
+    def meet(task):
+        with context.as_default():
+            on(task, ops.raw.MeetAt, 1.0, str(tmp_path))
+
+    threads = [threading.Thread(target=meet, args=[PS]) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    eventually(lambda: workers[0].status().running == 3)
+    assert float(on(PS, ops.negative, 2.0)) == -2 and workers[0].status().running == 3
+    meet(FIRST)
+    for thread in threads:
+        thread.join()
 
 
 def test_a_pickle_or_a_deep_copy_holds_the_value(context):
