@@ -7,6 +7,7 @@ Exits 0 when a remote op takes at most 1.5 times as long as a bare call to an ac
 
 from __future__ import annotations
 
+import collections
 import itertools
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -178,19 +180,16 @@ def mapping() -> bool:
         signature = model.signatures["serving_default"]
         session = model.session(ONE_THREAD, backend="native")
         run = session.make_callable(signature.outputs, list(signature.inputs.values()))
-        rates: dict[int, list[float]] = {0: [], 1: [], 2: []}
-        for _ in range(3):
-            with threadpoolctl.threadpool_limits(1):
-                rates[0].append(steady_rate(map(run, batches)))
-            for count in (1, 2):
-                options: dict[str, Any] = {"backend": "native", "progress": False}
-                results = ow.remote.map_batches(model, batches, workers[:count], **options)
-                rates[count].append(steady_rate(results))
-    here = statistics.median(rates.pop(0))
-    print(f"in this process, on one thread: {here:.1f} batches/s")
-    for count, values in rates.items():
-        rate = statistics.median(values)
-        print(f"on {count} single-threaded workers: {rate:.1f} batches/s, {rate / here:.2f}x")
+        options: dict[str, Any] = {"backend": "native", "progress": False}
+        rates: dict[str, list[float]] = collections.defaultdict(list)
+        for _, count in itertools.product(range(3), (1, 2)):
+            with threadpoolctl.threadpool_limits(1), ThreadPoolExecutor(count) as pool:
+                rates[f"{count} threads here"].append(steady_rate(pool.map(run, batches)))
+            results = ow.remote.map_batches(model, batches, workers[:count], **options)
+            rates[f"{count} single-threaded workers"].append(steady_rate(results))
+    for name, values in rates.items():
+        ratio = statistics.median(np.divide(values, rates["1 threads here"]))
+        print(f"on {name}: {statistics.median(values):.1f} batches/s, {ratio:.2f}x")
     return True
 
 

@@ -66,8 +66,16 @@ class Link:
         return link
 
     def send(self, lane: str, verb: str, *arguments: Any, stored: Any = None) -> Any:
-        """Ray's reference to the reply. `stored` is that of a last argument in its object store."""
+        """Ray's reference to the reply. `stored` is a last argument, as `store` gave it."""
         return self._post(lane, self._envelope(verb, arguments), *[stored] * (stored is not None))
+
+    def store(self, value: Any) -> Any:
+        """A copy in Ray's object store, whose arrays any worker reads where they lie."""
+        self.check_connected()
+        try:
+            return ray().put(value)
+        except Exception as error:
+            raise self._failure(error) from None
 
     def _envelope(self, verb: str, arguments: tuple[Any, ...]) -> Packet:
         request = pack(arguments)

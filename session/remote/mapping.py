@@ -19,7 +19,7 @@ from ..plan.settings import Settings
 from .leases import Lease, Terms, close_leases, lease_on
 from .link import Held, first_ready, fresh_key
 from .models import files_of
-from .ray_cluster import ray
+from .wire import LARGEST_INLINE_BYTES
 from .workers import Cluster, Worker
 
 _BATCHES_PER_WORKER = 2
@@ -80,8 +80,8 @@ class _Pool:
         """Those of the workers that are still there."""
         self._loading: set[Lease] = set()
         self._sent: dict[Any, tuple[Lease, int]] = {}
-        self._feeds: dict[int, dict[str, Any]] = {}
-        """A batch is kept until its result has come."""
+        self._feeds: dict[int, Any] = {}
+        """A batch is kept until its result has come: here, or if it is large, in Ray's store."""
         self._retries: list[int] = []
         self._losses: collections.Counter[int] = collections.Counter()
         self._done: dict[int, dict[str, Any] | Exception] = {}
@@ -90,8 +90,7 @@ class _Pool:
         self._last_loss: Error | None = None
 
     def load(self, workers: list[Worker], terms: Terms) -> None:
-        workers[0].link.check_connected()
-        files = ray().put(files_of(self._signature.model))  # Each node fetches one copy.
+        files = workers[0].link.store(files_of(self._signature.model))  # A node fetches it once.
         for worker in {worker.address: worker for worker in workers}.values():
             try:
                 lease = lease_on(worker.link, terms)
@@ -132,12 +131,17 @@ class _Pool:
         busy = [lease for lease, _ in self._sent.values()]
         for depth in range(_BATCHES_PER_WORKER):
             for lease in [x for x in self.models if x not in self._loading]:
-                if busy.count(lease) <= depth and (index := self._next_batch()) is not None:
-                    arguments = fresh_key(), self.models[lease].key, self._feeds[index]
-                    self._sent[lease.send("work", "batch", *arguments)] = lease, index
+                if busy.count(lease) <= depth and (index := self._next_batch(lease)) is not None:
+                    self._sent[self._send(lease, self._feeds[index])] = lease, index
                     busy.append(lease)
 
-    def _next_batch(self) -> int | None:
+    def _send(self, lease: Lease, feeds: Any) -> Any:
+        arguments = "work", "batch", fresh_key(), self.models[lease].key
+        if isinstance(feeds, dict):
+            return lease.send(*arguments, feeds)
+        return lease.send(*arguments, stored=feeds)
+
+    def _next_batch(self, lease: Lease) -> int | None:
         if self._retries:
             return heapq.heappop(self._retries)
         if self._is_exhausted or len(self._done) >= _RESULTS_AHEAD_PER_WORKER * len(self.models):
@@ -145,19 +149,22 @@ class _Pool:
         index, self._read = self._read, self._read + 1
         try:
             for batch in self._fresh:
-                self._feeds[index] = self._as_feeds(batch, index)
+                self._feeds[index] = self._copy_of(batch, index, lease)
                 return index
         except Exception as error:  # The results before it are still given.
             self._done[index] = error
         self._is_exhausted = True
         return None
 
-    def _as_feeds(self, batch: Any, index: int) -> dict[str, Any]:
-        """Copies, since a reader may fill one buffer again and again."""
+    def _copy_of(self, batch: Any, index: int, lease: Lease) -> Any:
+        """A reader may fill one buffer again and again."""
         given = ((), dict(batch)) if isinstance(batch, Mapping) else ((batch,), {})
         try:
             graph, feeds = self._signature.model.graph, self._signature.feeds(*given)
-            return {x: as_feed(fed_tensor(graph, x), value).copy() for x, value in feeds.items()}
+            arrays = {x: as_feed(fed_tensor(graph, x), value) for x, value in feeds.items()}
+            if sum(array.nbytes for array in arrays.values()) > LARGEST_INLINE_BYTES:
+                return lease.store(arrays)
+            return {name: array.copy() for name, array in arrays.items()}
         except Error as error:
             raise error.within(f"batch {index}") from None
 

@@ -34,7 +34,7 @@ Packet: TypeAlias = "bytes | list[Any]"
 
 VERSION: str = sys.modules[__name__.partition(".")[0]].__version__
 """Both ends must have the same, since what passes between them is no lasting format."""
-_LARGEST_INLINE_ARRAY = 64 << 10
+LARGEST_INLINE_BYTES = 64 << 10
 KEPT_DESCRIPTIONS, _LARGEST_KEPT_DESCRIPTION = 1024, 2048
 
 
@@ -42,7 +42,7 @@ def pack(value: Any) -> Packet:
     file, large = io.BytesIO(), []
 
     def stays_inline(buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes <= _LARGEST_INLINE_ARRAY:
+        if buffer.raw().nbytes <= LARGEST_INLINE_BYTES:
             return True
         large.append(np.frombuffer(buffer.raw(), np.uint8))
         return False

@@ -47,8 +47,9 @@ def test_an_edited_graph_travels_as_it_is_now(cluster, graph):
     assert result["sum"].tolist() == [2] and result["text"] == "é!".encode()
 
 
-def test_an_endless_reader_that_reuses_its_buffer_is_read_as_needed(workers, tmp_path):
-    buffer, taken = np.zeros(1, np.float32), itertools.count()
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_an_endless_reader_that_reuses_its_buffer_is_read_as_needed(workers, tmp_path, size):
+    buffer, taken = np.zeros(size, np.float32), itertools.count()
 
     def batches():
         for buffer[0] in taken:
@@ -59,6 +60,12 @@ def test_an_endless_reader_that_reuses_its_buffer_is_read_as_needed(workers, tmp
     assert next(taken) < 100
     results.close()
     eventually(lambda: not any(worker.status().clients for worker in workers))
+
+
+def test_a_large_batch_may_be_strided_and_come_back_as_it_is(workers, tmp_path):
+    batch = np.arange(200_000, dtype=np.float32)[::-2]
+    (result,) = ow.remote.map_batches(saved(tmp_path, lambda x: {"y": x}), [batch], workers)
+    assert np.array_equal(result["y"], batch) and result["y"].flags.writeable
 
 
 @pytest.mark.parametrize(("bad", "mention"), [([0], "zero"), ([[1]], "shape"), ({"z": 1}, "'z'")])
@@ -89,11 +96,12 @@ def test_a_batch_that_ends_its_workers_does_not_end_them_all(spare, tmp_path):
     assert len(list(ow.remote.map_batches(model, [[1]], four))) == 1
 
 
-def test_a_lost_worker_costs_a_retry_and_no_result(spare, tmp_path):
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_a_lost_worker_costs_a_retry_and_no_result(spare, tmp_path, size):
     pair = [spare(index) for index in range(2)]
     model = saved(tmp_path, lambda x: {"y": ops.raw.DieOnce(x, str(tmp_path / "died"))})
     values = [*range(20), -1, *range(20)]
-    results = ow.remote.map_batches(model, [[x] for x in values], pair)
+    results = ow.remote.map_batches(model, [np.full(size, x) for x in values], pair)
     assert [x["y"][0] for x in results] == values and (tmp_path / "died").exists()
 
     (tmp_path / "died").unlink()  # The other one will go too, and the first is still gone.
