@@ -263,8 +263,11 @@ class Immediate(EagerTensor):
 
 
 def matmul_op_type(a: Any, b: Any) -> str:
-    ranks = [x.ndim if isinstance(x, Operand) else np.ndim(x) for x in (a, b)]
-    return "MatMul" if all(rank is not None and rank <= 2 for rank in ranks) else "BatchMatMulV2"
+    for operand in (a, b):
+        rank = operand.shape.rank if isinstance(operand, Operand) else np.ndim(operand)
+        if rank is None or rank > 2:
+            return "BatchMatMulV2"
+    return "MatMul"
 
 
 def _divide(x: Any, y: Any, dtype: DType) -> Tensor:

@@ -91,7 +91,8 @@ class HostDevice(Device):
                 failure = call_failure(exception, op.binding.spec, op.name, op.inputs)
                 raise failure from exception.__cause__
             results = (result,) if len(types) == 1 else result
-        return list(map(self._holding, results, types, op.memory_of_outputs(self)))
+        memory = [self.name] * len(types) if self.type == "CPU" else op.memory_of_outputs(self)
+        return list(map(self._holding, results, types, memory))
 
     def kernel(self, binding: Binding) -> Compute:
         if any(dtype.is_ref for dtype in binding.input_dtypes + binding.output_dtypes):

@@ -415,8 +415,17 @@ class Context:
         self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
     ) -> Applied:
         self._check_open()
-        op = Op(op_type, inputs, attrs, device=current_scope.get().device, name=name, context=self)
-        return self._run(op.bound(infers=True), inputs, attrs)
+        device = current_scope.get().device
+        if isinstance(op_type, str):
+            spec = self.library.get_spec(op_type)
+            try:
+                binding, operands = bind_operands(spec, inputs, attrs)
+            except Exception as exception:
+                raise call_failure(exception, spec, name, inputs) from exception.__cause__
+            op = Op.of(self, op_type, binding, operands, device, name)
+        else:
+            op = Op.of(self, op_type, None, as_arguments(op_type, inputs), device, name)
+        return self._run(op, inputs, attrs)
 
     def _run(self, op: Op, inputs: Sequence[Any], attrs: Attrs | None) -> Applied:
         for tensor in op.inputs:

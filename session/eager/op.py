@@ -161,13 +161,13 @@ class Op:
         """How many tensors the named output holds, once inputs or attrs settle that."""
         return self._length(argument, self._spec.outputs)
 
-    def bound(self, *, infers: bool = False) -> Op:
+    def bound(self) -> Op:
         """The same call with flat tensors for inputs, and all its attrs settled."""
         if self._is_bound:
             return self
         if isinstance(self.callee, str):
             try:
-                binding, tensors = bind_operands(self._spec, self._grouped(infers), self._attrs)
+                binding, tensors = bind_operands(self._spec, self._grouped(), self._attrs)
             except Exception as exception:
                 raise call_failure(exception, self._spec, self.name, self._inputs) from None
         else:
@@ -200,9 +200,9 @@ class Op:
         callee = self.callee
         return self.context.library.get_spec(callee) if isinstance(callee, str) else callee.spec
 
-    def _grouped(self, infers: bool) -> Sequence[Any]:
+    def _grouped(self) -> Sequence[Any]:
         spec, inputs = self._spec, self._inputs
-        if infers or not spec.has_list_input or any(isinstance(x, list | tuple) for x in inputs):
+        if not spec.has_list_input or any(isinstance(x, list | tuple) for x in inputs):
             return inputs
         binding = bind_node(spec, coerce_attrs(spec, self._attrs))
         if len(inputs) != len(binding.input_dtypes):

@@ -160,10 +160,11 @@ def _renew_for_ever() -> None:
 
 
 def _renew_those_due() -> None:
-    """A renewal also carries the keys of what has been freed since the last request."""
+    """Freed keys go with any request, so only an idle lease needs a renewal to carry them."""
     with ray_cluster.lock:
         for lease in _open_leases():
-            if lease.freed or time.monotonic() - lease.last_contact > lease.interval:
+            patience = min(_TICK_SECONDS, lease.interval) if lease.freed else lease.interval
+            if time.monotonic() - lease.last_contact > patience:
                 lease.tell("renew")
 
 

@@ -125,7 +125,7 @@ class Tenant:
                 with options(cancellation=call.cancellation):
                     outputs = op.run()
             self._keep(call, keys, outputs)
-            return [tensor.shape.dims for tensor in outputs]
+            return list(map(_dims, outputs))
 
     def share(self, order: Order) -> list[Letter | Outcome]:
         return list(self.share_in_steps(order))
@@ -153,7 +153,7 @@ class Tenant:
                 for x, array in zip(share.results, runner.results(share), strict=True)
             ]
             self._keep(call, order.keys, results)
-            yield Outcome([tensor.shape.dims for tensor in results], runner.timings)
+            yield Outcome(list(map(_dims, results)), runner.timings)
 
     def load_model(self, number: int, key: int, name: str, files: Mapping[str, Array]) -> None:
         with self._calls.get(number) as call:
@@ -196,6 +196,10 @@ class Tenant:
         if (link := self._links.get(peer)) is None:
             link = self._links[peer] = Link.to(peer)
         return link
+
+
+def _dims(tensor: EagerTensor) -> Any:
+    return tensor.array.shape if tensor.is_in_host_memory else tensor.shape.dims
 
 
 def _merged(own: protos.ConfigProto, terms: Terms) -> protos.ConfigProto:
