@@ -3,10 +3,12 @@
 Usage: python scripts/record_op_answers.py [FAMILY...]
 """
 
+import os
 import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # As in the tests.
 
 from support import op_cases, oracle
 from support.op_checks import RECORDED_SEEDS, record_answers

@@ -1,8 +1,12 @@
+import os
 import signal
 
 import pytest
 
 import opweave as ow
+
+# On some processors TensorFlow swaps its own kernels for oneDNN's, whose answers differ.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 
 @pytest.fixture(autouse=True, scope="session")
