@@ -147,18 +147,14 @@ def test_a_table_and_a_tensor_array_stay_on_their_task(context):
     assert collect(ONE).numpy().tolist() == [-1, -2, -7]
 
 
-def test_a_call_that_cannot_be_split_runs_on_one_task(workers, context):
-    pytest.importorskip("jax")
+def test_a_call_that_cannot_be_split_runs_on_one_task_or_is_refused(workers, context):
+    pytest.importorskip("jax")  # The mark `xla` would select it where Ray is not on loopback.
     whole = ow.trace(lambda x: x * 2, jit_compile=True)
     doubled = on(FIRST, whole, ONE)
     assert float(doubled) == 2 and doubled.device == cpu(FIRST)
     del whole
     gc.collect()
     eventually(lambda: not workers[1].status().programs)
-
-
-def test_a_call_that_cannot_be_split_is_refused_across_tasks(context):
-    pytest.importorskip("jax")
     with refused("must run on one task", PS, SECOND, code=ow.Code.UNIMPLEMENTED):
         ow.trace(lambda x: on(PS, ops.exp, on(SECOND, ops.exp, x)), jit_compile=True)(ONE)
 
