@@ -55,30 +55,37 @@ _LAZY_MODULES = {
     "function.specs": ("TensorSpec",),
     "function.variable": ("Variable",),
     "opdefs.custom": ("infer_shapes", "list_kernels", "register_kernel", "register_op"),
-    "session.devices.plugins": ("load_plugin",),
-    "session.eager.context": ("Context",),
-    "session.eager.scope": ("device",),
-    "session.eager.sharing": ("from_dlpack",),
-    "session.files.checkpoints": ("load_checkpoint", "save_checkpoint"),
-    "session.files.freezing": ("freeze",),
-    "session.files.saved_models": ("save_model",),
-    "session.files.loading": ("load",),
-    "session.files.model": ("Model",),
-    "session.files.saving": ("save",),
+    "eager.devices.plugins": ("load_plugin",),
+    "eager.context": ("Context",),
+    "eager.scope": ("device",),
+    "eager.sharing": ("from_dlpack",),
+    "models.checkpoints": ("load_checkpoint", "save_checkpoint"),
+    "models.freezing": ("freeze",),
+    "models.saved_models": ("save_model",),
+    "models.loading": ("load",),
+    "models.model": ("Model",),
+    "models.saving": ("save",),
     "session.session": ("Session",),
 }
 _LAZY_NAMESPACES = {
-    "devices": "session.devices.api",
-    "eager": "session.eager.api",
+    "devices": "eager.devices.api",
+    "eager": "eager",
     "edit": "function.editing",
-    "monitoring": "session.monitoring.api",
-    "profiler": "session.monitoring.profiler",
-    "remote": "session.remote.api",
+    "monitoring": "monitoring",
+    "profiler": "monitoring.profiler",
+    "remote": "remote",
     "types": "session.types",
-    "workbench": "session.workbench",
-    "xla": "session.xla",
+    "workbench": "workbench",
+    "xla": "backends.xla",
 }
 if TYPE_CHECKING:
+    from . import eager, monitoring, remote, workbench
+    from .backends import xla
+    from .eager.context import Context
+    from .eager.devices import api as devices
+    from .eager.devices.plugins import load_plugin
+    from .eager.scope import device
+    from .eager.sharing import from_dlpack
     from .function import editing as edit
     from .function.concrete import ConcreteFunction
     from .function.control_flow import cond, scan, switch_case, while_loop
@@ -91,23 +98,15 @@ if TYPE_CHECKING:
     from .function.library_function import Function
     from .function.specs import TensorSpec
     from .function.variable import Variable
+    from .models.checkpoints import load_checkpoint, save_checkpoint
+    from .models.freezing import freeze
+    from .models.loading import load
+    from .models.model import Model
+    from .models.saved_models import save_model
+    from .models.saving import save
+    from .monitoring import profiler
     from .opdefs.custom import infer_shapes, list_kernels, register_kernel, register_op
-    from .session import types, workbench, xla
-    from .session.devices import api as devices
-    from .session.devices.plugins import load_plugin
-    from .session.eager import api as eager
-    from .session.eager.context import Context
-    from .session.eager.scope import device
-    from .session.eager.sharing import from_dlpack
-    from .session.files.checkpoints import load_checkpoint, save_checkpoint
-    from .session.files.freezing import freeze
-    from .session.files.loading import load
-    from .session.files.model import Model
-    from .session.files.saved_models import save_model
-    from .session.files.saving import save
-    from .session.monitoring import api as monitoring
-    from .session.monitoring import profiler
-    from .session.remote import api as remote
+    from .session import types
     from .session.session import Session
 
 __all__ = [

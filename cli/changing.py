@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from .. import workbench
 from ..schemas.errors import InvalidArgumentError
-from ..session import workbench
 from . import printing, values
 from .options import (
     AsJson,
@@ -28,8 +28,8 @@ from .options import (
 from .printing import FOUND_SOMETHING, complain, counted, note, print_json, progress, say, table
 
 if TYPE_CHECKING:
-    from ..session.workbench.inspection import Summary
-    from ..session.workbench.problems import Problem
+    from ..workbench.inspection import Summary
+    from ..workbench.problems import Problem
 
 _MAX_NODES_LISTED = 8
 

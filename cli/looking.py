@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
+from .. import workbench
 from ..schemas import dtypes
 from ..schemas.errors import InvalidArgumentError, did_you_mean
 from ..schemas.shapes import Shape
-from ..session import workbench
 from . import printing, values
 from .options import (
     AsJson,
@@ -33,9 +33,9 @@ from .options import (
 from .printing import FOUND_SOMETHING, counted, note, print_json, progress, say, table
 
 if TYPE_CHECKING:
-    from ..session.files.model import Model
-    from ..session.workbench.inspection import Summary, TensorInfo
-    from ..session.workbench.running import Timing
+    from ..models.model import Model
+    from ..workbench.inspection import Summary, TensorInfo
+    from ..workbench.running import Timing
 
 _MAX_ROWS = 15
 _SIGNS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}

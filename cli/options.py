@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
+from ..models.loading import load
+from ..models.model import Model
 from ..schemas.errors import AlreadyExistsError
-from ..session.files.loading import load
-from ..session.files.model import Model
 
 
 def option(*names: str, metavar: str | None = None, text: str) -> Any:

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from ..models.diagnosis import is_text, kind_of
+from ..models.formats import decode_text
 from ..schemas.dtypes import Array
 from ..schemas.errors import (
     DataLossError,
@@ -24,8 +26,6 @@ from ..schemas.errors import (
     ResourceExhaustedError,
 )
 from ..schemas.files import as_path, file_errors, replacing
-from ..session.files.diagnosis import is_text, kind_of
-from ..session.files.formats import decode_text
 from .printing import as_json
 
 VALUE_FILES = (".npz", ".npy", ".json")

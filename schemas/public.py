@@ -7,6 +7,7 @@ tests pin, and the rest may change in any release.
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -36,3 +37,15 @@ def _dir(self: object) -> list[str]:
         return names  # A user's subclass has members of its own.
     promised = {name for cls in type(self).__mro__ for name in declared.get(cls, ())}
     return [name for name in names if name in promised or name.startswith("__")]
+
+
+def lazy_attributes(package: str, **modules: list[str]) -> Callable[[str], Any]:
+    """A package's `__getattr__`, which imports each module when one of its names is first used."""
+
+    def find(name: str) -> Any:
+        for module, names in modules.items():
+            if name in names:
+                return getattr(importlib.import_module(f".{module}", package), name)
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find

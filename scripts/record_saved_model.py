@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-FOLDER = Path(__file__).resolve().parent.parent / "tests" / "session" / "files" / "exported"
+FOLDER = Path(__file__).resolve().parent.parent / "tests" / "models" / "exported"
 
 
 class Sample(tf.Module):

@@ -13,12 +13,12 @@ def install() -> None:
 
 
 def _default_context() -> seam.Handler:
-    from .eager.context import default_context
+    from ..eager.context import default_context
 
     return default_context()
 
 
 def _as_html(graph: Graph) -> str:
-    from .workbench.drawing import draw
+    from ..workbench.drawing import draw
 
     return draw(graph)._repr_html_()

@@ -34,7 +34,7 @@ from .plan.request import Plan, Request
 from .plan.settings import Settings, as_config
 
 if TYPE_CHECKING:
-    from .remote.sessions import SessionCluster
+    from ..remote.sessions import SessionCluster
 
 _MAX_PLANS = 256
 _epoch = 0
@@ -251,8 +251,8 @@ class Session:
 def _joined(
     target: str, config: Any, backend: Any, optimize: bool, files: FileAccess
 ) -> SessionCluster:
-    from .remote.leases import Terms  # Most programs have no workers.
-    from .remote.sessions import SessionCluster
+    from ..remote.leases import Terms  # Most programs have no workers.
+    from ..remote.sessions import SessionCluster
 
     return SessionCluster(target, config, Terms.of(config, backend, optimize)._replace(files=files))
 

@@ -5,10 +5,10 @@ from ..graph.operation import GraphTensor
 from ..graph.seam import Applied
 from ..graph.strict_import import ImportResult
 from ..graph.tensor import EagerTensor
+from ..models.signatures import Signature, Sparse
 from ..opdefs.facts import Fact
 from ..opdefs.kernels import KernelDef
 from ..schemas.devices import DeviceAttributes
-from .files.signatures import Signature, Sparse
 from .partial_run import PartialRun
 
 __all__ = [

@@ -9,13 +9,13 @@ import pytest
 
 import opweave as ow
 from opweave import ops
+from opweave.backends.native.memory import UnsupportedError, allocate
 from opweave.graph.tolerant_import import load_graph
 from opweave.ops import raw
 from opweave.schemas.checkpoints.slices import Slice
 from opweave.schemas.checkpoints.writing import Item, write_checkpoint
 from opweave.schemas.dtypes import float32
 from opweave.schemas.errors import did_you_mean
-from opweave.session.native.memory import UnsupportedError, allocate
 from support.call_graphs import call, calling, doubling, function
 from support.graphs import FLOAT, feed, graph_def, node, planned_types, refused
 from support.saved_models import write_old_model

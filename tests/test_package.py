@@ -6,7 +6,20 @@ from pathlib import Path
 import opweave as ow
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["schemas", "opdefs", "graph", "function", "session", "cli"]
+LAYERS = [
+    "schemas",
+    "opdefs",
+    "graph",
+    "function",
+    "session",
+    "models",
+    "backends",
+    "monitoring",
+    "eager",
+    "remote",
+    "workbench",
+    "cli",
+]
 
 
 def test_every_subpackage_is_listed_for_the_wheel():

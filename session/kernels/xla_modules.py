@@ -23,7 +23,7 @@ def _declared(inputs: list[Fact], *, Sout: tuple[Shape, ...], Tout: tuple[DType,
 class _CallModule:
     def __init__(self, *, site: Site) -> None:
         self._jax = import_extra("jax", "xla")
-        from ..xla.stablehlo import called  # It needs jax.
+        from ...backends.xla.stablehlo import called  # It needs jax.
 
         self._run = self._jax.jit(lambda *arrays: called(site.binding, arrays, "cpu"))
 

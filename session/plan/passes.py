@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 
+from ...eager.devices.plugins import as_placed
 from ...function.compiling import requested_options
 from ...function.inlining import Inliner
 from ...graph.body import Body
@@ -23,7 +24,6 @@ from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_supplied_kernels, is_pure
 from ...schemas.attrs import FunctionRef
 from ...schemas.errors import Error
-from ..devices.plugins import as_placed
 from .branches import recover_branches
 from .frames import lower_frames
 from .settings import is_installed

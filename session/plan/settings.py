@@ -8,18 +8,18 @@ import importlib.util
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ...eager.devices.plugins import device_types
 from ...function import compiling
 from ...graph.body import Body
 from ...graph.rewrites.draft import UNCHANGED, Options
 from ...schemas import protos
 from ...schemas.errors import InvalidArgumentError, did_you_mean, import_extra
 from ...schemas.messages import as_message
-from ..devices.plugins import device_types
 from .backend import Planning, Schedule
 
 # Each back end's package, and the package and extra that it needs.
 _BACK_ENDS = {
-    "numpy": ("numpy_backend", "", ""),
+    "numpy": ("numpy", "", ""),
     "native": ("native", "llvmlite", "native"),
     "xla": ("xla", "jax", "xla"),
 }
@@ -77,7 +77,7 @@ class Settings(NamedTuple):
         return Settings("xla", options, self.planning._replace(xla=xla))
 
     def schedule(self, backend: str, body: Body, inputs: Sequence[Any], runtime: Any) -> Schedule:
-        package = __package__.rpartition(".")[0]
+        package = __package__.removesuffix("session.plan") + "backends"
         module = importlib.import_module(f"{package}.{_BACK_ENDS[backend][0]}.backend")
         return module.schedule(body, self.planning._replace(inputs=inputs, runtime=runtime))
 

@@ -15,9 +15,9 @@ from fuzz.damage import damage_any_field, damage_numbers, damage_structure, dama
 from fuzz.guard_pages import guarded
 from fuzz.verdict import succeeds_or_is_refused
 from opweave import ops
+from opweave.backends.native.lowering.scope import RULES
 from opweave.graph.tolerant_import import load_graph
 from opweave.ops import raw
-from opweave.session.native.lowering.scope import RULES
 from support import op_cases, saved_models
 from support.draw import Draw
 from support.native_checks import graph_of

@@ -12,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-from opweave.session.native import arena, program
+from opweave.backends.native import arena, program
 
 _PAGE = mmap.PAGESIZE
 _libc = ctypes.CDLL(None)

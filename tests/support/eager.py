@@ -11,8 +11,8 @@ import pytest
 
 import opweave as ow
 from opweave import ops
+from opweave.eager.devices import plugins
 from opweave.opdefs import kernels
-from opweave.session.devices import plugins
 
 PATIENCE = 20
 """Seconds after which something counts as hanging."""

@@ -8,7 +8,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import ops
-from opweave.session.native import backend, program
+from opweave.backends.native import backend, program
 
 
 def noise(*shape, seed=0, scale=1.0):

@@ -7,7 +7,7 @@ import numpy as np
 import opweave as ow
 from opweave import ops, protos
 
-EXPORTED = Path(__file__).parent.parent / "session" / "files" / "exported"
+EXPORTED = Path(__file__).parent.parent / "models" / "exported"
 """Written by scripts/record_saved_model.py."""
 
 # A signature of it, inputs, and the outputs for them.

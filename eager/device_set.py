@@ -1,0 +1,178 @@
+"""A context's devices, and the choice of one for each op."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from ..graph.tensor import EagerTensor
+from ..opdefs.kernels import missing_kernel
+from ..schemas import dtypes
+from ..schemas.devices import LOCAL_CPU, LOCAL_TASK, parse_device
+from ..schemas.errors import AlreadyExistsError, InvalidArgumentError, first_few
+from ..session.plan.functions import Functions
+from .devices.host import HostDevice
+from .devices.packed import PackedTensor
+from .devices.protocol import Device, DeviceTensor, call_hook
+from .op import Op
+
+_SOFT = "With soft_placement, it runs where it can."
+
+
+class DeviceSet:
+    def __init__(self, *, is_soft: bool) -> None:
+        self.is_soft = is_soft
+        self.task = LOCAL_TASK
+        """The name of this process's task, which a ServerDef may change."""
+        self._by_name: dict[str, Device] = {}
+        """Is replaced and never changed, so that readers need no lock."""
+        self._found: dict[str, Device] = {}
+        self._composites: dict[tuple[str, ...], int] = {}
+        self._lock = threading.Lock()
+
+    def __iter__(self) -> Iterator[Device]:
+        return iter(self._by_name.values())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
+    @contextlib.contextmanager
+    def adding(self, device: Device) -> Iterator[None]:
+        """The device is added if its name is free and the block succeeds."""
+        parts = parse_device(device.name)
+        if None in parts:
+            raise InvalidArgumentError(
+                f"a device needs a full name, not {device.name!r}",
+                hint=f"One is '{LOCAL_TASK}/device:CUSTOM:0'.",
+            )
+        with self._lock:
+            if str(parts) in self._by_name or parts.type == "COMPOSITE":
+                raise AlreadyExistsError(f"the device name {device.name!r} is taken")
+            yield
+            device.name = str(parts)
+            self._by_name, self._found = {**self._by_name, device.name: device}, {}
+
+    def remove(self, device: Device) -> None:
+        with self._lock:
+            rest = {name: x for name, x in self._by_name.items() if x is not device}
+            was_present, self._by_name, self._found = len(rest) < len(self._by_name), rest, {}
+        if was_present:
+            call_hook(device, "close")
+
+    def rearrange(
+        self, task: str, gone: Sequence[Device] = (), added: Sequence[Device] = ()
+    ) -> None:
+        """Move this process's physical devices to `task`, and exchange those of other tasks."""
+        with self._lock:
+            names = {x: x.name for x in (*self, *added) if x not in gone}
+            for device in names.keys() - set(added):
+                if device.is_physical and device.name.startswith(f"{self.task}/"):
+                    names[device] = task + device.name.removeprefix(self.task)
+            for name, count in collections.Counter(names.values()).items():
+                if count > 1:
+                    raise AlreadyExistsError(f"the device name {name!r} is taken")
+            for device, name in names.items():
+                device.rename(name)
+            self.task, self._by_name, self._found = task, {x.name: x for x in names}, {}
+        for device in gone:
+            call_hook(device, "close")
+
+    def close(self) -> None:
+        """Close each, the latest first, even if one fails."""
+        with contextlib.ExitStack() as stack:
+            for device in self:
+                stack.callback(self.remove, device)
+
+    def find(self, request: str) -> Device | None:
+        """The first to answer to a name: physical ones before custom ones, and near ones first."""
+        found = self._found
+        if request not in found:
+            wanted = parse_device(request)
+            fitting = [x for x in self if wanted.matches(parse_device(x.name))]
+            if not fitting:
+                return None
+            found[request] = min(fitting, key=self._distance)
+        return found[request]
+
+    def _distance(self, device: Device) -> tuple[bool, ...]:
+        here, there = parse_device(self.task), parse_device(device.name)
+        return not device.is_physical, there.job != here.job, not here.matches(there)
+
+    def name_of(self, tensor: EagerTensor) -> str:
+        """Its device's present name. One in host memory may be older than the task's name."""
+        return self._renamed(tensor.device) if tensor.is_in_host_memory else tensor.device
+
+    def is_in(self, tensor: EagerTensor, memory: str) -> bool:
+        """Whether a tensor is in the memory of this device."""
+        held = tensor.backing_device
+        held = self._renamed(held) if tensor.is_in_host_memory else held
+        return held == (self._renamed(memory) if memory == LOCAL_CPU else memory)
+
+    def _renamed(self, name: str) -> str:
+        is_current = isinstance(self._by_name.get(name), HostDevice)
+        return name if is_current else f"{self.task}/{name.rpartition('/')[2]}"
+
+    def functions_of(self, name: str) -> Functions:
+        """What runs plans for a device: for one that is not in host memory, the first CPU's."""
+        device = self._by_name.get(name)
+        return (device if isinstance(device, HostDevice) else self.first_cpu).functions
+
+    @property
+    def first_cpu(self) -> HostDevice:
+        return cast(HostDevice, next(iter(self)))
+
+    def get(self, request: str, hint: str = "") -> Device:
+        if (device := self.find(request)) is None:
+            names = first_few(list(self._by_name))
+            raise InvalidArgumentError(f"there is no device {request!r}, only {names}", hint=hint)
+        return device
+
+    def composite_name(self, tensors: Sequence[EagerTensor]) -> str:
+        with self._lock:
+            key = tuple(x.backing_device for x in tensors)
+            number = self._composites.setdefault(key, len(self._composites))
+            return f"{self.task}/device:COMPOSITE:{number}"
+
+    def custom_owner(self, tensor: EagerTensor) -> Device | None:
+        if not isinstance(tensor, DeviceTensor):
+            return None
+        if self._by_name.get(tensor.device) is not tensor.owner:
+            raise InvalidArgumentError(
+                f"a tensor is on {tensor.device!r}, which was removed or replaced, or is another "
+                "context's"
+            )
+        return None if tensor.owner.is_physical else tensor.owner
+
+    def place(self, op: Op) -> Device:
+        owners = dict.fromkeys(filter(None, map(self.custom_owner, op.inputs)))
+        if not op.device and len(owners) > 1:
+            first, second, *_ = owners
+            raise InvalidArgumentError(
+                f"has inputs on both {first.name!r} and {second.name!r}, and is placed on neither"
+            )
+        if not op.device and owners:
+            return next(iter(owners))
+        wanted = self.find(op.device) if op.device else None
+        if wanted and not wanted.is_physical:
+            return wanted
+        if op.device and not (wanted or self.is_soft):
+            self.get(op.device, _SOFT)
+        default = self.first_cpu
+        home = self._home_of_resources(op.inputs)
+        device = home or wanted or default
+        if call_hook(device, "can_run", op):
+            return device
+        if self.is_soft and not home and default.can_run(op):
+            return default
+        raise missing_kernel(op.type, parse_device(device.name).type or "")
+
+    def _home_of_resources(self, inputs: Sequence[EagerTensor]) -> Device | None:
+        for tensor in inputs:
+            if tensor.dtype is dtypes.resource and not isinstance(tensor, PackedTensor):
+                home = self.get(self.name_of(tensor))
+                if home.is_physical:
+                    return home
+        return None

@@ -1,0 +1,64 @@
+"""Checkpoints as dicts of arrays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..schemas import protos
+from ..schemas.arrays import as_array
+from ..schemas.checkpoints.reading import CHECKPOINT_SUFFIX, open_checkpoint
+from ..schemas.checkpoints.writing import Item, write_checkpoint
+from ..schemas.dtypes import Array
+from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.files import as_path, file_errors
+from ..session.access import PathLike
+from .diagnosis import kind_of, not_a_model
+from .formats import decode_text, parse_text
+from .metadata import SAVED_MODEL_CHECKPOINT
+
+
+def load_checkpoint(path: PathLike) -> Mapping[str, Array]:
+    """A checkpoint's tensors by name. Each is read and verified when it is asked for.
+
+    `path` is its prefix, one of its files, a SavedModel's folder or a folder of checkpoints.
+    """
+    given = as_path(path).absolute()
+    with file_errors("load", given):
+        if given.is_dir():
+            variables = given / SAVED_MODEL_CHECKPOINT
+            is_saved_model = Path(f"{variables}.index").is_file()
+            given = variables if is_saved_model else latest_checkpoint(given) or variables
+        return open_checkpoint(re.sub(rf"({CHECKPOINT_SUFFIX}|\.meta)$", "", str(given)))
+
+
+def save_checkpoint(values: Mapping[str, Any], prefix: PathLike) -> None:
+    """Write arrays or variables, by name, as `prefix.index` and `prefix.data-00000-of-00001`.
+
+    If that fails or is interrupted, a checkpoint that was already there stays whole.
+    """
+    if not isinstance(values, Mapping):
+        raise InvalidArgumentError(f"needs a dict from names to arrays, not {values!r:.60}")
+    write_checkpoint(str(as_path(prefix)), (_item(name, values[name]) for name in values))
+
+
+def _item(name: str, value: Any) -> Item:
+    try:
+        return Item(name, *as_array(value))
+    except Error as error:
+        raise error.within(f"cannot save {name!r}") from None
+
+
+def latest_checkpoint(folder: Path) -> Path | None:
+    """A training run names its newest checkpoint in a file, often by a path on another machine."""
+    if not (path := folder / "checkpoint").is_file():
+        return None
+    data = path.read_bytes()
+    try:
+        prefix = parse_text(decode_text(data), protos.CheckpointState()).model_checkpoint_path
+    except Error as error:
+        cause = not_a_model(kind) if (kind := kind_of(data)) and kind.is_wrapping else error
+        raise cause.within(f"cannot read {str(path)!r}") from None
+    return folder / re.split(r"[/\\\0]", prefix)[-1] if prefix else None

@@ -1,0 +1,166 @@
+"""Make a private copy of a graph pass values where it passed variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..function.bodies import body_of
+from ..function.exporting import replace_functions
+from ..function.inlining import Inliner
+from ..function.writing import prepared_function
+from ..graph.body import Body
+from ..graph.branching import BRANCHES, CALLS, LOOPS
+from ..graph.builder import add_constant
+from ..graph.library import FunctionLibrary
+from ..graph.operation import GraphTensor, Operation
+from ..graph.order import ENTERS, MERGES, SWITCHES
+from ..graph.rewrites.draft import Options
+from ..opdefs import registry
+from ..opdefs.binding import bind_node, group
+from ..opdefs.facts import Fact
+from ..schemas import dtypes
+from ..schemas.attrs import FunctionRef
+from ..schemas.errors import FailedPreconditionError, UnimplementedError
+from ..schemas.tensors import Literal
+from .state import TABLE_OPS
+
+# Folding settles flags and shapes, and is kept from making the file larger.
+SIMPLIFYING = Options(max_folded_bytes=1024)
+
+_TIDYING = SIMPLIFYING._replace(inline=False)
+_MAX_NESTING = 50
+_PASSING = {"Identity", "IdentityN", "Switch", "Merge", "Enter", "Exit", "NextIteration"}
+_READERS = {
+    "ReadVariableOp": "Identity",
+    "ResourceGather": "GatherV2",
+    "ResourceGatherNd": "GatherNd",
+    "VariableShape": "Shape",
+    "_ReadVariablesOp": "IdentityN",
+}
+_QUESTIONS = {"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead"}
+_TABLE_WRITERS = {"LookupTableInsert", "LookupTableInsertV2", "LookupTableRemoveV2"}
+_TABLE_READERS = TABLE_OPS | {"LookupTableFindV2", "LookupTableSizeV2"}
+_ROUTING = SWITCHES | MERGES | ENTERS
+
+
+def with_constants(body: Body, values: Mapping[Operation, Literal]) -> Body:
+    """`body`, which is changed on the way, with a constant for each of these variable nodes."""
+    for op, literal in values.items():
+        become(op, "Const", (), value=literal, dtype=literal.dtype)
+        _retype(op.outputs[0], Fact(literal.dtype, literal.shape))
+    return _with_values(body, {op.outputs[0]: op.name for op in values}, ())
+
+
+def _with_values(body: Body, standing: dict[GraphTensor, str], outer: tuple[Any, ...]) -> Body:
+    """`standing` has the tensors that were a variable and are now its value, with its name.
+
+    `outer` has the definitions of the functions that it lies in.
+    """
+    for op in body.operations():
+        if op.defect:
+            raise op.failure(op.defect)
+        if op.type in _TABLE_WRITERS:
+            raise _stateful(op, f"the table {op.inputs[0].op.name!r}")
+        kinds = zip(op.inputs, op.binding.input_dtypes, strict=True)
+        changed = [x for x, kind in kinds if x in standing and kind is not x.dtype]
+        if op.binding.functions:
+            _convert_call(op, standing, outer)
+        elif changed:
+            _convert(op, standing, standing[changed[0]])
+    return Inliner(_TIDYING).simplify(_without_ordering_or_hints(body))
+
+
+def _convert(op: Operation, standing: dict[GraphTensor, str], variable: str) -> None:
+    kind = op.type.removeprefix("Ref")
+    if kind in _PASSING:
+        become(op, kind, op.inputs)
+        sources = op.inputs if kind == "IdentityN" else op.inputs[:1] * (1 + (kind == "Switch"))
+        for source, tensor in zip(sources, op.outputs, strict=False):
+            if source in standing:
+                standing[tensor] = standing[source]
+                _retype(tensor, source.fact)
+    elif kind == "ResourceGather":
+        axis = add_constant(
+            op.graph, Literal.of(op.attrs["batch_dims"]), f"{op.name}/axis", op.control_inputs
+        )
+        become(op, _READERS[kind], (*op.inputs, axis))
+    elif kind in _READERS:
+        become(op, _READERS[kind], op.inputs)
+    elif kind in _QUESTIONS:
+        op.control_inputs += (op.inputs[0].op,)
+        become(op, "Const", (), value=Literal.of(True), dtype=dtypes.bool_)
+    else:
+        raise _stateful(op, f"the variable {variable!r}")
+
+
+def _stateful(op: Operation, state: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"it changes {state}, in {op.type} {op.name!r}",
+        hint="A frozen graph has no state to change. Use save_model to keep it.",
+    )
+
+
+def _convert_call(op: Operation, standing: dict[GraphTensor, str], outer: tuple[Any, ...]) -> None:
+    arguments = op.inputs[1:] if op.type in BRANCHES else op.inputs
+    variables = [standing[x] for x in arguments if x in standing]
+    is_recursive = any(function.definition in outer for function in op.binding.functions)
+    if op.type not in CALLS | BRANCHES | LOOPS or is_recursive or len(outer) > _MAX_NESTING:
+        if variables:
+            raise op.failure(UnimplementedError(f"takes {variables[0]!r}, and cannot be frozen"))
+        return
+    attrs = op.attrs
+
+    def converted(function: FunctionRef) -> FunctionRef:
+        body = Inliner(SIMPLIFYING).simplify(body_of(function, FunctionLibrary()))
+        inner = {}
+        for given, tensor in zip(arguments, body.inputs, strict=False):
+            if given in standing and given.dtype is not tensor.dtype:
+                inner[tensor] = standing[given]
+                _retype(tensor, given.fact)
+        result = _with_values(body, inner, (*outer, function.definition))
+        if function is not attrs.get("cond"):
+            for returned, tensor in zip(body.outputs, op.outputs, strict=False):
+                if returned in inner:
+                    standing[tensor] = inner[returned]
+                    _retype(tensor, returned.fact)
+        return prepared_function(function.name, result)
+
+    replace_functions(op, converted)
+    results: dict[str, Any] = {"Tout": tuple(x.dtype for x in op.outputs)}
+    if attrs.get("output_shapes"):
+        results["output_shapes"] = tuple(x.fact.shape for x in op.outputs)
+    become(op, op.type, op.inputs, **results)
+
+
+def _retype(tensor: GraphTensor, like: Fact) -> None:
+    tensor.dtype, tensor.fact = like.dtype, Fact(like.dtype, like.shape)
+
+
+def become(op: Operation, op_type: str, inputs: tuple[GraphTensor, ...], **given: Any) -> None:
+    """Turn a node into another op. It keeps the attrs that both have, with its inputs' types."""
+    spec = registry.get_spec(op_type)
+    attrs = {k: v for k, v in {**op.attrs, **given}.items() if k in spec.attrs}
+    layout = op.binding.input_layout if spec.has_list_input else (None,) * len(inputs)
+    types = group([tensor.dtype.base for tensor in inputs], layout)
+    for argument, dtype in zip(spec.op_def.input_arg, types, strict=True):
+        if argument.type_list_attr:
+            attrs[argument.type_list_attr] = tuple(dtype)
+        elif argument.type_attr:
+            attrs[argument.type_attr] = dtype[0] if argument.number_attr else dtype
+    op.binding, op.type, op.inputs = bind_node(spec, attrs), op_type, inputs
+
+
+def _without_ordering_or_hints(body: Body) -> Body:
+    """Drop the control edges that only ordered reads, and the hints about devices and nodes."""
+    telling: set[Operation] = set()  # Those with an effect, or that may not run.
+    for op in body.operations():
+        op.control_inputs = tuple(source for source in op.control_inputs if source in telling)
+        has_effect = op.binding.spec.is_stateful and op.type not in _TABLE_READERS
+        is_telling = has_effect or op.type in _ROUTING or op.control_inputs
+        if is_telling or any(tensor.op in telling for tensor in op.inputs):
+            telling.add(op)
+        op.device, declared = "", op.binding.spec.attrs
+        if len(op.attrs) > len(declared):
+            op.binding = bind_node(op.binding.spec, {name: op.attrs[name] for name in declared})
+    return body._replace(targets=tuple(op for op in body.targets if op in telling))

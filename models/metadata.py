@@ -1,0 +1,105 @@
+"""What a MetaGraph says about its graph: assets, variables, and how to initialize it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..schemas import protos
+from ..schemas.checkpoints.reading import checkpoint_files
+from ..schemas.errors import DataLossError, InvalidArgumentError, PermissionDeniedError
+
+INIT_SIGNATURE = "__saved_model_init_op"
+TRAIN_SIGNATURE = "__saved_model_train_op"
+INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+ASSETS_COLLECTION = "saved_model_assets"
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+SAVED_MODEL_CHECKPOINT = Path("variables", "variables")
+
+
+class Metadata:
+    """A MetaGraph, and where its other files lie. With no arguments, that of a bare graph."""
+
+    def __init__(
+        self,
+        proto: protos.MetaGraphDef | None = None,
+        file: Path | None = None,
+        prefix: Path | str = "",
+    ) -> None:
+        self.proto = protos.MetaGraphDef() if proto is None else proto
+        self.file = file and file.absolute()
+        self.checkpoint = str(self.file.parent / prefix) if self.file else ""
+        self.is_stored_by_node = not self.proto.saver_def.restore_op_name
+        """Whether the checkpoint's keys are the names of nodes, and no saver knows better."""
+
+    def collection(self, name: str) -> protos.CollectionDef:
+        collections = self.proto.collection_def  # Indexing would add a missing key.
+        return collections[name] if name in collections else protos.CollectionDef()
+
+    def init_op(self) -> str | None:
+        """Exporters have named it in three ways."""
+        if INIT_SIGNATURE in self.proto.signature_def:
+            for info in self.proto.signature_def[INIT_SIGNATURE].outputs.values():
+                return info.name
+        names = [x for key in INIT_COLLECTIONS for x in self.collection(key).node_list.value]
+        return names[0] if names else None
+
+    def variables(self, collection: str = "variables") -> list[protos.VariableDef]:
+        values = self.collection(collection).bytes_list.value
+        return [self._parsed(protos.VariableDef, value) for value in values]
+
+    def assets(self) -> dict[str, str]:
+        """For each tensor that stands for an asset's path, the asset's name in its folder."""
+        packed = self.collection(ASSETS_COLLECTION).any_list.value
+        assets = self.proto.asset_file_def or [
+            self._parsed(protos.AssetFileDef, item.value) for item in packed
+        ]
+        return {asset.tensor_info.name: asset.filename for asset in assets}
+
+    @property
+    def assets_folder(self) -> Path | None:
+        return self.file and self.file.parent / "assets"
+
+    def asset_path(self, name: str) -> Path:
+        if self.assets_folder is None or _escapes(name):
+            raise PermissionDeniedError(f"the asset {name!r} lies outside the model's folder")
+        return self.assets_folder / name
+
+    def own_files(self) -> tuple[Path, ...]:
+        """The checkpoint and the assets, except where a link leads away from the model.
+
+        Download caches keep every file as a link into one store, so beside the model file's own
+        target still counts as beside the model.
+        """
+        if self.file is None or self.assets_folder is None:
+            return ()
+        homes = os.path.realpath(self.file.parent), Path(os.path.realpath(self.file)).parent
+        paths = [Path(f"{self.checkpoint}.index"), *checkpoint_files(self.checkpoint)]
+        paths += [self.asset_path(name) for name in self.assets().values() if not _escapes(name)]
+        return tuple(
+            path
+            for path in dict.fromkeys([*paths, self.assets_folder])
+            if any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes)
+        )
+
+    def _parsed(self, message_class: Any, data: bytes) -> Any:
+        from google.protobuf.message import DecodeError  # See protos.py on start-up.
+
+        try:
+            return message_class.FromString(data)
+        except DecodeError:
+            kind = message_class.DESCRIPTOR.name
+            raise DataLossError(f"a {kind} in {str(self.file)!r} is damaged") from None
+
+
+def tag_list(tags: Any) -> list[str]:
+    listed = list(tags) if isinstance(tags, Iterable) and not isinstance(tags, str) else [tags]
+    if not all(isinstance(tag, str) for tag in listed):
+        raise InvalidArgumentError(f"tags are strings, such as ['serve'], not {tags!r:.60}")
+    return listed
+
+
+def _escapes(name: str) -> bool:
+    return "\0" in name or bool(Path(name).anchor) or ".." in Path(name).parts

@@ -1,0 +1,152 @@
+"""A loaded model."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..graph.graph import Graph
+from ..schemas import protos
+from ..schemas.checkpoints.reading import checkpoint_files, open_checkpoint
+from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.messages import as_message
+from ..schemas.public import public
+from .metadata import INIT_SIGNATURE, TRAIN_SIGNATURE, Metadata
+from .signatures import Signature, Signatures
+
+if TYPE_CHECKING:
+    from ..session.session import Session
+
+PREDICT_METHOD = "tensorflow/serving/predict"
+
+
+@public("__init__ graph tags signatures session add_signature with_graph inlined")
+class Model:
+    """What `load` returns: a graph, with the values and entry points that came with it."""
+
+    def __init__(self, graph: Graph, _metadata: Metadata | None = None) -> None:
+        if not isinstance(graph, Graph):
+            hint = "To read a file, use opweave.load."
+            raise InvalidArgumentError(f"a Model needs a Graph, not {graph!r:.60}", hint=hint)
+        self.graph = graph
+        """Its nodes and functions, which may be edited."""
+        self.metadata = _metadata or Metadata()
+        stored = self.metadata.proto.signature_def
+        self.signatures = Signatures(
+            (name, Signature(self, name, stored[name]))
+            for name in sorted(stored)
+            if name not in (INIT_SIGNATURE, TRAIN_SIGNATURE)
+        )
+        """Its entry points: a dict of `types.Signature` by name."""
+        self._shared: Session | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def tags(self) -> list[str]:
+        """Those of its MetaGraph."""
+        return sorted(self.metadata.proto.meta_info_def.tags)
+
+    def session(self, config: Any = None, **options: Any) -> Session:
+        """A new Session, with variables restored and tables filled. It takes Session's options."""
+        from ..session.session import Session  # Inspecting a model needs none of the planner.
+
+        if options.get("target"):  # Or it would overwrite other models' variables of these names.
+            config = as_message(protos.ConfigProto, b"" if config is None else config)
+            config.isolate_session_state = True
+        session = Session(self.graph, config, **options)
+        try:
+            self._initialize(session)
+        except Error as error:
+            session.close()
+            raise error.within(f"cannot restore {str(self.metadata.file)!r}") from None
+        return session
+
+    def shared_session(self) -> Session:
+        """The Session in which the signatures run, so that each sees what the others change."""
+        with self._lock:
+            if self._shared is None:
+                self._shared = self.session()
+            return self._shared
+
+    def source_of_values(self, session: Session | None) -> Session:
+        if session is not None and getattr(session, "graph", None) is not self.graph:
+            raise InvalidArgumentError("the session must be one of this model's own")
+        return session or self.shared_session()
+
+    def run_shared(self, fetches: Any, feeds: Mapping[str, Any]) -> Any:
+        return (self._shared or self.shared_session()).run(fetches, feeds)
+
+    def add_signature(
+        self, name: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    ) -> Signature:
+        """Name an entry point, or replace one. Each key maps to a tensor, or to its name."""
+        if not isinstance(name, str) or name in ("", INIT_SIGNATURE, TRAIN_SIGNATURE):
+            raise InvalidArgumentError(f"a signature cannot be named {name!r}")
+        signature = Signature(self, name, protos.SignatureDef(method_name=PREDICT_METHOD))
+        signature.inputs, signature.outputs = self._named(inputs), self._named(outputs)
+        self.signatures[name] = Signature(self, name, signature.as_proto())
+        return self.signatures[name]
+
+    def with_graph(self, graph: Graph) -> Model:
+        """The same checkpoint, assets and signatures around an edited graph."""
+        model = Model(graph, self.metadata)
+        model.signatures = Signatures((name, x.of(model)) for name, x in self.signatures.items())
+        return model
+
+    def inlined(self) -> Model:
+        """A copy whose graph holds the nodes of the functions that the signatures call.
+
+        They have their authors' names, and can be listed, fetched, fed and edited. Those of any
+        signature but the default one lie under its name.
+        """
+        from .open_calls import with_calls_opened  # Running a model does not need it.
+
+        return self.with_graph(with_calls_opened(self.graph, self.signatures.values()))
+
+    def _named(self, tensors: Any) -> dict[str, Any]:
+        if not isinstance(tensors, Mapping) or not all(isinstance(key, str) for key in tensors):
+            raise InvalidArgumentError(f"needs a dict from keys to tensors, not {tensors!r:.60}")
+
+        def name_of(tensor: Any) -> Any:
+            if isinstance(tensor, tuple):
+                return tuple(map(name_of, tensor))
+            if isinstance(tensor, str) or getattr(tensor, "graph", None) is self.graph:
+                return getattr(tensor, "name", tensor)
+            raise InvalidArgumentError(f"{tensor!r:.60} is not a tensor of the model's graph")
+
+        return {key: name_of(tensor) for key, tensor in tensors.items()}
+
+    def _initialize(self, session: Session) -> None:
+        metadata = self.metadata
+        feeds = {
+            tensor: os.fsencode(metadata.asset_path(name))
+            for tensor, name in metadata.assets().items()
+            if tensor in self.graph
+        }
+        if metadata.checkpoint and checkpoint_files(metadata.checkpoint):
+            self._restore(session, feeds)
+        elif metadata.checkpoint:
+            session.missing_checkpoint = f"{metadata.checkpoint}.index"
+        if init_op := metadata.init_op():
+            session.run(init_op, feeds)
+            return
+        for name in metadata.collection("table_initializer").node_list.value:
+            # A training graph may fill a table from a file that did not travel with it.
+            with contextlib.suppress(Error):
+                session.run(name, feeds)
+
+    def _restore(self, session: Session, feeds: dict[str, Any]) -> None:
+        saver, prefix = self.metadata.proto.saver_def, self.metadata.checkpoint
+        if self.metadata.is_stored_by_node:
+            from .state import restore_by_node  # Few models have no saver.
+
+            restore_by_node(session, open_checkpoint(prefix, session.runtime.files.for_reading))
+        else:
+            feeds = {**feeds, saver.filename_tensor_name: os.fsencode(prefix)}
+            session.run(saver.restore_op_name, feeds)
+
+    def __repr__(self) -> str:
+        return f"<Model of {len(self.graph)} operations, with signatures {list(self.signatures)}>"

@@ -1,0 +1,89 @@
+"""The variables and tables that a Session holds for the nodes of its graph."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..graph.operation import Operation
+from ..graph.order import VARIABLES
+from ..opdefs.kernels import instantiate
+from ..schemas.checkpoints.reading import Checkpoint
+from ..schemas.checkpoints.writing import Item
+from ..schemas.dtypes import Array, DType
+from ..schemas.errors import Error, UnimplementedError
+from ..session.kernels.handles import behind
+from ..session.kernels.hash_tables import Table
+from ..session.kernels.variables import Variable, variable_of
+
+if TYPE_CHECKING:
+    from ..session.session import Session
+
+MUTABLE_TABLE_OPS = frozenset(
+    f"{kind}{version}"
+    for kind in ("MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+    for version in ("", "V2")
+)
+TABLE_OPS = MUTABLE_TABLE_OPS | {"HashTable", "HashTableV2"}
+
+
+def holds_state(op: Operation) -> bool:
+    """Whether a checkpoint should have its value. A static table is filled by the init op."""
+    return not op.defect and (op.type in VARIABLES or op.type in MUTABLE_TABLE_OPS)
+
+
+def variable_in(session: Session, op: Operation) -> Variable:
+    """The cell itself, since fetching would copy every weight."""
+    return variable_of(_handle(session, op), op.attrs["dtype"])
+
+
+def table_in(session: Session, op: Operation) -> Table:
+    return behind(_handle(session, op), Table)
+
+
+def table_contents(session: Session, op: Operation) -> tuple[Array, Array]:
+    """The keys and values, as LookupTableImport takes them."""
+    try:
+        return table_in(session, op).export()
+    except Error as error:
+        raise op.failure(error) from None
+
+
+def table_op(name: str, table: Operation) -> str:
+    """The version of an op such as LookupTableImport that takes this table's handle."""
+    return name if table.outputs[0].dtype.is_ref else f"{name}V2"
+
+
+def items_of(session: Session, op: Operation) -> list[Item]:
+    """What a checkpoint should hold for a variable, if it has a value, or for a table."""
+    if op.type in VARIABLES:
+        value = variable_in(session, op).value
+        arrays = [] if value is None else [value]
+    else:
+        arrays = list(table_contents(session, op))
+    return [Item(key, x, dtype) for (key, dtype), x in zip(_keys(op), arrays, strict=False)]
+
+
+def restore_by_node(session: Session, checkpoint: Checkpoint) -> None:
+    for op in filter(holds_state, session.graph):
+        if _keys(op)[0][0] in checkpoint:
+            arrays = [checkpoint.read(key, dtype) for key, dtype in _keys(op)]
+            if op.type in VARIABLES:
+                variable_in(session, op).adopt(*arrays)
+            else:
+                table_in(session, op).load(*arrays)
+
+
+def _keys(op: Operation) -> list[tuple[str, DType]]:
+    if op.type in VARIABLES:
+        return [(op.name, op.attrs["dtype"])]
+    return [(f"{op.name}-{part}s", op.attrs[f"{part}_dtype"]) for part in ("key", "value")]
+
+
+def _handle(session: Session, op: Operation) -> Any:
+    if session.cluster:
+        raise UnimplementedError(
+            f"{op.name!r} is held by a worker, and the Session cannot hand it over",
+            hint="Run the graph's own save or restore op, with a path that the workers can reach.",
+        )
+    inputs = [session.run(tensor) for tensor in op.inputs]  # A dense table's reserved keys.
+    return instantiate(op.binding, op.name, session.runtime, op.lineage)(*inputs)

@@ -1,0 +1,69 @@
+"""The metrics as prometheus_client sees them."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..schemas.errors import import_extra
+from ..schemas.public import public
+from .metrics import Snapshot, collect
+
+
+@public("__init__")
+class PrometheusCollector:
+    """Pass one to `prometheus_client.REGISTRY.register`, to export every live metric.
+
+    '/opweave/plans' becomes `opweave_plans_total`. A gauge of strings becomes an info metric, with
+    the string as its label `value`.
+    """
+
+    def __init__(self) -> None:
+        self._core = import_extra("prometheus_client.core", "prometheus")
+
+    def describe(self) -> list[Any]:
+        """Metrics come and go, so none is promised."""
+        return []
+
+    def collect(self) -> Iterator[Any]:
+        snapshots = collect()
+        for name, snapshot in zip(_distinct(list(snapshots)), snapshots.values(), strict=True):
+            yield self._family(name, snapshot)
+
+    def _family(self, name: str, snapshot: Snapshot) -> Any:
+        core, cells = self._core, snapshot.cells
+        *labels, value_label = _distinct([*snapshot.labels, "value"], taken="le")
+        if snapshot.kind == "sampler":
+            family = core.HistogramMetricFamily(name, snapshot.description, labels=labels)
+            for values, histogram in cells.items():
+                limits = [*map(repr, histogram.bucket_limit[:-1]), "+Inf"]
+                totals = itertools.accumulate(histogram.bucket)
+                family.add_metric(values, list(zip(limits, totals, strict=True)), histogram.sum)
+        elif any(isinstance(value, str) for value in cells.values()):
+            family = core.InfoMetricFamily(name, snapshot.description, labels=labels)
+            for values, text in cells.items():
+                family.add_metric(values, {value_label: text})
+        else:
+            kind = (
+                core.CounterMetricFamily if snapshot.kind == "counter" else core.GaugeMetricFamily
+            )
+            family = kind(name, snapshot.description, labels=labels)
+            for values, number in cells.items():
+                family.add_metric(values, float(number))
+        return family
+
+    def __repr__(self) -> str:
+        return "PrometheusCollector()"
+
+
+def _distinct(names: list[str], taken: str = "") -> list[str]:
+    """Names that Prometheus allows, as close to these as can be."""
+    result: list[str] = []
+    for name in names:
+        fit = re.sub(r"^(?=\d|$)", "_", re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_"))
+        while fit in result or fit == taken:
+            fit += "_"
+        result.append(fit)
+    return result

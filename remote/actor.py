@@ -1,0 +1,177 @@
+"""The Ray actor that is a worker: it keeps a Tenant for each client, and passes requests on."""
+
+from __future__ import annotations
+
+import collections
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..eager.devices.plugins import load_plugin
+from ..eager.devices.protocol import new_incarnation
+from ..opdefs.failures import as_error
+from ..schemas import protos
+from ..schemas.devices import DeviceAttributes
+from ..schemas.errors import (
+    AbortedError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    UnavailableError,
+    import_extra,
+)
+from ..schemas.limits import limits
+from ..schemas.public import public
+from ..session.runtime import Resources
+from .leases import Terms
+from .link import BUSY
+from .ray_cluster import ray
+from .server_def import own_task
+from .tenant import Tenant
+from .wire import VERSION, Packet, opened, pack, unpack
+
+_SWEEP_SECONDS = 0.2
+
+
+@public("task node_address pid clients tensors tensor_bytes programs running requests")
+class WorkerStatus(NamedTuple):
+    """What a worker holds and has done, for all its clients."""
+
+    task: str
+    """The name of its task."""
+    node_address: str
+    """The address of the Ray node that it is on."""
+    pid: int
+    """The id of its process on that node."""
+    clients: int
+    """How many contexts, Sessions and maps it keeps state for."""
+    tensors: int
+    """How many tensors it holds for handles."""
+    tensor_bytes: int
+    """The size of those."""
+    programs: int
+    """How many models, and shares of functions and graphs, are registered with it."""
+    running: int
+    """How many requests it is working on."""
+    requests: dict[str, int]
+    """How many it has had: 'op', 'share' of a function or a graph, 'batch', 'fetch' and others."""
+
+
+class Host:
+    def __init__(self, server_def: bytes) -> None:
+        self._server_def = protos.ServerDef.FromString(server_def)
+        self._task = own_task(self._server_def)
+        self._tenants: dict[str, Tenant] = {}
+        self._shared: dict[str, Resources] = collections.defaultdict(Resources)
+        """The named variables and tables of each device, for clients that are not isolated."""
+        self._incarnations: dict[str, int] = collections.defaultdict(new_incarnation)
+        self._requests: collections.Counter[str] = collections.Counter()
+        self._is_prepared = threading.Event()
+        self._lock, self._quick_turn = threading.Lock(), threading.Lock()
+        threading.Thread(target=self._sweep_for_ever, daemon=True).start()
+
+    def work(self, envelope: Packet, *stored: Any) -> Packet:
+        try:
+            return pack(self._handle(envelope, *stored))
+        except Exception as exception:
+            return pack(self._failure(exception))
+
+    def control(self, envelope: Packet) -> Packet:
+        return self.work(envelope)
+
+    def quick(self, envelope: Packet) -> Packet:
+        """Its lane has two threads. One stays free to send others away, so none waits in line."""
+        if not self._quick_turn.acquire(blocking=False):
+            return pack(BUSY)
+        try:
+            return self.work(envelope)
+        finally:
+            self._quick_turn.release()
+
+    def stream(self, envelope: Packet) -> Iterator[Packet]:
+        try:
+            for item in self._handle(envelope):
+                yield pack(item)
+        except Exception as exception:
+            yield pack(self._failure(exception))
+
+    def _handle(self, envelope: Packet, *stored: Any) -> Any:
+        (name, verb, is_client, freed, meeting_place), request = opened(envelope)
+        with self._lock:
+            self._requests[verb] += 1
+        if own := getattr(self, f"_on_{verb}", None):
+            return own(name, *unpack(request))
+        if (tenant := self._tenants.get(name)) is None:
+            raise AbortedError(
+                "the worker no longer has this client's state: it was replaced or cleared, or the "
+                "keep-alive period passed with no contact",
+                hint="Connect again, with Context.update_server_def or a new Session.",
+            )
+        if is_client:
+            tenant.hear(freed, meeting_place)
+        return getattr(tenant, verb)(*unpack(request), *stored)
+
+    def _failure(self, exception: Exception) -> Error:
+        error = as_error(exception)
+        if not isinstance(error, UnavailableError):  # That names the task that was lost.
+            error = type(error)(f"{error.message}\n  on {self._task}", hint=error.hint)
+        return error
+
+    def _on_prepare(
+        self, name: str, version: str, plugins: Sequence[str], bounds: Mapping[str, int]
+    ) -> None:
+        _check_version(version)
+        for limit, value in bounds.items():
+            setattr(limits, limit, value)
+        for plugin in plugins:
+            load_plugin(plugin)
+        # Ray holds an actor's BLAS to as many threads as it reserved CPUs, and it reserves none.
+        threads = self._server_def.default_session_config.intra_op_parallelism_threads
+        import_extra("threadpoolctl", "ray").threadpool_limits(max(threads, 0) or os.cpu_count())
+        self._is_prepared.set()
+
+    def _on_open(self, name: str, version: str, task: str, terms: Terms) -> list[DeviceAttributes]:
+        _check_version(version)
+        if task and task != self._task:
+            raise InvalidArgumentError(f"{task} is given the address of another task's worker")
+        if not self._is_prepared.is_set():
+            raise UnavailableError(f"{self._task} is still starting")
+        config = self._server_def.default_session_config
+        is_isolated = terms.is_isolated or config.isolate_session_state
+        with self._lock:
+            self._tenants[name] = tenant = Tenant(
+                self._task, config, terms, None if is_isolated else self._shared
+            )
+            devices = tenant.context.list_devices()
+            return [x._replace(incarnation=self._incarnations[x.name]) for x in devices]
+
+    def _on_close(self, name: str) -> None:
+        if tenant := self._tenants.pop(name, None):
+            tenant.close()
+
+    def _on_close_others(self, name: str) -> None:
+        for other in set(self._tenants) - {name}:
+            self._on_close(other)
+
+    def _on_server_def(self, name: str) -> bytes:
+        return self._server_def.SerializeToString()
+
+    def _on_status(self, name: str) -> WorkerStatus:
+        with self._lock:
+            tenants, requests = list(self._tenants.values()), dict(self._requests)
+        loads = [sum(column) for column in zip((0,) * 4, *(x.load() for x in tenants), strict=True)]
+        node = ray().util.get_node_ip_address()
+        return WorkerStatus(self._task, node, os.getpid(), len(tenants), *loads, requests)  # type: ignore[arg-type,call-arg]
+
+    def _sweep_for_ever(self) -> None:
+        while True:
+            time.sleep(_SWEEP_SECONDS)
+            for name in [name for name, x in self._tenants.copy().items() if x.has_lapsed]:
+                self._on_close(name)
+
+
+def _check_version(version: str) -> None:
+    if version != VERSION:
+        raise FailedPreconditionError(f"the worker has opweave {VERSION}, and its client {version}")

@@ -1,0 +1,174 @@
+"""A client's claim on workers: opening it in time, renewing it, and giving it up."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import math
+import numbers
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ..schemas import protos
+from ..schemas.devices import DeviceAttributes
+from ..schemas.errors import DeadlineExceededError, Error, InvalidArgumentError, UnavailableError
+from ..session.access import FileAccess
+from ..session.interrupts import check_interrupt
+from . import ray_cluster
+from .link import WAIT_SECONDS, Link, Peer
+from .server_def import task_of
+from .wire import VERSION
+
+DEFAULT_TIMEOUT = 60.0
+DEFAULT_KEEP_ALIVE = 600.0
+_TICK_SECONDS = 0.1
+_RENEWALS_PER_PERIOD = 5
+_FAREWELL_SECONDS = 2.0
+
+
+class Terms(NamedTuple):
+    """How a worker is to run one client's work."""
+
+    config: bytes = b""
+    backend: Any = "auto"
+    optimize: bool = True
+    is_soft: bool = False
+    is_isolated: bool = False
+    keep_alive: float = DEFAULT_KEEP_ALIVE
+    files: FileAccess | None = None
+
+    @staticmethod
+    def of(config: protos.ConfigProto | None, backend: Any, optimize: bool) -> Terms:
+        return Terms(config.SerializeToString() if config else b"", backend, optimize)
+
+
+class Lease(Link):
+    """The link of a client, for whom the worker keeps a context while they stay in touch."""
+
+    is_client = True
+
+    def __init__(self, task: str, address: str, actor: Any, keep_alive: float) -> None:
+        super().__init__(Peer(task, address, uuid.uuid4().hex), actor)
+        self.devices: list[DeviceAttributes] = []
+        self.interval = keep_alive / _RENEWALS_PER_PERIOD or math.inf
+
+    def close(self) -> Any:
+        """Gives Ray's reference to the reply, if there will be one."""
+        return self.tell("close") if _open.pop(self.peer.tenant, None) else None
+
+    def stands(self, timeout: float) -> bool | None:
+        """Whether the worker lives and has the client's state. None if it is slow to say."""
+        try:
+            self.result(self.send("control", "renew"), timeout)
+        except TimeoutError:
+            return None
+        except Error:
+            return False
+        return True
+
+
+_open: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
+
+
+def _open_leases() -> list[Lease]:
+    """Iterating over the table itself would fail if another thread changed it meanwhile."""
+    return [lease for reference in _open.valuerefs() if (lease := reference())]
+
+
+def as_seconds(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise InvalidArgumentError(f"{name} is a number of seconds, and cannot be {value!r:.60}")
+    return float(value)
+
+
+def open_leases(
+    tasks: Mapping[str, str], terms: Terms, timeout: float, deadline: float | None = None
+) -> dict[str, Lease]:
+    """A lease for each task, or none at all. Workers may come up until the time is over."""
+    if tasks:
+        ray_cluster.require_connection()
+    deadline = deadline or time.monotonic() + timeout
+    leases: dict[str, Lease] = {}
+    replies: dict[str, Any] = {}
+    try:
+        while missing := [x for x in tasks if x not in leases or x in replies]:
+            for task in missing:
+                if task not in leases and (actor := ray_cluster.find_actor(tasks[task])):
+                    leases[task] = lease = Lease(task, tasks[task], actor, terms.keep_alive)
+                    _watch(lease)
+                    replies[task] = lease.send("control", "open", VERSION, task, terms)
+            if not replies:
+                time.sleep(WAIT_SECONDS)
+            _collect_devices(leases, replies)
+            check_interrupt()
+            late = [x for x in missing if x not in leases or x in replies]
+            if late and time.monotonic() > deadline:
+                listed = ", ".join(f"{task} at {tasks[task]}" for task in late)
+                raise DeadlineExceededError(
+                    f"no worker answered within {timeout:g} s for {listed}",
+                    hint="Start each with opweave.remote.start_worker, in this Ray cluster.",
+                )
+    except BaseException:
+        close_leases(leases.values())
+        raise
+    return {task: leases[task] for task in tasks}
+
+
+def lease_on(link: Link, terms: Terms) -> Lease:
+    """A lease on the very worker that a link leads to, whatever its task is."""
+    lease = Lease(link.peer.task, link.peer.address, link.actor, terms.keep_alive)
+    _watch(lease)
+    lease.devices = lease.ask("open", VERSION, "", terms)
+    lease.peer = lease.peer._replace(task=task_of(lease.devices[0].name))
+    return lease
+
+
+def close_leases(leases: Iterable[Lease]) -> list[Any]:
+    return [reference for lease in list(leases) if (reference := lease.close())]
+
+
+def _collect_devices(leases: dict[str, Lease], replies: dict[str, Any]) -> None:
+    for position, task in enumerate(list(replies)):
+        try:
+            leases[task].devices = leases[task].result(replies[task], WAIT_SECONDS * (not position))
+        except TimeoutError:
+            continue
+        except UnavailableError:  # It is starting, or has died and may yet be replaced.
+            leases.pop(task).close()
+        del replies[task]
+
+
+def _watch(lease: Lease) -> None:
+    _open[lease.peer.tenant] = lease
+    _start_renewing()
+
+
+@functools.cache
+def _start_renewing() -> None:
+    threading.Thread(target=_renew_for_ever, name="opweave-leases", daemon=True).start()
+    atexit.register(_say_farewell)  # It comes after Ray's, and so runs before it.
+
+
+def _renew_for_ever() -> None:
+    while True:
+        time.sleep(_TICK_SECONDS)
+        _renew_those_due()
+
+
+def _renew_those_due() -> None:
+    """Freed keys go with any request, so only an idle lease needs a renewal to carry them."""
+    with ray_cluster.lock:
+        for lease in _open_leases():
+            patience = min(_TICK_SECONDS, lease.interval) if lease.freed else lease.interval
+            if time.monotonic() - lease.last_contact > patience:
+                lease.tell("renew")
+
+
+def _say_farewell() -> None:
+    with ray_cluster.lock:
+        if replies := close_leases(_open_leases()):
+            ray_cluster.ray().wait(replies, num_returns=len(replies), timeout=_FAREWELL_SECONDS)

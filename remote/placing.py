@@ -1,0 +1,311 @@
+"""A private copy of a body, with its calls inlined and a device for each of its operations."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from ..eager.devices.requests import requests_of
+from ..function.compiling import requested_options
+from ..function.inlining import Inliner, unchanged_positions
+from ..function.writing import PreparedFunction
+from ..graph.body import Body
+from ..graph.branching import BRANCHES, LOOPS
+from ..graph.liveness import Liveness
+from ..graph.operation import GraphTensor, Operation
+from ..graph.order import MERGES, SWITCHES
+from ..graph.rewrites.draft import Controls, Copied, Options, Tensors, joined
+from ..graph.rewrites.simplify import Walk
+from ..opdefs import registry
+from ..opdefs.binding import Binding, bind_node
+from ..opdefs.facts import Fact
+from ..opdefs.families.basic import IDENTITIES
+from ..opdefs.rules import infer_for_running
+from ..schemas import dtypes
+from ..schemas.attrs import FunctionRef
+from ..schemas.devices import parse_device
+from ..schemas.errors import Error, UnimplementedError
+from ..session.plan.frames import lower_frames
+from .server_def import task_of
+
+ANYWHERE = ""
+"""The home of constants and of the caller's inputs, which any task can be given at the start."""
+PACKED = "packed"
+_FOLLOWING = frozenset({*IDENTITIES, "NoOp", *SWITCHES, *MERGES})
+"""Unless one of these asks for a device, it goes where its input is."""
+
+
+class Placement:
+    """Afterwards the `device` of each operation that computes is a full name."""
+
+    def __init__(
+        self, devices: Sequence[str], default: str, pinned: Mapping[str, str] | None = None
+    ) -> None:
+        """`devices` come in order of preference. `pinned` places top-level nodes, by name."""
+        self.homes: dict[GraphTensor, str] = {}
+        self.aliases: dict[GraphTensor, GraphTensor] = {}
+        """Tensors that only stand for others, as the inputs of a branch do."""
+        self.weightless: set[Operation] = set()
+        """Operations that run nowhere: constants, and those that only pass on values or edges."""
+        self.spread: dict[Operation, list[str]] = {}
+        """The branches and loops that are split, each with the devices that take part."""
+        self.pinned, self.enclosing, self.followers = pinned or {}, [default], set[Operation]()
+        self._devices = [(name, parse_device(name)) for name in devices]
+        self._granted: dict[tuple[str, str], str | None] = {}
+
+    def place(self, body: Body, homes: Sequence[str], facts: Sequence[Fact]) -> Body:
+        flattener = _Flattener(Options(fold=False))
+        flattener.placement = self
+        flat = flattener.simplify(lower_frames(body), facts)
+        self.homes.update(zip(flat.inputs, homes, strict=True))
+        self._place_all(flat)
+        return flat
+
+    def granted(self, request: str, outer: str) -> str | None:
+        """The device for a request that is made inside a call on `outer`."""
+        if request and (request, outer) not in self._granted:
+            self._granted[request, outer] = None
+            with contextlib.suppress(Error):  # A firm request has been checked, so it is a hint.
+                asked = parse_device(request)
+                here = parse_device(outer)
+                choices = here.overridden_by(asked), here._replace(task=None).overridden_by(asked)
+                found = (
+                    name for x in (*choices, asked) for name, y in self._devices if x.matches(y)
+                )
+                self._granted[request, outer] = next(found, None)
+        return self._granted.get((request, outer))
+
+    def root_of(self, tensor: GraphTensor) -> GraphTensor:
+        while tensor in self.aliases:
+            tensor = self.aliases[tensor]
+        return tensor
+
+    def home_of(self, tensor: GraphTensor) -> str:
+        return self.homes.get(self.root_of(tensor), ANYWHERE)
+
+    def _place_all(self, body: Body) -> list[str]:
+        """The devices that it uses."""
+        operations = body.operations()
+        liveness = Liveness(operations)
+        used: list[str] = []
+        reads: dict[tuple[GraphTensor, Controls], GraphTensor] = {}
+        for op in operations:
+            _check_constant(op)
+            if not liveness.of(op) and self._is_weightless(op):
+                self.weightless.add(op)
+                self.aliases.update(zip(op.outputs, op.inputs, strict=False))
+                continue
+            if bodies := inner_bodies(op):
+                self._place_whole_or_spread(op, bodies)
+                if op.type in LOOPS and op in self.spread:
+                    self._pass_on_invariants(op, is_mortal=bool(liveness.of(op)))
+            else:
+                op.device = self._device_for(op)
+            for tensor in op.outputs:
+                self.homes.setdefault(tensor, op.device)
+            used += self.spread.get(op, [op.device])
+            used += self._read_refs_at_home(op, reads)
+        return list(dict.fromkeys(used))
+
+    def _is_weightless(self, op: Operation) -> bool:
+        if op.defect or op.type in ("Const", "NoOp"):
+            return not op.defect
+        is_passing = op.type in IDENTITIES and (op in self.followers or _is_handle(op.inputs[0]))
+        return is_passing and self.home_of(op.inputs[0]) in (ANYWHERE, PACKED)
+
+    def _homes_of(self, tensors: Sequence[GraphTensor]) -> list[str]:
+        return [home for home in map(self.home_of, tensors) if home not in (ANYWHERE, PACKED)]
+
+    def _device_for(self, op: Operation) -> str:
+        pairs = zip(op.inputs, op.binding.input_dtypes, strict=False)
+        bound = self._homes_of([x for x, y in pairs if y.is_ref or x.dtype is dtypes.resource])
+        if op.binding.functions and not op.defect:
+            bound += self._asked_for_inside(op)
+            if len(tasks := dict.fromkeys(map(task_of, bound))) > 1:
+                raise op.failure(
+                    UnimplementedError(
+                        f"must run on one task, but needs {' and '.join(tasks)}",
+                        hint="A call cannot be split if it is recursive, is compiled as a whole or "
+                        "lies behind a Switch. Nor can an Enter/Exit loop of an unusual form.",
+                    )
+                )
+        if not bound and (op in self.followers or not op.device):
+            bound = self._homes_of(op.inputs) or [x.device for x in op.control_inputs if x.device]
+        return bound[0] if bound else op.device or self.enclosing[0]
+
+    def _asked_for_inside(self, op: Operation) -> list[str]:
+        requests = requests_of(op.binding.functions, op.graph.library)
+        return [device for x in requests if (device := self.granted(x.device, op.device))]
+
+    def _place_whole_or_spread(self, op: Operation, bodies: Sequence[Body]) -> None:
+        is_loop = op.type in LOOPS
+        changing = changing_positions(op) if is_loop else []
+        for body in bodies:
+            arguments = op.inputs if is_loop else op.inputs[1:]
+            self.aliases.update(zip(body.inputs, arguments, strict=True))
+            self.aliases.update({body.inputs[index]: op.outputs[index] for index in changing})
+        for index in changing:
+            if _is_handle(op.inputs[index]):
+                self.homes[op.outputs[index]] = self.home_of(op.inputs[index])
+        used = [device for body in bodies for device in self._place_all(body)]
+        used += self._homes_of([x for x in op.inputs if x.dtype is dtypes.resource])
+        results = bodies[1:] if is_loop else bodies
+        is_packed = PACKED in map(self.home_of, op.inputs)
+        if len(set(used if is_packed else map(task_of, used))) <= 1:
+            op.device = used[0] if used and op.device not in used else op.device
+            return
+        for index in changing if is_loop else range(len(op.outputs)):
+            homes = self._homes_of([body.outputs[index] for body in results]) or used
+            used.append(self.homes.setdefault(op.outputs[index], homes[0]))
+        op.device, self.spread[op] = used[0], list(dict.fromkeys(used))
+
+    def _pass_on_invariants(self, loop: Operation, *, is_mortal: bool) -> None:
+        """The result is the input itself, unless it must be dead when the loop is skipped."""
+        for index in unchanged_positions(inner_bodies(loop)[1]):
+            home = self.home_of(loop.inputs[index])
+            if home == PACKED or not is_mortal:
+                self.aliases[loop.outputs[index]] = loop.inputs[index]
+            elif _is_handle(loop.inputs[index]):
+                self.homes[loop.outputs[index]] = home
+
+    def _read_refs_at_home(
+        self, op: Operation, reads: dict[tuple[GraphTensor, Controls], GraphTensor]
+    ) -> list[str]:
+        """A ref stays on its task. Its value is read there, when the reader would have read it."""
+        inputs, used = list(op.inputs), []
+        for index, tensor in enumerate(inputs):
+            home = self.home_of(tensor)
+            if tensor.dtype.is_ref and (op in self.spread or task_of(home) != task_of(op.device)):
+                key = tensor, op.control_inputs
+                if key not in reads:
+                    name = op.graph.nodes.free_name(f"{tensor.op.name}/read")
+                    facts = [Fact(tensor.dtype.base, tensor.fact.shape)]
+                    read = Operation(
+                        op.graph, name, _identity(tensor), (tensor,), facts, key[1], home
+                    )
+                    op.graph.nodes.add(read)
+                    reads[key], self.homes[read.outputs[0]] = read.outputs[0], home
+                inputs[index] = reads[key]
+                used.append(home)
+        if used:
+            op.graph.nodes.rewire(op, tuple(inputs), op.control_inputs)
+        return used
+
+
+def inner_bodies(op: Operation) -> list[Body]:
+    """The branches, or the condition and the body, if they are this node's own copies."""
+    if op.defect or op.type not in BRANCHES | LOOPS:
+        return []
+    definitions = [function.definition for function in op.binding.functions]
+    is_own = all(isinstance(x, PreparedFunction) for x in definitions)
+    return [x.body for x in definitions] if is_own else []
+
+
+def changing_positions(loop: Operation) -> list[int]:
+    unchanged = set(unchanged_positions(inner_bodies(loop)[1]))
+    return [index for index in range(len(loop.inputs)) if index not in unchanged]
+
+
+class _Flattener(Inliner):
+    """Gives each copy the device that it asks for, or else that of the call around it."""
+
+    placement: Placement
+    infer = staticmethod(infer_for_running)
+
+    def __init__(
+        self,
+        options: Options,
+        variables: Mapping[GraphTensor, Fact] | None = None,
+        outer: _Flattener | None = None,
+    ) -> None:
+        super().__init__(options, variables, outer)
+        if outer:
+            self.placement = outer.placement
+
+    def can_copy(self, body: Body) -> bool:
+        return True
+
+    def keeps_call(self, function: FunctionRef) -> bool:
+        return requested_options(function) is not None
+
+    def before_copying(self, body: Body) -> Body:
+        return lower_frames(body)
+
+    def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
+        enclosing = self.placement.enclosing
+        enclosing.append(self._asked_by(op) or enclosing[-1])
+        try:
+            return (yield from super().copy_call(op, name, inputs, controls))
+        finally:
+            enclosing.pop()
+
+    def inline(
+        self, function: FunctionRef, op: Operation, name: str, inputs: Tensors, controls: Controls
+    ) -> Walk:
+        """What follows a call waits for its effects alone, so calls on two tasks can overlap."""
+        copied: Copied = yield from super().inline(function, op, name, inputs, controls)
+        results = {tensor.op for tensor in copied.outputs if not self.liveness.of(tensor)}
+        effects = [
+            x
+            for x in copied.done or ()
+            if x not in results or x.defect or x.binding.spec.is_stateful
+        ]
+        return Copied(copied.outputs, joined(controls, effects))
+
+    def forward(
+        self, tensor: GraphTensor, name: str, controls: Controls, source: Operation
+    ) -> GraphTensor:
+        if source.type in IDENTITIES and self._asked_by(source):  # That is how a copy is asked for.
+            return self.add(_identity(tensor), name, (tensor,), controls, source).outputs[0]
+        return super().forward(tensor, name, controls, source)
+
+    def add(
+        self, binding: Binding, name: str, inputs: Tensors, controls: Controls, source: Operation
+    ) -> Copied:
+        copied = super().add(binding, name, inputs, controls, source)
+        if all(op.device == self._device_of(source) for op in copied.done or ()):
+            return copied
+        facts = [tensor.fact.without_value() for tensor in copied.outputs]
+        again = self.place(binding, name, inputs, facts, controls, source)  # Its twin is elsewhere.
+        return Copied(again.outputs, (again,))
+
+    def place(
+        self,
+        binding: Binding,
+        name: str,
+        inputs: Tensors,
+        facts: Sequence[Fact],
+        controls: Controls,
+        source: Operation | None,
+    ) -> Operation:
+        op = super().place(binding, name, inputs, facts, controls, source)
+        if source is not None:
+            op.device = self._device_of(source)
+            if op.type in _FOLLOWING and not (source.type in _FOLLOWING and self._asked_by(source)):
+                self.placement.followers.add(op)
+        return op
+
+    def _asked_by(self, op: Operation) -> str | None:
+        placement = self.placement
+        pinned = None if self._active else placement.pinned.get(op.name)
+        return pinned or placement.granted(op.device, placement.enclosing[-1])
+
+    def _device_of(self, op: Operation) -> str:
+        return self._asked_by(op) or self.placement.enclosing[-1]
+
+
+def _check_constant(op: Operation) -> None:
+    """Its value travels as an array, and on the way nothing would know its name."""
+    if op.type == "Const" and not op.defect:
+        try:
+            _ = op.attrs["value"].array
+        except Error as error:
+            raise op.failure(error) from None
+
+
+def _is_handle(tensor: GraphTensor) -> bool:
+    return tensor.dtype is dtypes.resource
+
+
+def _identity(tensor: GraphTensor) -> Binding:
+    return bind_node(registry.get_spec("Identity"), {"T": tensor.dtype.base})

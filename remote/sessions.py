@@ -1,0 +1,137 @@
+"""A Session whose target is a worker, and whose graph runs on that worker's cluster."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..eager.device_set import DeviceSet
+from ..graph.operation import Operation
+from ..opdefs.facts import Fact
+from ..schemas import dtypes, protos
+from ..schemas.devices import parse_device
+from ..schemas.errors import InvalidArgumentError, NotFoundError
+from ..session.explain import counted_kinds
+from ..session.observed import Timing, add_timing, write_partitions
+from ..session.placement import Placer
+from ..session.plan.request import Request, check_runnable
+from .collectives import gather_collectives
+from .leases import DEFAULT_TIMEOUT, Terms, close_leases, open_leases
+from .placing import ANYWHERE, Placement
+from .server_def import ADDRESS, as_address, own_task, tasks_of
+from .shares import Branch, Guard, Loop, Receive, Send, Stage, Step, all_steps
+from .splitting import split
+from .spread import Spread
+from .workers import Worker
+
+_CLIENT = "/device:CPU:0"
+"""It belongs to no task."""
+_TARGET = re.compile(f"grpc://({ADDRESS.pattern})")
+
+
+class SessionCluster:
+    """Nodes that ask for no device run on the target. The client only feeds and fetches."""
+
+    def __init__(self, target: Any, config: protos.ConfigProto | None, terms: Terms) -> None:
+        if not isinstance(target, str) or not (match := _TARGET.fullmatch(target)):
+            raise NotFoundError(
+                f"there is no Session target {target!r:.60}",
+                hint="That of a worker is 'grpc://host:port', and that of this process is ''.",
+            )
+        address, config = as_address(match[1]), config or protos.ConfigProto()
+        timeout = max(config.operation_timeout_in_ms / 1000, 0) or DEFAULT_TIMEOUT
+        server_def = Worker(address, timeout=timeout).server_def
+        cluster = config.cluster_def if config.cluster_def.job else server_def.cluster
+        tasks, first = tasks_of(cluster, server_def.replica), own_task(server_def)
+        if tasks.get(first) != address:
+            raise InvalidArgumentError(f"the config's cluster_def lacks {first} at {address}")
+        wanted = [x for x in tasks if x == first or _passes(x, config.device_filters)]
+        self._leases = open_leases(
+            {task: tasks[task] for task in sorted(wanted, key=lambda task: task != first)},
+            terms._replace(is_isolated=config.isolate_session_state),
+            timeout,
+        )
+        self.close = weakref.finalize(self, close_leases, list(self._leases.values()))
+        self.devices = [x for lease in self._leases.values() for x in lease.devices]
+        gather_collectives(self._leases)
+        self._settled: dict[str, str] = {}
+        """A variable stays where it was first put, whatever nodes are added later."""
+
+    def plan(self, request: Request, placer: Placer) -> RemotePlan:
+        placer.check_functions(request.body)
+        names = [device.name for device in self.devices]
+        placement = Placement(names, names[0], placer.constrained(request.body) | self._settled)
+        facts = [Fact(tensor.dtype.base, tensor.fact.shape) for tensor in request.fed]
+        body = placement.place(request.body, [ANYWHERE] * len(facts), facts)
+        check_runnable(body)
+        labels = [repr(tensor.name) for tensor in request.body.outputs]
+        shares, passed_on = split(body, placement, names[0], _CLIENT, labels)
+        self._settled |= {op.name: op.device for op in body.graph if _holds_state(op)}
+        return RemotePlan(
+            request, Spread(shares, self._leases, DeviceSet(is_soft=False)), passed_on
+        )
+
+
+class RemotePlan:
+    def __init__(self, request: Request, spread: Spread, passed_on: Mapping[int, int]) -> None:
+        self.request, self._spread, self._passed_on = request, spread, passed_on
+        self.finish = request.packed
+
+    def executable(
+        self, *inputs: Any, timings: list[tuple[str, Timing]] | None = None
+    ) -> list[Any]:
+        results = {index: inputs[position] for index, position in self._passed_on.items()}
+        fetched = self._spread.run(lambda port, _: inputs[port.index], timings)
+        results.update({port.index: value for port, value in fetched})
+        return [results[index] for index in range(len(results))]
+
+    def observe(
+        self, inputs: Sequence[Any], options: protos.RunOptions, metadata: protos.RunMetadata
+    ) -> list[Any]:
+        timings: list[tuple[str, Timing]] = []
+        results = self.executable(*inputs, timings=timings if options.trace_level else None)
+        for device, timing in timings:
+            add_timing(metadata.step_stats, device, timing)
+        if options.output_partition_graphs:
+            steps = (x for share in self._spread.shares.values() for x in all_steps(share.steps))
+            stages = [step for step in steps if isinstance(step, Stage)]
+            write_partitions([(op, x.device) for x in stages for op in x.body.graph], metadata)
+        return results
+
+    def explain(self) -> str:
+        lines = []
+        for task, share in self._spread.shares.items():
+            lines += [f"{task or 'The client'}:", *_described(share.steps, "  ")]
+        return "\n".join(lines)
+
+
+def _described(steps: Sequence[Step], indent: str) -> Iterator[str]:
+    inner = indent + "  "
+    for step in steps:
+        match step:
+            case Stage(device=device, body=body):
+                kinds = counted_kinds(body.operations())
+                yield f"{indent}{device.rpartition('device:')[2]} runs {kinds}"
+            case Send(task, number, slots):
+                yield f"{indent}sends {task or 'the client'} letter {number}, of size {len(slots)}"
+            case Receive(number):
+                yield f"{indent}waits for letter {number}"
+            case Branch(branches=branches):
+                for index, branch in enumerate(branches):
+                    yield from (f"{indent}in branch {index}:", *_described(branch, inner))
+            case Loop(test, _, body):
+                yield from (f"{indent}while:", *_described(test, inner))
+                yield from (f"{indent}it repeats:", *_described(body, inner))
+            case Guard(steps=guarded):
+                yield from _described(guarded, indent)
+
+
+def _holds_state(op: Operation) -> bool:
+    makes_handle = any(x.dtype.is_ref or x.dtype is dtypes.resource for x in op.outputs)
+    return makes_handle and not op.inputs and op.binding.spec.is_stateful
+
+
+def _passes(task: str, filters: Sequence[str]) -> bool:
+    return not filters or any(parse_device(x).matches(parse_device(task)) for x in filters)

@@ -1,0 +1,110 @@
+"""Runs of one device's operations as bodies of their own, and the slots that pass between them."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from ..graph.body import Body
+from ..graph.builder import add_placeholder
+from ..graph.liveness import Liveness
+from ..graph.operation import GraphTensor, Operation
+from ..graph.rewrites.draft import UNCHANGED, Draft
+from ..opdefs.facts import Fact
+from ..schemas import dtypes
+from ..schemas.shapes import UNKNOWN
+from ..schemas.tensors import Literal
+from ..session.plan.frames import maybe_dead
+from .ordering import keeps_its_order
+from .placing import ANYWHERE, PACKED, Placement
+from .shares import Stage
+
+
+class Supply(NamedTuple):
+    """Something that an operation needs first."""
+
+    key: Hashable
+    """A tensor, a component of one, an operation that may not have run, or None for no value."""
+    op: Operation
+    device: str
+    tensor: GraphTensor | None = None
+    is_constant: bool = False
+    is_for_liveness: bool = False
+
+
+class Slots:
+    """Each value has one number on all tasks."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
+        self.fresh = itertools.count().__next__
+        self.of = collections.defaultdict[Hashable, int](self.fresh).__getitem__
+
+    def source(self, tensor: GraphTensor, device: str) -> Supply:
+        """What a reader on this device gets for a tensor."""
+        root, home = self.placement.root_of(tensor), self.placement.home_of(tensor)
+        if home == PACKED:
+            return Supply((root, device), root.op, device, root)
+        is_constant = home == ANYWHERE and root.op.type == "Const"
+        return Supply(root, root.op, home, root, is_constant)
+
+
+class StageMaker:
+    def __init__(
+        self, body: Body, operations: Sequence[Operation], liveness: Liveness, slots: Slots
+    ) -> None:
+        self._liveness, self._slots = liveness, slots
+        root_of, weightless = slots.placement.root_of, slots.placement.weightless
+        self._readers: dict[Hashable, list[Operation | None]] = collections.defaultdict(list)
+        self._awaited = {*body.targets, *(x for op in operations for x in op.control_inputs)}
+        for op in operations:
+            for tensor in () if op in weightless else op.inputs:
+                self._readers[root_of(tensor)].append(op)
+            for source in filter(liveness.of, op.control_inputs):
+                self._readers[source].append(op)
+        for tensor in body.outputs:
+            self._readers[root_of(tensor)].append(None)
+
+    def make(self, device: str, operations: Sequence[Operation]) -> Stage:
+        """Their order stands for the control edges, except for those that can kill their reader."""
+        draft, members = Draft(UNCHANGED), set(operations)
+        inputs: dict[Hashable, GraphTensor] = {}
+        outputs: dict[Hashable, GraphTensor] = {}
+        tensors: dict[Hashable, GraphTensor] = {}
+        copies: dict[Operation, Operation] = {}
+
+        def given(key: Hashable, dtype: dtypes.DType, name: str, is_mortal: bool) -> GraphTensor:
+            if key not in tensors:
+                fact = Fact(dtype, UNKNOWN)
+                inputs[key] = tensors[key] = add_placeholder(draft.graph, fact, name)
+                if is_mortal:
+                    marker = draft.place(maybe_dead(dtype), name, (inputs[key],), [fact], (), None)
+                    tensors[key] = marker.outputs[0]
+            return tensors[key]
+
+        def operand(tensor: GraphTensor) -> GraphTensor:
+            source = self._slots.source(tensor, device)
+            if source.is_constant and source.key not in tensors:
+                tensors[source.key] = draft.constant(source.op.attrs["value"], source.op.name)
+            return given(source.key, tensor.dtype, source.op.name, bool(self._liveness.of(tensor)))
+
+        for op in operations:
+            controls = tuple(
+                copies.get(x) or given(x, dtypes.bool_, f"{x.name}/ran", True).op
+                for x in op.control_inputs
+                if self._liveness.of(x)
+            )
+            facts = [tensor.fact.without_value() for tensor in op.outputs]
+            operands = tuple(map(operand, op.inputs))
+            copy = copies[op] = draft.place(op.binding, op.name, operands, facts, controls, op)
+            copy.type, copy.defect, copy.lineage = op.type, op.defect, op.lineage
+            tensors.update(zip(op.outputs, copy.outputs, strict=True))
+            for key in (*op.outputs, op):
+                if not members.issuperset(self._readers.get(key, ())):
+                    ran = Literal.of(True), f"{op.name}/ran", (copy,)
+                    outputs[key] = draft.constant(*ran) if key is op else tensors[key]
+        targets = [copies[op] for op in operations if op in self._awaited or keeps_its_order(op)]
+        body = Body(draft.graph, tuple(inputs.values()), tuple(outputs.values()), tuple(targets))
+        return Stage(device, body, *([self._slots.of(x) for x in y] for y in (inputs, outputs)))

@@ -1,1 +1,0 @@
-"""Running ops at once, outside any graph."""

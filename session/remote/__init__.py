@@ -1,1 +1,0 @@
-"""Remote workers. Ray gives the processes, the transport and the news of a death."""

@@ -1,0 +1,43 @@
+import llvmlite.binding as llvm
+import pytest
+
+from opweave import ops
+from opweave.backends.native import backend, jit
+from opweave.backends.native.target import Target, host_target
+from support.native_checks import check, noise
+
+NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 4, 32)
+
+
+def network(x):
+    y = ops.silu(ops.depthwise_conv2d(x, noise(3, 3, 24, 1), 1, "SAME"))
+    return ops.softmax(ops.conv2d(y, noise(3, 3, 24, 20, scale=0.1), 1, "SAME"))
+
+
+@pytest.mark.parametrize(("cpu", "lanes"), [("x86-64", 4), ("haswell", 8)])
+def test_code_for_older_processors_gives_the_same_answers(cpu, lanes, monkeypatch):
+    host = host_target()
+    if "+avx2" not in host.features.split(","):
+        pytest.skip("needs an x86 processor with AVX2")
+    monkeypatch.setattr(backend, "host_target", lambda: Target(host.triple, cpu, "", lanes, 16))
+    check(network, noise(1, 12, 13, 24))
+
+
+def test_every_kind_of_kernel_compiles_to_neon(monkeypatch):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        machine = jit.target_machine(NEON)
+    except RuntimeError:
+        pytest.skip("this llvmlite cannot compile for ARM")
+    listings = []
+
+    def only_compile(texts, target):
+        listings.extend(machine.emit_assembly(jit.optimised(x, machine)) for x in set(texts))
+        raise OSError("it is for another processor")
+
+    monkeypatch.setattr(backend, "host_target", lambda: NEON)
+    monkeypatch.setattr(jit, "load", only_compile)
+    stranded = {"DepthwiseConv2dNative", "Sigmoid", "Mul", "Conv2D", "Softmax"}
+    check(network, noise(1, 12, 13, 24), on_numpy=stranded)
+    assert sum("fmla" in listing and ".4s" in listing for listing in listings) >= 3

@@ -1,0 +1,106 @@
+"""Run a model once, by the keys of its inputs and outputs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..graph.body import Body
+from ..graph.editing.regions import in_order
+from ..graph.editing.roles import NameList, initializers
+from ..graph.operation import GraphTensor, Operation
+from ..graph.order import needed_by, sources_of
+from ..schemas import protos
+from ..schemas.arguments import explains_arguments
+from ..schemas.dtypes import Array
+from ..session.session import Session
+from .ports import Ports, Source, ports_of
+
+
+class Timing(NamedTuple):
+    """The time of one step of a run."""
+
+    node: str
+    op_type: str
+    """For a compiled region, its back end; `node` is then its last node."""
+    seconds: float
+
+
+@explains_arguments
+def run(
+    source: Source,
+    feeds: Mapping[Any, Any] | None = None,
+    outputs: NameList = (),
+    *,
+    signature: str | None = None,
+    backend: str = "auto",
+) -> dict[str, Array]:
+    """The signature's outputs, or the likely ones, or those named, each under its key.
+
+    `feeds` go by key or by tensor name. A bare graph's initializers are run first.
+    """
+    ports = ports_of(source, signature, list(feeds or ()), outputs)
+    return results_of(ports, ports.keyed(feeds), backend=backend)
+
+
+@explains_arguments
+def profile(
+    source: Source,
+    feeds: Mapping[Any, Any] | None = None,
+    outputs: NameList = (),
+    *,
+    signature: str | None = None,
+    backend: str = "auto",
+) -> list[Timing]:
+    """The time of each step of such a run, slowest first. One run comes first, to warm up."""
+    ports = ports_of(source, signature, list(feeds or ()), outputs)
+    fed = {ports.inputs[key]: value for key, value in ports.keyed(feeds).items()}
+    options = protos.RunOptions(trace_level=protos.RunOptions.FULL_TRACE)
+    metadata = protos.RunMetadata()
+    with session_for(ports, backend=backend) as session:
+        session.run(ports.outputs, fed)
+        session.run(ports.outputs, fed, options, metadata)
+    timings = [
+        Timing(x.node_name, x.timeline_label.rpartition(" = ")[2], x.all_end_rel_nanos / 1e9)
+        for device in metadata.step_stats.dev_stats
+        for x in device.node_stats
+    ]
+    return sorted(timings, key=lambda timing: -timing.seconds)
+
+
+def results_of(ports: Ports, feeds: Mapping[str, Any], **options: Any) -> dict[str, Array]:
+    """`feeds` go by key. Every call starts from the model's first state."""
+    with session_for(ports, **options) as session:
+        values = session.run([*ports.outputs.values()], {ports.inputs[x]: feeds[x] for x in feeds})
+    return dict(zip(ports.outputs, values, strict=True))
+
+
+@contextlib.contextmanager
+def session_for(ports: Ports, **options: Any) -> Iterator[Session]:
+    with ports.model.session(**options) as session:
+        if ports.model.metadata.file is None:
+            for stage in _in_stages(needed_initializers(ports)):
+                session.run(stage)
+        yield session
+
+
+def _in_stages(setters: list[Operation]) -> list[list[Operation]]:
+    """One run for all that read no variable or table, since each run looks at the whole graph."""
+    holders = {op.inputs[0].op for op in setters}
+    is_free = {op: holders.isdisjoint(needed_by(sources_of(op)[1:])) for op in setters}
+    stages = [[op for op in setters if is_free[op]], *([op] for op in setters if not is_free[op])]
+    return list(filter(None, stages))
+
+
+def needed_initializers(ports: Ports) -> list[Operation]:
+    graph = ports.model.graph
+    if not (candidates := initializers(graph)):
+        return []
+    given: Sequence[GraphTensor] = [x for x in ports.inputs.values() if not x.op.inputs]
+    needed = set(Body(graph, tuple(given), tuple(ports.outputs.values())).operations())
+    found: list[Operation] = []
+    while fresh := [op for op in candidates if op.inputs[0].op in needed and op not in needed]:
+        needed.update(in_order(graph, fresh))
+        found = fresh + found  # What an initializer reads must be set before it.
+    return found

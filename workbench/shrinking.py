@@ -1,0 +1,161 @@
+"""The passes of `optimize`, on a graph that has been cut to size."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from ..function.editing import apply_rewrites
+from ..function.exporting import as_graph
+from ..function.inlining import Inliner
+from ..graph.body import Body
+from ..graph.bulk import collector_paused
+from ..graph.editing.branches import without_dead_branches
+from ..graph.editing.regions import is_unread
+from ..graph.editing.roles import FEEDABLE
+from ..graph.editing.scratch import reloaded
+from ..graph.graph import Graph
+from ..graph.operation import GraphTensor, Operation
+from ..graph.order import PLACEHOLDERS, SWITCHES, sources_of
+from ..graph.rewrites.draft import Controls, Copied, Options, Tensors, joined
+from ..graph.rewrites.folding import literal_of
+from ..graph.rewrites.linear import fold_batch_norm, fold_channel_scale, merge_transposes
+from ..graph.rewrites.local import Rewrite
+from ..graph.rewrites.training import drop_idle_dropout, drop_numeric_check
+from ..opdefs import registry
+from ..opdefs.binding import Binding
+from ..opdefs.facts import Fact
+from ..opdefs.kernels import is_pure
+from ..schemas import protos
+from ..schemas.attrs import attr_key, decode_attr
+from .ports import all_nodes, op_types
+
+# In the order in which they are tried.
+_REWRITES = (
+    drop_numeric_check,
+    drop_idle_dropout,
+    fold_batch_norm,
+    fold_channel_scale,
+    merge_transposes,
+)
+_MAX_ROUNDS = 6
+_MAX_COPIED_ELEMENTS = 64
+
+
+def shrunk(
+    source: Graph, keep: Collection[str], max_growth: int, rewrites: Sequence[Rewrite]
+) -> Graph:
+    """An equivalent graph, with its placeholders, its unread nodes and these tensors by name."""
+    nodes = {name.partition(":")[0] for name in keep}
+    nodes |= {op.name for op in source if is_unread(op)}
+    rules = (*rewrites, *_REWRITES)
+    wanted = frozenset().union(*(rule.op_types for rule in rules))
+    # Inlining and folding may hide a pattern, so the given rewrites also see the graph as it is.
+    has_match = any(not rule.op_types.isdisjoint(op_types(source)) for rule in rewrites)
+    graph = apply_rewrites(source, rewrites, keep=keep) if has_match else source
+    size = None
+    for _ in range(_MAX_ROUNDS):
+        graph = _simplified(without_dead_branches(graph, nodes), nodes, max_growth)
+        kinds = op_types(graph)
+        if size is not None and len(kinds) >= size:
+            break
+        size = len(kinds)
+        if not wanted.isdisjoint(kinds):
+            graph = apply_rewrites(graph, rules, keep=keep)
+    return _in_the_manner_of(source, graph)
+
+
+def _simplified(graph: Graph, names: Collection[str], max_growth: int) -> Graph:
+    inputs = tuple(op.outputs[0] for op in graph if op.type in PLACEHOLDERS and not op.defect)
+    kept = [op for op in graph if op.name in names]
+    folder = _Folder(Options(max_folded_bytes=max_growth))
+    folder.kept = set(kept)
+    with collector_paused():
+        body = folder.simplify(Body(graph, inputs, (), tuple(kept)))
+        return as_graph(_without_idle_controls(body, body.targets), graph)
+
+
+class _Folder(Inliner):
+    """Its `max_folded_bytes` is how much larger than its inputs a folded result may be."""
+
+    def add(
+        self, binding: Binding, name: str, inputs: Tensors, controls: Controls, source: Operation
+    ) -> Copied:
+        if source not in self.kept and self._does_nothing(binding, inputs, controls, source):
+            return Copied((), joined(controls, self.waits_for(inputs)))
+        options = self.options
+        literals = [literal_of(tensor) for tensor in inputs]
+        if inputs and all(literals):
+            pairs = zip(literals, source.inputs, strict=False)
+            freed = sum(x.stored_bytes for x, old in pairs if x and _has_one_reader(old))
+            self.options = options._replace(max_folded_bytes=options.max_folded_bytes + freed)
+        try:
+            return super().add(binding, name, inputs, controls, source)
+        finally:
+            self.options = options
+
+    def _does_nothing(
+        self, binding: Binding, inputs: Tensors, controls: Controls, source: Operation
+    ) -> bool:
+        if binding.spec.name == "Assert":
+            condition = literal_of(inputs[0])
+            return bool(condition and condition.shape.rank == 0 and condition.array)
+        # A NoOp between many and many saves edges.
+        return binding.spec.name == "NoOp" and min(len(controls), len(source.control_outputs)) <= 1
+
+    def after_copying(self, body: Body) -> Body:
+        return _without_idle_controls(body, ())
+
+    def copy_special(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Copied:
+        if op.type in SWITCHES and op in self.kept:  # No other op has one dead output.
+            return self.add(op.binding, name, inputs, controls, op)
+        return super().copy_special(op, name, inputs, controls)
+
+    def passed(self, tensor: GraphTensor) -> Fact:
+        """Weights stay outside a branch or a loop, or the file would hold them twice."""
+        fact = super().passed(tensor)
+        return fact if (fact.shape.size or 0) <= _MAX_COPIED_ELEMENTS else fact.without_value()
+
+
+def _has_one_reader(tensor: GraphTensor) -> bool:
+    while len(tensor.consumers) == 1 and tensor.op.type == "Identity" and tensor.op.inputs:
+        tensor = tensor.op.inputs[0]
+    return len(tensor.consumers) <= 1
+
+
+def _without_idle_controls(body: Body, kept: Collection[Operation]) -> Body:
+    """Drop the waits for operations that always run, and have no effect behind them."""
+    telling: set[Operation] = set()
+    for op in body.operations():
+        op.control_inputs = tuple(source for source in op.control_inputs if source in telling)
+        is_idle = not op.defect and (is_pure(op.binding) or op.type in (*FEEDABLE, "NoOp"))
+        if not is_idle or not telling.isdisjoint(sources_of(op)):
+            telling.add(op)
+    return body._replace(targets=tuple(op for op in body.targets if op in telling or op in kept))
+
+
+def _in_the_manner_of(source: Graph, graph: Graph) -> Graph:
+    """Leave out the default attrs that the source left out: its readers may not know them."""
+    stated: dict[str, set[str]] = {}
+    originals = [op.source for op in source if op.source is not None]
+    originals += [
+        x for name in source.library for x in source.library.get(name).function_def.node_def
+    ]
+    for node in originals:
+        stated.setdefault(node.op, set()).update(node.attr)
+    graph_def = graph.as_graph_def()
+    for node in all_nodes(graph_def):
+        for name in _unstated_defaults(node, stated):
+            del node.attr[name]
+    return reloaded(graph_def, source)
+
+
+def _unstated_defaults(node: protos.NodeDef, stated: Mapping[str, set[str]]) -> list[str]:
+    spec = registry.find_spec(node.op)
+    if spec is None or node.op not in stated:
+        return []
+    return [
+        name
+        for name, attr in spec.attrs.items()
+        if name not in stated[node.op] and name in node.attr and attr.default is not None
+        if attr_key(decode_attr(node.attr[name])) == attr_key(attr.default)
+    ]
