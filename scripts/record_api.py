@@ -1,6 +1,8 @@
-"""Add what is new in the public API to tests/public_api.txt, and rewrite docs/api.md.
+"""Write the public API to tests/public_api.txt and docs/api.md.
 
 Usage: python scripts/record_api.py
+
+It refuses a change that breaks a release's API, unless CHANGELOG.md gives the upgrade step.
 """
 
 import sys
@@ -13,7 +15,7 @@ from support.public_api import promises, reference
 
 def main() -> None:
     current = promises.current()
-    if problems := promises.broken(promises.recorded(), current):
+    if problems := promises.unannounced(current):
         sys.exit(promises.BROKEN.format("\n".join(problems)))
     promises.LISTING.write_text(promises.as_text(current), "utf-8")
     reference.PAGE.write_text(reference.page(), "utf-8")

@@ -1,6 +1,7 @@
 """The public API keeps its promises, and is whole: documented, printable and nameable."""
 
 import ast
+import contextlib
 import inspect
 import re
 import runpy
@@ -20,8 +21,8 @@ ROOT = Path(__file__).parents[1]
 RECORD = "Run: python scripts/record_api.py"
 
 
-def test_everything_that_was_promised_still_works():
-    problems = promises.broken(promises.recorded(), promises.current())
+def test_every_break_of_a_released_api_has_its_upgrade_step():
+    problems = promises.unannounced(promises.current())
     assert not problems, promises.BROKEN.format("\n".join(problems))
 
 
@@ -33,15 +34,33 @@ def test_the_reference_is_current():
     assert reference.PAGE.read_text("utf-8") == reference.page(), RECORD
 
 
-def test_recording_refuses_to_drop_a_promise(tmp_path, monkeypatch):
-    before = promises.as_text(promises.current() | {"ow.vanished": "(x)"})
-    monkeypatch.setattr(promises, "LISTING", tmp_path / "listing.txt")
+def test_every_release_with_stored_files_has_its_api_on_record():
+    releases = {folder.name for folder in (ROOT / "tests/stored").iterdir()}
+    assert {listing.stem for listing in promises.RELEASES.iterdir()} == releases
+
+
+@pytest.mark.parametrize(
+    ("changelog", "is_announced"),
+    [
+        ("## 2.0\n### Upgrading\n- For `ow.vanished(x)`, write `x`.\n## 1.0\n", True),
+        ("## 3.0\n## 2.0\n### Upgrading\n- `ow.vanished` is gone.\n### Added\n## 1.0\n", True),
+        ("## 2.0\n### Upgrading\n- `ow.vanished_too` is gone.\n## 1.0\n", False),
+        ("## 2.0\n### Upgrading\n### Fixed\n- `ow.vanished` is gone.\n## 1.0\n", False),
+        ("## 2.0\n## 1.0\n### Upgrading\n- `ow.vanished` takes x.\n", False),
+    ],
+)
+def test_recording_a_break_needs_an_upgrade_step(changelog, is_announced, tmp_path, monkeypatch):
+    (tmp_path / "1.0.txt").write_text("ow.vanished: (x)\n", "utf-8")
+    (tmp_path / "CHANGELOG.md").write_text(changelog, "utf-8")
+    monkeypatch.setattr(promises, "RELEASES", tmp_path)
+    monkeypatch.setattr(promises, "CHANGELOG", tmp_path / "CHANGELOG.md")
+    monkeypatch.setattr(promises, "LISTING", tmp_path / "listing")
     monkeypatch.setattr(reference, "PAGE", tmp_path / "api.md")
     monkeypatch.setattr(sys, "path", list(sys.path))
-    promises.LISTING.write_text(before, "utf-8")
-    with pytest.raises(SystemExit, match=r"ow\.vanished: it is gone"):
+    refusal = pytest.raises(SystemExit, match=r"ow\.vanished: it is gone")
+    with contextlib.nullcontext() if is_announced else refusal:
         runpy.run_path(str(ROOT / "scripts/record_api.py"), run_name="__main__")
-    assert promises.LISTING.read_text("utf-8") == before
+    assert promises.LISTING.exists() == is_announced
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,23 @@
-"""The listing of what has been promised, and whether today's API keeps it."""
+"""The listing of the public API, and how it departs from each release's."""
 
 import ast
 import inspect
+import re
 from pathlib import Path
 
 from .surface import entries
 
 LISTING = Path(__file__).parents[2] / "public_api.txt"
-HEADING = """\
-# What opweave has promised: each line must keep working in every later release.
-# scripts/record_api.py adds to it, and refuses to drop or narrow a line.
-"""
+RELEASES = LISTING.with_name("released_api")
+CHANGELOG = LISTING.parents[1] / "CHANGELOG.md"
+HEADING = "# The public API. scripts/record_api.py writes this file.\n"
 BROKEN = """\
-These changes would break programs that were written against an earlier release:
+These changes would break programs that were written for an earlier release:
 
 {}
 
-Keep the old form working, beside any new one. scripts/record_api.py will not record such changes.
-Only a line that no release has had may be deleted from tests/public_api.txt, by hand.\
+If users gain by that, give the upgrade step under "### Upgrading" in CHANGELOG.md, with each name
+in backticks. If not, undo the change.\
 """
 _Kind = inspect.Parameter
 
@@ -36,9 +36,21 @@ def as_text(promises):
     return HEADING + "".join(f"{line}\n" for line in lines)
 
 
-def recorded():
-    lines = LISTING.read_text("utf-8").splitlines()
-    return dict(line.partition(": ")[::2] for line in lines if not line.startswith("#"))
+def unannounced(new):
+    """The breaks since each release for which no later one gives an upgrade step."""
+    problems = []
+    for listing in sorted(RELEASES.glob("*.txt")):
+        lines = listing.read_text("utf-8").splitlines()
+        old = dict(line.partition(": ")[::2] for line in lines if not line.startswith("#"))
+        named = _named_in_upgrade_steps(CHANGELOG.read_text("utf-8"), listing.stem)
+        problems += [x for x in broken(old, new) if re.split(": | is an ", x)[0] not in named]
+    return problems
+
+
+def _named_in_upgrade_steps(changelog, release):
+    later = re.split(rf"(?m)^## {re.escape(release)}\b", changelog)[0]
+    steps = "".join(re.findall(r"(?ms)^### Upgrading$(.*?)(?=^#|\Z)", later))
+    return {code.partition("(")[0] for code in re.findall(r"`([^`]+)`", steps)}
 
 
 def broken(old, new):
