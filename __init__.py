@@ -1,6 +1,5 @@
 """Build, trace, load, edit and run TensorFlow graphs without TensorFlow."""
 
-import importlib as _importlib
 import sys as _sys
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from .graph.tensor import Tensor
 from .opdefs.registry import get_op_def, list_ops
 from .schemas import protos
 from .schemas.attrs import AttrPlaceholder, FunctionRef
+from .schemas.concurrency import import_module as _import_module
 from .schemas.dtypes import DType, as_dtype
 from .schemas.errors import (
     AbortedError,
@@ -207,10 +207,10 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name in _LAZY_NAMESPACES:
-            return _namespace(_importlib.import_module(f".{_LAZY_NAMESPACES[name]}", __name__))
+            return _namespace(_import_module(f".{_LAZY_NAMESPACES[name]}", __name__))
         for module, names in _LAZY_MODULES.items():
             if name in names:
-                globals()[name] = getattr(_importlib.import_module(f".{module}", __name__), name)
+                globals()[name] = getattr(_import_module(f".{module}", __name__), name)
                 return globals()[name]
         hint = f". Did you mean: 'ops.{name}'?" if name in ops.__all__ else ""
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")

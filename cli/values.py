@@ -163,7 +163,7 @@ def save_results(results: Mapping[str, Array], path: Path) -> None:
 
 def _storable(key: str, array: Array) -> Array:
     if not array.dtype.hasobject:
-        return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+        return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
     if not all(isinstance(item, bytes) for item in array.flat):
         raise InvalidArgumentError(f"cannot save {key!r}, which is a handle")
     return array.astype(np.bytes_)

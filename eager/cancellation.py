@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 
+from ..schemas.concurrency import Lock
 from ..schemas.public import public
 
 
@@ -18,7 +18,7 @@ class Cancellation:
     def __init__(self) -> None:
         self._is_cancelled = False
         self._callbacks: list[Callable[[], object]] = []
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     @property
     def is_cancelled(self) -> bool:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import threading
 from collections.abc import Iterator, Sequence
 from typing import cast
 
 from ..graph.tensor import EagerTensor
 from ..opdefs.kernels import missing_kernel
 from ..schemas import dtypes
+from ..schemas.concurrency import Lock
 from ..schemas.devices import LOCAL_CPU, LOCAL_TASK, parse_device
 from ..schemas.errors import AlreadyExistsError, InvalidArgumentError, first_few
 from ..session.plan.functions import Functions
@@ -31,7 +31,7 @@ class DeviceSet:
         """Is replaced and never changed, so that readers need no lock."""
         self._found: dict[str, Device] = {}
         self._composites: dict[tuple[str, ...], int] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def __iter__(self) -> Iterator[Device]:
         return iter(self._by_name.values())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from time import time_ns
@@ -18,6 +17,7 @@ from ..opdefs.failures import Location, user_location
 from ..opdefs.kernels import quiet_context
 from ..opdefs.rules import infer
 from ..schemas import activity, dtypes
+from ..schemas.concurrency import Lock
 from ..schemas.devices import LOCAL_CPU
 from ..schemas.errors import CancelledError, Error, InternalError, InvalidArgumentError
 from ..schemas.shapes import UNKNOWN
@@ -54,7 +54,7 @@ class Dispatcher:
         self._executors: list[Executor] = []
         """Those that may have unfinished ops of this context's, or an error."""
         self._mirrors: dict[int, dict[Device, EagerTensor]] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def executors(self) -> list[Executor]:
         return list(self._executors)

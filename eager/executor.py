@@ -5,15 +5,23 @@ from __future__ import annotations
 import collections
 import copy
 import threading
+import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
-from ..schemas.errors import Error, FailedPreconditionError, InvalidArgumentError, UnknownError
+from ..schemas.concurrency import Condition, ThreadPool, after_fork, before_fork
+from ..schemas.errors import (
+    AbortedError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    UnknownError,
+)
 from ..schemas.public import public
-from ..session.interrupts import POLL_SECONDS, check_interrupt, current_check, wait_until
+from ..session.interrupts import wait_until
 
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
+_SECONDS_BEFORE_FORK = 2.0
+_PENDING = object()
 
 
 class Failure:
@@ -41,15 +49,24 @@ def _fresh(error: Error) -> Error:
     return twin
 
 
-def result_of(future: Future[Any]) -> Any:
-    """Wait for it in a way that a cancellation can end."""
-    while True:
-        try:
-            outcome = future.result(POLL_SECONDS if current_check.get() else None)
-        except TimeoutError:
-            check_interrupt()
-        else:
-            return outcome.throw() if isinstance(outcome, Failure) else outcome
+class Future:
+    """The outcome of a queued op. It uses its executor's condition, not a lock of its own."""
+
+    __slots__ = ("__weakref__", "_changed", "outcome")
+
+    def __init__(self, changed: Condition) -> None:
+        self._changed = changed
+        self.outcome: Any = _PENDING
+
+    def done(self) -> bool:
+        return self.outcome is not _PENDING
+
+    def result(self) -> Any:
+        """Wait in a way that a cancellation can end, and raise the op's error if it failed."""
+        if not self.done():
+            with self._changed:
+                wait_until(self._changed, self.done)
+        return self.outcome.throw() if isinstance(self.outcome, Failure) else self.outcome
 
 
 @public("__init__ in_flight wait clear_error close")
@@ -64,13 +81,17 @@ class Executor:
         if not isinstance(max_in_flight, int) or max_in_flight < 0:
             raise InvalidArgumentError(f"max_in_flight cannot be {max_in_flight!r:.60}")
         self.is_asynchronous, self._limit = asynchronous, max_in_flight
-        self._queue: collections.deque[tuple[Future[Any], Callable[[], Any]]] = collections.deque()
+        self._queue: collections.deque[tuple[Future, Callable[[], Any]]] = collections.deque()
         """The unfinished ops, of which the first is running."""
-        self._changed = threading.Condition()
+        self._changed = Condition()
         self._failure: Failure | None = None
         self._is_closed = False
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool = ThreadPool("executor", 1)
         self._worker: int | None = None
+        self._last_before_fork: weakref.ref[Future] | None = None
+        if asynchronous:
+            before_fork(self._finish_before_fork)
+            after_fork(self._abort_unfinished)
 
     @property
     def in_flight(self) -> int:
@@ -89,10 +110,8 @@ class Executor:
         self._check_open()
         return self.is_asynchronous and threading.get_ident() != self._worker
 
-    def submit(self, task: Callable[[], Any]) -> Future[Any]:
-        from concurrent import futures  # It is slow to import, and most programs never queue an op.
-
-        future: Future[Any] = futures.Future()
+    def submit(self, task: Callable[[], Any]) -> Future:
+        future = Future(self._changed)
         with self._changed:
             if self._limit:
                 wait_until(self._changed, lambda: len(self._queue) < self._limit or self._is_closed)
@@ -100,7 +119,6 @@ class Executor:
             if self._failure:
                 self._failure.throw()
             if not self._queue:
-                self._pool = self._pool or futures.ThreadPoolExecutor(1, "opweave-executor")
                 self._pool.submit(self._work)
             self._queue.append((future, task))
         return future
@@ -117,7 +135,7 @@ class Executor:
             last = self._queue[-1][0]
             wait_until(self._changed, last.done)
         # Another thread may have cleared the error meanwhile, but the op still holds it.
-        return outcome if isinstance(outcome := last.result(), Failure) else None
+        return last.outcome if isinstance(last.outcome, Failure) else None
 
     def clear_error(self) -> None:
         """Accept ops again. The tensors that have failed stay so."""
@@ -130,8 +148,7 @@ class Executor:
             self._is_closed = True
             self._changed.notify_all()
         failure = self.drain()
-        if self._pool:
-            self._pool.shutdown(wait=threading.get_ident() != self._worker)
+        self._pool.shutdown(wait=threading.get_ident() != self._worker)
         if failure and not failure.was_raised:
             failure.throw()
 
@@ -149,6 +166,30 @@ class Executor:
         if self._is_closed:
             raise FailedPreconditionError("the executor is closed")
 
+    def _finish_before_fork(self) -> None:
+        """Let the child see the ops submitted so far. One may need this thread, so wait briefly."""
+        with self._changed:
+            if self._queue and threading.get_ident() != self._worker:
+                last = self._queue[-1][0]
+                self._last_before_fork = weakref.ref(last)
+                self._changed.wait_for(last.done, _SECONDS_BEFORE_FORK)
+
+    def _abort_unfinished(self) -> None:
+        """They stay the parent's. Only those from before the fork stop the child's own ops."""
+        if threading.get_ident() == self._worker:
+            return
+        failure = Failure(AbortedError("the op was unfinished when this process was forked"))
+        if (last := self._last_before_fork and self._last_before_fork()) and not last.done():
+            self._failure = self._failure or failure
+        self._worker = None
+        self._fail_queued(failure)
+
+    def _fail_queued(self, failure: Failure) -> None:
+        for future, _ in self._queue:
+            if not future.done():
+                future.outcome = failure
+        self._queue.clear()
+
     def _work(self) -> None:
         """Runs until the queue is empty, so that an idle thread holds nothing."""
         while self._run_first():
@@ -165,12 +206,12 @@ class Executor:
         del task
         with self._changed:
             self._worker = None
-            self._queue.popleft()
             if isinstance(outcome, Failure):
                 self._failure = outcome
-                while self._queue:
-                    self._queue.popleft()[0].set_result(outcome)
-            future.set_result(outcome)
+                self._fail_queued(outcome)
+            else:
+                future.outcome = outcome  # First, so that a fork finds it finished or queued.
+                self._queue.popleft()
             del future, outcome
             self._changed.notify_all()
             return bool(self._queue)

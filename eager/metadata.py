@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from time import time_ns
 
@@ -16,6 +15,7 @@ from ..graph.library import Definition
 from ..graph.rewrites.draft import Options
 from ..schemas import protos
 from ..schemas.attrs import FunctionRef
+from ..schemas.concurrency import Lock
 from ..session.observed import Timing, add_timing
 from ..session.plan.passes import optimize
 from .devices.protocol import Device
@@ -27,7 +27,7 @@ class Collector:
         self._options = options
         self._metadata = protos.RunMetadata()
         self._described: weakref.WeakSet[Graph] = weakref.WeakSet()
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def add(self, op: Op, device: Device, start_ns: int) -> None:
         end_ns, body = time_ns(), _body_of(op)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..function.variable import VariableHandle
 from ..graph.tensor import EagerTensor
@@ -10,10 +10,7 @@ from ..opdefs.facts import Fact
 from ..schemas.dtypes import Array
 from ..schemas.errors import Error
 from ..schemas.shapes import UNKNOWN
-from .executor import result_of
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
+from .executor import Future
 
 
 class PendingTensor(EagerTensor):
@@ -27,7 +24,7 @@ class PendingTensor(EagerTensor):
 
     def __init__(
         self,
-        future: Future[Any],
+        future: Future,
         index: int,
         expected: Fact,
         device: str,
@@ -45,7 +42,7 @@ class PendingTensor(EagerTensor):
 
     def result(self) -> EagerTensor:
         """Waits for its op, and raises the error if that failed."""
-        return result_of(self._future)[self._index]
+        return self._future.result()[self._index]
 
     @property
     def array(self) -> Array:  # type: ignore[override]

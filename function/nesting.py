@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import sys
-import threading
 from collections.abc import Iterator
 
+from ..schemas.concurrency import Lock
 from ..schemas.limits import limits, over_limit
 
 _ORDINARY_LEVELS = 8
@@ -15,7 +15,7 @@ _FRAMES_PER_LEVEL = 32
 _MAX_WIDENED_LEVELS = 1024  # Far more would overflow the machine's stack.
 
 _depth = contextvars.ContextVar("opweave nesting depth", default=0)
-_lock = threading.Lock()
+_lock = Lock()
 
 
 @contextlib.contextmanager

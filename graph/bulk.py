@@ -1,17 +1,5 @@
 """Making many nodes at once."""
 
-import contextlib
-import gc
-from collections.abc import Iterator
+from ..schemas.concurrency import collector_paused
 
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """No new node is garbage, yet scanning them over and over would take a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+__all__ = ["collector_paused"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from ..opdefs.binding import Binding
 from ..schemas.arguments import SYMPTOMS, refuse_wrong_argument
 from ..schemas.attrs import Attrs
+from ..schemas.concurrency import Lock
 from ..schemas.errors import InvalidArgumentError
 from ..schemas.public import public
 
@@ -51,7 +51,7 @@ class Handler(Protocol):
 _handler: ContextVar[Handler] = ContextVar("opweave handler")
 _default_handler: Handler | None = None
 _create_default_handler: Callable[[], Handler]
-_lock = threading.Lock()
+_lock = Lock()
 
 
 def apply(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..graph.graph import Graph
 from ..schemas import protos
 from ..schemas.checkpoints.reading import checkpoint_files, open_checkpoint
+from ..schemas.concurrency import Lock
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.messages import as_message
 from ..schemas.public import public
@@ -42,7 +42,7 @@ class Model:
         )
         """Its entry points: a dict of `types.Signature` by name."""
         self._shared: Session | None = None
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     @property
     def tags(self) -> list[str]:

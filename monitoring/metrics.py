@@ -8,12 +8,12 @@ import math
 import numbers
 import operator
 import sys
-import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ..schemas import protos
+from ..schemas.concurrency import Lock
 from ..schemas.errors import AlreadyExistsError, InvalidArgumentError
 from ..schemas.public import public
 
@@ -21,12 +21,12 @@ C = TypeVar("C", bound="Cell")
 
 _LARGEST = sys.float_info.max
 _metrics: weakref.WeakValueDictionary[str, Metric[Any]] = weakref.WeakValueDictionary()
-_lock = threading.Lock()
+_lock = Lock()
 
 
 class Cell:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     @property
     def value(self) -> Any:

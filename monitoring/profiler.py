@@ -6,13 +6,13 @@ import collections
 import contextlib
 import json
 import os
-import threading
 from collections.abc import Iterator
 from time import perf_counter_ns
 from typing import Any
 
 from ..schemas import activity
 from ..schemas.activity import Recording, Span
+from ..schemas.concurrency import Lock
 from ..schemas.errors import AlreadyExistsError, InvalidArgumentError, UnavailableError
 from ..schemas.files import as_path, replacing
 from ..schemas.public import public
@@ -22,7 +22,7 @@ __all__ = ["Profile", "Span", "profile", "span", "start", "stop"]
 
 _MAX_SPANS = 1_000_000
 _running: Profile | None = None
-_lock = threading.Lock()
+_lock = Lock()
 
 
 @public("spans table save")

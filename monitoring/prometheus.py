@@ -11,6 +11,13 @@ from ..schemas.errors import import_extra
 from ..schemas.public import public
 from .metrics import Snapshot, collect
 
+# The names that a family claims. A gauge is an info metric once it holds a string.
+_SUFFIXES = {
+    "counter": ("", "_total", "_created"),
+    "sampler": ("", "_bucket", "_count", "_sum", "_created"),
+}
+_GAUGE_SUFFIXES = ("", "_info")
+
 
 @public("__init__")
 class PrometheusCollector:
@@ -29,8 +36,16 @@ class PrometheusCollector:
 
     def collect(self) -> Iterator[Any]:
         snapshots = collect()
-        for name, snapshot in zip(_distinct(list(snapshots)), snapshots.values(), strict=True):
-            yield self._family(name, snapshot)
+        taken: set[str] = set()
+        for name, snapshot in snapshots.items():
+            suffixes = _SUFFIXES.get(snapshot.kind, _GAUGE_SUFFIXES)
+            stem = _allowed(name)
+            if snapshot.kind == "counter":  # The client would remove it, and add it to samples.
+                stem = re.sub(r"(?<=.)(_total)+$", "", stem)
+            while not taken.isdisjoint(names := [stem + suffix for suffix in suffixes]):
+                stem += "_"
+            taken.update(names)
+            yield self._family(stem, snapshot)
 
     def _family(self, name: str, snapshot: Snapshot) -> Any:
         core, cells = self._core, snapshot.cells
@@ -58,11 +73,15 @@ class PrometheusCollector:
         return "PrometheusCollector()"
 
 
+def _allowed(name: str) -> str:
+    return re.sub(r"^(?=\d|$)", "_", re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_"))
+
+
 def _distinct(names: list[str], taken: str = "") -> list[str]:
     """Names that Prometheus allows, as close to these as can be."""
     result: list[str] = []
     for name in names:
-        fit = re.sub(r"^(?=\d|$)", "_", re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_"))
+        fit = _allowed(name)
         while fit in result or fit == taken:
             fit += "_"
         result.append(fit)

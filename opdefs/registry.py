@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import pkgutil
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..schemas import protos
 from ..schemas.arguments import explains_arguments
+from ..schemas.concurrency import Lock, once
 from ..schemas.errors import AlreadyExistsError, NotFoundError, did_you_mean
 from ..schemas.messages import as_message
 from .spec import OpSpec
@@ -19,10 +18,10 @@ T = TypeVar("T")
 
 _specs: dict[str, OpSpec] = {}
 _waiting: dict[str, weakref.WeakKeyDictionary[Any, Callable[[Any], None]]] = {}
-_lock = threading.Lock()
+_lock = Lock()
 
 
-@functools.cache
+@once
 def _op_defs() -> dict[str, protos.OpDef]:
     data = pkgutil.get_data(__package__, "catalogue.binpb")
     return {op.name: op for op in as_message(protos.OpList, data).op}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import os
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from ..eager.devices.plugins import load_plugin
 from ..eager.devices.protocol import new_incarnation
 from ..opdefs.failures import as_error
 from ..schemas import protos
+from ..schemas.concurrency import Lock, start_thread
 from ..schemas.devices import DeviceAttributes
 from ..schemas.errors import (
     AbortedError,
@@ -23,6 +23,7 @@ from ..schemas.errors import (
     import_extra,
 )
 from ..schemas.limits import limits
+from ..schemas.machine import cpu_count
 from ..schemas.public import public
 from ..session.runtime import Resources
 from .leases import Terms
@@ -68,9 +69,9 @@ class Host:
         """The named variables and tables of each device, for clients that are not isolated."""
         self._incarnations: dict[str, int] = collections.defaultdict(new_incarnation)
         self._requests: collections.Counter[str] = collections.Counter()
-        self._is_prepared = threading.Event()
-        self._lock, self._quick_turn = threading.Lock(), threading.Lock()
-        threading.Thread(target=self._sweep_for_ever, daemon=True).start()
+        self._is_prepared = False
+        self._lock, self._quick_turn = Lock(), Lock()
+        start_thread("sweeper", self._sweep_for_ever)
 
     def work(self, envelope: Packet, *stored: Any) -> Packet:
         try:
@@ -129,14 +130,14 @@ class Host:
             load_plugin(plugin)
         # Ray holds an actor's BLAS to as many threads as it reserved CPUs, and it reserves none.
         threads = self._server_def.default_session_config.intra_op_parallelism_threads
-        import_extra("threadpoolctl", "ray").threadpool_limits(max(threads, 0) or os.cpu_count())
-        self._is_prepared.set()
+        import_extra("threadpoolctl", "ray").threadpool_limits(max(threads, 0) or cpu_count())
+        self._is_prepared = True
 
     def _on_open(self, name: str, version: str, task: str, terms: Terms) -> list[DeviceAttributes]:
         _check_version(version)
         if task and task != self._task:
             raise InvalidArgumentError(f"{task} is given the address of another task's worker")
-        if not self._is_prepared.is_set():
+        if not self._is_prepared:
             raise UnavailableError(f"{self._task} is still starting")
         config = self._server_def.default_session_config
         is_isolated = terms.is_isolated or config.isolate_session_state

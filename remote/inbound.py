@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from ..eager.cancellation import Cancellation
 from ..opdefs.kernels import quiet_context
+from ..schemas.concurrency import Lock
 from ..schemas.errors import CancelledError, ResourceExhaustedError
 from ..session.interrupts import POLL_SECONDS, current_check
 from .link import Link
@@ -83,7 +84,7 @@ class CallTable:
         self._cancelled: dict[int, None] = {}
         """A request or a letter may come after the word to cancel it."""
         self._is_closed = False
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def get(self, number: int, *, waits: bool = False) -> Call:
         call = Call(number, self._calls)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import math
 import numbers
 import threading
@@ -14,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..schemas import protos
+from ..schemas.concurrency import Lock, after_fork, start_thread
 from ..schemas.devices import DeviceAttributes
 from ..schemas.errors import DeadlineExceededError, Error, InvalidArgumentError, UnavailableError
 from ..session.access import FileAccess
@@ -72,6 +72,9 @@ class Lease(Link):
 
 
 _open: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
+_renewer: threading.Thread | None = None
+_renewer_lock = Lock()
+after_fork(lambda: _open.clear())  # A child neither renews nor ends its parent's leases.
 
 
 def _open_leases() -> list[Lease]:
@@ -147,10 +150,12 @@ def _watch(lease: Lease) -> None:
     _start_renewing()
 
 
-@functools.cache
 def _start_renewing() -> None:
-    threading.Thread(target=_renew_for_ever, name="opweave-leases", daemon=True).start()
-    atexit.register(_say_farewell)  # It comes after Ray's, and so runs before it.
+    global _renewer
+    with _renewer_lock:
+        if not (_renewer and _renewer.is_alive()):  # A forked child needs its own.
+            _renewer = start_thread("leases", _renew_for_ever)
+            atexit.register(_say_farewell)  # It comes after Ray's, and so runs before it.
 
 
 def _renew_for_ever() -> None:

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..eager.scope import check_cancellations
+from ..schemas.concurrency import after_fork, lost_runtimes
 from ..schemas.errors import Error, InternalError, ResourceExhaustedError, UnavailableError
 from ..session.interrupts import check_interrupt
 from .ray_cluster import find_actor, is_connected, ray
@@ -22,6 +23,14 @@ WAIT_SECONDS = 0.05
 BUSY = "busy"
 _SECONDS_AWAY_FROM_A_BUSY_LANE = 1.0
 _keys = itertools.count(secrets.randbits(62))
+
+
+def _leave_keys_to_the_parent() -> None:
+    global _keys
+    _keys = itertools.count(secrets.randbits(62))
+
+
+after_fork(_leave_keys_to_the_parent)
 
 
 def fresh_key() -> int:
@@ -143,6 +152,8 @@ class Link:
 
     def check_connected(self) -> None:
         """A call to Ray after it has stopped would start it again."""
+        if "ray" in lost_runtimes:
+            raise self.unavailable("this process was forked, and the connection is its parent's")
         if not is_connected():
             raise self.unavailable("this process has left the Ray cluster")
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..eager.dispatch import Dispatcher
 from ..schemas import protos
+from ..schemas.concurrency import Lock
 from ..schemas.devices import parse_device
 from ..schemas.errors import DeadlineExceededError, FailedPreconditionError, InvalidArgumentError
 from .calls import Calls
@@ -28,7 +28,7 @@ class Membership:
         self._dispatcher, self._terms = dispatcher, terms
         self._leases: dict[str, Lease] = {}
         self._server_def: protos.ServerDef | None = None
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def set(
         self, context: Context, value: Any, timeout: float, keep_alive: float, clears: bool

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from ..models.loading import load
 from ..models.model import Model
 from ..models.saved_models import save_model
 from ..schemas import protos
+from ..schemas.concurrency import Lock
 from ..schemas.dtypes import Array
 from .leases import Terms
 
@@ -41,7 +41,7 @@ class LoadedModel:
         model = load(self._scratch.name)
         self._outputs = model.signatures[signature].outputs
         self._session = model.session(config, backend=terms.backend, optimize=terms.optimize)
-        self._turn = threading.Lock()
+        self._turn = Lock()
         # Where mapped files can be removed, a worker that is killed leaves no weights behind.
         shutil.rmtree(Path(self._scratch.name, "variables"), ignore_errors=True)
 

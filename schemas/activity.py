@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from time import perf_counter_ns
 from typing import NamedTuple
 
+from .concurrency import Lock
+
 CALLS, OPS = 1, 2
 """The levels of opweave's own spans."""
 
@@ -20,7 +22,7 @@ class Tally:
     def __init__(self) -> None:
         self.tick = itertools.count().__next__
         self._reads = 0
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     @property
     def value(self) -> int:

@@ -26,7 +26,10 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from types import FrameType, MethodType, ModuleType
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 T = TypeVar("T")
 
@@ -39,6 +42,9 @@ _before_fork: dict[weakref.ref[Any], list[Callable[[Any], object]]] = {}
 _after_fork: dict[weakref.ref[Any], list[Callable[[Any], object]]] = {}
 _collector_pausers: set[int] = set()
 _forking = threading.local()
+
+lost_runtimes: set[str] = set()
+"""In a forked child, those of 'jax' and 'ray' that the parent had started. Using one would hang."""
 
 
 def Lock(*, blocks_fork: bool = False) -> threading.RLock:  # noqa: N802
@@ -85,6 +91,30 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=target, name=f"opweave-{name}", daemon=True)
     thread.start()
     return thread
+
+
+class ThreadPool:
+    """Threads that start on demand, in a forked child too, and end when the pool is dropped."""
+
+    def __init__(self, name: str, max_threads: int) -> None:
+        self._name, self._max_threads, self._lock = f"opweave-{name}", max_threads, Lock()
+        self._pool: ThreadPoolExecutor | None = None
+        after_fork(self._forget_threads)
+
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        """Run a function. Only the calling thread may wait for the result."""
+        with self._lock:
+            if self._pool is None:  # The module is slow to import, and few programs need it.
+                module = import_module("concurrent.futures.thread")
+                self._pool = module.ThreadPoolExecutor(self._max_threads, self._name)
+            return self._pool.submit(function, *arguments)
+
+    def shutdown(self, *, wait: bool) -> None:
+        if self._pool:
+            self._pool.shutdown(wait)
+
+    def _forget_threads(self) -> None:
+        self._pool = None
 
 
 def before_fork(callback: Callable[[], object]) -> None:
@@ -224,7 +254,19 @@ def _resume_in_child() -> None:
     if _collector_pausers - {threading.get_ident()}:
         _collector_pausers.intersection_update({threading.get_ident()})
         gc.enable()
+    _note_lost_runtimes()
     _call_all(_after_fork)
+
+
+def _note_lost_runtimes() -> None:
+    """The public ways to ask take locks that a vanished thread may hold."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    is_starting = hasattr(bridge, "_backend_lock") and bridge._backend_lock.locked()  # type: ignore[union-attr]
+    if is_starting or getattr(bridge, "_backends", None):
+        lost_runtimes.add("jax")
+    worker = getattr(sys.modules.get("ray._private.worker"), "global_worker", None)
+    if getattr(worker, "connected", False):
+        lost_runtimes.add("ray")
 
 
 if hasattr(os, "register_at_fork"):

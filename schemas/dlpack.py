@@ -86,7 +86,7 @@ def header_of(capsule: Any) -> _DLTensor:
 
 def export_array(array: Array, dtype: DType, **options: Any) -> Any:
     """A capsule that shares the memory of a row-major array."""
-    if dtype.is_quantized or (array.dtype.isbuiltin != 1 and dtype not in _CODES):
+    if dtype.is_quantized or (array.dtype.type.__module__ != "numpy" and dtype not in _CODES):
         raise _ExportError(f"DLPack cannot carry a tensor of dtype {dtype}")
     # A fresh view has regular strides, and may be writable whatever the array's own flags are.
     view = bytes_at(array.ctypes.data, array.nbytes, array)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 import numpy as np
 import numpy.typing as npt
 
+from .concurrency import cached_property
 from .errors import InvalidArgumentError
 from .public import public
 
@@ -51,7 +52,7 @@ class DType:
         self.ref: DType = self if base else DType(f"{name}_ref", enum + _REF_OFFSET, kind, "", self)
         _KNOWN[name] = _KNOWN[enum] = self
 
-    @functools.cached_property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         """What holds the elements. Strings, resources and variants are Python objects."""
         storage = self.base._storage

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-import importlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
+from .concurrency import import_module, lost_runtimes
 from .public import public
 
 
@@ -205,10 +205,20 @@ def printable(text: object) -> str:
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
 
 
+def check_not_forked(runtime: str) -> None:
+    """Refuse to use 'jax' or 'ray' in the child of a process in which it was running."""
+    if runtime in lost_runtimes:
+        raise FailedPreconditionError(
+            f"cannot use {runtime} in this process, which was forked after {runtime} had started",
+            hint="Fork before its first use, or start processes with the 'spawn' method.",
+        )
+
+
 def import_extra(module: str, extra: str) -> Any:
     """Import an optional dependency, or say how to install the extra that brings it."""
+    check_not_forked(module)
     try:
-        return importlib.import_module(module)
+        return import_module(module)
     except ModuleNotFoundError as error:
         raise UnimplementedError(
             f"needs the package {error.name!r}, which is not installed",

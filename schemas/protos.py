@@ -4,24 +4,24 @@ They are built on first use from a compiled set of proto/*.proto, in a pool of t
 generated modules, that works with any protobuf version and beside TensorFlow's own classes.
 """
 
-import functools
 import pkgutil
 from typing import Any
+
+from .concurrency import Lock, import_module, once
+
+_lock = Lock(blocks_fork=True)
 
 
 def _files() -> Any:
     # protobuf takes a fifth of opweave's start-up, and building a graph may never need it.
-    from google.protobuf import descriptor_pb2
-
+    descriptor_pb2 = import_module("google.protobuf.descriptor_pb2")
     data = pkgutil.get_data(__package__, "protos.binpb")
     return descriptor_pb2.FileDescriptorSet.FromString(data).file
 
 
-@functools.cache
+@once
 def _pool() -> Any:
-    from google.protobuf import descriptor_pool
-
-    pool = descriptor_pool.DescriptorPool()
+    pool = import_module("google.protobuf.descriptor_pool").DescriptorPool()
     for file in _files():
         pool.AddSerializedFile(file.SerializeToString())
     return pool
@@ -36,11 +36,11 @@ def __getattr__(name: str) -> Any:
         return _pool()
     if not name[0].isupper():
         raise AttributeError(name)
-    from google.protobuf import message_factory
-
+    message_factory = import_module("google.protobuf.message_factory")
     try:
         descriptor = _pool().FindMessageTypeByName(f"opweave.{name}")
     except KeyError:
         raise AttributeError(f"opweave has no message named {name!r}") from None
-    globals()[name] = message_class = message_factory.GetMessageClass(descriptor)
+    with _lock:  # Two threads would each make a class for the message, and for those in it.
+        globals()[name] = message_class = message_factory.GetMessageClass(descriptor)
     return message_class

@@ -7,9 +7,10 @@ tests pin, and the rest may change in any release.
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from .concurrency import import_module
 
 C = TypeVar("C", bound=type)
 
@@ -45,7 +46,7 @@ def lazy_attributes(package: str, **modules: list[str]) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         for module, names in modules.items():
             if name in names:
-                return getattr(importlib.import_module(f".{module}", package), name)
+                return getattr(import_module(f".{module}", package), name)
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return find

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
+
+from ..schemas.concurrency import Condition
 
 POLL_SECONDS = 0.01
 
@@ -18,7 +19,7 @@ def check_interrupt() -> None:
         check()
 
 
-def wait_until(condition: threading.Condition, is_ready: Callable[[], object]) -> None:
+def wait_until(condition: Condition, is_ready: Callable[[], object]) -> None:
     """`Condition.wait_for`, in a way that a deadline or a cancellation can end."""
     while not condition.wait_for(is_ready, POLL_SECONDS if current_check.get() else None):
         check_interrupt()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 from ..graph.operation import Operation
 from ..graph.order import needed_by
 from ..graph.rewrites.draft import UNCHANGED
+from ..schemas.concurrency import Lock
 from ..schemas.errors import InvalidArgumentError
 from ..schemas.public import public
 from .plan.functions import Functions, settled
@@ -34,7 +34,7 @@ class PartialRun:
             self._unfetched[op] = body.graph.nodes.by_name.get(op.name)
         self._declared = {"feed": set(self._unfed), "fetch": set(self._unfetched)}
         self._inputs = set(body.inputs)
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def step(self, fetches: Any, feeds: Mapping[Any, Any]) -> Any:
         request = Request(self._graph, fetches, feeds)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from ..schemas.concurrency import Condition, after_fork
 from ..schemas.errors import AbortedError, DeadlineExceededError, InvalidArgumentError
 from .interrupts import POLL_SECONDS, check_interrupt
 
@@ -16,7 +16,7 @@ class _Meeting:
         self.terms, self.size = terms, size
         self.offers: list[tuple[Any, Any]] = []
         self.conflict = ""
-        self.has_ended = threading.Event()
+        self.has_ended = False
 
 
 class Rendezvous:
@@ -24,7 +24,8 @@ class Rendezvous:
         self.elsewhere: Callable[..., list[Any]] | None = None
         """Takes the place of `exchange` where members may be on other tasks."""
         self._open: dict[Hashable, _Meeting] = {}
-        self._lock = threading.Lock()
+        self._changed = Condition()
+        after_fork(self._forget_meetings)
 
     def exchange(
         self, key: Hashable, size: int, terms: str, rank: Any, value: Any, timeout: float
@@ -35,7 +36,7 @@ class Rendezvous:
         """
         if self.elsewhere:
             return self.elsewhere(key, size, terms, rank, value, timeout)
-        with self._lock:
+        with self._changed:
             meeting = self._open.setdefault(key, _Meeting(terms, size))
             meeting.offers.append((rank, value))
             if (meeting.terms, meeting.size) != (terms, size):
@@ -44,14 +45,14 @@ class Rendezvous:
                 self._end(key, meeting)
         deadline = time.monotonic() + timeout if timeout > 0 else float("inf")
         try:
-            while not meeting.has_ended.wait(POLL_SECONDS):
+            while not self._wait(meeting):
                 check_interrupt()
                 if time.monotonic() > deadline:
                     raise DeadlineExceededError(
                         f"only {len(meeting.offers)} of {size} members came within {timeout:g} s"
                     )
         finally:
-            with self._lock:
+            with self._changed:
                 self._end(key, meeting)
         if meeting.conflict:
             raise InvalidArgumentError(f"its members disagree: {meeting.conflict}")
@@ -63,4 +64,13 @@ class Rendezvous:
     def _end(self, key: Hashable, meeting: _Meeting) -> None:
         if self._open.get(key) is meeting:
             del self._open[key]
-        meeting.has_ended.set()
+        meeting.has_ended = True
+        self._changed.notify_all()
+
+    def _wait(self, meeting: _Meeting) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: meeting.has_ended, POLL_SECONDS)
+
+    def _forget_meetings(self) -> None:
+        """Their members were the parent's threads."""
+        self._open.clear()

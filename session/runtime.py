@@ -7,7 +7,6 @@ passed, and an unnamed resource lives as long as its handles. A ref tensor is an
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
@@ -15,6 +14,7 @@ from ..function.variable import ANONYMOUS
 from ..opdefs.binding import Binding
 from ..opdefs.kernels import Site
 from ..schemas.attrs import FunctionRef
+from ..schemas.concurrency import Lock
 from ..schemas.devices import LOCAL_CPU
 from ..schemas.dtypes import Array
 from .access import FileAccess
@@ -41,7 +41,7 @@ class Resources:
 
     def __init__(self) -> None:
         self._items: dict[Hashable, Any] = {}
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def get(self, key: Any, create: Callable[[], T]) -> T:
         with self._lock:

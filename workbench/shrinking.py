@@ -8,7 +8,6 @@ from ..function.editing import apply_rewrites
 from ..function.exporting import as_graph
 from ..function.inlining import Inliner
 from ..graph.body import Body
-from ..graph.bulk import collector_paused
 from ..graph.editing.branches import without_dead_branches
 from ..graph.editing.regions import is_unread
 from ..graph.editing.roles import FEEDABLE
@@ -27,6 +26,7 @@ from ..opdefs.facts import Fact
 from ..opdefs.kernels import is_pure
 from ..schemas import protos
 from ..schemas.attrs import attr_key, decode_attr
+from ..schemas.concurrency import collector_paused
 from .ports import all_nodes, op_types
 
 # In the order in which they are tried.

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
-import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,22 +12,16 @@ import llvmlite.binding as llvm
 
 from . import cache
 from .emit import ENTRY
-from .target import Target
+from .target import LLVM_LOCK, Target
 
-_lock = threading.Lock()
 _addresses: dict[str, int] = {}
-
-if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in mid-compilation.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 def load(texts: Iterable[str], target: Target) -> dict[str, int]:
     """Return the address of each text's function. Code stays loaded until the process ends."""
     compiler = f"{target} {llvmlite.__version__} {llvm.llvm_version_info}"
     keys = {x: hashlib.sha256(f"{compiler} {x}".encode()).hexdigest() for x in dict.fromkeys(texts)}
-    with _lock:
+    with LLVM_LOCK:
         if missing := {key: text for text, key in keys.items() if key not in _addresses}:
             _load_missing(missing, target)
         return {text: _addresses[key] for text, key in keys.items()}

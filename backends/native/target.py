@@ -8,6 +8,10 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
+from ...schemas.concurrency import Lock
+
+LLVM_LOCK = Lock(blocks_fork=True)
+"""Held for every call into LLVM, which a child must not inherit in mid-call."""
 LANES_VARIABLE = "OPWEAVE_VECTOR_LANES"
 
 
@@ -37,14 +41,15 @@ def host_target() -> Target:
 
 @functools.cache
 def _host_target(forced_lanes: str) -> Target:
-    triple = llvm.get_process_triple()
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # Some systems name their processor but do not list its features.
-        features = ""
+    with LLVM_LOCK:
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # Some systems name their processor but do not list its features.
+            features = ""
     present = features.split(",")
     lanes = 16 if "+avx512f" in present else 8 if "+avx" in present else 4
     if forced_lanes in ("4", "8", "16"):
         lanes = int(forced_lanes)
     registers = 16 if triple.startswith("x86_64") and lanes < 16 else 32
-    return Target(triple, llvm.get_host_cpu_name(), features, lanes, registers)
+    return Target(triple, cpu, features, lanes, registers)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import atexit
 import ctypes
-import os
 import sys
-import threading
 from collections.abc import Callable
 
 import numpy as np
 
+from ...schemas.concurrency import Alarm, Lock, after_fork, start_thread
+from ...schemas.machine import cpu_count
 from . import runtime
 from .arena import aligned_bytes
 
@@ -19,8 +19,7 @@ MAX_THREADS = 64
 
 def available_threads() -> int:
     """Count the cores that this process may use now."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_THREADS)
+    return min(cpu_count(), MAX_THREADS)
 
 
 def _yield_function() -> int:
@@ -36,14 +35,11 @@ class _Worker:
 
     def __init__(self, serve: Callable[[], None]) -> None:
         self._serve = serve
-        self._alarm = threading.Lock()  # Released to wake the thread.
+        self._alarm = Alarm()
+        self.wake = self._alarm.ring
         self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="opweave-native", daemon=True)
-        self._thread.start()
-
-    def wake(self) -> None:
-        if self._alarm.locked():
-            self._alarm.release()
+        self._thread = start_thread("native", self._run)
+        self.wake()
 
     def stop(self) -> None:
         self._stopping = True
@@ -51,7 +47,7 @@ class _Worker:
         self._thread.join()
 
     def _run(self) -> None:
-        while self._alarm.acquire() and not self._stopping:
+        while self._alarm.wait() and not self._stopping:
             self._serve()
 
 
@@ -66,7 +62,7 @@ class Pool:
 
     def reset(self) -> None:
         """Start with no threads, as a forked child must."""
-        self.lock = threading.Lock()
+        self.lock = Lock()
         self._workers: list[_Worker] = []
         self._words[:] = 0
         self._words[runtime.YIELD_FUNCTION] = _yield_function()
@@ -100,5 +96,4 @@ class Pool:
 
 POOL = Pool()
 atexit.register(POOL.stop)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=POOL.reset)
+after_fork(POOL.reset)

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...graph.body import Body
-from ...graph.bulk import collector_paused
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...graph.rewrites.folding import literal_of
 from ...opdefs.kernels import is_built_in, is_pure
+from ...schemas.concurrency import collector_paused
 from ...schemas.dtypes import Array
 from ...schemas.errors import Error
 from ...session.plan.backend import Planning, Region, Schedule

@@ -22,7 +22,9 @@ from ...graph.rewrites.draft import Options as Rewrites
 from ...graph.tensor import EagerTensor
 from ...opdefs.facts import Fact
 from ...schemas import dtypes
+from ...schemas.concurrency import lost_runtimes
 from ...schemas.devices import parse_device
+from ...schemas.errors import check_not_forked
 from ...schemas.shapes import UNKNOWN
 from ...session.plan.backend import Planning
 from ...session.plan.partition import Group
@@ -73,7 +75,8 @@ class Gpu(HostDevice):
         self._device = gpus[parse_device(name).number or 0]
         self._compiled: dict[Any, CompiledGroup | None] = {}
         self.dlpack_device = _DLPACK_TYPES[self._device.platform], self._device.local_hardware_id
-        self.memory_limit_bytes = (self._device.memory_stats() or {}).get("bytes_limit", 0)
+        stats = None if "jax" in lost_runtimes else self._device.memory_stats()
+        self.memory_limit_bytes = (stats or {}).get("bytes_limit", 0)
 
     def attach(self, context: Context) -> None:
         super().attach(context)
@@ -84,9 +87,11 @@ class Gpu(HostDevice):
         return self._holding(tensor.array, tensor.dtype, self.name)
 
     def copy_out(self, tensor: DeviceTensor) -> Any:
+        check_not_forked("jax")
         return np.asarray(tensor.payload)
 
     def from_dlpack(self, source: Any) -> EagerTensor:
+        check_not_forked("jax")
         with jax.enable_x64(True):
             array = jax.dlpack.from_dlpack(source)
         return self.wrap(array, dtypes.of_numpy(array.dtype))
@@ -98,6 +103,7 @@ class Gpu(HostDevice):
         return ()
 
     def execute(self, op: Op) -> Sequence[EagerTensor]:
+        check_not_forked("jax")
         key = op.callee if isinstance(op.callee, Definition) else op.binding
         if key not in self._compiled:
             if len(self._compiled) >= _MAX_COMPILED:
@@ -119,6 +125,7 @@ class Gpu(HostDevice):
     def _holding(self, array: Any, dtype: dtypes.DType, memory: str) -> EagerTensor:
         if dtype not in ELEMENT_TYPES:
             return super()._holding(array, dtype, memory)
+        check_not_forked("jax")
         with jax.enable_x64(True):
             return self.wrap(jax.device_put(array, self._device), dtype)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,8 +15,9 @@ from ...graph.operation import GraphTensor
 from ...opdefs.partial import SHAPE_OPS
 from ...schemas import dtypes
 from ...schemas.arrays import read_only
+from ...schemas.concurrency import Lock, lost_runtimes
 from ...schemas.dtypes import Array
-from ...schemas.errors import Error, InvalidArgumentError
+from ...schemas.errors import Error, InvalidArgumentError, check_not_forked
 from ...session.kernels.variables import Variable
 from ...session.plan.partition import Group
 from ...session.plan.steps import from_a_node
@@ -58,9 +58,13 @@ class CompiledGroup:
         """The inputs that decide shapes, so that there is code for each of their values."""
         self._resident: dict[int, tuple[Array, Any]] = {}
         """The value last written to each variable, with its original on the device."""
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def run(self, *inputs: Array) -> list[Array] | None:
+        if "jax" in lost_runtimes:
+            if self._options.must_compile:
+                check_not_forked("jax")
+            return None
         if not self._handles:
             return self._run(inputs, {})
         variables: dict[Variable, list[int]] = {}

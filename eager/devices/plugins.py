@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import importlib.util
-import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +14,7 @@ from ...opdefs.binding import Binding
 from ...opdefs.custom import check_device_type
 from ...opdefs.kernels import has_kernel_for, on_device, op_type_of, supplied_kernel
 from ...schemas import protos
+from ...schemas.concurrency import Lock, import_module, lost_runtimes, once
 from ...schemas.devices import LOCAL_TASK, parse_device
 from ...schemas.errors import (
     AlreadyExistsError,
@@ -48,7 +47,7 @@ class DeviceType(NamedTuple):
 device_types: dict[str, DeviceType] = {}
 type_listeners: list[Callable[[], None]] = []
 _added_ops: dict[str, list[str]] = {}
-_lock = threading.RLock()
+_lock = Lock()
 
 
 def register_device_type(
@@ -124,12 +123,13 @@ def as_placed(binding: Binding, device: str) -> Binding:
     return binding
 
 
-@functools.cache
+@once
 def _look_for_gpus() -> None:
     """jax is slow to import, and sees a GPU only if one of its plug-ins is installed."""
-    if all(map(importlib.util.find_spec, ("jax_plugins", "jax"))) and "GPU" not in device_types:
-        from ...backends.xla import devices
-
+    if "GPU" in device_types or "jax" in lost_runtimes:
+        return
+    if all(map(importlib.util.find_spec, ("jax_plugins", "jax"))):
+        devices = import_module("...backends.xla.devices", __package__)
         devices.offer(devices.visible_gpus())
 
 
@@ -148,7 +148,7 @@ def _entry_points() -> dict[str, str]:
 
 def _import(module: str, name: str) -> None:
     try:
-        importlib.import_module(module)
+        import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise NotFoundError(f"the plug-in {name!r} needs the module {error.name!r}") from error

@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from ...graph.bulk import collector_paused
 from ...graph.graph import Graph
 from ...graph.nodes import check_name
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import needed_by
 from ...graph.seam import current_handler, handled_by
+from ...schemas.concurrency import collector_paused
 from ...schemas.errors import InvalidArgumentError
 from .. import nest
 from .recorder import in_graph, source_tensor

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
@@ -11,6 +10,7 @@ from ...graph.seam import apply
 from ...graph.tensor import Tensor
 from ...opdefs import registry
 from ...schemas.attrs import Attrs, public_attr
+from ...schemas.concurrency import import_module
 from ...schemas.errors import AlreadyExistsError, InvalidArgumentError, did_you_mean
 from ...schemas.public import public
 
@@ -144,4 +144,4 @@ def _add(op_type: str, rule: Rule) -> None:
 @functools.cache
 def _load_families() -> None:
     for family in _FAMILIES:
-        importlib.import_module(f".rules.{family}", __package__)
+        import_module(f".rules.{family}", __package__)

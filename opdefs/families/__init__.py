@@ -7,18 +7,17 @@ writes, says where to look first.
 from __future__ import annotations
 
 import functools
-import importlib
 import pkgutil
-import threading
 from collections.abc import Mapping
 from typing import TypeVar
+
+from ...schemas.concurrency import import_module
 
 T = TypeVar("T")
 
 _ROOT = __name__.removesuffix(".opdefs.families")
 _packages = [__name__]
 _searched: set[str] = set()
-_lock = threading.RLock()
 
 
 def add_family_package(name: str) -> None:
@@ -28,24 +27,27 @@ def add_family_package(name: str) -> None:
 
 def find_in_families(table: Mapping[str, T], op_type: str) -> T | None:
     """An op's entry in a table that the families fill as they are imported."""
-    if op_type not in table and op_type in _index():
-        with _lock:
-            importlib.import_module(f"{_ROOT}.{_index()[op_type]}")
+    if family := _index().get(op_type):
+        _load(f"{_ROOT}.{family}")  # An entry is of no use while another thread runs its module.
     if op_type not in table:
         load_all_families()
     return table.get(op_type)
 
 
 def load_all_families() -> None:
-    with _lock:
-        for package in _packages:
-            for module in () if package in _searched else family_modules(package):
-                importlib.import_module(module)
-            _searched.add(package)
+    for package in _packages:
+        for module in () if package in _searched else family_modules(package):
+            _load(module)
+        _searched.add(package)
+
+
+@functools.cache
+def _load(module: str) -> None:
+    import_module(module)
 
 
 def family_modules(package: str) -> list[str]:
-    path = importlib.import_module(package).__path__
+    path = import_module(package).__path__
     return [module.name for module in pkgutil.iter_modules(path, f"{package}.")]
 
 

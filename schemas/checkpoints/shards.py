@@ -6,7 +6,6 @@ import math
 import mmap
 import os
 import re
-import threading
 import weakref
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +13,7 @@ from typing import BinaryIO
 import numpy as np
 
 from .. import dtypes, protos
+from ..concurrency import Lock
 from ..dtypes import Array, DType
 from ..errors import DataLossError, FailedPreconditionError, UnimplementedError
 from ..files import file_errors
@@ -57,7 +57,7 @@ class OpenFile:
         weakref.finalize(self, self._file.close)
         self._status = os.fstat(self._file.fileno())
         self.size = self._status.st_size
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._mapping: _Mapping | None = None
         if self.size < _LFS_POINTER_BYTES and re.fullmatch(_LFS_POINTER, self.read(0, self.size)):
             raise DataLossError(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
@@ -29,6 +28,7 @@ from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
 from ...opdefs.variants import zeros
 from ...schemas.attrs import FunctionRef
+from ...schemas.concurrency import start_thread
 from ...schemas.dtypes import Array, DType
 from ...schemas.limits import limits, over_limit
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape
@@ -88,9 +88,8 @@ def _on_a_fresh_stack(run: Function, inputs: Sequence[Array]) -> Sequence[Array]
         except BaseException as exception:
             outcome.append(exception)
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(attempt,), daemon=True)
-    thread.start()
-    thread.join()
+    context = contextvars.copy_context()
+    start_thread("stack", lambda: context.run(attempt)).join()
     if isinstance(outcome[0], BaseException):
         raise outcome.pop()
     return outcome[0]

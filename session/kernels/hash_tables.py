@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from ...opdefs.families.hashing import murmur_hashes
 from ...opdefs.variants import stated_zeros, zeros
+from ...schemas.concurrency import Lock
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import (
     AbortedError,
@@ -36,7 +36,7 @@ class Table:
 
     def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: tuple[int, ...]) -> None:
         self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, value_shape
-        self._lock = threading.RLock()
+        self._lock = Lock(blocks_fork=True)
         self.clear()
 
     def clear(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from ...opdefs.families.stateless_random import (
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.philox import BLOCKS_PER_SAMPLE, Bits, Philox
 from ...opdefs.rules import shape_rule
+from ...schemas.concurrency import Lock, after_fork
 from ...schemas.dtypes import Array, int64
 from ...schemas.errors import ShapeError
 from ...schemas.shapes import Shape
@@ -35,7 +35,7 @@ _DISTRIBUTIONS: dict[str, Distribution] = {
 
 class _Seeded:
     def __init__(self, generator: Philox) -> None:
-        self._generator, self._lock = generator, threading.Lock()
+        self._generator, self._lock = generator, Lock()
 
     def reserve(self, blocks: int) -> Bits:
         with self._lock:
@@ -47,6 +47,10 @@ class _Unseeded:
     """With no sequence to repeat, numpy's own generator serves, and is faster."""
 
     def __init__(self) -> None:
+        self._reseed()
+        after_fork(self._reseed)
+
+    def _reseed(self) -> None:
         self._generator = np.random.PCG64()
 
     def reserve(self, blocks: int) -> Bits:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -15,6 +14,7 @@ from ...opdefs.rules import shape_rule
 from ...opdefs.variants import deep_copy, held, zeros
 from ...schemas.arrays import boxed, read_only
 from ...schemas.checkpoints.shards import is_immutable
+from ...schemas.concurrency import Lock
 from ...schemas.dtypes import Array, DType, resource, variant
 from ...schemas.errors import (
     FailedPreconditionError,
@@ -37,7 +37,7 @@ class Variable:
     def __init__(self, name: str, dtype: DType, declared_shape: Shape = UNKNOWN) -> None:
         self.name, self.dtype, self.declared_shape = name, dtype, declared_shape
         self.value: Array | None = None
-        self.lock = threading.RLock()
+        self.lock = Lock()
 
     def read(self) -> Array:
         value = self.value

@@ -6,15 +6,14 @@ coming back gets a variant of its own, simplified for those shapes and given to 
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Sequence
 from time import perf_counter
 from typing import Any
 
 from ...graph.body import Body
-from ...graph.bulk import collector_paused
 from ...opdefs.facts import Fact
 from ...schemas import activity, dtypes
+from ...schemas.concurrency import Lock, collector_paused
 from ...schemas.shapes import Shape
 from ..runtime import Runtime
 from . import variables
@@ -68,7 +67,7 @@ class Executable:
         self._usage: variables.Usage | None = None
         self._changes: dict[int, int] = {}
         self._handles = [i for i, x in enumerate(body.inputs) if x.dtype is dtypes.resource]
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     @property
     def general(self) -> Program:

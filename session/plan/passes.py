@@ -9,7 +9,6 @@ from ...eager.devices.plugins import as_placed
 from ...function.compiling import requested_options
 from ...function.inlining import Inliner
 from ...graph.body import Body
-from ...graph.bulk import collector_paused
 from ...graph.graph import Graph
 from ...graph.liveness import ALWAYS, Liveness
 from ...graph.operation import GraphTensor, Operation
@@ -23,6 +22,7 @@ from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_supplied_kernels, is_pure
 from ...schemas.attrs import FunctionRef
+from ...schemas.concurrency import collector_paused
 from ...schemas.errors import Error
 from .branches import recover_branches
 from .frames import lower_frames

@@ -8,10 +8,10 @@ from time import perf_counter_ns
 from typing import Any, TypeAlias
 
 from ...graph.body import Body
-from ...graph.bulk import collector_paused
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...schemas import activity
+from ...schemas.concurrency import collector_paused
 from ...schemas.errors import Error
 from ..runtime import Runtime
 from .backend import Region, Schedule

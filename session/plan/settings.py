@@ -13,7 +13,8 @@ from ...function import compiling
 from ...graph.body import Body
 from ...graph.rewrites.draft import UNCHANGED, Options
 from ...schemas import protos
-from ...schemas.errors import InvalidArgumentError, did_you_mean, import_extra
+from ...schemas.concurrency import import_module, lost_runtimes
+from ...schemas.errors import InvalidArgumentError, check_not_forked, did_you_mean, import_extra
 from ...schemas.messages import as_message
 from .backend import Planning, Schedule
 
@@ -77,8 +78,12 @@ class Settings(NamedTuple):
         return Settings("xla", options, self.planning._replace(xla=xla))
 
     def schedule(self, backend: str, body: Body, inputs: Sequence[Any], runtime: Any) -> Schedule:
+        if backend == "xla" and "jax" in lost_runtimes:
+            if self.planning.xla and self.planning.xla.must_compile:
+                check_not_forked("jax")
+            backend = "numpy"
         package = __package__.removesuffix("session.plan") + "backends"
-        module = importlib.import_module(f"{package}.{_BACK_ENDS[backend][0]}.backend")
+        module = import_module(f"{package}.{_BACK_ENDS[backend][0]}.backend")
         return module.schedule(body, self.planning._replace(inputs=inputs, runtime=runtime))
 
 
