@@ -49,6 +49,9 @@ class Resources:
                 self._items[key] = create()
             return self._items[key]
 
+    def values(self) -> list[Any]:
+        return list(self._items.values())
+
 
 class Runtime:
     def __init__(self, functions: Caller, files: FileAccess) -> None:
@@ -60,6 +63,8 @@ class Runtime:
         self.resources = Resources()
         """Those that have names. The clients of a worker may share them."""
         self._node_state = Resources()
+        self.planned_bytes = 0
+        """About how much the constants and buffers of its plans take."""
 
     def resource(self, kind: type[T], container: str, name: str, create: Callable[[], T]) -> T:
         """The resource of this kind and name, made on first use."""
@@ -71,5 +76,11 @@ class Runtime:
         """What one node keeps from run to run, whichever plan it is part of."""
         return self._node_state.get((site.lineage, site.binding.key), create)
 
+    def held_bytes(self) -> int:
+        """About how much its plans and its named variables take."""
+        values = [getattr(resource, "value", None) for resource in self.resources.values()]
+        return self.planned_bytes + sum(getattr(value, "nbytes", 0) for value in values)
+
     def clear(self) -> None:
+        self.planned_bytes = 0
         self.resources, self._node_state = Resources(), Resources()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ...function.inlining import with_definitions
 from ...graph.library import Definition, FunctionLibrary
+from ...graph.memory import reclaim
 from ...graph.operands import call_failure
 from ...graph.tensor import EagerTensor
 from ...opdefs.binding import Binding
@@ -123,8 +124,10 @@ class HostDevice(Device):
         self.functions.clear()
 
     def close(self) -> None:
+        size = self.functions.runtime.held_bytes()
         self.clear_caches()
         self.functions.runtime.clear()
+        reclaim(size)
 
     def _holding(self, array: Array, dtype: DType, memory: str) -> EagerTensor:
         if self.name == LOCAL_CPU:

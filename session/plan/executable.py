@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from ...graph.body import Body
+from ...graph.memory import tensor_bytes
 from ...opdefs.facts import Fact
 from ...schemas import activity, dtypes
 from ...schemas.concurrency import Lock, collector_paused
@@ -140,6 +141,9 @@ class Executable:
         if is_full:
             del self._variants[next(iter(self._variants))]
         self._variants[key] = variant
+        self._runtime.planned_bytes += tensor_bytes(
+            x for op in variant.body.graph for x in op.outputs
+        )
         return variant
 
     def _specialised(self, inputs: Sequence[Any]) -> Variant:
