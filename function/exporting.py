@@ -7,13 +7,12 @@ from typing import Any
 
 from ..graph.body import Body
 from ..graph.edits import COLOCATION
-from ..graph.export import write_node
+from ..graph.export import envelope, write_node
 from ..graph.graph import Graph
 from ..graph.library import FunctionLibrary
 from ..graph.operation import Operation
 from ..graph.tolerant_import import load_graph
 from ..opdefs.binding import Binding
-from ..schemas import protos
 from ..schemas.attrs import FunctionRef
 from .writing import GraphFunction, PreparedFunction
 
@@ -23,7 +22,8 @@ _STALE_HINTS = (COLOCATION, "_output_shapes")  # They may describe nodes that ar
 def as_graph(body: Body, source: Graph) -> Graph:
     """`body` is a private copy of part of `source`, and is changed on the way."""
     library = FunctionLibrary()
-    graph_def = protos.GraphDef(versions={"producer": source.versions.producer})
+    graph_def = envelope(source)
+    graph_def.ClearField("debug_info")  # It describes the nodes of the source.
     for op in (*[tensor.op for tensor in body.inputs], *made_portable(body, library)):
         write_node(op, graph_def.node.add())
     library.write_to(graph_def.library)

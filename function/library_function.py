@@ -47,7 +47,7 @@ class Function:
         """A function of a graph's or a context's library, with the functions that it calls."""
         library = FunctionLibrary()
         definition = library.get(library.add(owner.library.get(name)))
-        _check_touches_no_file(definition, owner)
+        _check_may_wrap(definition, owner)
         return Function(definition)
 
     @staticmethod
@@ -95,7 +95,7 @@ class Function:
         for callee in Definition(function_def, graph.library).callees():
             library.add(callee)
         definition = Definition(function_def, library)
-        _check_touches_no_file(definition, graph)
+        _check_may_wrap(definition, graph)
         return Function(definition)
 
     @property
@@ -155,10 +155,11 @@ class Function:
         return f"<Function {self.name!r}>"
 
 
-def _check_touches_no_file(definition: Definition, owner: Any) -> None:
-    """A function runs with its caller's rights, which are more than a loaded model has."""
+def _check_may_wrap(definition: Definition, owner: Any) -> None:
+    """A function runs with its caller's rights and versions, and not with a loaded model's."""
     if getattr(owner, "own_files", None) is None:
         return
+    owner.versions.check_readable()
     library = definition.library
     for function in (definition, *map(library.get, library)):
         for node in function.function_def.node_def:

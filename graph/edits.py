@@ -1,16 +1,27 @@
-"""Changes to one operation. Each leaves a valid graph, or fails and changes nothing."""
+"""In-place edits of one operation. Each updates the facts downstream, or changes nothing."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..opdefs.binding import bind_node, coerce_attrs
-from ..opdefs.rules import infer
+from ..opdefs.binding import Binding, bind_node, coerce_attrs
+from ..opdefs.failures import INPUT_FAULTS
+from ..opdefs.rules import attrs_of_rule
 from ..schemas import dtypes
-from ..schemas.attrs import Attrs
+from ..schemas.attrs import Attrs, attr_key
 from ..schemas.errors import Error, InvalidArgumentError, OutOfRangeError
-from .order import is_back_edge, reaches, sources_of
+from .inference import (
+    infer_node,
+    is_well_connected,
+    may_set_shapes,
+    refines,
+    shown_fact,
+    try_infer,
+    update_facts,
+)
+from .order import PLACEHOLDERS, is_back_edge, reaches, sources_of
 
 if TYPE_CHECKING:
     from .operation import GraphTensor, Operation
@@ -58,7 +69,9 @@ def update_input(op: Operation, index: int, tensor: Any) -> None:
         raise op.failure(InvalidArgumentError(problem))
     if not is_back_edge(tensor.op, op):
         _check_no_cycle(op, [tensor.op])
-    _rebuild(op, op.binding.attrs, (*op.inputs[:index], tensor, *op.inputs[index + 1 :]))
+    reshapes = not refines(shown_fact(tensor), shown_fact(old)) or may_set_shapes(old, op)
+    inputs = (*op.inputs[:index], tensor, *op.inputs[index + 1 :])
+    _rebuild(op, op.binding.attrs, inputs, reshapes)
 
 
 def set_control_inputs(op: Operation, sources: Sequence[Any]) -> None:
@@ -81,34 +94,69 @@ def _check_same_graph(op: Operation, sources: Iterable[Any]) -> None:
 
 def _check_no_cycle(op: Operation, sources: Iterable[Operation]) -> None:
     # What it already reads closes no new cycle, and most edits put a node between the two.
-    innocent = set() if op.defect else {x for x in sources_of(op) if not is_back_edge(x, op)}
+    seen = set() if op.defect else {x for x in sources_of(op) if not is_back_edge(x, op)}
+    oldest = min(op.serial, op.graph.nodes.first_out_of_order)
     for source in sources:
-        if reaches(source, op, innocent):
+        if reaches(source, op, seen, oldest):
             raise op.failure(InvalidArgumentError(f"reading {source.name!r} would close a cycle"))
 
 
-def _rebuild(op: Operation, attrs: Attrs, inputs: tuple[GraphTensor, ...]) -> None:
+def _rebuild(
+    op: Operation, attrs: Attrs, inputs: tuple[GraphTensor, ...], reshapes: bool = False
+) -> None:
     """Bind and infer again. An edit that makes a defective node sound clears its defect."""
+    graph = op.graph
     try:
-        binding = bind_node(op.graph.library.get_spec(op.type), attrs)
-        binding.check_inputs([tensor.dtype for tensor in inputs])
-        seen = [x.fact.without_value() if is_back_edge(x.op, op) else x.fact for x in inputs]
-        facts = infer(binding, seen)
-        if len(facts) != len(op.outputs):
-            raise InvalidArgumentError("the edit would change its number of outputs")
-        for tensor, fact in zip(op.outputs, facts, strict=True):
-            if tensor.dtype not in (fact.dtype, dtypes.invalid) and tensor.consumers:
-                raise InvalidArgumentError(f"the edit would make {tensor.name!r} a {fact.dtype}")
-    except Error as error:
-        raise op.failure(error) from None
-    for function in binding.functions:
-        if function.definition:
-            op.graph.library.add(function.definition)
+        binding = bind_node(graph.library.get_spec(op.type), attrs)
+        _check(op, binding, inputs)
+        with graph.transaction():
+            for function in binding.functions:
+                if function.definition:
+                    graph.library.add(function.definition)
+    except INPUT_FAULTS as exception:
+        raise op.failure(exception) from None
+    is_same = binding.key == op.binding.key and not op.defect and _are_same(inputs, op.inputs)
+    reshapes = reshapes or _attrs_reshape(op, binding)
     op.binding = binding
-    for tensor, fact in zip(op.outputs, facts, strict=True):
-        tensor.fact, tensor.dtype = fact, fact.dtype
-    op.graph.nodes.rewire(op, inputs, op.control_inputs)
-    sources = [tensor.op for tensor in inputs] + list(op.control_inputs)
-    is_connected = all(op.graph.nodes.by_name.get(source.name) is source for source in sources)
-    if op.defect and is_connected and not any(reaches(source, op) for source in sources):
+    graph.nodes.rewire(op, inputs, op.control_inputs)
+    if op.defect and is_well_connected(op):
         op.defect = None
+    if not is_same:
+        update_facts([op], [op] if reshapes else ())
+
+
+def _check(op: Operation, binding: Binding, inputs: Sequence[GraphTensor]) -> None:
+    binding.check_inputs([tensor.dtype for tensor in inputs])
+    if len(binding.output_dtypes) != len(op.outputs):
+        raise InvalidArgumentError("the edit would change its number of outputs")
+    for tensor, dtype in zip(op.outputs, binding.output_dtypes, strict=True):
+        if tensor.dtype not in (dtype, dtypes.invalid) and tensor.consumers:
+            raise InvalidArgumentError(f"the edit would make {tensor.name!r} a {dtype}")
+    try:
+        infer_node(op, binding, inputs)
+    except INPUT_FAULTS:
+        # A node that already misfits its inputs may need several edits to fit them again.
+        if op.defect or try_infer(op) is not None:
+            raise
+
+
+def _attrs_reshape(op: Operation, new: Binding) -> bool:
+    """Whether the new attrs may give its results shapes that the old ones ruled out."""
+    old = op.binding
+    if new.key == old.key or new.spec is not old.spec:
+        return False
+    if not op.inputs and not new.functions and not new.spec.is_function:
+        pairs = zip(infer_node(op, new, ()), try_infer(op) or (), strict=False)
+        if not all(refines(after, before) for after, before in pairs):
+            return True
+        if op.type in PLACEHOLDERS:
+            return False
+    changed = {x for x in new.spec.attrs if attr_key(new.attrs[x]) != attr_key(old.attrs[x])}
+    if new.functions:
+        return changed != {"output_shapes"}
+    read = attrs_of_rule(new.spec)
+    return read is None or not changed.isdisjoint(read)
+
+
+def _are_same(these: Sequence[GraphTensor], those: Sequence[GraphTensor]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))

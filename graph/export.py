@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..schemas import protos
-from ..schemas.attrs import encode_attrs
+from ..schemas.attrs import attr_key, decode_attr, encode_attrs
 from ..schemas.errors import Error
+from ..schemas.messages import unknown_fields
+from ..schemas.tensors import Literal
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -19,29 +21,67 @@ as_html: Callable[[Graph], str] | None = None
 
 def write_node(op: Operation, node: protos.NodeDef, inputs: Iterable[str] | None = None) -> None:
     """Fill an empty NodeDef. A function's body gives its own spelling of the `inputs`."""
+    attrs = op.binding.attrs
     if op.source is not None:
         node.CopyFrom(op.source)
         if op.is_as_loaded and inputs is None:
             return
         node.ClearField("input")
-        # An attr that could not be decoded is not among the operation's, and must survive.
-        for name in [name for name in node.attr if name in op.binding.attrs or not op.defect]:
-            del node.attr[name]
+        # Attrs that have not changed stay as they were stored, with any unknown fields.
+        attrs = dict(attrs)
+        for name in list(node.attr):
+            if name not in attrs:
+                if not op.defect:  # Otherwise it may be one that could not be decoded.
+                    del node.attr[name]
+            elif _holds(node.attr[name], attrs[name]):
+                del attrs[name]
+            elif type(attrs[name]) is not Literal:  # A tensor overwrites just its own field.
+                del node.attr[name]
+            else:
+                node.attr[name].ClearField("tensor")
     node.name, node.op, node.device = op.name, op.type, op.device
     if inputs is None:
         inputs = [x.name if x.index else x.op.name for x in op.inputs]
         inputs += sorted({f"^{source.name}" for source in op.control_inputs})
     node.input.extend(inputs)
     try:
-        encode_attrs(op.binding.attrs, node.attr)
+        encode_attrs(attrs, node.attr)
     except Error as error:
         raise op.failure(error) from None
 
 
-def as_graph_def(graph: Graph, add_shapes: bool) -> protos.GraphDef:
+def _holds(stored: protos.AttrValue, value: Any) -> bool:
+    try:
+        return attr_key(decode_attr(stored)) == attr_key(value)
+    except Error:
+        return False
+
+
+def unread_fields(graph_def: protos.GraphDef) -> protos.GraphDef:
+    """All that a GraphDef holds besides its nodes, functions and version numbers."""
+    rest = protos.GraphDef.FromString(unknown_fields(graph_def))
+    rest.version = graph_def.version
+    if graph_def.HasField("debug_info"):
+        rest.debug_info.CopyFrom(graph_def.debug_info)
+    for ours, theirs in ((rest.versions, graph_def.versions), (rest.library, graph_def.library)):
+        if data := unknown_fields(theirs):
+            ours.MergeFromString(data)
+    return rest
+
+
+def envelope(graph: Graph) -> protos.GraphDef:
+    """The graph's GraphDef without its nodes and functions."""
     graph_def = protos.GraphDef()
     if graph.unread_fields is not None:
         graph_def.CopyFrom(graph.unread_fields)
+    versions = graph_def.versions
+    versions.producer, versions.min_consumer = graph.versions.producer, graph.versions.min_consumer
+    versions.bad_consumers[:] = graph.versions.bad_consumers
+    return graph_def
+
+
+def as_graph_def(graph: Graph, add_shapes: bool) -> protos.GraphDef:
+    graph_def = envelope(graph)
     for op in graph:
         node = graph_def.node.add()
         write_node(op, node)
@@ -49,9 +89,6 @@ def as_graph_def(graph: Graph, add_shapes: bool) -> protos.GraphDef:
             shapes = node.attr["_output_shapes"].list
             shapes.Clear()
             shapes.shape.extend(tensor.shape.as_proto() for tensor in op.outputs)
-    versions = graph_def.versions
-    versions.producer, versions.min_consumer = graph.versions.producer, graph.versions.min_consumer
-    versions.bad_consumers[:] = graph.versions.bad_consumers
     graph.library.write_to(graph_def.library)
     return graph_def
 

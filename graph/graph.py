@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from ..schemas.devices import parse_device
 from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.public import public
 from ..schemas.tensors import Literal
-from . import builder, export, strict_import
+from . import builder, export, inference, strict_import
 from .branching import call_type
 from .bulk import collector_paused
 from .library import FunctionLibrary
@@ -39,10 +40,11 @@ class Graph:
         self.nodes = NodeTable()
         self.library = FunctionLibrary()
         """The functions that its nodes can call."""
+        self.library.owner = weakref.ref(self)
         self.versions = Versions()
         self.scopes = builder.Scopes()
         self.unread_fields: protos.GraphDef | None = None
-        """What a loaded file held besides nodes, functions and versions."""
+        """What a loaded file held besides nodes, functions and versions, known to us or not."""
         self.own_files: tuple[Any, ...] | None = None
         """The paths that a loaded graph may read. None, for one built in code, allows any."""
 
@@ -189,6 +191,9 @@ class Graph:
         """
         return self.library.add(function, gradient)
 
+    def function_changed(self, name: str) -> None:
+        inference.update_callers(self, name)
+
     def as_graph_def(self, *, add_shapes: bool = False) -> protos.GraphDef:
         """A new GraphDef. `add_shapes` records inferred shapes in the attr `_output_shapes`."""
         return export.as_graph_def(self, add_shapes)
@@ -224,12 +229,15 @@ class Graph:
             validate_colocation,
         )
         with self.transaction(), collector_paused():
-            return strict_import.import_graph_def(self, graph_def, options)
+            result = strict_import.import_graph_def(self, graph_def, options)
+        self.library.announce()
+        return result
 
     def extend(self, graph_def: Any) -> None:
         """Add the nodes of a GraphDef under their own names. They may read this graph's nodes."""
         with self.transaction():
             strict_import.extend(self, graph_def)
+        self.library.announce()
 
     def to_networkx(self) -> Any:
         """A `networkx.MultiDiGraph` with a node for each operation and an edge for each input."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from ..opdefs import registry
 from ..opdefs.facts import Fact
@@ -13,8 +14,16 @@ from ..schemas import protos
 from ..schemas.arguments import explains_arguments
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
-from ..schemas.messages import as_message
+from ..schemas.messages import as_message, unknown_fields
 from ..schemas.public import public
+from .branching import BRANCHES, LOOPS
+from .versions import Versions
+
+if TYPE_CHECKING:
+    from .graph import Graph
+    from .operation import Operation
+
+SHAPE_HINT = "_output_shapes"
 
 
 class Definition:
@@ -62,12 +71,18 @@ class Definition:
 
     def callees(self) -> list[Definition]:
         """The functions of its library that its nodes name."""
+        names = self.names_used if len(self.library) else ()
+        return [callee for name in names if (callee := self.library.find(name))]
+
+    @functools.cached_property
+    def names_used(self) -> list[str]:
+        """The types of its nodes, and the functions in their attrs."""
         names = []
-        for node in self.function_def.node_def if len(self.library) else ():
+        for node in self.function_def.node_def:
             names.append(node.op)
             for attr in node.attr.values():
                 names += [function.name for function in (attr.func, *attr.list.func)]
-        return [callee for name in dict.fromkeys(names) if (callee := self.library.find(name))]
+        return [name for name in dict.fromkeys(names) if name]
 
     def __repr__(self) -> str:
         return f"<function {self.name!r}>"
@@ -92,6 +107,11 @@ class FunctionLibrary:
         self.edit_count = 0
         """Rises when a name that may have been looked up comes to mean something else."""
         self._missed: set[str] = set()
+        self._arrived: list[str] = []
+        self.owner: weakref.ref[Graph] | None = None
+        """The graph to tell when that happens."""
+        self._without_shapes: set[str] = set()
+        self._unknown_fields: dict[tuple[str, str], bytes] = {}  # Of gradient entries.
         self.is_shallow = False
         """Whether `include` leaves out the callees that functions hold, until `complete`.
 
@@ -102,7 +122,9 @@ class FunctionLibrary:
     def from_graph_def(cls, graph_def: Any) -> Self:
         """The library of a GraphDef, or of its bytes."""
         library = cls()
-        library.add_proto(as_message(protos.GraphDef, graph_def).library)
+        graph_def = as_message(protos.GraphDef, graph_def)
+        Versions.from_proto(graph_def.versions).check_readable()
+        library.add_proto(graph_def.library)
         return library
 
     def __len__(self) -> int:
@@ -152,6 +174,7 @@ class FunctionLibrary:
         except Error:
             self.roll_back(mark)
             raise
+        self.announce()
         return definition.name
 
     def include(self, definition: Definition) -> None:
@@ -170,9 +193,40 @@ class FunctionLibrary:
         """Remove a function and its gradient link. Nodes that call it can no longer run."""
         if name not in self._definitions:
             raise InvalidArgumentError(f"cannot remove {name!r}: there is no such function")
+        self.complete()
+        self.discard(name)
+        self._missed.add(name)
+        self._note_change(name)
+
+    def discard(self, name: str) -> None:
+        """Remove a function that nothing calls."""
         del self._definitions[name]
         self.gradients.pop(name, None)
-        self.edit_count += 1
+        self._without_shapes.discard(name)
+
+    def expect(self, name: str) -> None:
+        """Tell the owner if a function of this name is added."""
+        self._missed.add(name)
+
+    def reachable(self, names: Iterable[str]) -> set[str]:
+        """These names, and those that their functions and their gradients use, however deeply."""
+        found: set[str] = set()
+        pending = list(names)
+        while pending:
+            name = pending.pop()
+            if name not in found and (definition := self.find(name)):
+                pending += definition.names_used
+                pending.append(self.gradients.get(name, name))
+            found.add(name)
+        return found
+
+    def forget_shapes(self, names: Iterable[str]) -> None:
+        """Drop the shapes that these functions, and all that they call, were traced for."""
+        self.complete()
+        for name in self.reachable(names) - self._without_shapes:
+            if definition := self.find(name):
+                self._definitions[name] = Definition(_without_shapes(definition.function_def), self)
+                self._without_shapes.add(name)
 
     def add_proto(self, proto: protos.FunctionDefLibrary, *, tolerant: bool = False) -> None:
         """Adopt a message that nobody else holds."""
@@ -187,17 +241,23 @@ class FunctionLibrary:
         for link in proto.gradient:
             if not tolerant or link.function_name not in self.gradients:
                 self._link(link.function_name, link.gradient_func)
+                self._unknown_fields[link.function_name, link.gradient_func] = unknown_fields(link)
         for entry in proto.registered_gradients:
             self._registered_gradients.append((entry.gradient_func, entry.registered_op_type))
+            self._unknown_fields[self._registered_gradients[-1]] = unknown_fields(entry)
 
     def write_to(self, proto: protos.FunctionDefLibrary) -> None:
         self.complete()
         for definition in self._definitions.values():
             proto.function.add().CopyFrom(definition.function_def)
         for name, gradient in self.gradients.items():
-            proto.gradient.add(function_name=name, gradient_func=gradient)
+            link = proto.gradient.add(function_name=name, gradient_func=gradient)
+            link.MergeFromString(self._unknown_fields.get((name, gradient), b""))
         for gradient, op_type in dict.fromkeys(self._registered_gradients):
-            proto.registered_gradients.add(gradient_func=gradient, registered_op_type=op_type)
+            entry = proto.registered_gradients.add(
+                gradient_func=gradient, registered_op_type=op_type
+            )
+            entry.MergeFromString(self._unknown_fields.get((gradient, op_type), b""))
 
     def mark(self) -> tuple[int, int, int]:
         return len(self._definitions), len(self.gradients), len(self._registered_gradients)
@@ -225,8 +285,24 @@ class FunctionLibrary:
     def _store(self, definition: Definition) -> None:
         self._definitions[definition.name] = definition
         if definition.name in self._missed:
-            self._missed.remove(definition.name)
             self.edit_count += 1
+            self._arrived.append(definition.name)
+
+    def announce(self) -> None:
+        """Tell the owner of the functions that have been added under names that it had missed."""
+        while self._arrived:
+            name = self._arrived.pop()
+            if name in self._definitions:
+                self._missed.discard(name)
+                self._note_change(name)
+
+    def _note_change(self, name: str) -> None:
+        self.edit_count += 1
+        for definition in self._definitions.values():
+            if type(definition) is Definition:  # The others are held as their bodies.
+                definition.bodies.clear()
+        if graph := self.owner and self.owner():
+            graph.function_changed(name)
 
     def _is_new(self, definition: Definition) -> bool:
         name = definition.name
@@ -237,6 +313,8 @@ class FunctionLibrary:
             _ = definition.spec  # Refuses a malformed signature.
             return True
         ours, theirs = existing.function_def, definition.function_def
+        if name in self._without_shapes:
+            theirs = _without_shapes(theirs)
         if ours is not theirs and ours != theirs and _canonical(ours) != _canonical(theirs):
             raise InvalidArgumentError(f"a different function named {name!r} is already present")
         return False
@@ -247,6 +325,28 @@ class FunctionLibrary:
                 f"the gradient of {name!r} is {self.gradients[name]!r}, and cannot become "
                 f"{gradient!r}"
             )
+
+
+def functions_named_by(op: Operation) -> Iterator[str]:
+    """The node's type, which may be a function, and the functions in its attrs."""
+    yield op.type
+    for value in op.binding.attrs.values():
+        for item in value if type(value) is tuple else (value,):
+            if type(item) is FunctionRef:
+                yield item.name
+
+
+def _without_shapes(function_def: protos.FunctionDef) -> protos.FunctionDef:
+    copy = as_message(protos.FunctionDef, function_def)
+    for holder in (copy, *copy.node_def, *copy.arg_attr.values()):
+        attrs = holder.attr  # type: ignore[attr-defined]
+        for name in (SHAPE_HINT, "_input_shapes"):
+            if name in attrs:
+                del attrs[name]
+        if getattr(holder, "op", "") in BRANCHES | LOOPS and "output_shapes" in attrs:
+            for shape in attrs["output_shapes"].list.shape:
+                shape.CopyFrom(protos.TensorShapeProto(unknown_rank=True))
+    return copy
 
 
 def _canonical(function_def: protos.FunctionDef) -> bytes:

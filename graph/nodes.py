@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ..schemas.errors import InvalidArgumentError
+from .order import is_back_edge, sources_of
 
 if TYPE_CHECKING:
     from .operation import GraphTensor, Operation
@@ -28,6 +30,8 @@ class NodeTable:
         self.by_name: dict[str, Operation] = {}
         self.edit_count = 0
         """Rises with every change that could alter the result of an existing operation."""
+        self.first_out_of_order = math.inf
+        """Operations with a lower serial number depend only on older ones, back edges aside."""
         self._taken: dict[str, None] = {}  # Lowercased, in order, so that it can be rolled back.
         self._next_suffix: dict[str, int] = {}
         # Most graphs are never asked for consumers, so this is made on the first request.
@@ -66,6 +70,7 @@ class NodeTable:
         self._unlink(op)
         op.inputs, op.control_inputs = inputs, controls
         self._link(op)
+        self._note_order(op, sources_of(op))
         self.note_edit(op)
 
     def redirect(self, op: Operation, old: GraphTensor, new: GraphTensor) -> None:
@@ -74,7 +79,13 @@ class NodeTable:
         if self._readers is not None:
             self._readers.get(old, {}).pop(op, None)
             self._readers.setdefault(new, {})[op] = None
+        self._note_order(op, [new.op])
         self.note_edit(op)
+
+    def _note_order(self, op: Operation, sources: Iterable[Operation]) -> None:
+        for source in sources:
+            if source.serial >= op.serial and not is_back_edge(source, op):
+                self.first_out_of_order = min(self.first_out_of_order, op.serial)
 
     def note_edit(self, op: Operation) -> None:
         op.is_as_loaded = False

@@ -14,11 +14,11 @@ from ..opdefs.partial import partial_value
 from ..schemas import protos
 from ..schemas.arguments import explains_arguments
 from ..schemas.attrs import Attrs, encode_attr, kind_of, public_attr
-from ..schemas.dtypes import Array
+from ..schemas.dtypes import Array, DType
 from ..schemas.errors import Error, InvalidArgumentError, did_you_mean
 from ..schemas.messages import as_message
 from ..schemas.public import public
-from ..schemas.shapes import Shape, ShapeLike
+from ..schemas.shapes import UNKNOWN, Shape, ShapeLike
 from . import edits, export
 from .seam import current_handler
 from .tensor import Tensor
@@ -165,7 +165,7 @@ class Operation:
 
     @explains_arguments
     def set_attr(self, name: str, value: Any) -> None:
-        """Add or change an attr."""
+        """Add or change an attr. Shapes and known values downstream follow."""
         edits.set_attr(self, name, value)
 
     def set_device(self, device: str) -> None:
@@ -189,6 +189,14 @@ class Operation:
     def set_control_inputs(self, ops: Sequence[Operation]) -> None:
         """Replace all its control inputs."""
         edits.set_control_inputs(self, ops)
+
+    def set_output_types(self, types: Sequence[DType]) -> None:
+        """Keep the tensors that it has at these positions, and add the others."""
+        kept = self.outputs[: len(types)]
+        for tensor, dtype in zip(kept, types, strict=False):
+            tensor.dtype = tensor.fact.dtype = dtype
+        added = range(len(kept), len(types))
+        self.outputs = (*kept, *[GraphTensor(self, i, Fact(types[i], UNKNOWN)) for i in added])
 
     def failure(self, exception: Exception, inputs: Sequence[str] | None = None) -> Error:
         """An exception told as this node's. `inputs` describes the values it was given."""
@@ -246,7 +254,10 @@ class GraphTensor(Tensor):
         return list(self.op.graph.nodes.readers_of(self))
 
     def set_shape(self, shape: ShapeLike) -> None:
-        """Add to what is known of the shape. Operations built from now on see the result."""
+        """Add to what is known of the shape. Operations built from now on see the result.
+
+        It holds until an edit upstream may have changed the shape.
+        """
         try:
             self.fact.shape = self.fact.shape.merge_with(shape, "shapes before and after set_shape")
         except Error as error:

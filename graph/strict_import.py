@@ -16,11 +16,12 @@ from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.messages import as_message
 from ..schemas.shapes import UNKNOWN
 from .edits import COLOCATION
+from .export import unread_fields
 from .nodes import check_name
 from .operation import GraphTensor, Operation
 from .records import CONTROL, Record, Reference, in_building_order, parse_reference, read_records
-from .versions import Versions, check_not_removed
-from .wiring import find_node, find_output, has_ambiguous_shape, input_facts, missing_node
+from .versions import Versions, check_not_removed, has_ambiguous_shape
+from .wiring import find_node, find_output, input_facts, missing_node
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -58,6 +59,8 @@ def import_graph_def(graph: Graph, source: Any, options: Options) -> ImportResul
     importer.build_all()
     elements = [importer.element(name) for name in options.return_elements]
     unused = [key for key in options.input_map if not importer.holds(parse_reference(key))]
+    if not len(graph) and not options.prefix:  # Those fields may refer to the whole by its names.
+        graph.unread_fields = unread_fields(graph_def)
     for name in importer.records:
         graph.nodes.add(importer.ops[name])
     graph.versions = graph.versions.joined_with(versions)

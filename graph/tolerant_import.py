@@ -13,12 +13,13 @@ from ..schemas import dtypes, protos
 from ..schemas.errors import Error, InvalidArgumentError, NotFoundError
 from ..schemas.shapes import UNKNOWN, Shape
 from .bulk import collector_paused
+from .export import unread_fields
 from .graph import Graph
+from .inference import assume_types, rebind, update_facts
 from .operation import GraphTensor, Operation
 from .records import Record, Reference, in_building_order, read_records
-from .versions import Versions
+from .versions import Versions, has_ambiguous_shape
 from .wiring import (
-    has_ambiguous_shape,
     input_facts,
     missing_node,
     opaque_binding,
@@ -38,16 +39,14 @@ def load_graph(graph_def: protos.GraphDef) -> Graph:
     graph.own_files = ()
     graph.versions = Versions.from_proto(graph_def.versions)
     graph.library.add_proto(graph_def.library, tolerant=True)
-    if graph_def.HasField("debug_info") or graph_def.version:
-        graph.unread_fields = protos.GraphDef(version=graph_def.version)
-        if graph_def.HasField("debug_info"):
-            graph.unread_fields.debug_info.CopyFrom(graph_def.debug_info)
+    graph.unread_fields = unread_fields(graph_def)
     with collector_paused():
         add_records(graph, read_records(graph_def.node))
     for op in graph:
         op.is_as_loaded = True
         if is_of_unknown_type(op):
             registry.when_registered(op.type, op, _fill_in)
+            graph.library.expect(op.type)
     return graph
 
 
@@ -57,34 +56,9 @@ def is_of_unknown_type(op: Operation) -> bool:
 
 def _fill_in(op: Operation) -> None:
     """Give a node the op that has been registered since it was loaded."""
-    try:
-        binding = bind_node(registry.get_spec(op.type), op.binding.attrs)
-        _assume_types(op.inputs, binding)
-        input_facts(binding, op.inputs)
-        for tensor in op.outputs:
-            given = binding.output_dtypes[tensor.index : tensor.index + 1]
-            fits = given and tensor.dtype in (dtypes.invalid, given[0], given[0].base)
-            if tensor.consumers and not fits:
-                raise InvalidArgumentError(
-                    f"gives {list(binding.output_dtypes)}, but output {tensor.index} is read as "
-                    f"{tensor.dtype}"
-                )
-    except Error as error:
-        op.defect = error
-    else:
-        facts = _inferred(binding, [tensor.fact for tensor in op.inputs])
-        fresh = [GraphTensor(op, index, fact) for index, fact in enumerate(facts)]
-        for tensor, fact in zip(op.outputs, facts, strict=False):
-            tensor.fact, tensor.dtype, fresh[tensor.index] = fact, fact.dtype, tensor
-        op.binding, op.outputs, op.defect = binding, tuple(fresh), None
+    rebind(op)
+    update_facts([op])
     op.graph.nodes.edit_count += 1
-
-
-def _assume_types(inputs: Sequence[GraphTensor | None], binding: Binding) -> None:
-    """The outputs of a node that was not understood are taken to be what their readers need."""
-    for tensor, dtype in zip(inputs, binding.input_dtypes, strict=False):
-        if tensor is not None and tensor.dtype is dtypes.invalid:
-            tensor.dtype = tensor.fact.dtype = dtype
 
 
 def _inferred(binding: Binding, given: Sequence[Fact]) -> list[Fact]:
@@ -112,6 +86,8 @@ def add_records(graph: Graph, records: Mapping[str, Record]) -> None:
             except Error as error:
                 record.defect = error
         op.defect = record.defect
+        if op.defect:  # It may be on a cycle.
+            graph.nodes.first_out_of_order = 0
     for name in records:
         graph.nodes.add(loader.ops[name])
 
@@ -169,7 +145,7 @@ class _Loader:
         except Error as error:
             record.defect = record.defect or error
             return opaque_binding(record.type, record.attrs), [Fact(dtypes.invalid, UNKNOWN)]
-        _assume_types(inputs, binding)
+        assume_types(inputs, binding)
         try:
             given = input_facts(binding, inputs)
         except Error as error:

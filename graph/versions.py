@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..opdefs.binding import Binding
 from ..opdefs.spec import OpSpec
 from ..schemas import protos
-from ..schemas.errors import InvalidArgumentError, UnimplementedError
+from ..schemas.errors import UnimplementedError
+from ..schemas.messages import check_consumer
 
 GRAPH_DEF_VERSION = 2474
 LAST_WITH_AMBIGUOUS_PLACEHOLDERS = 21
@@ -23,15 +25,7 @@ class Versions(NamedTuple):
         return Versions(proto.producer, proto.min_consumer, tuple(proto.bad_consumers))
 
     def check_readable(self) -> None:
-        if self.min_consumer > GRAPH_DEF_VERSION:
-            raise InvalidArgumentError(
-                f"the graph needs a reader of version {self.min_consumer} or later, and opweave's "
-                f"is {GRAPH_DEF_VERSION}"
-            )
-        if GRAPH_DEF_VERSION in self.bad_consumers:
-            raise InvalidArgumentError(
-                f"the graph rules out readers of version {GRAPH_DEF_VERSION}"
-            )
+        check_consumer("the graph", self, GRAPH_DEF_VERSION)
 
     def joined_with(self, other: Versions) -> Versions:
         return Versions(
@@ -39,6 +33,14 @@ class Versions(NamedTuple):
             max(self.min_consumer, other.min_consumer),
             tuple(sorted({*self.bad_consumers, *other.bad_consumers})),
         )
+
+
+def has_ambiguous_shape(binding: Binding, producer: int) -> bool:
+    return (
+        producer <= LAST_WITH_AMBIGUOUS_PLACEHOLDERS
+        and binding.spec.name == "Placeholder"
+        and binding.attrs["shape"].rank == 0
+    )
 
 
 def check_not_removed(spec: OpSpec, producer: int) -> None:

@@ -14,7 +14,6 @@ from ..schemas.errors import Error, InvalidArgumentError, did_you_mean
 from ..schemas.shapes import UNKNOWN
 from .operation import GraphTensor, Operation
 from .records import Reference
-from .versions import LAST_WITH_AMBIGUOUS_PLACEHOLDERS
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -36,14 +35,6 @@ def input_facts(binding: Binding, inputs: Sequence[GraphTensor | None]) -> list[
     if not is_exact:
         binding.check_inputs([fact.dtype for fact in facts])
     return facts
-
-
-def has_ambiguous_shape(binding: Binding, producer: int) -> bool:
-    return (
-        producer <= LAST_WITH_AMBIGUOUS_PLACEHOLDERS
-        and binding.spec.name == "Placeholder"
-        and binding.attrs["shape"].rank == 0
-    )
 
 
 def find_output(ops: Mapping[str, Operation], reference: Reference) -> GraphTensor:

@@ -29,6 +29,14 @@ def save(graph: Graph, path: PathLike) -> None:
         from google.protobuf import text_format  # Slow to import, and most files are binary.
         from google.protobuf.message import DecodeError
 
+        size = graph_def.ByteSize()
+        graph_def.DiscardUnknownFields()
+        if graph_def.ByteSize() != size:
+            raise InvalidArgumentError(
+                f"cannot save {str(target)!r}: the graph has fields that opweave does not know, "
+                "and the text format needs their names",
+                hint="Save it as a binary .pb file, which keeps them.",
+            )
         try:
             data = text_format.MessageToString(graph_def, as_utf8=False).encode()
         except DecodeError:  # It copies each attr by parsing it.

@@ -22,7 +22,15 @@ class Fact:
     The value is worked out only when it is asked for, from the facts that this one came from.
     """
 
-    __slots__ = ("contents", "dtype", "origin", "partial", "shape", "value_was_wanted")
+    __slots__ = (
+        "contents",
+        "dtype",
+        "origin",
+        "partial",
+        "shape",
+        "value_was_dropped",
+        "value_was_wanted",
+    )
 
     def __init__(
         self,
@@ -40,6 +48,8 @@ class Fact:
         self.origin = origin
         """A constant, or the op, inputs and output index that compute the tensor."""
         self.partial: Partial | None = None
+        self.value_was_dropped = False
+        """Whether the value was worked out, but was too large to keep in `partial`."""
         self.value_was_wanted = False
         """Whether a shape rule has asked for the value, and so depends on more than shapes."""
 

@@ -84,7 +84,7 @@ def partial_value(fact: Fact) -> Partial:
         top.partial = _NOTHING
     result = _settled(fact)
     for top in large:
-        top.partial = None
+        top.partial, top.value_was_dropped = None, True
     return result
 
 

@@ -26,6 +26,7 @@ from .calling import attrs_for, flattened, keywords_of
 from .facts import Fact
 from .families import find_in_families
 from .kernels import Compute, op_type_of
+from .spec import OpSpec
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,6 +48,12 @@ def shape_rule(*op_types: str) -> Callable[[F], F]:
 
 def has_shape_rule(op_type: str) -> bool:
     return find_in_families(_rules, op_type) is not None
+
+
+def attrs_of_rule(spec: OpSpec) -> frozenset[str] | None:
+    """The attrs that an op's shape rule reads, or None if any of them may decide its shapes."""
+    rule = None if spec.is_function else find_in_families(_rules, op_type_of(spec.name))
+    return None if rule is None else keywords_of(rule)
 
 
 def infer(binding: Binding, inputs: Sequence[Fact]) -> list[Fact]:

@@ -1,4 +1,4 @@
-"""Accept a message in any form that a user may hold it."""
+"""Helpers for any message: copying it in, its unknown fields, and its versions."""
 
 from __future__ import annotations
 
@@ -34,3 +34,28 @@ def as_message(message_class: type[M], value: Any) -> M:
         return message_class.FromString(bytes(value))
     except DecodeError:
         raise InvalidArgumentError(f"the bytes are not a serialized {name}") from None
+
+
+def unknown_fields(message: Message) -> bytes:
+    """The message's own fields that the schema does not know, serialized."""
+    from google.protobuf.unknown_fields import UnknownFieldSet  # See protos.py on start-up.
+
+    if not len(UnknownFieldSet(message)):
+        return b""
+    rest = as_message(type(message), message)
+    for field in message.DESCRIPTOR.fields:
+        rest.ClearField(field.name)
+    return rest.SerializeToString()
+
+
+def check_consumer(subject: str, versions: Any, consumer: int) -> None:
+    """Raise if a VersionDef rules out readers of version `consumer`."""
+    if versions.min_consumer > consumer:
+        raise InvalidArgumentError(
+            f"{subject} needs a reader of version {versions.min_consumer} or later "
+            f"(min_consumer), and opweave's is {consumer}"
+        )
+    if consumer in versions.bad_consumers:
+        raise InvalidArgumentError(
+            f"{subject} rules out readers of version {consumer} (bad_consumers), which is opweave's"
+        )

@@ -1,7 +1,9 @@
 """Running graphs: Sessions, plans, back ends, stateful kernels, eager execution and model files."""
 
-from ..graph import export, seam
+from ..graph import export, inference, seam
 from ..graph.graph import Graph
+from ..graph.operation import Operation
+from ..opdefs.facts import Fact
 from ..opdefs.families import add_family_package
 
 
@@ -10,12 +12,19 @@ def install() -> None:
     add_family_package(f"{__name__}.kernels")
     seam.set_default_handler(_default_context)
     export.as_html = _as_html
+    inference.infer_call = _infer_call
 
 
 def _default_context() -> seam.Handler:
     from ..eager.context import default_context
 
     return default_context()
+
+
+def _infer_call(op: Operation) -> list[Fact]:
+    from ..function.call_inference import infer_call
+
+    return infer_call(op)
 
 
 def _as_html(graph: Graph) -> str:

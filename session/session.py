@@ -75,6 +75,7 @@ class Session:
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(f"a Session needs a Graph, not a {type(graph).__name__}")
+        graph.versions.check_readable()
         self.graph = graph
         """The graph that it runs. Edits and new nodes count from the next run."""
         self._config = as_config(config)

@@ -11,7 +11,7 @@ from ...schemas.errors import InvalidArgumentError
 from ..branching import BRANCHES, LOOPS
 from ..bulk import collector_paused
 from ..edits import COLOCATION
-from ..export import write_node
+from ..export import envelope, write_node
 from ..graph import Graph
 from ..operation import Operation
 from ..order import MERGES, PLACEHOLDERS, is_back_edge
@@ -58,7 +58,7 @@ class Scratch(Surgery):
         """The edited graph, unless it has a fault that the original had not."""
         graph = self.graph
         operations = in_order(graph, [graph.nodes.by_name[name] for name in self.ends])
-        graph_def = protos.GraphDef(versions=graph.versions._asdict())
+        graph_def = envelope(graph)
         stale, names = downstream_of(self.reshaped), {op.name for op in operations}
         for op in operations:
             node = self._written(op, graph_def.node.add(), names)
@@ -89,7 +89,7 @@ class Scratch(Surgery):
     ) -> None:
         library = self.graph.library
         for name in set(library) - kept:
-            library.remove(name)
+            library.discard(name)
         library.write_to(proto)
         for function in proto.function:
             name = function.signature.name

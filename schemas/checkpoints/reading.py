@@ -25,6 +25,7 @@ from ..errors import (
     did_you_mean,
 )
 from ..files import matching_files
+from ..messages import check_consumer
 from ..shapes import Shape
 from ..sorted_table import read_table
 from ..tensors import Literal, check_array_shape, check_expansion
@@ -36,6 +37,7 @@ Permit: TypeAlias = Callable[[Path], object]
 Piece: TypeAlias = tuple[Slice, Callable[[], Array]]
 
 CHECKPOINT_SUFFIX = r"\.index|\.data-\d{5}-of-\d{5}"
+_VERSION = 1  # Of both formats.
 _V1_SHARD_SUFFIX = r"-\d{5}-of-\d{5}"
 
 
@@ -119,6 +121,7 @@ class Bundle(Checkpoint):
         index = Path(f"{prefix}.index")
         self._entries = self._table(index)
         self.header = _parsed(protos.BundleHeaderProto, self._entries.get(b""), index)
+        check_consumer(repr(str(index)), self.header.version, _VERSION)
 
     def entry(self, key: bytes) -> protos.BundleEntryProto:
         return _parsed(protos.BundleEntryProto, self._entries.get(key), f"{self.prefix}.index")
@@ -152,7 +155,9 @@ class SliceTables(Checkpoint):
         super().__init__(prefix)
         for path in paths:
             table = self._table(path)
-            for tensor in _parsed(protos.SavedTensorSlices, table.get(b""), path).meta.tensor:
+            meta = _parsed(protos.SavedTensorSlices, table.get(b""), path).meta
+            check_consumer(repr(str(path)), meta.versions, _VERSION)
+            for tensor in meta.tensor:
                 key = tensor.name.encode()
                 dtype, shape = _described(tensor.type, tensor.shape)
                 stored = self._entries.setdefault(key, Stored(dtype, shape, []))
