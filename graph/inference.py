@@ -150,6 +150,7 @@ class _Worklist:
             heapq.heappush(self._heap, (op.serial, id(op), op))
 
     def _inferred(self, op: Operation) -> Sequence[Fact]:
+        facts: Sequence[Fact] | None
         if op not in self._reshaped:
             facts = try_infer(op)
             pairs = zip(op.outputs, facts or (), strict=False)

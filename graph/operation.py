@@ -165,7 +165,7 @@ class Operation:
 
     @explains_arguments
     def set_attr(self, name: str, value: Any) -> None:
-        """Add or change an attr. Shapes and known values downstream follow."""
+        """Add or change an attr."""
         edits.set_attr(self, name, value)
 
     def set_device(self, device: str) -> None:
@@ -254,10 +254,7 @@ class GraphTensor(Tensor):
         return list(self.op.graph.nodes.readers_of(self))
 
     def set_shape(self, shape: ShapeLike) -> None:
-        """Add to what is known of the shape. Operations built from now on see the result.
-
-        It holds until an edit upstream may have changed the shape.
-        """
+        """Add to what is known of the shape. Operations built from now on see the result."""
         try:
             self.fact.shape = self.fact.shape.merge_with(shape, "shapes before and after set_shape")
         except Error as error:

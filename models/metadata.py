@@ -10,6 +10,7 @@ from typing import Any
 from ..schemas import protos
 from ..schemas.checkpoints.reading import checkpoint_files
 from ..schemas.errors import DataLossError, InvalidArgumentError, PermissionDeniedError
+from ..schemas.messages import unknown_fields
 
 INIT_SIGNATURE = "__saved_model_init_op"
 TRAIN_SIGNATURE = "__saved_model_train_op"
@@ -33,6 +34,24 @@ class Metadata:
         self.checkpoint = str(self.file.parent / prefix) if self.file else ""
         self.is_stored_by_node = not self.proto.saver_def.restore_op_name
         """Whether the checkpoint's keys are the names of nodes, and no saver knows better."""
+        self.outer_fields = b""
+        """The unknown fields of the SavedModel that holds it, serialized."""
+
+    def copy_unknown_fields(self, saved_model: protos.SavedModel) -> None:
+        """Give a model that is being saved the fields of this one that the schema does not know."""
+        old, new = self.proto, saved_model.meta_graphs[0]
+        saved_model.MergeFromString(self.outer_fields)
+        pairs: list[Any] = [(old, new), (old.meta_info_def, new.meta_info_def)]
+        pairs.append((old.saver_def, new.saver_def))
+        pairs += [
+            (old.signature_def[name], signature)
+            for name, signature in new.signature_def.items()
+            if name in old.signature_def and name != TRAIN_SIGNATURE  # That is copied whole.
+        ]
+        assets = {asset.filename: asset for asset in old.asset_file_def}
+        pairs += [(assets[x.filename], x) for x in new.asset_file_def if x.filename in assets]
+        for source, target in pairs:
+            target.MergeFromString(unknown_fields(source))
 
     def collection(self, name: str) -> protos.CollectionDef:
         collections = self.proto.collection_def  # Indexing would add a missing key.

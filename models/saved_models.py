@@ -139,6 +139,7 @@ def _saved_model(
     if init_op := metadata.init_op() or _table_initializer(graph, metadata):
         collections[INIT_COLLECTIONS[0]].node_list.value.append(init_op)
     meta_graph.graph_def.CopyFrom(graph.as_graph_def())
+    metadata.copy_unknown_fields(saved_model)
     return saved_model
 
 

@@ -149,13 +149,18 @@ def test_a_function_can_be_called_again_after_its_shapes_were_dropped(graph):
 
 def test_a_back_edge_outdates_what_was_said_of_a_loop(graph):
     start = ops.placeholder("float32", [2])
-    (result,) = loop("f", lambda x: ops.reduce_sum(x) < 9, lambda x: [x * 2], [start])
+    copies = ops.constant([1])
+    (result,) = loop(
+        "f",
+        lambda x, n, limit: ops.size(x) < limit,
+        lambda x, n, limit: [ops.tile(x, n)],
+        [start],
+        [copies, ops.constant(8)],
+    )
     for op in graph:
-        if op.type in ("Merge", "Identity", "Mul", "Exit", "NextIteration"):
+        if op.type in ("Merge", "Tile", "Exit", "NextIteration"):
             op.outputs[0].set_shape([2])
-    merge = next(op for op in graph if op.type == "Merge")
-    step = merge.inputs[1].op
-    step.update_input(0, ops.concat([step.inputs[0]] * 2, 0))
+    copies.op.set_attr("value", np.int32([2]))
     assert result.shape.rank is None
     assert ow.Session(graph).run(result, {start: [1, 1]}).shape == (8,)
 

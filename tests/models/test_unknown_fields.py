@@ -94,3 +94,25 @@ def test_text_cannot_hold_them(marked, tmp_path):
     with refused("does not know", "binary"):
         ow.save(ow.load(marked[0]).graph, tmp_path / "out.pbtxt")
     assert not (tmp_path / "out.pbtxt").exists()
+
+
+def test_a_saved_model_keeps_them(marked, tmp_path):
+    path, labels = marked
+    model = ow.load(path)
+    model.add_signature("f", {"x": "x:0"}, {"z": "z:0"})
+    ow.save_model(model, tmp_path / "first")
+    file = tmp_path / "first" / "saved_model.pb"
+    saved_model = ow.protos.SavedModel.FromString(file.read_bytes())
+    (meta_graph,) = saved_model.meta_graphs
+    signature = meta_graph.signature_def["f"]
+    labels |= mark(
+        {
+            "meta graph": meta_graph,
+            "meta info": meta_graph.meta_info_def,
+            "signature def": signature,
+            "tensor info": signature.inputs["x"],
+        }
+    )
+    file.write_bytes(saved_model.SerializeToString())
+    ow.save_model(ow.load(file), tmp_path / "second")
+    assert not missing(labels, tmp_path / "second" / "saved_model.pb")
