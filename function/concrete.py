@@ -11,7 +11,7 @@ from ..graph.library import Definition
 from ..graph.operands import as_tensor
 from ..graph.operation import Operation
 from ..graph.seam import current_handler
-from ..graph.tensor import Tensor
+from ..graph.tensor import Tensor, refusal
 from ..opdefs.facts import Fact
 from ..schemas import protos
 from ..schemas.attrs import FunctionRef
@@ -42,7 +42,7 @@ class Results:
                 as_tensor(x) for x, kept in zip(leaves, self.is_tensor, strict=True) if kept
             ]
         except Error as error:
-            raise error.within(f"the result of {label!r}") from None
+            raise refusal(f"the result of {label!r}: {error.message}", error.hint) from None
 
     def names(self) -> list[str]:
         """A dict's keys name its outputs."""
@@ -90,8 +90,24 @@ class ConcreteFunction:
         bound = inspect.BoundArguments(signature, values)
         with graph.as_default():
             self._results = Results(function(*bound.args, **bound.kwargs), label)
+        self._check_unchanged(label, values, symbolic)
         self._traced: Traced = graph.finish(self._results.tensors, self._results.names(), attrs)
         self._results.tensors = []
+
+    def _check_unchanged(self, label: str, values: dict[str, Any], leaves: list[Any]) -> None:
+        """The function was given copies of the containers, so the caller would miss a change."""
+        assert self._key.structure
+        given = iter(leaves)
+        for (name, value), structure in zip(
+            values.items(), self._key.structure.children, strict=True
+        ):
+            if not nest.is_unchanged(
+                structure, [next(given) for _ in nest.paths(structure)], value
+            ):
+                raise refusal(
+                    f"{label!r} changes its argument {name}, of which a trace has only a copy",
+                    "Change a copy, and return it. State can also be kept in a Variable.",
+                )
 
     def _input_specs(self, leaves: Sequence[Any]) -> list[TensorSpec]:
         wanted = []

@@ -18,7 +18,8 @@ from ..schemas.public import public
 from . import nest
 from .compiling import Options, attrs_for_request
 from .concrete import ConcreteFunction
-from .keys import CallKey, differences, key_of
+from .guards import Guard, may_have_state
+from .keys import CallKey, TensorKey, differences, key_of, path_text
 from .specs import TensorSpec
 
 _MAX_TRACES = 64
@@ -93,7 +94,12 @@ class TracedFunction:
         self._last_key: CallKey | None = None
         self._in_progress: set[CallKey] = set()
         self._lock = threading.RLock()
-        if not all(isinstance(x, TensorSpec) for x in nest.flatten(self.input_signature or ())[0]):
+        self._guard = Guard(function)
+        self._instance: Callable[[], Any] | None
+        self._instance = (lambda: function) if may_have_state(function) else None
+        specs = self.input_signature or ()
+        self._is_flat = all(isinstance(x, TensorSpec) for x in specs)
+        if not all(isinstance(x, TensorSpec) for x in nest.flatten(specs)[0]):
             raise InvalidArgumentError("an input_signature may hold only TensorSpecs")
 
     @property
@@ -105,14 +111,14 @@ class TracedFunction:
         self._calls += 1
         if self.input_signature is not None:
             return self._for_signature(args, kwargs)(*args, **kwargs)
-        leaves, structure = nest.flatten(self._values(args, kwargs))
+        leaves, structure = nest.flatten(self._values(args, kwargs), all_attributes=True)
         return self._concrete(leaves, structure).call_with_leaves(leaves)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for these arguments, among which a TensorSpec may stand for a tensor."""
         if self.input_signature is not None:
             return self._for_signature(args, kwargs)
-        return self._concrete(*nest.flatten(self._values(args, kwargs)))
+        return self._concrete(*nest.flatten(self._values(args, kwargs), all_attributes=True))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -137,7 +143,9 @@ class TracedFunction:
 
         method.__name__, method.__doc__ = self._label, function.__doc__
         method.__signature__ = inspect.signature(function.__get__(object()))  # type: ignore[attr-defined]
-        return TracedFunction(method, self.input_signature, self._jit_compile)
+        traced = TracedFunction(method, self.input_signature, self._jit_compile)
+        traced._guard, traced._instance = Guard(function), reference
+        return traced
 
     def _values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """One value for each parameter, however the caller spelled it."""
@@ -154,11 +162,31 @@ class TracedFunction:
         specs = self.input_signature or ()
         covered = list(self._signature.parameters)[: len(specs)]
         rest = {name: value for name, value in kwargs.items() if name not in covered}
-        return self._concrete(*nest.flatten(self._values((*specs, *args[len(specs) :]), rest)))
+        values = self._values((*specs, *args[len(specs) :]), rest)
+        leaves, structure = nest.flatten(values, all_attributes=True)
+        if not self._is_flat:  # The function should see each dict in the caller's order.
+            given = [*args[: len(specs)], *map(kwargs.get, covered[len(args) :])]
+            structure = nest.ordered_like(structure, (*given, *values[len(given) :]))
+        return self._concrete(leaves, structure)
+
+    def _key(self, leaves: list[Any], structure: nest.Structure) -> CallKey:
+        keys = tuple(map(key_of, leaves))
+        roots = [("self", self._instance())] if self._instance else []
+        paths = None
+        for index, key in enumerate(keys):
+            if type(key) is not TensorKey and may_have_state(leaves[index]):
+                paths = paths or nest.paths(structure)
+                roots.append(
+                    (path_text(paths[index], [*self._signature.parameters]), leaves[index])
+                )
+        if not roots:
+            return CallKey(structure, keys)
+        with self._lock:
+            return CallKey(structure, keys, self._guard.state(roots))
 
     def _concrete(self, leaves: list[Any], structure: nest.Structure) -> ConcreteFunction:
         try:
-            key = CallKey(structure, tuple(map(key_of, leaves)))
+            key = self._key(leaves, structure)
         except Error as error:
             raise error.within(f"an argument of {self._label!r}") from None
         with self._lock:
@@ -183,8 +211,10 @@ class TracedFunction:
         finally:
             self._in_progress.remove(key)
         self._note_trace(key)
-        # A trace that reads another graph's tensors is of no use once that graph is done.
-        if not any(isinstance(tensor, GraphTensor) for tensor in concrete.captures):
+        # A trace that reads another graph's tensors is of no use once that graph is done. One that
+        # changed an object cannot stand for a later call, which has to change it too.
+        is_local = any(isinstance(tensor, GraphTensor) for tensor in concrete.captures)
+        if not is_local and self._key(leaves, key.structure) == key:
             traces = self._traces
             traces[key] = concrete, key.when_obsolete(lambda _: traces.pop(key, None))
             if len(traces) > _MAX_TRACES:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from ..graph.graph import Graph
 from ..graph.operands import as_tensor
 from ..graph.operation import GraphTensor, Operation
 from ..graph.seam import apply, call, current_handler
-from ..graph.tensor import EagerTensor, Operand, Tensor
+from ..graph.tensor import EagerTensor, Operand, Tensor, refusal
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.dtypes import Array, DTypeLike, as_dtype
@@ -57,6 +59,19 @@ class VariableHandle(EagerTensor):
     @property
     def fact(self) -> Fact:
         return Fact(self.dtype, SCALAR, self._contents)
+
+
+def _augmented(symbol: str, remedy: str = "") -> Callable[[Variable, Any], NoReturn]:
+    """Python would bind the name to a tensor, and leave the Variable as it was."""
+
+    def refuse(self: Variable, other: Any) -> NoReturn:
+        raise refusal(
+            f"`{symbol}=` would not update the Variable {self.name!r}",
+            f"Write v.{remedy or f'assign(v {symbol} x)'} to update it, "
+            f"or v = v {symbol} x for a new tensor.",
+        )
+
+    return refuse
 
 
 @public("__init__ name trainable handle initializer read_value numpy assign assign_add assign_sub")
@@ -171,13 +186,43 @@ class Variable(Operand):
         return bool(self.read_value())
 
     def __int__(self) -> int:
-        return int(self.numpy())
+        return int(self._value())
 
     def __float__(self) -> float:
-        return float(self.numpy())
+        return float(self._value())
+
+    def __complex__(self) -> complex:
+        return complex(self._value())
+
+    def __index__(self) -> int:
+        return operator.index(self._value())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._value(), spec) if spec else repr(self)
+
+    def _value(self) -> Any:
+        return self.read_value()
+
+    def __copy__(self) -> Self:
+        """A Variable of its own, which starts with the present value."""
+        copy = object.__new__(type(self))
+        Variable.__init__(copy, self.read_value(), self.trainable, name=self.name)
+        getattr(copy, "__dict__", {}).update(getattr(self, "__dict__", {}))
+        return copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
+
+    __iadd__, __isub__ = _augmented("+", "assign_add(x)"), _augmented("-", "assign_sub(x)")
+    __imul__, __itruediv__, __ifloordiv__, __imod__ = map(_augmented, ("*", "/", "//", "%"))
+    __ipow__, __imatmul__, __ilshift__, __irshift__ = map(_augmented, ("**", "@", "<<", ">>"))
+    __iand__, __ior__, __ixor__ = map(_augmented, "&|^")
 
     def _compares_elements(self, other: object) -> bool:
-        return not isinstance(other, Variable) and super()._compares_elements(other)
+        # Like a graph's tensors, its Variables compare as objects outside a trace.
+        if isinstance(other, Variable) and isinstance(self.handle, GraphTensor):
+            return getattr(current_handler().destination, "is_tracing", False)
+        return super()._compares_elements(other)
 
     def __repr__(self) -> str:
         return f"<Variable {self.name!r} {self.dtype}{self._shape}>"

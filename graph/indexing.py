@@ -13,6 +13,8 @@ from .seam import apply, call
 if TYPE_CHECKING:
     from .tensor import Tensor
 
+_WIDE = (dtypes.int64, dtypes.uint32, dtypes.uint64)
+
 
 def index_tensor(tensor: Tensor, index: Any) -> Tensor:
     items = list(index) if isinstance(index, tuple) else [index]
@@ -31,7 +33,7 @@ def _is_tensor(item: Any) -> bool:
 
 
 def _is_array(item: Any) -> bool:
-    return isinstance(item, list) or (hasattr(item, "ndim") and item.ndim not in (0, None))
+    return isinstance(item, list | tuple | range) or getattr(item, "ndim", 0) not in (0, None)
 
 
 def _is_integer(item: Any) -> bool:
@@ -55,7 +57,7 @@ def _strided_slice(tensor: Tensor, items: list[Any]) -> Tensor:
             masks["ellipsis" if item is ... else "new_axis"] |= bit
             rows.append([0, 0, 1])
     flat = [part for row in rows for part in row]
-    is_wide = any(x.dtype is dtypes.int64 if _is_tensor(x) else abs(x) >= 1 << 31 for x in flat)
+    is_wide = any(x.dtype.base in _WIDE if _is_tensor(x) else abs(x) >= 1 << 31 for x in flat)
     dtype = dtypes.int64 if is_wide else dtypes.int32
     columns = [[_cast(row[column], dtype) for row in rows] for column in range(3)]
     attrs = {"Index": dtype, **{f"{name}_mask": mask for name, mask in masks.items()}}
@@ -78,7 +80,10 @@ def _index_with_array(tensor: Tensor, items: list[Any], position: int) -> Tensor
     indices = items[position]
     if not _is_tensor(indices):
         indices = np.asarray(indices, None if np.size(indices) else np.int32)
-    is_mask = dtypes.as_dtype(indices.dtype) is dtypes.bool_
+    dtype = dtypes.as_dtype(indices.dtype).base
+    is_mask = dtype is dtypes.bool_
+    if not (is_mask or dtype.is_integer):
+        raise InvalidArgumentError(f"an index should hold integers or bools, not {dtype}")
     width = indices.ndim if is_mask else 1
     before, after = items[:position], items[position + 1 :]
     advanced = [at for at, item in enumerate(items) if _is_integer(item)]
@@ -102,6 +107,9 @@ def _index_with_array(tensor: Tensor, items: list[Any], position: int) -> Tensor
         indices.shape, "shapes for the mask and the axes it covers"
     )
     if width == 1:
+        if tensor.shape[axis] is None or indices.shape[0] is None:
+            # This fails in a run where the mask is shorter than the axis.
+            indices = call("Reshape", indices, [call("Shape", tensor)[axis]])
         return call("GatherV2", tensor, call("Where", indices)[:, 0], axis)
     if axis != 0:
         raise InvalidArgumentError("a mask of several axes must cover the first axes")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from ..opdefs.facts import Fact
+from ..opdefs.failures import user_location
 from ..schemas import dtypes
 from ..schemas.arrays import as_array, read_only
 from ..schemas.devices import LOCAL_CPU
@@ -19,6 +21,20 @@ from . import indexing
 from .seam import apply, call
 
 _QUOTIENT_TYPES = dict.fromkeys(("int8", "uint8", "int16", "uint16"), dtypes.float32)
+
+
+class _RefusedError(InvalidArgumentError, TypeError):
+    """A TypeError too, which is what Python raises for an operation that a type lacks."""
+
+
+def refusal(problem: str, hint: str) -> InvalidArgumentError:
+    """The error for Python that cannot keep its meaning on tensors, with the user's line."""
+    return _RefusedError(problem + _where(), hint=hint)
+
+
+def _where() -> str:
+    location = user_location()
+    return f", at {location[0]}:{location[1]}" if location else ""
 
 
 def _operators(op_type: str, **by_dtype: str) -> tuple[Callable[[Operand, Any], Tensor], ...]:
@@ -63,7 +79,7 @@ class Operand:
     __mul__, __rmul__ = _operators("Mul")
     __floordiv__, __rfloordiv__ = _operators("FloorDiv")
     __mod__, __rmod__ = _operators("FloorMod")
-    __pow__, __rpow__ = _operators("Pow")
+    __rpow__ = _operators("Pow")[1]
     __and__, __rand__ = _operators("BitwiseAnd", bool="LogicalAnd")
     __or__, __ror__ = _operators("BitwiseOr", bool="LogicalOr")
     __xor__, __rxor__ = _operators("BitwiseXor", bool="NotEqual")
@@ -79,6 +95,22 @@ class Operand:
 
     def __rtruediv__(self, other: Any) -> Tensor:
         return _divide(other, self, self.dtype.base)
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return call("FloorDiv", other, self), call("FloorMod", other, self)
+
+    def __pow__(self, other: Any, modulus: None = None) -> Tensor:
+        if modulus is not None:
+            raise refusal("pow of a tensor takes no modulus", "x ** y % m may overflow, but works.")
+        return apply("Pow", (self, other)).outputs[0]
+
+    def __round__(self, ndigits: int | None = None) -> Tensor:
+        if ndigits:
+            raise refusal("a tensor rounds only to whole numbers", "Scale it, or round float(x).")
+        return self.as_tensor() if self.dtype.is_integer else call("Round", self)
 
     def __matmul__(self, other: Any) -> Tensor:
         return call(matmul_op_type(self, other), self, other)
@@ -101,27 +133,43 @@ class Operand:
         return call("LogicalNot" if self.dtype.base is dtypes.bool_ else "Invert", self)
 
     def __eq__(self, other: object) -> Any:
-        return call("Equal", self, other) if self._compares_elements(other) else self is other
+        return call("Equal", self, other) if self._compares_elements(other) else self._same(other)
 
     def __ne__(self, other: object) -> Any:
-        return (
-            call("NotEqual", self, other) if self._compares_elements(other) else self is not other
-        )
+        if self._compares_elements(other):
+            return call("NotEqual", self, other)
+        same = self._same(other)
+        return same if same is NotImplemented else not same
+
+    def _same(self, other: object) -> Any:
+        return self is other if isinstance(other, Operand) else NotImplemented
 
     def _compares_elements(self, other: object) -> bool:
-        if isinstance(other, str | bytes):
-            return self.dtype is dtypes.string
-        return isinstance(other, Operand | np.ndarray | np.generic | int | float | complex | list)
+        if isinstance(other, str | bytes | bytearray):
+            return self.dtype.base is dtypes.string
+        is_values = isinstance(other, Operand | numbers.Number | Sequence | Shape)
+        return is_values or hasattr(type(other), "__array__")
+
+    def __contains__(self, item: object) -> bool:
+        if not self._compares_elements(item):
+            return False
+        return bool(call("Any", call("Reshape", call("Equal", self, item), [-1]), 0))
 
     __hash__ = object.__hash__
 
     def __getitem__(self, index: Any) -> Tensor:
         return indexing.index_tensor(self.as_tensor(), index)
 
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise refusal(
+            "a tensor's elements cannot be assigned to",
+            "Compute a new tensor, with ops.where for example. A Variable can then `assign` it.",
+        )
+
     def __len__(self) -> int:
         length = self.shape[0] if self.shape.rank else None
         if length is None:
-            raise _NoLengthError(f"a tensor of shape {self.shape} has no known length")
+            raise _NoLengthError(f"a tensor of shape {self.shape} has no known length{_where()}")
         return length
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -158,6 +206,19 @@ class Tensor(Operand):
 
     def describe(self) -> str:
         return f"{self.dtype}{self.shape}"
+
+    # It is immutable, and another object would be unknown to its graph and to tapes.
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __format__(self, spec: str) -> str:
+        return format(self._item(), spec) if spec else repr(self)
+
+    def _item(self) -> Any:
+        return self.numpy().item()
 
 
 class _NoLengthError(ShapeError, TypeError):
@@ -220,6 +281,9 @@ class EagerTensor(Tensor):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(read_only(self.array.view()), dtype=dtype, copy=copy)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self if self.is_in_host_memory else EagerTensor(self.array, self.dtype)
+
     def __dlpack__(self, **options: Any) -> Any:
         from ..schemas.dlpack import export_array  # Few programs need it.
 
@@ -230,7 +294,7 @@ class EagerTensor(Tensor):
 
     def _item(self) -> Any:
         if self.array.size != 1:
-            raise ShapeError(f"a tensor of shape {self.shape} is not a single value")
+            raise ShapeError(f"a tensor of shape {self.shape} is not a single value{_where()}")
         return self.array.item()
 
     def __bool__(self) -> bool:
@@ -247,9 +311,6 @@ class EagerTensor(Tensor):
 
     def __index__(self) -> int:
         return self.array.__index__()
-
-    def __format__(self, spec: str) -> str:
-        return format(self._item(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         text = np.array2string(self.array, separator=", ", prefix="Tensor(")

@@ -18,16 +18,16 @@ Location: TypeAlias = tuple[str, int]
 INPUT_FAULTS = (Error, ValueError, IndexError, ArithmeticError)
 """What a built-in kernel or shape rule raises when its inputs are at fault."""
 
-_LIBRARY = f"{__name__.partition('.')[0]}."
+_LIBRARIES = f"{__name__.partition('.')[0]}.", "numpy."
 _MAX_INPUTS_SHOWN = 8
 _MAX_FRAMES_SEARCHED = 100  # The gradients of nested calls are built thousands of frames deep.
 
 
 def user_location() -> Location | None:
-    """The innermost line on the call stack that is outside opweave."""
+    """The innermost line on the call stack that is outside opweave and numpy."""
     frame = sys._getframe(2)
     for _ in range(_MAX_FRAMES_SEARCHED):
-        if not frame.f_globals.get("__name__", "").startswith(_LIBRARY):
+        if not frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
             return frame.f_code.co_filename, frame.f_lineno
         if frame.f_back is None:
             break

@@ -205,7 +205,8 @@ class TensorShape:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Shape):
             return self.dims == other.dims
-        return isinstance(other, list | tuple) and self.dims == tuple(other)
+        # A tensor or an array then compares elements, as it does with a tuple.
+        return self.dims == tuple(other) if isinstance(other, list | tuple) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.dims)
