@@ -10,13 +10,13 @@ from typing import Any, Self
 from ..schemas import protos
 from ..schemas.arguments import explains_arguments
 from ..schemas.attrs import Attrs
+from ..schemas.concurrency import collector_paused
 from ..schemas.devices import parse_device
 from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.public import public
 from ..schemas.tensors import Literal
 from . import builder, export, inference, strict_import
 from .branching import call_type
-from .bulk import collector_paused
 from .library import FunctionLibrary
 from .nodes import NodeTable, check_name
 from .operation import GraphTensor, Operation

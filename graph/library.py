@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +12,7 @@ from ..opdefs.spec import OpSpec
 from ..schemas import protos
 from ..schemas.arguments import explains_arguments
 from ..schemas.attrs import FunctionRef
+from ..schemas.concurrency import cached_property
 from ..schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.messages import as_message, unknown_fields
 from ..schemas.public import public
@@ -52,7 +52,7 @@ class Definition:
         """Its own attrs, which say how to run it."""
         return self.function_def.attr
 
-    @functools.cached_property
+    @cached_property
     def spec(self) -> OpSpec:
         try:
             return OpSpec(self.function_def.signature, is_function=True)
@@ -74,7 +74,7 @@ class Definition:
         names = self.names_used if len(self.library) else ()
         return [callee for name in names if (callee := self.library.find(name))]
 
-    @functools.cached_property
+    @cached_property
     def names_used(self) -> list[str]:
         """The types of its nodes, and the functions in their attrs."""
         names = []

@@ -10,9 +10,9 @@ from ..opdefs.facts import Fact
 from ..opdefs.failures import INPUT_FAULTS
 from ..opdefs.rules import infer
 from ..schemas import dtypes, protos
+from ..schemas.concurrency import collector_paused
 from ..schemas.errors import Error, InvalidArgumentError, NotFoundError
 from ..schemas.shapes import UNKNOWN, Shape
-from .bulk import collector_paused
 from .export import unread_fields
 from .graph import Graph
 from .inference import assume_types, rebind, update_facts

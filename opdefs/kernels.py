@@ -21,6 +21,7 @@ import numpy as np
 
 from ..schemas import dtypes, protos
 from ..schemas.arrays import boxed
+from ..schemas.concurrency import no_fork
 from ..schemas.dtypes import HALVES, Array, DType
 from ..schemas.errors import InternalError, NotFoundError
 from ..schemas.limits import change_listeners
@@ -83,6 +84,18 @@ replacement_listeners = change_listeners
 _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 quiet_context = _quiet.copy
+
+BLAS_FAMILIES = {
+    "audio",
+    "convolution",
+    "einsum",
+    "fused_convolution",
+    "linalg",
+    "matmul",
+    "recurrent",
+    "resize",
+}
+"""The families whose kernels may call BLAS, which a fork must not interrupt."""
 
 
 def kernel(*op_types: str, widen: bool = False, needs_runtime: bool = False) -> Callable[[F], F]:
@@ -213,6 +226,8 @@ def instantiate(
     compute = flattened(function, binding)
     if entry.supplied_as:
         return with_array_outputs(compute, binding.output_dtypes)
+    if (getattr(entry.function, "__module__", "") or "").rpartition(".")[2] in BLAS_FAMILIES:
+        compute = _without_forks(compute)
     if entry.widen and any(x in HALVES for x in binding.input_dtypes + binding.output_dtypes):
         return _widened(compute, binding)
     return compute
@@ -269,6 +284,14 @@ def _twin(spec: OpSpec, device_type: str) -> OpSpec:
     op_def.CopyFrom(spec.op_def)
     op_def.name = f"{spec.name}@{device_type}"
     return OpSpec(op_def)
+
+
+def _without_forks(compute: Compute) -> Compute:
+    def guarded(*inputs: Array) -> Any:
+        with no_fork.lock:
+            return compute(*inputs)
+
+    return guarded
 
 
 def _widened(compute: Compute, binding: Binding) -> Compute:

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +18,7 @@ import numpy as np
 from ..schemas.dtypes import Array
 from ..schemas.errors import InternalError, ShapeError
 from ..schemas.limits import limits, over_limit
+from ..schemas.machine import memory_bytes
 from ..schemas.shapes import UNKNOWN, Shape, as_shape
 from ..schemas.tensors import check_expansion
 from .binding import Binding
@@ -112,15 +112,9 @@ def _check_size(result: Fact, inputs: Sequence[Fact]) -> None:
     check_expansion(result.dtype, least, sum(sources))
     # Doubling a tensor again and again is always in proportion, and the system kills what tries.
     needed, held = math.prod(least) * result.dtype.numpy.itemsize, max(sources)
-    if needed > max(held, limits.tensor_bytes) and needed + held > _memory_bytes():
+    if needed > max(held, limits.tensor_bytes) and needed + held > memory_bytes():
         problem = f"its result would not fit in this machine's memory: it has {needed:,} bytes"
         raise over_limit("tensor_bytes", problem)
-
-
-def _memory_bytes() -> float:
-    if "SC_PHYS_PAGES" not in getattr(os, "sysconf_names", ()):
-        return math.inf
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def validated(compute: Compute, binding: Binding) -> Compute:

@@ -4,6 +4,7 @@ A forked child has only the thread that forked. Every lock and thread in opweave
 
 - `Lock()` is free in the child. It suits state that changes in one step, such as a cache.
 - `Lock(blocks_fork=True)` makes a fork wait. It suits what a child must not see half done.
+- `with no_fork.lock:` does the same for work that many threads may do at once, such as BLAS calls.
 - `after_fork(method)` lets an object forget its threads, or draw a new seed, in the child.
 - A fork also waits for any import that opweave began on another thread.
 
@@ -50,8 +51,27 @@ lost_runtimes: set[str] = set()
 def Lock(*, blocks_fork: bool = False) -> threading.RLock:  # noqa: N802
     """Make a reentrant lock. Hold one that `blocks_fork` only for work that ends by itself."""
     lock = threading.RLock()
-    _locks[weakref.ref(lock, _locks.pop)] = blocks_fork
+    if blocks_fork:
+        with _registration:  # A fork that has listed the locks must not miss this one.
+            _locks[weakref.ref(lock, _locks.pop)] = True
+    else:
+        _locks[weakref.ref(lock, _locks.pop)] = False
     return lock
+
+
+_registration = Lock()
+
+
+class _NoFork(threading.local):
+    def __init__(self) -> None:
+        self.lock = Lock(blocks_fork=True)
+
+
+no_fork = _NoFork()
+"""`with no_fork.lock:` makes a fork wait, and other threads not: each has a lock of its own.
+
+BLAS needs it. OpenBLAS stops its threads before a fork, and deadlocks if a call is in progress.
+"""
 
 
 class Condition(threading.Condition):
@@ -215,11 +235,12 @@ def _is_importing(frame: FrameType | None) -> bool:
     return False
 
 
-def _try_to_quiesce(held: contextlib.ExitStack) -> bool:
+def _try_to_quiesce(held: contextlib.ExitStack, timeout: float) -> bool:
     """Take the locks that block a fork. It gives up on a busy one, so their order is free."""
+    held.enter_context(_registration)
     for reference, blocks_fork in _locks.copy().items():
         if blocks_fork and (lock := reference()) is not None:
-            if not lock.acquire(timeout=0.05):
+            if not lock.acquire(timeout=timeout):
                 return False
             held.callback(lock.release)
     _imp.acquire_lock()  # No import can begin now. `fork` itself takes this lock next.
@@ -232,10 +253,11 @@ def _try_to_quiesce(held: contextlib.ExitStack) -> bool:
 
 def _prepare_fork() -> None:
     _call_all(_before_fork)
-    deadline = time.monotonic() + _FORK_TIMEOUT_SECONDS  # The other thread may wait for this one.
-    while time.monotonic() < deadline:
+    start = time.monotonic()
+    # The timeout is a last resort, for an import that waits for this very thread.
+    while (waited := time.monotonic() - start) < _FORK_TIMEOUT_SECONDS:
         with contextlib.ExitStack() as held:
-            if _try_to_quiesce(held):
+            if _try_to_quiesce(held, timeout=0.05 + waited):
                 _forking.held = held.pop_all()
                 return
         time.sleep(0.002)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -10,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 from ..function import nest
 from ..function.compiling import Options
 from ..graph.graph import Graph
+from ..graph.memory import Reclaimer, constant_bytes, reclaim
 from ..graph.tensor import Tensor
 from ..opdefs.failures import as_error
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
 from ..schemas.arguments import explains_arguments
+from ..schemas.concurrency import Lock, import_module
 from ..schemas.devices import DeviceAttributes
 from ..schemas.errors import (
     CancelledError,
@@ -93,7 +94,9 @@ class Session:
         self.missing_checkpoint = ""
         """The file that would have given a loaded model's variables their values."""
         self._is_closed = False
-        self._lock = threading.RLock()
+        self._lock = Lock()
+        runtime = self.runtime
+        self._reclaimer = Reclaimer(lambda: constant_bytes(graph) + runtime.held_bytes())
 
     def run(
         self,
@@ -184,11 +187,13 @@ class Session:
         """Free the variables and plans. Closing again does nothing."""
         with self._lock:
             self._is_closed, self._version = True, None
+            size = self.runtime.held_bytes()
             self._plans.clear()
             self._functions.clear()
             self._functions.runtime.clear()
             if self.cluster:
                 self.cluster.close()
+        reclaim(size)
 
     def __repr__(self) -> str:
         return f"<Session {'closed ' * self._is_closed}on {self.graph!r}>"
@@ -252,7 +257,8 @@ class Session:
 def _joined(
     target: str, config: Any, backend: Any, optimize: bool, files: FileAccess
 ) -> SessionCluster:
-    from ..remote.leases import Terms  # Most programs have no workers.
+    import_module("..remote", __package__)  # Most programs have no workers.
+    from ..remote.leases import Terms
     from ..remote.sessions import SessionCluster
 
     return SessionCluster(target, config, Terms.of(config, backend, optimize)._replace(files=files))

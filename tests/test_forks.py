@@ -1,6 +1,11 @@
 """Forked children, as gunicorn and multiprocessing make them."""
 
+import os
+import re
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +13,7 @@ import pytest
 import opweave as ow
 from opweave import ops
 from opweave.eager import executor
+from opweave.opdefs import families, kernels
 from opweave.session.plan import executable
 from support.forks import in_child
 
@@ -125,3 +131,41 @@ def test_a_child_falls_back_from_xla_unless_it_must_compile():
     for session in (sessions[1], ow.Session(graph, backend=strict)):
         with pytest.raises(ow.FailedPreconditionError, match="forked after jax"):
             in_child(lambda session=session: session.run(y, feeds))
+
+
+FORKS_DURING_PRODUCTS = """
+import os, threading, warnings
+import numpy as np
+import opweave as ow
+warnings.simplefilter("ignore")
+a, stop = ow.ops.constant(np.ones((300, 300), "f")), threading.Event()
+traced = ow.trace(lambda x: ow.ops.relu(x @ x) + 0.0)
+
+def multiply(product):
+    while not stop.is_set():
+        product(a)
+
+threads = [threading.Thread(target=multiply, args=[x]) for x in (traced, lambda x: x @ x)]
+for thread in threads:
+    thread.start()
+for _ in range(4):
+    if not (child := os.fork()):
+        os._exit(int((a @ a).numpy().min() != 300))
+    print(os.waitpid(child, 0)[1], end="")
+stop.set()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_does_not_interrupt_the_threads_of_blas():
+    command = [sys.executable, "-P", "-c", FORKS_DURING_PRODUCTS]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert subprocess.check_output(command, env=environment, timeout=120) == b"0000"
+
+
+def test_every_family_that_calls_blas_is_listed():
+    pattern = re.compile(r" @ |np\.(matmul|dot|tensordot|linalg)\b|import Convolution")
+    paths = Path(families.__file__).parent.glob("*.py")
+    found = {path.stem for path in paths if pattern.search(path.read_text("utf-8"))}
+    of_integers = {"image_files", "sparse"}
+    assert found - of_integers == kernels.BLAS_FAMILIES

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ...schemas.concurrency import no_fork
 from ...session.interrupts import check_interrupt
 from . import jit, runtime
 from .arena import aligned_bytes, aligned_size, plan_arena
@@ -42,7 +43,8 @@ def _gather_constants(launches: Sequence[Launch]) -> tuple[dict[Buffer, int], Ar
             offsets[buffer] = places[buffer.contents]
     block = aligned_bytes(size)
     for contents, start in places.items():
-        array = contents()
+        with no_fork.lock:  # Transforming weights may call BLAS.
+            array = contents()
         block[start : start + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
     return offsets, block
 

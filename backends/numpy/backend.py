@@ -15,7 +15,7 @@ from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...graph.rewrites.folding import literal_of
 from ...opdefs.kernels import is_built_in, is_pure
-from ...schemas.concurrency import collector_paused
+from ...schemas.concurrency import collector_paused, no_fork
 from ...schemas.dtypes import Array
 from ...schemas.errors import Error
 from ...session.plan.backend import Planning, Region, Schedule
@@ -125,7 +125,8 @@ class _Runner:
 
     def run(self, *values: Array) -> list[Array] | None:
         try:
-            return self._replay(values)
+            with no_fork.lock:
+                return self._replay(values)
         except (Error, ValueError, IndexError, ArithmeticError, MemoryError):
             return None  # The kernels will meet the same failure, and name its node.
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...schemas import protos
 from ...schemas.attrs import FunctionRef
+from ...schemas.concurrency import collector_paused
 from ...schemas.errors import InvalidArgumentError
 from ..branching import BRANCHES, LOOPS
-from ..bulk import collector_paused
 from ..edits import COLOCATION
 from ..export import envelope, write_node
 from ..graph import Graph

@@ -15,6 +15,7 @@ import numpy as np
 from .. import dtypes, protos
 from ..arrays import read_only
 from ..attrs import attr_bytes
+from ..concurrency import cached_property
 from ..dtypes import Array, DType
 from ..errors import (
     DataLossError,
@@ -99,7 +100,7 @@ class Checkpoint(Mapping[str, Array], abc.ABC):
         except Error as error:
             raise error.within(f"cannot read {name!r} from {self.prefix!r}") from None
 
-    @functools.cached_property
+    @cached_property
     def _bytes_on_disk(self) -> int:
         paths = {*self._files, *checkpoint_files(self.prefix)}
         return sum(path.stat().st_size for path in paths if path.is_file())

@@ -1,5 +1,0 @@
-"""Making many nodes at once."""
-
-from ..schemas.concurrency import collector_paused
-
-__all__ = ["collector_paused"]
