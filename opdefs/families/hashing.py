@@ -8,12 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ...schemas.dtypes import Array, DType, int64, string
-from ...schemas.errors import InvalidArgumentError, import_extra
+from ...schemas.errors import InvalidArgumentError
 from ...schemas.shapes import Dim, merge_dims
 from ...schemas.tensors import check_expansion
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .farmhash import fingerprints
 from .gather import checked_indices
 from .ragged import rows_and_columns, splits_of
 from .sparse import Sparse, SparseShapes, count_and_rank, sparse_rows, sparse_shapes
@@ -29,17 +30,13 @@ shape_rule("StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketSt
 )
 
 
-def _fingerprints(texts: Array) -> Array:
-    return mapped(import_extra("farmhash", "ops").fingerprint64, texts, np.uint64)
-
-
 def _bucketed(hashes: Array, num_buckets: int) -> Array:
     return (hashes % np.uint64(num_buckets)).astype(np.int64)
 
 
 @kernel("StringToHashBucketFast")
 def _fast_buckets(texts: Array, *, num_buckets: int) -> Array:
-    return _bucketed(_fingerprints(texts), num_buckets)
+    return _bucketed(fingerprints(texts), num_buckets)
 
 
 def _by_length(hash_words: Callable[[Array, int], Array], texts: Array) -> Array:
@@ -180,7 +177,7 @@ def _sparse_cross(
         return places, _joined(choices, b"_X_"), shape
     hashes = np.full(len(places), hash_key & _MASK, np.uint64)
     for feature, chosen in choices:
-        words = _fingerprints(feature) if feature.dtype.hasobject else feature.astype(np.uint64)
+        words = fingerprints(feature) if feature.dtype.hasobject else feature.astype(np.uint64)
         hashes = _murmur_finish(_murmur_step(hashes ^ _MURMUR, words[chosen]))
     return places, _bucketed(hashes, num_buckets or np.iinfo(int64.numpy).max), shape
 
