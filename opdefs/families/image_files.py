@@ -4,127 +4,117 @@ from __future__ import annotations
 
 import contextlib
 import io
+import re
 import struct
-import warnings
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...schemas import dtypes
 from ...schemas.dtypes import Array, DType
-from ...schemas.errors import (
-    InvalidArgumentError,
-    UnimplementedError,
-    import_extra,
-)
-from ...schemas.limits import limits, over_limit
+from ...schemas.errors import Error, InvalidArgumentError, UnimplementedError, import_extra
 from ...schemas.shapes import UNKNOWN, Shape
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .jpeg import jpeg_pixels
+from .gif import gif_frames
+from .jpeg import Jpeg
+from .pixels import check_size, with_alpha
+from .png import png_pixels
 
-_SIGNATURES = {"Jpeg": b"\xff\xd8\xff", "Png": b"\x89PNG\r\n\x1a\n", "Gif": b"GIF8", "Bmp": b"BM"}
-_CHANNELS = {"Jpeg": (0, 1, 3), "Png": (0, 1, 3, 4), "Gif": (0, 3), "Bmp": (0, 1, 3, 4)}
-_PNG_BIT_DEPTH = 24
-"""Where in the file it is."""
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "GIF": rb"GIF8",
+    "WebP": rb"(?s)RIFF....WEBP",
+    "BMP": rb"BM",
+}
+_JPEG_XL = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
+_CHANNELS = {"JPEG": (1, 3), "PNG": (1, 3, 4), "GIF": (3,), "WebP": (3, 4), "BMP": (3, 4)}
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, zlib.error)
 
 
 @contextlib.contextmanager
-def _opened(data: bytes, formats: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    """The file's format, and a Pillow image whose failures to load are reported."""
-    found = next((name for name in formats if data.startswith(_SIGNATURES[name])), None)
+def _reading(data: bytes, formats: Sequence[str]) -> Iterator[str]:
+    """Gives the file's format, and reports a failure to decode it."""
+    found = next((name for name in formats if re.match(_SIGNATURES[name], data)), None)
     if found is None:
-        names = " or ".join(map(str.upper, formats))
+        if data.startswith(_JPEG_XL):
+            raise UnimplementedError("does not decode JPEG XL files")
+        names = " or ".join(formats)
         raise InvalidArgumentError(f"needs a {names} file, but this one starts with {data[:8]!r}")
-    plugin = import_extra(f"PIL.{found}ImagePlugin", "ops")
-    pillow = import_extra("PIL.Image", "ops")
-    bomb = pillow.DecompressionBombError
-    # Pillow warns of a large frame in a GIF, which is for opweave's own limit to judge.
-    quiet = warnings.catch_warnings(action="ignore", category=pillow.DecompressionBombWarning)
     try:
-        with (
-            quiet if found == "Gif" else contextlib.nullcontext(),
-            getattr(plugin, f"{found}ImageFile")(io.BytesIO(data)) as image,
-        ):
-            yield found, image
-    except (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, bomb) as error:
-        raise InvalidArgumentError(f"cannot decode the {found.upper()} file: {error}") from error
+        yield found
+    except Error:
+        raise
+    except _DAMAGE as error:
+        raise InvalidArgumentError(f"cannot decode the {found} file: {error}") from error
 
 
-def _check_size(image: Any, frames: int = 1) -> None:
-    if (needed := 4 * frames * image.width * image.height) > limits.tensor_bytes:
-        pixels = f"{frames} x {image.height} x {image.width} pixels"
-        raise over_limit("tensor_bytes", f"decoding {pixels} would take {needed:,} bytes")
+def _bmp_pixels(data: bytes, channels: int) -> Array:
+    """Like TensorFlow, this takes the stored bytes, and ignores palettes and bit masks."""
+    start, _, width, height, _, depth = struct.unpack_from("<IIiiHH", data, 10)
+    if depth not in (8, 24, 32):
+        raise ValueError(f"it has {depth} bits for each pixel, and not 8, 24 or 32")
+    check_size(abs(height), width)
+    stored = depth // 8
+    row_bytes = (width * stored + 3) // 4 * 4
+    if (size := start + row_bytes * abs(height)) != len(data):
+        raise ValueError(f"it has {len(data):,} bytes, and uncompressed it would have {size:,}")
+    rows = np.frombuffer(data, np.uint8, offset=start).reshape(-1, row_bytes)[:, : width * stored]
+    pixels = rows.reshape(-1, width, stored)[:: -1 if height > 0 else 1]
+    order = [0, 0, 0] if stored == 1 else [2, 1, 0, 3][:stored]
+    pixels = pixels.take(order[: channels or stored], axis=2)
+    return with_alpha(pixels, 255) if channels > pixels.shape[2] else pixels
 
 
-def _frames(image: Any) -> Array:
-    frames = []
-    for index in range(image.n_frames):
-        image.seek(index)
-        _check_size(image, image.n_frames)
-        colors = np.asarray(image.convert("RGBA"))
-        frames.append(colors[..., :3] * (colors[..., 3:] > 0))
-    return np.stack(frames)
-
-
-def _png_pixels(image: Any, data: bytes, channels: int, dtype: DType) -> Array:
-    is_gray = image.mode in ("1", "L", "LA", "I", "I;16")
-    channels = channels or (1 if is_gray else 3) + image.has_transparency_data
-    if image.mode.startswith("I"):
-        gray = np.asarray(image).astype(np.uint16)
-        alpha = np.where(gray == image.info.get("transparency", -1), 0, 0xFFFF).astype(np.uint16)
-        colors = np.stack([gray, gray, gray, alpha], axis=-1)
-    elif data[_PNG_BIT_DEPTH] == 16 and dtype is not dtypes.uint8:
-        raise UnimplementedError("decodes a 16-bit PNG with color or alpha only to uint8")
-    else:
-        colors = np.asarray(image.convert("RGBA"))
-    if channels == 1 and not is_gray:  # libpng's 15-bit weights.
-        colors = (colors[..., :3] @ np.array([[9797], [19234], [3737]]) // 32768).astype(
-            colors.dtype
-        )
-    pixels = colors[..., ::3] if channels == 2 else colors[..., :channels]
-    if dtype is dtypes.uint8:
-        return pixels if pixels.itemsize == 1 else (pixels >> 8).astype(np.uint8)
-    return pixels * np.uint16(257) if pixels.itemsize == 1 else pixels
-
-
-def _bmp_pixels(image: Any, channels: int) -> Array:
-    is_gray = image.mode in ("L", "P")
-    if channels == 1 and not is_gray:
-        raise InvalidArgumentError("cannot decode a color BMP file to one channel")
-    if not channels and is_gray:
-        channels = 1
-    mode = {0: image.mode, 1: "L", 3: "RGB", 4: "RGBA"}[channels]
-    return np.atleast_3d(np.asarray(image.convert(mode)))
+def _webp_frames(data: bytes, channels: int, dtype: DType, *, only_first: bool) -> Array:
+    """[frames, height, width, channels]. An animation always has alpha."""
+    if dtype is not dtypes.uint8:
+        raise InvalidArgumentError(f"decodes a WebP only to uint8, not to {dtype}")
+    is_animation = False
+    if data[12:16] == b"VP8X":  # libwebp allocates the canvas when it opens the file.
+        is_animation = bool(data[20] & 2)
+        check_size(*(1 + int.from_bytes(data[at : at + 3], "little") for at in (27, 24)))
+    with import_extra("PIL.WebPImagePlugin", "ops").WebPImageFile(io.BytesIO(data)) as image:
+        mode = "RGBA" if is_animation else image.mode
+        if channels not in (0, len(mode)):
+            raise InvalidArgumentError(f"cannot decode an {mode} WebP to {channels} channels")
+        count = 1 if only_first else image.n_frames
+        check_size(image.height, image.width, count)
+        frames = np.empty((count, image.height, image.width, len(mode)), np.uint8)
+        for index in range(count):
+            image.seek(index)
+            frames[index] = image.convert(mode)
+    return frames
 
 
 def _decode(
     contents: Array,
-    formats: tuple[str, ...],
+    formats: Sequence[str],
     *,
     channels: int = 0,
     dtype: DType = dtypes.uint8,
-    ratio: int = 1,
-    fancy_upscaling: bool = True,
-    dct_method: str = "",
-    **_: Any,
+    only_first: bool = False,
+    **jpeg_options: Any,
 ) -> Array:
-    """[height, width, channels], after an axis of frames for a GIF."""
+    """[height, width, channels], after an axis of frames for a GIF or a WebP."""
     data = contents.item()
-    with _opened(data, formats) as (found, image):
-        _check_size(image)
-        if channels not in _CHANNELS[found]:
-            raise InvalidArgumentError(f"cannot decode a {found.upper()} to {channels} channels")
-        if found == "Png":
-            pixels = _png_pixels(image, data, channels, dtype)
-        elif found == "Jpeg":
-            gray = channels == 1 or (not channels and image.mode == "L")
-            fast = dct_method != "INTEGER_ACCURATE"
-            pixels = jpeg_pixels(image, gray=gray, ratio=ratio, fast=fast, smooth=fancy_upscaling)
+    with _reading(data, formats) as found:
+        if channels and channels not in _CHANNELS[found]:
+            raise InvalidArgumentError(f"cannot decode a {found} to {channels} channels")
+        if found == "JPEG":
+            pixels = Jpeg(data).pixels(channels, **jpeg_options)
+        elif found == "PNG":
+            pixels = png_pixels(data, channels, wide=dtype is not dtypes.uint8)
+        elif found == "GIF":
+            pixels = gif_frames(data, only_first=only_first)
+        elif found == "WebP":
+            pixels = _webp_frames(data, channels, dtype, only_first=only_first)
         else:
-            pixels = _frames(image) if found == "Gif" else _bmp_pixels(image, channels)
+            pixels = _bmp_pixels(data, channels)
     if dtype is dtypes.float32:
         return pixels * np.float32(1 / np.iinfo(pixels.dtype).max)
     return pixels if pixels.dtype == dtype.numpy else pixels * np.uint16(256)
@@ -145,7 +135,7 @@ def _picture_shape(contents: Fact, *, channels: int, ratio: int = 1, dct_method:
 
 @kernel("DecodeJpeg", "DecodePng")
 def _decode_picture(contents: Array, **attrs: Any) -> Array:
-    pixels = _decode(contents, ("Jpeg", "Png", "Gif"), **attrs)
+    pixels = _decode(contents, ["JPEG", "PNG", "GIF"], **attrs)
     if pixels.ndim == 4 and len(pixels) > 1:
         raise InvalidArgumentError(f"decodes one picture, but the GIF has {len(pixels)} frames")
     return pixels.reshape(pixels.shape[-3:])
@@ -153,17 +143,22 @@ def _decode_picture(contents: Array, **attrs: Any) -> Array:
 
 @kernel("DecodeBmp")
 def _decode_bmp(contents: Array, *, channels: int) -> Array:
-    return _decode(contents, ("Bmp",), channels=channels)
+    return _decode(contents, ["BMP"], channels=channels)
 
 
-@shape_rule("DecodeGif")
-def _frames_shape(contents: Fact) -> Shape:
-    return Shape([None]) + _picture_shape(contents, channels=3)
+@shape_rule("DecodeGif", "DecodeWebP")
+def _frames_shape(contents: Fact, *, channels: int = 3) -> Shape:
+    return Shape([None]) + _picture_shape(contents, channels=channels)
+
+
+@kernel("DecodeWebP")
+def _decode_webp(contents: Array, *, channels: int) -> Array:
+    return _decode(contents, ["WebP"], channels=channels)
 
 
 @kernel("DecodeGif")
 def _decode_frames(contents: Array) -> Array:
-    pixels = _decode(contents, ("Gif", "Jpeg", "Png"), channels=3)
+    pixels = _decode(contents, ["GIF", "JPEG", "PNG", "WebP"], channels=3)
     return pixels if pixels.ndim == 4 else pixels[None]
 
 
@@ -175,8 +170,9 @@ def _any_image_shape(contents: Fact, *, channels: int, expand_animations: bool) 
 
 @kernel("DecodeImage")
 def _decode_any(contents: Array, *, channels: int, dtype: DType, expand_animations: bool) -> Array:
-    pixels = _decode(contents, tuple(_SIGNATURES), channels=channels, dtype=dtype)
-    return pixels[0] if pixels.ndim == 4 and not expand_animations else pixels
+    formats, only_first = list(_SIGNATURES), not expand_animations
+    pixels = _decode(contents, formats, channels=channels, dtype=dtype, only_first=only_first)
+    return pixels[0] if pixels.ndim == 4 and only_first else pixels
 
 
 @shape_rule("DecodeAndCropJpeg")
@@ -189,14 +185,7 @@ def _crop_shape(
 
 @kernel("DecodeAndCropJpeg")
 def _decode_and_crop(contents: Array, window: Array, **attrs: Any) -> Array:
-    top, left, height, width = window.tolist()
-    pixels = _decode(contents, ("Jpeg",), **attrs)
-    crop = pixels[top : top + height, left : left + width]
-    if crop.shape[:2] != (height, width) or not crop.size:
-        raise InvalidArgumentError(
-            f"cannot crop {window.tolist()} from an image of shape {list(pixels.shape)}"
-        )
-    return crop
+    return _decode(contents, ["JPEG"], window=window.tolist(), **attrs)
 
 
 @shape_rule("ExtractJpegShape")
@@ -207,5 +196,6 @@ def _three_sizes(contents: Fact) -> Shape:
 
 @kernel("ExtractJpegShape")
 def _jpeg_shape(contents: Array, *, output_type: DType) -> Array:
-    with _opened(contents.item(), ("Jpeg",)) as (_, image):
-        return np.array([image.height, image.width, image.layers], output_type.numpy)
+    with _reading(contents.item(), ["JPEG"]):
+        image = Jpeg(contents.item())
+    return np.array([image.height, image.width, image.components], output_type.numpy)

@@ -1,57 +1,176 @@
 """Decoding JPEG to the very pixels that TensorFlow gives.
 
-TensorFlow's default is libjpeg's fast inverse DCT with smooth upsampling of the chroma. Pillow
-offers the fast one only with blocky upsampling, so the smoothing is redone here.
+libjpeg has a fast and an accurate inverse DCT, and smooth and blocky upsampling. Pillow offers only
+fast with blocky and accurate with smooth, while TensorFlow's default is fast with smooth. So where
+it matters, the components are decoded at their own resolutions, and upsampled here.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+import io
+from collections.abc import Sequence
 
 import numpy as np
 
 from ...schemas.dtypes import Array
+from ...schemas.errors import InvalidArgumentError, UnimplementedError, import_extra
+from .pixels import check_size, decoded
 
 # JFIF's weights of Cb and Cr in red, green and blue, as 16-bit fixed-point numbers.
 _CHROMA_WEIGHTS = ((0, 91881), (-22554, -46802), (116130, 0))
+_GRAY_WEIGHTS = np.array([[19595], [38470], [7471]], np.int32)
+_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+_SMOOTHED = {(1, 2), (2, 1), (2, 2)}
+_END_OF_IMAGE = b"\xff\xd9"
 
 
-def jpeg_pixels(image: Any, *, gray: bool, ratio: int, fast: bool, smooth: bool) -> Array:
-    """[height, width, 1 or 3], from a Pillow image that is not yet loaded."""
-    width, height = image.size
-    factors = _subsampling(image, ratio) if fast and smooth and not gray else (1, 1)
-    mode = "L" if gray else "RGB" if factors == (1, 1) else "YCbCr"
-    image.draft(mode, (width / ratio, height / ratio))
-    image.decoderconfig = (ratio, fast or not smooth)
-    pixels = np.atleast_3d(np.asarray(image.convert(mode)))
-    return _to_rgb(pixels, *factors) if mode == "YCbCr" else pixels
+class Jpeg:
+    """A file whose header has been read."""
+
+    def __init__(self, data: bytes) -> None:
+        header = import_extra("PIL.JpegImagePlugin", "ops").JpegImageFile(io.BytesIO(data))
+        self.height, self.width, self.components = header.height, header.width, header.layers
+        self._data, self._is_adobe = data, "adobe" in header.info
+        self._sampling = [(down, across) for _, across, down, _ in header.layer]
+        if len(self._sampling) != self.components or not np.all(self._sampling):
+            raise ValueError("its sampling factors are invalid")
+        self._block = max(x for x, _ in self._sampling), max(x for _, x in self._sampling)
+        transform = header.info.get("adobe_transform")
+        if self.components != 3:
+            self._has_chroma = self.components == 4 and bool(transform)
+        elif "jfif" in header.info or transform is not None:
+            self._has_chroma = "jfif" in header.info or bool(transform)
+        else:
+            self._has_chroma = bytes(layer[0] for layer in header.layer) != b"RGB"
+
+    def pixels(
+        self,
+        channels: int,
+        window: Sequence[int] | None = None,
+        *,
+        ratio: int = 1,
+        fancy_upscaling: bool = True,
+        dct_method: str = "",
+        try_recover_truncated: bool = False,
+        acceptable_fraction: float = 1.0,
+    ) -> Array:
+        """[height, width, 1 or 3]. A `window` is the top, left, height and width to keep."""
+        check_size(self.height, self.width)
+        gray = (channels or self.components) == 1
+        if gray and self.components == 4:
+            raise InvalidArgumentError("cannot decode a CMYK JPEG to 1 channel")
+        size = self._size(ratio)
+        top, left, height, width = window or (0, 0, *size)
+        if not (0 <= top < top + height <= size[0] and 0 <= left < left + width <= size[1]):
+            raise InvalidArgumentError(f"cannot crop {window} from an image of {list(size)} pixels")
+        # libjpeg decodes a crop from the start of its first block, as if that were the whole image.
+        columns = slice(left - left % (8 // ratio * self._block[1]), left + width)
+        options = gray, ratio, dct_method != "INTEGER_ACCURATE", fancy_upscaling, columns
+        try:
+            pixels = self._decode(self._data, *options)
+        except ValueError as error:
+            if "not enough" not in str(error):
+                raise
+            rows = size[0] if try_recover_truncated else self._rows(gray, ratio, fancy_upscaling)
+            if np.float32((rows - top) / height) < min(acceptable_fraction, 1) or rows <= top:
+                raise ValueError(f"it is truncated after {rows} of {size[0]} rows") from None
+            pixels = self._decode(self._data + _END_OF_IMAGE, *options).copy()
+            pixels[rows:] = 0
+        return pixels[top : top + height, left - columns.start :]
+
+    def _size(self, ratio: int) -> tuple[int, int]:
+        return -(-self.height // ratio), -(-self.width // ratio)
+
+    def _rows(self, gray: bool, ratio: int, smooth: bool) -> int:
+        """How many rows of a truncated file libjpeg gives: those that cover any background."""
+        mode, results = "L" if gray else _MODES[self.components], []
+        for background in (0, 255):
+            image = import_extra("PIL.Image", "ops").new(mode, self._size(ratio)[::-1], background)
+            with contextlib.suppress(ValueError):
+                image.frombytes(self._data, "jpeg", mode, "", ratio, not smooth)
+            results.append(np.atleast_3d(np.asarray(image))[:, 0, 0])
+        return int(np.equal(*results).sum())
+
+    def _factors(self, ratio: int) -> list[tuple[int, int]]:
+        """How many rows and columns of the result share a sample of each component."""
+        factors = []
+        for rows, columns in self._sampling:
+            down, across, scale = self._block[0] // rows, self._block[1] // columns, ratio
+            while scale > 1 and down % 2 == across % 2 == 0:  # A larger DCT does the upsampling.
+                down, across, scale = down // 2, across // 2, scale // 2
+            factors.append((down, across))
+        return factors
+
+    def _decode(
+        self, data: bytes, gray: bool, ratio: int, fast: bool, smooth: bool, columns: slice
+    ) -> Array:
+        height, width = self._size(ratio)
+        factors = self._factors(ratio)[: 1 if gray and self._has_chroma else None]
+        smoothed = [
+            ratio < 8 and (down, across) in _SMOOTHED and (across == 1 or width > 4)
+            for down, across in factors
+        ]
+        wide = any(is_so and x[1] == 2 for is_so, x in zip(smoothed, factors, strict=True))
+        has_new_edge = wide and (columns.start > 0 or columns.stop < width)
+        if not any(smoothed) or (fast != smooth and (fast or not has_new_edge)):
+            mode = "L" if gray else "CMYK" if self.components == 4 else "RGB"
+            pixels = decoded(mode, height, width, data, "jpeg", mode, "", ratio, fast)[:, columns]
+        else:
+            planes = []
+            stored = self._planes(data, ratio, fast, factors)
+            for plane, (down, across), is_so in zip(stored, factors, smoothed, strict=True):
+                plane = plane[:, columns.start // across : -(-columns.stop // across)]
+                is_smooth = smooth and is_so and (across == 1 or plane.shape[1] > 1)
+                plane = _upsampled(plane, down, across, is_smooth)
+                planes.append(plane[:height, : columns.stop - columns.start])
+            pixels = self._colors(planes, gray)
+        if self.components < 4:
+            return pixels
+        light = pixels.astype(np.uint16) if self._is_adobe else 255 - pixels.astype(np.uint16)
+        return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
+
+    def _planes(
+        self, data: bytes, ratio: int, fast: bool, factors: list[tuple[int, int]]
+    ) -> list[Array]:
+        """The components, neither upsampled nor converted."""
+        mode = _MODES[self.components]
+
+        def at(scale: int) -> Array:
+            return decoded(mode, *self._size(scale), data, "jpeg", mode, mode, scale, fast)
+
+        full = at(ratio)
+        if fast:
+            return [full[::down, ::across, i] for i, (down, across) in enumerate(factors)]
+        if ratio > 1 or not set(factors) <= {(1, 1), (2, 2)}:
+            raise UnimplementedError(
+                "cannot combine INTEGER_ACCURATE with a crop, or with fancy_upscaling=False, "
+                f"for a JPEG whose sampling factors are {self._sampling}",
+                hint="Leave dct_method at its default, or decode with DecodeJpeg's other defaults.",
+            )
+        half = at(2)  # At half the size, libjpeg gives 4:2:0 chroma as it is stored.
+        return [(full if x == (1, 1) else half)[..., i] for i, x in enumerate(factors)]
+
+    def _colors(self, planes: list[Array], gray: bool) -> Array:
+        if self._has_chroma and not gray:
+            blue, red = (x.astype(np.int32) - 128 for x in planes[1:3])
+            for index, (luma, (a, b)) in enumerate([(planes[0], x) for x in _CHROMA_WEIGHTS]):
+                color = (luma + ((a * blue + b * red + (1 << 15)) >> 16)).clip(0, 255)
+                planes[index] = 255 - color if self.components == 4 else color
+        pixels = np.stack(planes, axis=-1, dtype=np.uint8, casting="unsafe")
+        if gray and len(planes) == 3:
+            return ((pixels @ _GRAY_WEIGHTS + (1 << 15)) >> 16).astype(np.uint8)
+        return pixels
 
 
-def _subsampling(image: Any, ratio: int) -> tuple[int, int]:
-    """How many rows and columns share a chroma sample, if libjpeg would smooth between them."""
-    if image.mode != "RGB" or image.info.get("adobe_transform") == 0 or ratio == 8:
-        return 1, 1
-    luma, blue, red = (layer[1:3] for layer in image.layer)
-    if blue != red or 0 in blue:
-        return 1, 1
-    across, down = luma[0] // blue[0], luma[1] // blue[1]
-    is_narrow = across == 2 and image.size[0] <= 4 * ratio
-    if max(across, down) > 2 or is_narrow or (ratio > 1 and across == down):
-        return 1, 1
-    return down, across
-
-
-def _to_rgb(pixels: Array, down: int, across: int) -> Array:
-    height, width, _ = pixels.shape
-    planes = pixels.transpose(2, 0, 1)
-    chroma = planes[1:, ::down, ::across].astype(np.int16)
+def _upsampled(plane: Array, down: int, across: int, smooth: bool) -> Array:
+    if down == across == 1:
+        return plane
+    if not smooth:
+        return plane.repeat(down, 0).repeat(across, 1)
     if down == across:
-        chroma = _doubled(_doubled(chroma, 1, (0, 0)), 2, (8, 7)) >> 4
-    else:
-        chroma = _doubled(chroma, across, (1, 2)) >> 2
-    blue, red = chroma[:, :height, :width].astype(np.int32) - 128
-    channels = [planes[0] + ((a * blue + b * red + (1 << 15)) >> 16) for a, b in _CHROMA_WEIGHTS]
-    return np.stack([channel.clip(0, 255).astype(np.uint8) for channel in channels], axis=-1)
+        return _doubled(_doubled(plane.astype(np.int16), 0, (0, 0)), 1, (8, 7)) >> 4
+    return _doubled(plane.astype(np.int16), across - 1, (1, 2)) >> 2
 
 
 def _doubled(samples: Array, axis: int, roundings: tuple[int, int]) -> Array:

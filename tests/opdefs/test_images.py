@@ -44,12 +44,6 @@ def test_a_small_file_cannot_claim_unbounded_memory(monkeypatch):
         raw.DecodePng(data)
 
 
-def test_a_crop_has_the_pixels_of_the_whole_image():
-    data = _file(PIXELS, "JPEG")
-    whole = np.asarray(raw.DecodeJpeg(data))
-    np.testing.assert_array_equal(raw.DecodeAndCropJpeg(data, [3, 5, 10, 7]), whole[3:13, 5:12])
-
-
 def test_bilinear_resizing_keeps_flat_areas_exact():
     flat = np.full([1, 3, 7, 1], 201, np.uint8)
     assert (np.asarray(raw.ResizeBilinear(flat, [11, 13], half_pixel_centers=True)) == 201).all()

@@ -36,7 +36,7 @@ def jpeg(op, draw):
     attrs = draw.choice([{}, {}, {"fancy_upscaling": False}, {"dct_method": "INTEGER_ACCURATE"}])
     attrs["channels"] = draw.choice([0, 3, 3, 1])
     if op == "DecodeAndCropJpeg":
-        # TensorFlow smooths the chroma at a crop's edge as if the image ended there.
+        # The corpus in image_corpus.py has the crops of subsampled files.
         window = np.int32([draw.integer(0, 2), draw.integer(0, 2), 2, draw.integer(1, 4)])
         return call(op, _file(draw, "JPEG", subsampling=0), window, **attrs)
     return call(op, _file(draw, "JPEG"), ratio=draw.choice([1, 1, 1, 2, 4]), **attrs)
