@@ -21,7 +21,8 @@ from ...session.plan.backend import Planning, Region, Schedule
 from ...session.plan.partition import ONLY_VIEWS, Group, partition
 from . import devices
 from .region import CompiledGroup, refusal, variable_in
-from .tracer import Tracer, foreign, has_lowering, reason_of, tensorflow_semantics
+from .settings import tensorflow_semantics
+from .tracer import Tracer, foreign, has_lowering, reason_of
 from .values import ELEMENT_TYPES, Cell, UnsupportedError
 
 _HANDLE = "it only finds a variable"

@@ -32,6 +32,7 @@ from ...session.plan.passes import optimize
 from ...session.plan.settings import Settings
 from ...session.rendezvous import Rendezvous
 from .region import CompiledGroup
+from .settings import running
 from .tracer import has_lowering
 from .values import ELEMENT_TYPES
 
@@ -88,11 +89,12 @@ class Gpu(HostDevice):
 
     def copy_out(self, tensor: DeviceTensor) -> Any:
         check_not_forked("jax")
-        return np.asarray(tensor.payload)
+        with running():
+            return np.asarray(tensor.payload)
 
     def from_dlpack(self, source: Any) -> EagerTensor:
         check_not_forked("jax")
-        with jax.enable_x64(True):
+        with running():
             array = jax.dlpack.from_dlpack(source)
         return self.wrap(array, dtypes.of_numpy(array.dtype))
 
@@ -126,7 +128,7 @@ class Gpu(HostDevice):
         if dtype not in ELEMENT_TYPES:
             return super()._holding(array, dtype, memory)
         check_not_forked("jax")
-        with jax.enable_x64(True):
+        with running():
             return self.wrap(jax.device_put(array, self._device), dtype)
 
 

@@ -31,8 +31,9 @@ from ...session.plan import variables
 from ...session.plan.passes import optimize
 from ...workbench.ports import Ports, ports_of
 from .region import refusal, variable_in
+from .settings import tensorflow_semantics
 from .stablehlo import without_locations
-from .tracer import Tracer, foreign, tensorflow_semantics, value_of
+from .tracer import Tracer, foreign, value_of
 from .values import ELEMENT_TYPES, Cell, UnsupportedError, as_data, static_shape
 
 
@@ -131,8 +132,11 @@ def exported(item: Any, shapes: Mapping[str, str]) -> Any:
                 raise InvalidArgumentError(f"the shape of {name!r}: {error!s:.200}") from None
             fact.shape.merge_with(static_shape(sizes), f"shapes for {name!r}")
             specs.append(jax.ShapeDtypeStruct(sizes, fact.dtype.base.numpy))
+        anywhere = [jax.export.DisabledSafetyCheck.platform()]
         with tensorflow_semantics():
-            return jax.export.export(jax.jit(main, keep_unused=True))(*specs)
+            return jax.export.export(jax.jit(main, keep_unused=True), disabled_checks=anywhere)(
+                *specs
+            )
 
     try:
         result = attempt(is_shared=False)
@@ -184,7 +188,7 @@ def _model_as_jax(ports: Ports) -> Callable[..., Any]:
         values = dict(zip(ports.inputs, only, strict=False)) | given
         if values.keys() != ports.inputs.keys() or len(only) + len(given) != len(values):
             raise InvalidArgumentError(f"the model takes the inputs {list(ports.inputs)}")
-        with jax.enable_x64(True):
+        with tensorflow_semantics():
             arrays = [jnp.asarray(values[k], x.dtype.base.numpy) for k, x in source.inputs.items()]
         for array, (key, fact) in zip(arrays, source.inputs.items(), strict=True):
             fact.shape.merge_with(static_shape(array.shape), f"shapes for {key!r} and its value")
@@ -197,17 +201,17 @@ def _jitted(source: _Source) -> Callable[..., list[Any]]:
     def model(*arguments: Any) -> Any:
         tracer = Tracer(jax.default_backend(), is_differentiable=True)
         try:
-            with tensorflow_semantics():
-                return source.traced(arguments, tracer), tracer.is_valid
+            return source.traced(arguments, tracer), tracer.is_valid
         except UnsupportedError as error:
             raise refusal(error, "") from None
 
     compiled = jax.jit(model)
 
     def run(*arguments: Any) -> list[Any]:
-        with jax.enable_x64(True):
+        with tensorflow_semantics():
             results, is_valid = compiled(*arguments)
-        if not isinstance(is_valid, jax.core.Tracer) and not is_valid:
+            has_failed = not isinstance(is_valid, jax.core.Tracer) and not is_valid
+        if has_failed:
             raise InvalidArgumentError(
                 "an index is out of range, or another check on the data failed",
                 hint="Run the function itself on these values to learn which.",

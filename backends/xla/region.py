@@ -21,7 +21,8 @@ from ...schemas.errors import Error, InvalidArgumentError, check_not_forked
 from ...session.kernels.variables import Variable
 from ...session.plan.partition import Group
 from ...session.plan.steps import from_a_node
-from .tracer import MAX_PARAMETER_SIZE, Tracer, foreign, reason_of, tensorflow_semantics, value_of
+from .settings import running, tensorflow_semantics
+from .tracer import MAX_PARAMETER_SIZE, Tracer, foreign, reason_of, value_of
 from .values import ELEMENT_TYPES, Cell, Items, UnsupportedError
 
 _MAX_EXECUTABLES = 32
@@ -94,12 +95,12 @@ class CompiledGroup:
                 host, resident = self._resident.get(position, (None, None))
                 arrays.append(resident if host is variable.value else variable.value)
         try:
-            with jax.enable_x64(True):
+            with running():
                 computed, updates, is_valid = executable.function(executable.constants, arrays)
-            if executable.has_checks and not np.asarray(is_valid):
-                return None
-            results = list(map(np.asarray, computed)) if self._on_host else computed
-            values = list(map(np.asarray, updates))
+                if executable.has_checks and not np.asarray(is_valid):
+                    return None
+                results = list(map(np.asarray, computed)) if self._on_host else computed
+                values = list(map(np.asarray, updates))
         except jax.errors.JaxRuntimeError:  # The device is out of memory, say.
             return None
         listed = list(variables)

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -28,8 +28,10 @@ from ...schemas.errors import (
     UnimplementedError,
 )
 from ...schemas.shapes import Shape
+from .settings import tensorflow_semantics
 
 _ARTIFACT_MAGIC = b"ML\xefR"
+_TOKEN = "!stablehlo.token"
 _TYPES = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64"}
 _TYPES |= {"complex<f64>": "complex128", **{f"f{n}": f"float{n}" for n in (16, 32, 64)}}
 _TYPES |= {f"{u}i{n}": f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
@@ -99,7 +101,26 @@ def without_locations(artifact: bytes) -> bytes:
 def signature_of(artifact: bytes) -> tuple[list[Fact], list[Fact]]:
     with _reading(artifact) as module:
         signature = _main(module).type
-        return list(map(_fact, signature.inputs)), list(map(_fact, signature.results))
+        inputs, outputs = _without_tokens(signature.inputs), _without_tokens(signature.results)
+        return list(map(_fact, inputs)), list(map(_fact, outputs))
+
+
+def _without_tokens(types: Sequence[Any]) -> list[Any]:
+    return [x for x in types if str(x) != _TOKEN]
+
+
+def signature_of_export(exported: Any) -> tuple[list[Fact], list[Fact]]:
+    """That of the exported function. Its module may lack arguments, and take a platform's index."""
+    inputs = []
+    for value in exported.in_avals:
+        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            with tensorflow_semantics():
+                value = jax.eval_shape(jax.random.key_data, value)
+        if value.dtype not in _ELEMENTS:
+            raise UnimplementedError(f"cannot pass {value.dtype} to a StableHLO module")
+        sizes = [size if isinstance(size, int) else None for size in value.shape]
+        inputs.append(Fact(dtypes.of_numpy(value.dtype), Shape(sizes)))
+    return inputs, signature_of(exported.mlir_module_serialized)[1]
 
 
 def _as_function(artifact: bytes, platform: str) -> Any:
@@ -115,12 +136,27 @@ def _as_function(artifact: bytes, platform: str) -> Any:
     return dataclasses.replace(like, mlir_module_serialized=artifact).call
 
 
+def on_cpu(binding: Binding) -> Callable[[Sequence[Any]], list[Any]]:
+    """An XlaCallModule op as a function of numpy arrays."""
+    compiled = jax.jit(lambda arrays: called(binding, arrays, "cpu"))
+
+    def run(arrays: Sequence[Any]) -> list[Any]:
+        try:
+            with tensorflow_semantics(), jax.default_device(jax.devices("cpu")[0]):
+                return list(map(np.asarray, compiled(arrays)))
+        except (jax.errors.JaxRuntimeError, TypeError) as error:
+            raise InvalidArgumentError(f"cannot run its module: {error!s:.400}") from None
+
+    return run
+
+
 def called(binding: Binding, arguments: Sequence[Any], platform: str) -> list[Any]:
     """Trace an XlaCallModule op."""
     attrs = binding.attrs
     if attrs["function_list"] or attrs["dim_args_spec"]:
         raise UnimplementedError("does not support function_list or dim_args_spec")
-    platforms, own = [x.upper() for x in attrs["platforms"]], "CPU" if platform == "cpu" else "CUDA"
+    platforms = [x.upper() for x in attrs["platforms"]]
+    own = "CPU" if platform == "cpu" else jax.export.default_export_platform().upper()
     if platforms and own not in platforms and "platform" not in attrs["disabled_checks"]:
         raise NotFoundError(f"has a module for {platforms}, which cannot run on {own}")
     index = (platforms.index(own) if own in platforms else 0) if len(platforms) > 1 else None
@@ -138,6 +174,7 @@ def _refined(source: bytes, types: tuple[Any, ...], platform_index: int | None) 
     """The module behind a `main` with static shapes, and no arguments but the tensors."""
     with _reading(source) as module:
         _check_calls(module)
+        _check_single_device(module)
         inner = _main(module)
         ir.SymbolTable.set_symbol_name(inner, "_opweave_callee")
         ir.SymbolTable.set_visibility(inner, "private")
@@ -151,7 +188,7 @@ def _refined(source: bytes, types: tuple[Any, ...], platform_index: int | None) 
             given = [f"{dtype}{list(shape)}" for shape, dtype in types]
             raise InvalidArgumentError(f"the module takes {wanted}, but got {', '.join(given)}")
         static = [ir.RankedTensorType.get(s, ir.Type.parse(_ELEMENTS[t])) for s, t in types]
-        results = [x for x in inner.type.results if str(x) != "!stablehlo.token"]
+        results = _without_tokens(inner.type.results)
         outer = func.FuncOp(
             "main", (static, results), visibility="public", ip=ir.InsertionPoint(module.body)
         )
@@ -159,7 +196,7 @@ def _refined(source: bytes, types: tuple[Any, ...], platform_index: int | None) 
             operands = [_implicit(x, platform_index) for x in inner.type.inputs[:extra]]
             operands += map(stablehlo.convert, inner.type.inputs[extra:], outer.arguments)
             returned = func.CallOp(inner, operands).results
-            func.ReturnOp([x for x in returned if str(x.type) != "!stablehlo.token"])
+            func.ReturnOp([x for x in returned if str(x.type) != _TOKEN])
         module.operation.verify()
         refined = artifacts.refine_polymorphic_shapes(
             mlir.module_to_bytecode(module),
@@ -171,12 +208,19 @@ def _refined(source: bytes, types: tuple[Any, ...], platform_index: int | None) 
 
 
 def _implicit(argument_type: Any, platform_index: int | None) -> Any:
-    if str(argument_type) == "!stablehlo.token":
+    if str(argument_type) == _TOKEN:
         return stablehlo.create_token()
     if platform_index is None:
         raise InvalidArgumentError("the module takes more arguments than it was given")
     value = np.array(platform_index, _fact(argument_type).dtype.numpy)
     return stablehlo.constant(ir.DenseElementsAttr.get(value, type=argument_type.element_type))
+
+
+def _check_single_device(module: Any) -> None:
+    attributes = module.operation.attributes
+    for name in ("mhlo.num_partitions", "mhlo.num_replicas"):
+        if name in attributes and (count := ir.IntegerAttr(attributes[name]).value) > 1:
+            raise UnimplementedError(f"cannot run a module for {count} devices")
 
 
 def _check_calls(module: Any) -> None:

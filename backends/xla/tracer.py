@@ -43,19 +43,6 @@ _NEEDS_A_VALUE = (
 )
 
 
-@contextlib.contextmanager
-def tensorflow_semantics(precision: str = "highest") -> Iterator[None]:
-    """These settings are this thread's own, and jax's global ones stay as they are."""
-    with (
-        jax.enable_x64(True),
-        jax.default_matmul_precision(precision),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-        np.errstate(all="ignore"),
-    ):
-        yield
-
-
 def has_lowering(op: Operation) -> bool:
     return op.binding.spec.is_function or (op.type in LOWERINGS and is_built_in(op.type))
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
 from ...schemas.concurrency import import_module
 from ...schemas.dtypes import Array, DType
-from ...schemas.errors import InvalidArgumentError, check_not_forked, import_extra
+from ...schemas.errors import check_not_forked, import_extra
 from ...schemas.shapes import UNKNOWN, Shape
 
 
@@ -23,16 +21,9 @@ def _declared(inputs: list[Fact], *, Sout: tuple[Shape, ...], Tout: tuple[DType,
 @kernel("XlaCallModule")
 class _CallModule:
     def __init__(self, *, site: Site) -> None:
-        self._jax = import_extra("jax", "xla")
-        called = import_module("...backends.xla.stablehlo", __package__).called  # It needs jax.
-
-        self._run = self._jax.jit(lambda *arrays: called(site.binding, arrays, "cpu"))
+        import_extra("jax", "xla")
+        self._run = import_module("...backends.xla.stablehlo", __package__).on_cpu(site.binding)
 
     def __call__(self, inputs: list[Array]) -> list[Array]:
         check_not_forked("jax")
-        jax = self._jax
-        try:
-            with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-                return list(map(np.asarray, self._run(*inputs)))
-        except (jax.errors.JaxRuntimeError, TypeError) as error:
-            raise InvalidArgumentError(f"cannot run its module: {error!s:.400}") from None
+        return self._run(inputs)
