@@ -1,5 +1,6 @@
 """Programs that start Ray themselves, or find none. Each needs a process of its own."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.remote import require_loopback_only
+from support.remote import eventually, require_loopback_only
 
 pytestmark = pytest.mark.ray
 ROOT = Path(__file__).parents[2]
@@ -71,3 +72,62 @@ def test_with_no_cluster_to_reach_or_the_wrong_token_it_is_unavailable(ray_addre
     assert [line.split()[0] for line in lines] == ["UNAVAILABLE"] * 3
     assert "not part of a Ray cluster" in lines[0] and "127.0.0.1:1" in lines[1]
     assert "token" in lines[2].lower()
+
+
+# Each Python process of the cluster logs the hosts that it looks up, connects to or binds.
+RECORDER = """
+import os, sys
+
+def record(event, arguments):
+    if event in ("socket.getaddrinfo", "socket.connect", "socket.bind", "socket.sendto"):
+        address = arguments if event == "socket.getaddrinfo" else arguments[1]
+        if isinstance(address, tuple):
+            with open(os.environ["HOSTS_LOG"], "a") as log:
+                print(address[0], file=log)
+
+sys.addaudithook(record)
+"""
+STARTING = """
+import os, sys, threading
+import opweave as ow
+
+del os.environ["RAY_USAGE_STATS_ENABLED"], os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+clusters = []
+thread = threading.Thread(target=lambda: clusters.append(ow.remote.start_cluster({"worker": 1})))
+thread.start()
+thread.join()
+(worker,) = clusters[0].workers.values()
+print(worker.status().pid, sys.modules["ray"].get_runtime_context().gcs_address, flush=True)
+sys.stdin.read()
+"""
+
+
+def processes_with(marker):
+    found = set()
+    for path in Path("/proc").glob("[0-9]*/cwd"):
+        with contextlib.suppress(OSError):
+            if path.readlink() == marker:
+                found.add(int(path.parent.name))
+    return found
+
+
+def test_a_started_cluster_is_private_and_ends_with_its_parent(tmp_path):
+    require_loopback_only()
+    (home := tmp_path / "home").mkdir()
+    (tmp_path / "sitecustomize.py").write_text(RECORDER)
+    search_path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    variables = {name: value for name, value in os.environ.items() if "RAY_AUTH" not in name}
+    variables |= {"HOME": str(home), "PYTHONPATH": search_path, "RAY_AUTH_MODE": "disabled"}
+    variables["HOSTS_LOG"] = str(tmp_path / "hosts")
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, "-c", STARTING]
+    with subprocess.Popen(command, cwd=tmp_path, env=variables, **options) as parent:
+        worker, address = parent.stdout.readline().split()
+        assert {parent.pid, int(worker)} < processes_with(tmp_path)
+        stranger = output_of("-c", JOINING, address, HOME=str(home), RAY_AUTH_MODE="disabled")
+        assert stranger.count("UNAVAILABLE") == 2 and "token" in stranger.lower()
+        parent.kill()
+        eventually(lambda: not processes_with(tmp_path), seconds=20)
+    hosts = set((tmp_path / "hosts").read_text().split())
+    assert "127.0.0.1" in hosts and hosts <= {"127.0.0.1", "::1", "localhost"}
+    assert not list(home.glob("*ray*"))
