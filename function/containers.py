@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 from ..graph.tensor import refusal
 from .values import attributes_of
 
+_CACHED_HASH = "_attrs_cached_hash"
 SEQUENCES = (tuple, list, collections.deque)
 _COLLECTIONS = (*SEQUENCES, Mapping, collections.UserList, types.SimpleNamespace)
 
@@ -60,8 +61,9 @@ def take_apart(value: Any) -> Parts:
     fields = getattr(kind, "__attrs_attrs__", None)
     fields = dataclasses.fields(value) if fields is None else fields
     keys = tuple(field.name for field in fields if hasattr(value, field.name))
-    # attrs caches a hash there, which would not suit other values.
-    others = {k: x for k, x in attributes.items() if k not in keys and k != "_attrs_cached_hash"}
+    others = {name: item for name, item in attributes.items() if name not in keys}
+    if _CACHED_HASH in others:  # It would not suit other values.
+        others[_CACHED_HASH] = None
     return Parts(kind, keys, [getattr(value, key) for key in keys], others)
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import io
 import numbers
 import weakref
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, MappingView
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,10 +73,21 @@ def value_key(value: Any) -> Hashable:
     if isinstance(value, np.ndarray) and value.flags.writeable:
         contents = zlib.crc32(value.tobytes())
         return ValueKey(kind, f"{value.dtype}{list(value.shape)} with checksum {contents:08x}")
+    if isinstance(value, MappingView):
+        return ValueKey(kind, value_key(tuple(value)))  # type: ignore[arg-type]
+    if _changes_when_read(value):
+        return ValueKey(kind, object())  # No other key equals it.
     if inspect.ismethod(value):
         return ValueKey(kind, (_object_key(value.__self__), value.__func__))
     is_value = kind.__eq__ is not object.__eq__ and _is_hashable(value)
     return ValueKey(kind, value) if is_value else _object_key(value)
+
+
+def _changes_when_read(value: Any) -> bool:
+    """Iterators, and the random generators of Python and numpy."""
+    if isinstance(value, Iterator):
+        return not isinstance(value, io.IOBase)
+    return hasattr(type(value), "shuffle") and hasattr(type(value), "uniform")
 
 
 def _is_hashable(value: Any) -> bool:
@@ -106,7 +118,7 @@ class Fixed:
     def __init__(self, value: Any) -> None:
         self.value = value
         try:
-            self._key = value_key(value)
+            self._key = id(value) if _changes_when_read(value) else value_key(value)
         except InvalidArgumentError:
             self._key = id(value)
 

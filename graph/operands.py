@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from ..schemas.dtypes import DType
 from ..schemas.errors import Error, InvalidArgumentError
 from .seam import call
 from .tensor import EagerTensor, Tensor
+
+_SEQUENCES = (list, tuple, collections.deque)
 
 
 def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
@@ -78,7 +81,7 @@ def _describe(value: Any) -> str:
 
 
 def _first_tensor(value: Any) -> Any:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, _SEQUENCES):
         return value if isinstance(value, Tensor) or hasattr(value, "as_tensor") else None
     for item in value:
         if type(item) not in (int, float) and (found := _first_tensor(item)) is not None:

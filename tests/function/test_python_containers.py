@@ -301,3 +301,15 @@ def test_a_function_that_changes_an_object_does_so_on_each_call():
 
     layer = Layer()
     assert [float(toggle(layer, ONE)) for _ in range(4)] == [-1, 1, -1, 1]
+
+
+def test_iterators_random_generators_and_views_are_read_on_each_call():
+    numbers, take = iter([1.0, 2.0]), ow.trace(lambda items: next(items))
+    assert [float(take(numbers)), float(take(numbers))] == [1, 2]
+    layer, draw = Layer(), ow.trace(lambda layer: layer.generator.integers(1000))
+    layer.generator, twin = np.random.default_rng(0), np.random.default_rng(0)
+    assert [int(draw(layer)) for _ in range(3)] == [twin.integers(1000) for _ in range(3)]
+    entries, total = {}, ow.trace(lambda items: sum(items))
+    view = entries.values()
+    for entries["a"] in (ONE, TWO):
+        assert float(total(view)) == entries["a"]

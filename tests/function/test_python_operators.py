@@ -3,6 +3,7 @@
 import collections
 import copy
 import fractions
+import math
 import operator
 
 import numpy as np
@@ -86,6 +87,7 @@ def test_binary_operators(kind, name, holder, dtype, values, is_reflected):
         lambda x: x == fractions.Fraction(5, 2),
         lambda x: {id(x): 1}[id(x)],
         lambda x: x[range(2)],
+        lambda x: x + collections.deque(reversed(x)),
         lambda x: x[(2, 0),],
         lambda x: x[x > 0],
         lambda x: x[None] @ x[:, None],
@@ -106,6 +108,7 @@ def test_protocols_that_need_no_value(function, holder):
     "function",
     [
         *(bool, int, float, complex, operator.index, np.sqrt, np.sum),
+        *(math.floor, math.ceil),
         lambda x: f"{x:03d}",
         lambda x: "abcd"[x],
         lambda x: list(range(x)),
