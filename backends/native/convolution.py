@@ -6,11 +6,15 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from .builder import Builder
-from .expressions import PRODUCED, Literal, Store
+from .expressions import PRODUCED, Apply, Literal, Load, Store
+from .formulas import REQUIRE_FINITE
+from .kernels.accuracy import channel_scales
 from .kernels.window import Slide
 from .kernels.winograd import Winograd, choose_scheme
-from .memory import UnsupportedError, View, ceil_div
+from .memory import UnsupportedError, View, allocate, ceil_div, constant
 
 
 def _cover(
@@ -77,9 +81,12 @@ def _try_winograd(
     scheme = choose_scheme(result.shape, image.shape[-1], builder.target)
     if scheme is None or image.shape[0] != result.shape[0]:
         return False
+    if (scales := channel_scales(weights.read())) is None:
+        return False
     positions = [count * scheme.side for count in scheme.patches(result.shape)[1:]]
     source = _cover(builder, image, slides, positions)
-    builder.add(Winograd([Store(result, PRODUCED)], source, weights, scheme, builder.target))
+    stores = [Store(result, PRODUCED)]
+    builder.add(Winograd(stores, source, weights, constant(scales), scheme, builder.target))
     return True
 
 
@@ -95,6 +102,16 @@ def convolve_depthwise(
     builder.slide(image, slides, taps, "Add", result, "depthwise")
 
 
+def _finite(builder: Builder, weights: View) -> View:
+    """Refuse weights that would make NaNs of zeros that only this way of computing adds."""
+    if not weights.is_constant:
+        checked = Apply(REQUIRE_FINITE, [Load(weights)])
+        return builder.compute(checked, allocate(weights.dtype, weights.shape))
+    if not np.isfinite(weights.read()).all():
+        raise UnsupportedError("its weights are not finite")
+    return weights
+
+
 def convolve_transposed(
     builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
 ) -> None:
@@ -104,7 +121,7 @@ def convolve_transposed(
     result is an ordinary convolution, and no zeros are multiplied.
     """
     rank = len(slides)
-    weights = weights.transposed([*range(rank), rank + 1, rank])
+    weights = _finite(builder, weights).transposed([*range(rank), rank + 1, rank])
     if weights.shape[rank] != image.shape[-1]:
         raise UnsupportedError("it has groups")
     phases = [

@@ -205,10 +205,19 @@ class Value:
 
     def across_lanes(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Reduce a vector, whose length is a power of two, to a scalar."""
+        return self.folded(combine, 1).lane(0)
+
+    def in_all_lanes(self) -> Value:
+        """Reduce a vector of conditions to one."""
+        bits = self.code.assign(f"bitcast {self} to i{self.type.lanes}")
+        return self.code.value(Type("bool"), f"icmp eq i{self.type.lanes} {bits}, -1")
+
+    def folded(self, combine: Callable[[Value, Value], Value], lanes: int) -> Value:
+        """Combine a vector's halves until it has this many lanes."""
         vector = self
-        while half := vector.type.lanes // 2:
+        while (half := vector.type.lanes // 2) >= lanes:
             vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
-        return vector.lane(0)
+        return vector
 
 
 class Pointer:

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from ...opdefs.families.zeros import SECOND_WINS_TIES
 from . import transcendental
 from .emit import ELEMENT_TYPES, Value
 from .launch import Kernel
@@ -36,12 +37,34 @@ def _require(condition: Value) -> None:
     cast(Kernel, condition.code).require(condition)
 
 
+def _max(x: Value, y: Value) -> Value:
+    """IEEE 754's maximum: NaN wins, and -0.0 is below 0.0. So the order does not matter."""
+    return x.call("maximum", y) if x.type.kind == "f" else x.at_least(y)
+
+
+def _min(x: Value, y: Value) -> Value:
+    return x.call("minimum", y) if x.type.kind == "f" else x.at_most(y)
+
+
 def _maximum(x: Value, y: Value) -> Value:
-    return y.differs(y).choose(y, x.at_least(y))
+    return x.differs(x).choose(x, (x > y).choose(x, y)) if SECOND_WINS_TIES else _max(x, y)
 
 
 def _minimum(x: Value, y: Value) -> Value:
-    return y.differs(y).choose(y, x.at_most(y))
+    return x.differs(x).choose(x, (x < y).choose(x, y)) if SECOND_WINS_TIES else _min(x, y)
+
+
+def _peak(peak: Value, x: Value) -> Value:
+    return (x > peak).choose(x, peak)
+
+
+def _pool_max(peak: Value, x: Value) -> Value:
+    common_bits = (peak.reinterpret("int32") & x.reinterpret("int32")).reinterpret("float32")
+    return x.equals(peak).choose(common_bits, _peak(peak, x))
+
+
+def _relu(x: Value) -> Value:
+    return (x <= 0).choose(x.like(0), x)
 
 
 def _absolute(x: Value) -> Value:
@@ -83,6 +106,14 @@ def _floor_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     quotient, rest = x // y, x % y
     rounded_up = rest.differs(0) & ((rest < 0) ^ (y < 0))
     return rounded_up.choose(quotient - 1, quotient), rounded_up.choose(rest + y, rest)
+
+
+def _finite(x: Value) -> Value:
+    _require(_is_finite(x))
+    return x
+
+
+REQUIRE_FINITE = Formula(FLOATS, _finite, 4)
 
 
 def cast_to(dtype: str) -> Formula:
@@ -133,8 +164,8 @@ FORMULAS: dict[str, Formula] = {
     "Cos": Formula(FLOAT32, lambda x: transcendental.sine(_reducible(x), 1), 36),
     "Softplus": Formula(FLOAT32, transcendental.softplus, 70),
     "Softsign": Formula(FLOATS, lambda x: x / (_absolute(x) + 1), 8),
-    "Relu": Formula(NUMBERS, lambda x: x.at_least(0)),
-    "Relu6": Formula(NUMBERS, lambda x: x.at_least(0).at_most(6), 2),
+    "Relu": Formula(NUMBERS, _relu),
+    "Relu6": Formula(NUMBERS, lambda x: _relu(x).at_most(6), 2),
     "LeakyRelu": Formula(FLOATS, lambda x, alpha: (x > 0).choose(x, x * alpha), 3, ("alpha",)),
     "Elu": Formula(FLOAT32, lambda x: (x < 0).choose(transcendental.negative_expm1(x), x), 18),
     "Selu": Formula(
@@ -143,9 +174,9 @@ FORMULAS: dict[str, Formula] = {
         20,
     ),
     "ReluGrad": Formula(FLOATS, lambda dy, x: dy * (x > 0).choose(x.like(1), 0), 3),
-    "SigmoidGrad": Formula(FLOATS, lambda y, dy: dy * y * (y.like(1) - y), 3),
+    "SigmoidGrad": Formula(FLOATS, lambda y, dy: dy * ((y.like(1) - y) * y), 3),
     "TanhGrad": Formula(FLOATS, lambda y, dy: dy * (y.like(1) - y * y), 3),
-    "ClipByValue": Formula(NUMBERS, lambda x, low, high: _maximum(_minimum(x, high), low), 6),
+    "ClipByValue": Formula(NUMBERS, lambda x, low, high: _maximum(low, _minimum(high, x)), 6),
     "Less": Formula(NUMBERS, operator.lt),
     "LessEqual": Formula(NUMBERS, operator.le),
     "Greater": Formula(NUMBERS, operator.gt),
@@ -166,16 +197,25 @@ FORMULAS: dict[str, Formula] = {
 }
 
 
-COMBINERS = FORMULAS | {"Peak": Formula(FLOATS, lambda peak, x: (x > peak).choose(x, peak))}
-"""What a reduction may use. Unlike Maximum, Peak passes over NaN and is never minus infinity."""
+COMBINERS = FORMULAS | {
+    "Max": Formula(NUMBERS, _max),
+    "Min": Formula(NUMBERS, _min),
+    "Peak": Formula(FLOATS, _peak),
+    "PoolMax": Formula(FLOAT32, _pool_max),
+}
+"""What a reduction may use.
+
+Unlike Max, Peak passes over NaN, is never minus infinity and gives either zero of a tie. PoolMax
+is Peak with 0.0 above -0.0.
+"""
 
 
 def identity_of(combiner: str, dtype: str) -> float:
     """Return the value that a reduction starts from."""
-    if combiner == "Peak":
+    if combiner in ("Peak", "PoolMax"):
         return float(np.finfo(dtype).min)
-    if combiner not in ("Maximum", "Minimum"):
+    if combiner not in ("Max", "Min"):
         return int(combiner in ("Mul", "LogicalAnd"))
     if dtype in FLOATS:
-        return -np.inf if combiner == "Maximum" else np.inf
-    return np.iinfo(dtype).min if combiner == "Maximum" else np.iinfo(dtype).max
+        return -np.inf if combiner == "Max" else np.inf
+    return np.iinfo(dtype).min if combiner == "Max" else np.iinfo(dtype).max

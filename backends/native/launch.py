@@ -158,7 +158,7 @@ class Kernel(Code):
 
     def require(self, condition: Value) -> None:
         """Hand the whole run back to numpy unless the condition holds in every lane."""
-        holds = condition.across_lanes(Value.__and__) if condition.type.lanes else condition
+        holds = condition.in_all_lanes() if condition.type.lanes else condition
         with self.when(~holds):
             (self._frame + DECLINED).store(self.index(1))
 

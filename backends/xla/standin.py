@@ -11,6 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...opdefs.families.zeros import SECOND_WINS_TIES
+from .zeros import as_sum, second_on_ties
+
 Require: TypeAlias = Callable[[Any], None]
 """Takes a condition that must hold when the compiled code runs."""
 
@@ -33,6 +36,10 @@ def exact_divisor(dividend: Any, divisor: Any) -> Any:
     return jnp.where(jnp.isnan(dividend), 1, divisor).astype(jnp.result_type(dividend, divisor))
 
 
+def _is_positive_zero(x: Any) -> bool:
+    return not (isinstance(x, jax.core.Tracer) or np.any(x) or np.any(np.signbit(x)))
+
+
 def _without_regrouping(ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Any:
     """XLA would merge the constants of (a - x) + b, and take 1 / (1 / x) for x."""
     traced = [x for x in operands if isinstance(x, jax.core.Tracer)]
@@ -41,6 +48,11 @@ def _without_regrouping(ufunc: np.ufunc, operands: list[Any], options: dict[str,
         hidden = jnp.where(jnp.isnan(traced[0]), np.nan, traced[0])
         operands = [hidden if x is traced[0] else x for x in operands]
     result = getattr(jnp, ufunc.__name__)(*operands, **options)
+    adds_zero = ufunc is np.add and has_constant and any(map(_is_positive_zero, operands))
+    if adds_zero or (ufunc is np.matmul and operands[0].shape[-1] == 1):
+        result = as_sum(result)
+    elif ufunc in (np.maximum, np.minimum) and SECOND_WINS_TIES:
+        result = second_on_ties(result, operands[1])
     if has_constant or (traced and ufunc is np.divide):
         _with_a_constant[id(result)] = result
     return result

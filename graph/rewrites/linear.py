@@ -20,7 +20,10 @@ _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 _LINEAR = frozenset({*_CONVOLUTIONS, "MatMul"})
 _ADDS = ("BiasAdd", "Add", "AddV2")
 _FOLDABLE_TYPES = (dtypes.float32, dtypes.float64)
-_LARGEST_SCALE = 1e6  # Beyond it, a scaled weight might overflow where the result would not.
+# Beyond these, a scaled weight might underflow or overflow where the result would not.
+_SMALLEST_SCALE, _LARGEST_SCALE = 1e-12, 1e6
+_MAX_DEVIATIONS = 64  # A mean further from zero must be subtracted before anything is rounded.
+_MAX_INSPECTED_WEIGHTS = 1 << 16
 
 
 @rewrite("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -34,15 +37,24 @@ def fold_batch_norm(norm: Operation) -> Tensor | None:
         return None
     gain, offset, mean, variance = (literal.array.astype(np.float64) for literal in literals)
     with np.errstate(all="ignore"):
-        scale = gain / np.sqrt(variance + norm.attrs["epsilon"])
+        if data.op.type in _ADDS and data.op.attrs.get("data_format", "NHWC") == "NHWC":
+            inner, bias = _split_off_channels(data.op)
+            if bias is None or not only_reader(data) or bias.shape != mean.shape:
+                return None
+            data, mean = inner, mean - bias
+        deviation = np.sqrt(variance + norm.attrs["epsilon"])
+        if not (abs(mean) <= _MAX_DEVIATIONS * deviation).all():
+            return None
+        scale = gain / deviation
         return _scaled(data, scale, offset - mean * scale)
 
 
 @rewrite("Mul")
 def fold_channel_scale(product: Operation) -> Tensor | None:
-    """(conv(x, w) + b) * s -> conv(x, w * s) + b * s, which is how a batch norm is often spelled"""
+    """conv(x, w) * s -> conv(x, w * s), which is how a batch norm is often spelled"""
     data, scale = _split_off_channels(product)
-    return None if scale is None else _scaled(data, scale, None)
+    # Any other scale gives zeros a sign that a sum would not.
+    return _scaled(data, scale, None) if scale is not None and (scale > 0).all() else None
 
 
 @rewrite(*_CONVOLUTIONS)
@@ -83,6 +95,16 @@ def rewrites_for(graph: Graph) -> list[Rewrite]:
     return [fold_padding, fold_batch_norm, fold_channel_scale] * has_weights + [merge_transposes]
 
 
+def is_fixed_point(weights: Array) -> bool:
+    """Whether all are multiples of 1/256, as those of counts, masks and stencils are.
+
+    Their sums are often exact, so rounding the weights would change zeros and ties.
+    """
+    with np.errstate(all="ignore"):
+        parts = (part * 256 for part in (weights.flat[:16], weights))  # The first usually decides.
+        return all((part == np.rint(part)).all() for part in parts)
+
+
 def _plain_literal(tensor: GraphTensor) -> Literal | None:
     """A constant that a rewrite may drop. One with a control input may be what kills its reader."""
     return None if tensor.op.control_inputs else literal_of(tensor)
@@ -107,21 +129,20 @@ def _split_off_channels(op: Operation) -> tuple[GraphTensor, Array | None]:
 
 def _scaled(data: GraphTensor, scale: Array, shift: Array | None) -> Tensor | None:
     """data * scale + shift along the last axis, with the scale taken into constant weights."""
-    if data.op.type in _ADDS and data.op.attrs.get("data_format", "NHWC") == "NHWC":
-        inner, bias = _split_off_channels(data.op)
-        if bias is None or not only_reader(data) or bias.shape != scale.shape:
-            return None
-        with np.errstate(all="ignore"):
-            data, shift = inner, bias * scale + (0 if shift is None else shift)
     linear, dtype = data.op, data.dtype
     weights = _plain_literal(linear.inputs[1]) if linear.type in _LINEAR else None
     if not weights or not only_reader(data) or not _may_move(linear):
         return None
     if dtype not in _FOLDABLE_TYPES or linear.attrs.get("data_format", "NHWC") != "NHWC":
         return None
-    if not (abs(scale) < _LARGEST_SCALE).all() or scale.shape != (data.shape[-1],):
+    sizes = abs(scale[scale != 0])
+    if not ((sizes > _SMALLEST_SCALE) & (sizes < _LARGEST_SCALE)).all():
+        return None
+    if scale.shape != (data.shape[-1],):
         return None
     if shift is not None and not (abs(shift) < np.finfo(dtype.numpy).max).all():
+        return None
+    if (weights.shape.size or 0) <= _MAX_INSPECTED_WEIGHTS and is_fixed_point(weights.array):
         return None
     scaled = Literal(dtype, weights.shape, _scaling(weights, scale.astype(dtype.numpy), linear))
     inputs = linear.inputs[0], call("Const", value=scaled, dtype=dtype)

@@ -44,12 +44,12 @@ def _leaky_relu(x: Array, out: Out = None, *, alpha: float) -> Array:
 
 
 def _elu(x: Array, out: Out = None) -> Array:
-    return np.maximum(x, np.expm1(np.minimum(x, _bound(0, x))), out=out)
+    return np.maximum(x, np.expm1(np.minimum(_bound(0, x), x)), out=out)
 
 
 def _selu(x: Array, out: Out = None) -> Array:
     below = _SELU_FLOOR * np.expm1(np.minimum(x, _bound(0, x)))
-    return np.add(_SELU_SCALE * _relu(x), below, out=out)
+    return np.copysign(_SELU_SCALE * _relu(x) + below, x, out=out)
 
 
 def _softplus(x: Array, out: Out = None) -> Array:

@@ -45,7 +45,7 @@ def conjugate(x: Array) -> Array:
 
 def clamped(x: Array, low: Array, high: Array) -> Array:
     """Unlike np.clip, the lower bound wins where the two cross, as it does in TensorFlow."""
-    return np.maximum(np.minimum(x, high), low)
+    return np.maximum(low, np.minimum(high, x))
 
 
 def _reciprocal(x: Array, out: Out = None) -> Array:

@@ -16,9 +16,11 @@ from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from .windows import Layout, Sizes, Sliding, Windows, lowest
+from .zeros import preferring
 
 # Beyond this many taps, one reduction is cheaper than a pass for each.
 _MAX_PASSES = 8
+_MAX_PLAIN_SUM = 256  # A longer sum in float32 drifts.
 
 
 class Pooling(NamedTuple):
@@ -67,17 +69,21 @@ class Pooling(NamedTuple):
     def maximum(self, x: Array) -> Array:
         """As in TensorFlow, NaN is passed over and no result is below the lowest finite value."""
         layout, windows, floor = self.sliding.layout, self.windows(x.shape), lowest(x.dtype)
-        x = layout.to_last(x)
-        if self.channel_taps > 1:
+
+        def pool(x: Array, fill: Any = False) -> Array:
+            if self.channel_taps == 1:
+                return _reduce(np.fmax, windows, windows.pad(x, fill))
             runs = x.reshape(*x.shape[:-1], x.shape[-1] // self.channel_taps, self.channel_taps)
-            peaks = np.fmax.reduce(runs, axis=-1)
-        else:
-            peaks = _reduce(np.fmax, windows, windows.pad(x, floor))
+            return np.fmax.reduce(runs, axis=-1)
+
+        x = layout.to_last(x)
+        peaks = preferring(0.0, pool(x, floor), x, pool)
         return layout.from_last(np.fmax(peaks, np.full(peaks.shape[2:], floor, x.dtype)))
 
     def average(self, x: Array) -> Array:
         layout, windows = self.sliding.layout, self.windows(x.shape)
         total = _reduce(np.add, windows, windows.pad(layout.to_last(x)))
+        total = total + 0  # A sum starts from 0.0, so it is never -0.0.
         return layout.from_last(total / windows.coverage().astype(x.dtype))
 
     def average_gradient(self, shape: Sizes, gradient: Array) -> Array:
@@ -112,7 +118,9 @@ def _reduce(combine: np.ufunc, windows: Windows, x: Array) -> Array:
         before, end = (slice(None),) * axis, (count - 1) * stride + 1
         if taps > _MAX_PASSES:
             runs = np.lib.stride_tricks.sliding_window_view(x, taps, axis)
-            x = combine.reduce(runs[(*before, slice(0, end, stride))], axis=-1)
+            wide = np.float64 if combine is np.add and taps > _MAX_PLAIN_SUM else None
+            reduced = combine.reduce(runs[(*before, slice(0, end, stride))], -1, wide)
+            x = reduced.astype(x.dtype, copy=False)
             continue
         x, *others = (x[(*before, slice(tap, tap + end, stride))] for tap in range(taps))
         for index, other in enumerate(others):

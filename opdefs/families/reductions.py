@@ -16,12 +16,11 @@ from ..kernels import kernel
 from ..rules import shape_rule
 from .elementwise import conjugate, divide
 from .parameters import reduced
+from .zeros import preferring
 
 _COMBINERS: dict[str, np.ufunc] = {
     "All": np.logical_and,
     "Any": np.logical_or,
-    "Max": np.maximum,
-    "Min": np.minimum,
     "Prod": np.multiply,
 }
 _ACCUMULATORS: dict[str, np.ufunc] = {
@@ -43,7 +42,7 @@ def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
     return low if combine is np.maximum else high
 
 
-@shape_rule(*_COMBINERS, "Sum", "Mean", "EuclideanNorm")
+@shape_rule(*_COMBINERS, "Max", "Min", "Sum", "Mean", "EuclideanNorm")
 def reduced_shape(x: Fact, axes: Fact, *, keep_dims: bool) -> Shape:
     dims, listed = x.shape.dims, axes.elements()
     if dims is None:
@@ -72,11 +71,23 @@ def _reduction(combine: np.ufunc) -> Callable[..., Array]:
     return reduce
 
 
+def _extreme(combine: np.ufunc, zero: float) -> Callable[..., Array]:
+    reduce = _reduction(combine)
+
+    def extreme(x: Array, axes: Array, *, keep_dims: bool) -> Array:
+        result = reduce(x, axes, keep_dims=keep_dims)
+        return preferring(zero, result, x, lambda mask: mask.any(_listed(axes), keepdims=keep_dims))
+
+    return extreme
+
+
 def _total(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
     """Only along the innermost axis does numpy add in pairs. Long sums along others drift."""
     is_short = x.size <= _LONGEST_PLAIN_SUM or _count(x, axes) <= _LONGEST_PLAIN_SUM
     if is_short or x.dtype.kind not in "fc":
-        return _add(x, axes, x.dtype, keepdims=keep_dims)
+        total = _add(x, axes, x.dtype, keepdims=keep_dims)
+        # A sum of one term is that term, even if it is -0.0.
+        return x.reshape(total.shape) if total.size == x.size else total
     total, wide = x, np.promote_types(x.dtype, np.float64)
     for axis in sorted(axes, key=lambda axis: -abs(x.strides[axis])):
         drifts = x.shape[axis] > _LONGEST_PLAIN_SUM and total.strides[axis] != total.itemsize
@@ -165,6 +176,8 @@ def _running(combine: np.ufunc) -> Callable[..., Array]:
     return accumulate
 
 
+kernel("Max", widen=True)(_extreme(np.maximum, 0.0))
+kernel("Min", widen=True)(_extreme(np.minimum, -0.0))
 kernel("ArgMax", widen=True)(_position_of_extreme(np.ndarray.argmax, -np.inf))
 kernel("ArgMin", widen=True)(_position_of_extreme(np.ndarray.argmin, np.inf))
 for _op_type, _combine in _COMBINERS.items():

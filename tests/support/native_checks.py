@@ -9,6 +9,7 @@ import numpy as np
 import opweave as ow
 from opweave import ops
 from opweave.backends.native import backend, program
+from support.rounding import assert_within_rounding
 
 
 def noise(*shape, seed=0, scale=1.0):
@@ -80,6 +81,18 @@ def check(build, *arrays, tolerance=2e-5, on_numpy=(), declines=False):
     assert all(seen.completed) != declines
     for ours, theirs in zip(actual, expected, strict=True):
         assert_close(ours, theirs, tolerance)
+    return seen
+
+
+def check_elements(build, *inputs):
+    """Run as native code on each of these inputs, and judge every element by its own inputs."""
+    graph, fetches, (name,) = graph_of(build, inputs[0])
+    session = ow.Session(graph, backend="native")
+    with watching() as seen:
+        for x in inputs:
+            assert_within_rounding(session.run(fetches, {name: x}), graph, fetches, {name: x})
+    assert not seen.reasons
+    assert seen.completed == [True] * len(inputs)
     return seen
 
 

@@ -124,8 +124,10 @@ class _RowWriter:
             Type(node.dtype, strip.lanes), identity_of(node.combiner, node.dtype)
         )
         memory = self._memory_for(node)
-        total = Variable(identity)
         parts = ceil_div(self._length, _PARTIAL_SUM_ELEMENTS)
+        drifts = parts > 1 and (node.combiner, node.dtype) == ("Add", "float32")
+        wide = "float64" if drifts else node.dtype
+        total = Variable(identity.convert(wide))
         with kernel.block(kernel.index(0), parts, parts) as part:
             partial = Variable(identity)
             with kernel.block(part, _PARTIAL_SUM_ELEMENTS, self._length, strip.count) as start:
@@ -134,10 +136,11 @@ class _RowWriter:
                 if memory:
                     strip.store(value, memory, column)
                 partial.set(combine(partial.get(), self._masked(value, start - column, identity)))
-            total.set(combine(total.get(), partial.get()) if parts > 1 else partial.get())
+            term = partial.get().convert(wide)
+            total.set(combine(total.get(), term) if parts > 1 else term)
         if memory:
             self._remembered[node.operand] = memory
-        return total.get().across_lanes(combine)
+        return total.get().across_lanes(combine).convert(node.dtype)
 
     def _memory_for(self, node: Reduce) -> Pointer | None:
         """Reserve a row for a costly operand that a later pass may need, such as softmax's."""

@@ -16,11 +16,14 @@ from ..launch import Kernel, Launch
 from ..memory import View, ceil_div, coalesce
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
+from .sums import Carry
 from .tiling import Tile, choose_blocks
 
 _LINE_ELEMENTS = 16
 _MAX_UNROLLED_EPILOGUE = 12  # A costlier one loops over the tile, to keep the code small.
 _MIN_PREFETCHED_ELEMENTS = 16 * 1024
+_MAX_PLAIN_DEPTH = 4096
+_TURNS_PER_CARRY = 256
 
 
 @dataclass(eq=False)
@@ -124,7 +127,9 @@ class _ProductWriter:
         zero = kernel.literal(Type("float32", lanes), 0)
         sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in lefts]
         cursor = Variable(start)
-        taps = self._taps
+        taps, carry = self._taps, None
+        if self._depth > _MAX_PLAIN_DEPTH:
+            carry = Carry(kernel, [total for row in sums for total in row], _TURNS_PER_CARRY)
         with kernel.block(kernel.index(0), taps.size, taps.size) as tap:
             first = kernel.index(0)
             if taps.size > 1:
@@ -144,6 +149,10 @@ class _ProductWriter:
                 for variables, values in zip(sums, totals, strict=True):
                     for variable, value in zip(variables, values, strict=True):
                         variable.set(value)
+                if carry:
+                    carry.end_turn()
+        if carry:
+            carry.finish()
         return [[total.get() for total in row] for row in sums]
 
     def _prefetch(self, right: Pointer, ahead: Variable) -> None:

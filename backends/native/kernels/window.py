@@ -14,17 +14,20 @@ import numpy as np
 
 from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
-from ..formulas import COMBINERS, identity_of
+from ..formulas import COMBINERS, FLOATS, identity_of
 from ..launch import Kernel, Launch, Strip
 from ..memory import Recipe, View, allocate, ceil_div
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
+from .sums import Carry
 
 _MAX_TILE = 2, 8
 _MAX_UNROLLED_TAPS = 7
 _MAX_UNROLLED_WINDOW = 25
 _MAX_UNROLLED_EPILOGUE = 16  # A costlier one loops over the tile's rows, to keep the code small.
 _ITEM_CHANNELS = 256
+_MAX_PLAIN_SUM = 256
+_TURNS_PER_CARRY = 64
 
 
 class Slide(NamedTuple):
@@ -153,11 +156,23 @@ class _WindowWriter:
                     channel = channel.at_most(channels - self._strip.count)
                 start = kernel.literal(Type(step.source.dtype, self._strip.lanes), self._identity)
                 totals = [[Variable(start) for _ in range(across.tile)] for _ in range(down.tile)]
+                carry = self._carry_for(totals)
                 with self._taps(down) as row, self._taps(across) as column:
                     moved = top + row * down.slide.dilation, left + column * across.slide.dilation
                     pixels = lines or self._address(source, *moved)
                     self._accumulate(totals, pixels, channel, row, column)
+                    if carry:
+                        carry.end_turn()
+                if carry:
+                    carry.finish()
                 self._finish(totals, corners, channel)
+
+    def _carry_for(self, totals: Sequence[Sequence[Variable]]) -> Carry | None:
+        step = self._step
+        is_long = math.prod(slide.size for slide in step.slides) > _MAX_PLAIN_SUM
+        if is_long and step.combiner == "Add" and step.source.dtype in FLOATS:
+            return Carry(self._kernel, list(itertools.chain(*totals)), _TURNS_PER_CARRY)
+        return None
 
     def _taps(self, axis: _Axis) -> AbstractContextManager[Value]:
         size = axis.slide.size

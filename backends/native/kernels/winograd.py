@@ -1,7 +1,8 @@
 """3x3 convolution by Winograd's minimal filtering, F(2x2, 3x3) or F(4x4, 3x3).
 
 Each patch of the input is transformed, multiplied by transformed weights in one batched
-product, and transformed back into a square of outputs.
+product, and transformed back into a square of outputs. A patch for which that would be
+inaccurate is then computed again directly.
 """
 
 from __future__ import annotations
@@ -14,12 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..emit import Type, Value, Variable
+from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, Store
 from ..launch import Kernel, Launch, Strip
 from ..memory import Array, Dims, Recipe, View, allocate, ceil_div
 from ..steps import FusingStep
 from ..target import Target
+from .accuracy import Balance
 from .product import Product
 from .tiling import choose_tile, pack_constant
 
@@ -127,6 +129,7 @@ class Winograd(FusingStep):
 
     source: View  # NHWC, padded to a whole number of patches.
     weights: View  # (3, 3, channels, filters)
+    scales: View  # (channels,), from `channel_scales`
     scheme: Scheme
     target: Target
 
@@ -135,13 +138,15 @@ class Winograd(FusingStep):
         (*pixels, filters), strides = self.shape, self.source.strides
         window = self.weights.shape[:3]
         left = self.source.restrided([*pixels, *window], strides[:3] + strides[1:])
-        matrix = allocate(
-            "float32", [math.prod(window), filters], Recipe(View.read, (self.weights,))
-        )
         tile = choose_tile(math.prod(pixels), filters, self.target)
-        product = Product(self.stores, left, pack_constant(matrix, tile), tile, "convolution")
+        right = pack_constant(self._matrix(), tile)
+        product = Product(self.stores, left, right, tile, "convolution")
         product.origin = self.origin
         return product
+
+    def _matrix(self) -> View:
+        *window, filters = self.weights.shape
+        return allocate("float32", [math.prod(window), filters], Recipe(View.read, (self.weights,)))
 
     def operands(self) -> Sequence[View]:
         return (self.source,)
@@ -167,8 +172,9 @@ class Winograd(FusingStep):
             tile,
             "winograd product",
         ).launches(target)
-        before = self._transform_inputs(Kernel(target), inputs)
-        after = self._transform_outputs(Kernel(target), products)
+        balanced = allocate("bool", [chunk])
+        before = self._transform_inputs(Kernel(target), inputs, balanced)
+        after = self._transform_outputs(Kernel(target), products, balanced)
         launches = []
         for first in range(0, patches, chunk):
             items = range(first, min(first + chunk, patches))
@@ -176,39 +182,50 @@ class Winograd(FusingStep):
             launches.append(dataclasses.replace(after, items=items))
         return launches
 
-    def _transform_inputs(self, kernel: Kernel, inputs: View) -> Launch:
+    def _place(self, kernel: Kernel, number: Value) -> tuple[list[Value], Value, Value]:
+        """Return a patch's first position, and the height and width of its outputs."""
+        side = self.scheme.side
+        image, y, x = kernel.unravel(number, self.scheme.patches(self.shape))
+        top, left = y * side, x * side
+        height = (kernel.size(self.shape[1]) - top).at_most(side)
+        return [image, top, left], height, (kernel.size(self.shape[2]) - left).at_most(side)
+
+    def _transform_inputs(self, kernel: Kernel, inputs: View, balanced: View) -> Launch:
         scheme, (chunk, _, channels) = self.scheme, inputs.shape
         strip, patch = Strip.covering(channels, kernel.target.lanes), range(scheme.patch)
         _, row_stride, pixel_stride, _ = self.source.strides
         patches = scheme.patches(self.shape)
         with kernel.grid(math.prod(patches)) as (number,):
-            image, y, x = kernel.unravel(number, patches)
-            corner = kernel.locate(self.source, [image, y * scheme.side, x * scheme.side])
-            result = kernel.locate(inputs, [number % kernel.size(chunk)])
+            position, height, width = self._place(kernel, number)
+            corner, slot = kernel.locate(self.source, position), number % kernel.size(chunk)
+            result = kernel.locate(inputs, [slot])
+            balance = Balance(kernel, strip, self.scales)
             with kernel.loop(0, channels, strip.count) as start:
                 channel = start.at_most(channels - strip.count)
                 columns = [
                     [strip.load(corner + channel, i * row_stride + j * pixel_stride) for i in patch]
                     for j in patch
                 ]
+                balance.add_inputs(columns, channel)
                 rows = _along_both_axes(scheme.inputs, columns)
                 for index, value in enumerate(value for row in rows for value in row):
                     strip.store(value, result + channel, index * inputs.strides[1])
+            centres = [width.at_most(j + 1) * pixel_stride for j in range(scheme.side)]
+            with kernel.loop(1, height + 1) as i:
+                balance.add_centres([corner + (i * row_stride + centre) for centre in centres])
+            kernel.locate(balanced, [slot]).store(balance.holds())
         return kernel.launch("winograd inputs", inputs.size / strip.lanes * 6)
 
-    def _transform_outputs(self, kernel: Kernel, products: View) -> Launch:
+    def _transform_outputs(self, kernel: Kernel, products: View, balanced: View) -> Launch:
         scheme, (chunk, _, filters) = self.scheme, products.shape
         strip, patch = Strip.covering(filters, kernel.target.lanes), range(scheme.patch)
         patches, side, stride = scheme.patches(self.shape), scheme.side, products.strides[1]
         square = kernel.scratch("float32", side * side * strip.lanes)
         with kernel.grid(math.prod(patches)) as (number,):
-            image, y, x = kernel.unravel(number, patches)
-            top, left = y * side, x * side
-            height = (kernel.size(self.shape[1]) - top).at_most(side)
-            width = (kernel.size(self.shape[2]) - left).at_most(side)
-            source = kernel.locate(products, [number % kernel.size(chunk)])
-            corners = {view: kernel.locate(view, [image, top, left]) for view in self.views()}
-            poison = Variable(kernel.literal(Type("float32", strip.lanes), 0))
+            position, height, width = self._place(kernel, number)
+            slot = number % kernel.size(chunk)
+            source, is_balanced = kernel.locate(products, [slot]), kernel.locate(balanced, [slot])
+            corners = {view: kernel.locate(view, position) for view in self.views()}
             with kernel.loop(0, filters, strip.count) as start:
                 channel = start.at_most(filters - strip.count)
                 columns = [
@@ -218,8 +235,11 @@ class Winograd(FusingStep):
                 rows = _along_both_axes(scheme.outputs, columns)
                 for index, value in enumerate(value for row in rows for value in row):
                     (square + index * strip.lanes).store(value)
-                for row in rows:
-                    poison.set(sum(row[1:], row[0]).times_plus(0, poison.get()))
+                # The transforms spread a NaN or an infinity over its whole patch, and may overflow.
+                first, *others = (sum(row[1:], row[0]) for row in rows)
+                is_finite = (sum(others, first).call("fabs") < math.inf).in_all_lanes()
+                with kernel.when(~(is_finite & is_balanced.load())), kernel.flushing_subnormals():
+                    self._convolve_directly(kernel, strip, position, channel, square)
                 with kernel.loop(0, height) as i, kernel.loop(0, width) as j:
                     value = (square + (i * side + j) * strip.lanes).load(strip.lanes)
                     pixel = {
@@ -227,6 +247,23 @@ class Winograd(FusingStep):
                         for view, corner in corners.items()
                     }
                     Evaluator(kernel, strip, pixel, channel, {PRODUCED: value}).store(self.stores)
-            # The transforms spread a NaN or an infinity over its whole patch.
-            kernel.require(poison.get().equals(0))
         return kernel.launch("winograd outputs", products.size / strip.lanes * 6)
+
+    def _convolve_directly(
+        self, kernel: Kernel, strip: Strip, position: Line, first_filter: Value, square: Pointer
+    ) -> None:
+        """Overwrite a patch's outputs for one vector of filters, two rows at a time."""
+        side, (_, row_stride, pixel_stride, _) = self.scheme.side, self.source.strides
+        window, matrix = self.weights.shape[:3], self._matrix()
+        offsets = kernel.offset_table(window, self.source.strides[1:])
+        corner, weights = kernel.locate(self.source, position), kernel.pointer(matrix)
+        pixels = [i * row_stride + j * pixel_stride for i in range(2) for j in range(side)]
+        with kernel.loop(0, side, 2) as top:
+            sums = [Variable(kernel.literal(Type("float32", strip.lanes), 0)) for _ in pixels]
+            with kernel.loop(0, matrix.shape[0]) as tap:
+                inputs = corner + top * row_stride + offsets[tap]
+                weight = strip.load(weights + tap * matrix.shape[1], first_filter)
+                for total, pixel in zip(sums, pixels, strict=True):
+                    total.set(inputs[pixel].splat(strip.lanes).times_plus(weight, total.get()))
+            for index, total in enumerate(sums):
+                (square + (top * side + index) * strip.lanes).store(total.get())

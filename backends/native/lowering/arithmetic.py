@@ -10,7 +10,7 @@ import numpy as np
 
 from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Node, apply
-from ..formulas import FLOATS, FORMULAS, cast_to
+from ..formulas import COMBINERS, FLOATS, FORMULAS, cast_to
 from ..memory import UnsupportedError, View, allocate, constant
 from .scope import Scope, element_type, operand, rule
 
@@ -28,7 +28,7 @@ def elementwise(scope: Scope, op: Operation, views: list[View], build: Callable[
 
 
 def check_dtype(formula: str, dtype: str) -> None:
-    if dtype not in FORMULAS[formula].dtypes:
+    if dtype not in COMBINERS[formula].dtypes:
         raise UnsupportedError(f"there is no native code for it in {dtype}")
 
 

@@ -168,15 +168,15 @@ def _pooling(scope: Scope, op: Operation) -> View:
     image, result = geometry.image(0), geometry.result()
     slides = geometry.slides(geometry.spatial(op.attrs["ksize"]), image.shape, result.shape)
     if op.type == "MaxPool":
-        scope.builder.slide(image, slides, None, "Peak", result, "pooling")
+        scope.builder.slide(image, slides, None, "PoolMax", result, "pooling")
         return geometry.restored(result)
     sums = allocate("float32", result.shape)
     scope.builder.slide(image, slides, None, "Add", sums, "pooling")
     counts = functools.reduce(
         np.multiply.outer, map(_covered, slides, image.shape[1:], sums.shape[1:])
     )
-    shares = constant((1 / counts).astype(np.float32)[..., None])
-    scope.builder.compute(apply("Mul", Load(sums), operand(shares, sums.shape)), result)
+    divisors = constant(counts.astype(np.float32)[..., None])
+    scope.builder.compute(apply("RealDiv", Load(sums), operand(divisors, sums.shape)), result)
     return geometry.restored(result)
 
 

@@ -16,8 +16,8 @@ from .scope import Scope, element_type, rule
 _COMBINERS = {
     "Sum": "Add",
     "Prod": "Mul",
-    "Max": "Maximum",
-    "Min": "Minimum",
+    "Max": "Max",
+    "Min": "Min",
     "All": "LogicalAnd",
     "Any": "LogicalOr",
 }
@@ -47,7 +47,7 @@ def _reduction(scope: Scope, op: Operation) -> View:
 @rule("ArgMax", "ArgMin")
 def _position_of_extreme(scope: Scope, op: Operation) -> View:
     view, dtype = scope.view(op.inputs[0]), element_type(op.outputs[0])
-    combiner = "Maximum" if op.type == "ArgMax" else "Minimum"
+    combiner = op.type.removeprefix("Arg")
     check_dtype(combiner, view.dtype)
     axis = scope.axis(op.inputs[1], view.rank)
     rows = view.transposed([*range(axis), *range(axis + 1, view.rank), axis])
@@ -61,5 +61,5 @@ def _position_of_extreme(scope: Scope, op: Operation) -> View:
     positions = Load(constant(np.arange(rows.shape[-1], dtype=dtype)).broadcast(rows.shape))
     candidates = apply("SelectV2", is_best, positions, Literal(dtype, rows.shape[-1]))
     result = allocate(dtype, [*rows.shape[:-1], 1])
-    scope.builder.compute(Reduce("Minimum", candidates, dtype), result.broadcast(rows.shape))
+    scope.builder.compute(Reduce("Min", candidates, dtype), result.broadcast(rows.shape))
     return result.reshaped(rows.shape[:-1])

@@ -16,6 +16,7 @@ from ....opdefs.kernels import Site
 from ....schemas.dtypes import DType
 from ..standin import exact_divisor
 from ..values import Items, UnsupportedError, is_known
+from ..zeros import as_sum
 from .lists import added
 from .table import lowering
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _DIRECT: dict[str, Callable[..., Any]] = {
     "Sigmoid": lax.logistic,
+    "Sign": lambda x: as_sum(jnp.sign(x)),
     "Rsqrt": lax.rsqrt,
     "Erf": lax.erf,
     "Erfc": lax.erfc,
@@ -57,6 +59,8 @@ def _power(x: Any, y: Any, *, tracer: Tracer) -> Any:
         tracer.require(y >= 0)
     elif x.dtype.kind == "f" and is_known(y) and not y.ndim and y in (2, 3):
         return lax.integer_pow(x, int(y))
+    elif x.dtype.kind == "f" and is_known(y) and not y.ndim and y == 0.5:
+        return jnp.sqrt(x)  # As numpy does. They differ at -0.0 and at minus infinity.
     if x.dtype.kind not in "iu":
         return jnp.power(x, y)
     # jax looks only at the lowest six bits of an exponent, though a result may wrap around.
@@ -95,16 +99,32 @@ def _listed(axes: Any) -> tuple[int, ...]:
     return tuple(axes.ravel().tolist())
 
 
+def _total(x: Any, axes: Any, dtype: Any, keep_dims: bool) -> Any:
+    total = jnp.sum(x, _listed(axes), dtype, keepdims=keep_dims)
+    return total if all(x.shape[axis] == 1 for axis in _listed(axes)) else as_sum(total)
+
+
+def _extreme(find: Callable[..., Any], end: int, x: Any, axes: Any, *, keep_dims: bool) -> Any:
+    is_integer = x.dtype.kind in "iu"
+    limits = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if is_integer else (-np.inf, np.inf)
+    initial = None if x.size else np.array(limits[end], x.dtype)
+    return find(x, _listed(axes), keepdims=keep_dims, initial=initial)
+
+
+lowering("Max")(functools.partial(_extreme, jnp.max, 0))
+lowering("Min")(functools.partial(_extreme, jnp.min, 1))
+
+
 @lowering("Sum")
 def _sum(x: Any, axes: Any, *, keep_dims: bool) -> Any:
-    return jnp.sum(x, _listed(axes), x.dtype, keepdims=keep_dims)
+    return _total(x, axes, x.dtype, keep_dims)
 
 
 @lowering("Mean")
 def _mean(x: Any, axes: Any, *, keep_dims: bool) -> Any:
     count = math.prod(x.shape[axis] for axis in _listed(axes))
     wide = x.dtype if x.dtype.kind in "fc" else np.dtype(f"{x.dtype.kind}8")
-    total = jnp.sum(x, _listed(axes), wide, keepdims=keep_dims)
+    total = _total(x, axes, wide, keep_dims)
     if not isinstance(count, int):
         return lax.div(total, jnp.asarray(count).astype(wide))
     # Only the floats' mean of nothing is NaN.

@@ -17,7 +17,9 @@ from ....opdefs.families.pooling import Pooling
 from ....opdefs.families.resampling import Axis
 from ....opdefs.families.windows import Sliding, Windows, lowest
 from ....opdefs.kernels import Site
-from ..values import UnsupportedError, static_shape
+from ..standin import exact_divisor
+from ..values import UnsupportedError, is_known, static_shape
+from ..zeros import as_sum
 from .table import lowering
 
 if TYPE_CHECKING:
@@ -52,11 +54,12 @@ def _convolve(site: Site, x: Any, filters: Any, platform: str | None) -> Any:
         if area == groups == 1:
             pixels = _taps(windows, images, 0)[0][1]
             product = pixels.reshape(-1, inputs) @ filters.reshape(inputs, outputs)
+            product = as_sum(product) if inputs == 1 else product
             return layout.from_last(product.reshape(*pixels.shape[:-1], outputs))
         if inputs == 1 < groups and area <= _MAX_UNROLLED_TAPS:
             repeated = jnp.repeat(images, outputs // groups, -1) if outputs > groups else images
             terms = [part * filters[tap][0] for tap, part in _taps(windows, repeated, 0)]
-            return layout.from_last(functools.reduce(operator.add, terms))
+            return layout.from_last(as_sum(functools.reduce(operator.add, terms)))
     axes = "DHW"[-layout.rank :]
     result = lax.conv_general_dilated(
         images,
@@ -95,6 +98,8 @@ def _input_gradient(
         convolution = Convolution.of(site.binding.spec.name, site.binding.attrs)
         shapes = map(static_shape, (shape, filters.shape, gradient.shape))
         shape = convolution.input_shape(*shapes).sizes
+    # XLA pads the gradient with zeros, which an infinite weight would turn into NaNs.
+    tracer.require((np if is_known(filters) else jnp).isfinite(filters).all())
     zeros = jnp.zeros(shape, gradient.dtype)
     return _pulled_back(lambda x: _convolve(site, x, filters, tracer.platform), zeros, gradient)
 
@@ -141,7 +146,8 @@ def _average(pooling: Pooling, x: Any) -> Any:
         coverage = pooling.windows(x.shape).coverage().astype(x.dtype)
     else:
         coverage = _reduced(pooling, jnp.ones((1, *images.shape[1:-1], 1), x.dtype), 0, lax.add)
-    return layout.from_last(_reduced(pooling, images, 0, lax.add) / coverage)
+    total = as_sum(_reduced(pooling, images, 0, lax.add))
+    return layout.from_last(total / exact_divisor(total, coverage))
 
 
 @lowering("MaxPool", "MaxPoolV2", "MaxPool3D")

@@ -3,7 +3,7 @@ import pytest
 
 from opweave import ops
 from opweave.backends.native import parts
-from support.native_checks import check, kernel_labels, noise
+from support.native_checks import check, kernel_labels, noise, run_both
 
 raw = ops.raw
 
@@ -27,16 +27,6 @@ def test_a_convolution_takes_its_bias_residual_and_activation_as_one_kernel(lane
         return y * ops.relu6(y + 3) / 6
 
     assert kernel_labels(check(build, noise(2, 7, 9, 5), noise(2, 7, 9, 19))) == ["convolution"]
-
-
-def test_large_three_by_three_convolutions_use_winograd(lanes):
-    seen = check(lambda x: ops.conv2d(x, noise(3, 3, 40, 50), 1, "SAME"), noise(2, 21, 18, 40))
-    assert any("winograd" in label for label in kernel_labels(seen))
-
-
-def test_winograd_does_not_spread_a_nan():
-    x = spoiled(noise(1, 24, 24, 48))
-    check(lambda x: ops.conv2d(x, noise(3, 3, 48, 48), 1, "SAME"), x, declines=True)
 
 
 def test_windows_keep_nan_and_infinity_in_place(lanes):
@@ -157,6 +147,14 @@ def test_a_large_batch_passes_through_the_layers_image_by_image(monkeypatch):
 def test_a_product_leaves_the_processor_as_it_found_it():
     check(lambda x: x @ noise(4, 4), noise(4, 4))
     assert np.float32(1e-38) / np.float32(100) > 0
+
+
+def test_a_very_deep_product_keeps_its_digits(lanes):
+    depth = 200_003
+    a, b = np.full((2, depth), 100.1, np.float32), np.ones((depth, 3), np.float32)
+    (actual,), _, seen = run_both(ops.matmul, a, b)
+    assert seen.completed == [True]
+    np.testing.assert_allclose(actual, 100.1 * depth, rtol=1e-5)
 
 
 def test_a_deep_product_is_summed_in_parts():

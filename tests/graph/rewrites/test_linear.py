@@ -43,7 +43,8 @@ def test_padding_bias_and_batch_norm_go_into_a_convolution(graph, kind):
 @pytest.mark.parametrize("transpose_b", [False, True])
 def test_a_scale_goes_into_a_matrix_product(graph, transpose_b):
     def build(x, draw):
-        return draw.array([1, 3]) * ops.matmul(x, draw.array([3, 3]), transpose_b=transpose_b)
+        scale = draw.array([1, 3], low=0.5)
+        return scale * ops.matmul(x, draw.array([3, 3]), transpose_b=transpose_b)
 
     check(graph, build, [2, 3], ["MatMul"])
 

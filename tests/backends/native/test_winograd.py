@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from opweave import ops
+from opweave.backends.native.kernels.winograd import Winograd
+from support.native_checks import check_elements, kernel_labels, noise, run_both
+from support.rounding import HARD_INPUTS, hard_input
+
+WEIGHTS = noise(3, 3, 40, 50)
+IMAGE = noise(2, 21, 18, 40)
+
+
+def convolving(weights, padding="SAME"):
+    return lambda x: ops.conv2d(x, weights, 1, padding)
+
+
+def uses_winograd(seen):
+    return "winograd product" in kernel_labels(seen)
+
+
+def changed(x, index, value):
+    x = x.copy()
+    x[index] = value
+    return x
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_each_result_is_accurate_for_its_own_window(lanes, padding):
+    images = [hard_input(kind, IMAGE) for kind in HARD_INPUTS]
+    assert uses_winograd(check_elements(convolving(WEIGHTS, padding), IMAGE, *images))
+
+
+def test_a_small_image_is_as_accurate():
+    image = noise(6, 6, 6, 64)
+    images = [hard_input(kind, image) for kind in HARD_INPUTS]
+    assert uses_winograd(check_elements(convolving(noise(3, 3, 64, 64)), *images))
+
+
+def test_nan_infinity_and_huge_values_stay_in_their_windows():
+    values = np.nan, np.inf, -np.inf, 3e37
+    images = [changed(IMAGE, (0, 4 + n, 7 + n, n), value) for n, value in enumerate(values)]
+    assert uses_winograd(check_elements(convolving(WEIGHTS), *images))
+
+
+def test_an_outlier_is_seen_among_channels_of_larger_units():
+    units = np.float32(10.0 ** np.linspace(-6, 6, 40))
+    image = changed(IMAGE, (0, 9, 9, 0), 1e7) * units
+    assert uses_winograd(check_elements(convolving(WEIGHTS / units[:, None]), image))
+
+
+def test_a_huge_channel_hides_no_outlier_from_a_filter_that_ignores_it():
+    image = changed(changed(IMAGE, (..., 0), 1e9), (0, 9, 9, 1), 1e7)
+    assert uses_winograd(check_elements(convolving(changed(WEIGHTS, (..., 0, 5), 0)), image))
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        np.rint(WEIGHTS),
+        changed(WEIGHTS, (..., slice(20), 7), 0),
+        changed(WEIGHTS, (slice(2), ...), 0),
+        changed(WEIGHTS, (0, 0, 0, 0), np.inf),
+    ],
+    ids=["whole numbers", "ignored channels", "ignored taps", "infinite"],
+)
+def test_some_weights_need_a_direct_product(weights):
+    assert not uses_winograd(check_elements(convolving(weights), IMAGE))
+
+
+def test_ordinary_data_is_not_computed_twice(monkeypatch):
+    def leave_a_mark(self, kernel, strip, position, first_filter, square):
+        square.store(kernel.index(0).convert("float32") / 0)
+
+    def count_marks(image, weights=WEIGHTS):
+        return np.isnan(run_both(convolving(weights), image)[0][0]).sum()
+
+    monkeypatch.setattr(Winograd, "_convolve_directly", leave_a_mark)
+    units = np.float32(10.0 ** np.linspace(-3, 3, 40))
+    assert count_marks(IMAGE) == count_marks(0 * IMAGE) == 0
+    assert count_marks(np.maximum(IMAGE, 0) * units, WEIGHTS / units[:, None]) == 0
+    assert 0 < count_marks(changed(IMAGE, (0, 9, 9, 0), 1e7)) <= 4
