@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
+import contextvars
 import functools
 import inspect
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from typing import Any, overload
 
 from ..graph.operation import GraphTensor
 from ..schemas import activity
+from ..schemas.concurrency import Lock
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.public import public
 from . import nest
@@ -24,6 +25,8 @@ from .specs import TensorSpec
 
 _MAX_TRACES = 64
 _REMEMBERED_REASONS = 32
+# The traces that enclose this one. A forked child must not take another thread's for its own.
+_in_progress = contextvars.ContextVar[tuple[tuple[int, CallKey], ...]]("opweave traces", default=())
 _WARNING_TRACES, _WARNING_CALLS = 6, 12  # So many traces within so many calls are worth a warning.
 
 
@@ -92,8 +95,7 @@ class TracedFunction:
         self._calls = 0
         self._recent: collections.deque[int] | None = collections.deque(maxlen=_WARNING_TRACES)
         self._last_key: CallKey | None = None
-        self._in_progress: set[CallKey] = set()
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._guard = Guard(function)
         self._instance: Callable[[], Any] | None
         self._instance = (lambda: function) if may_have_state(function) else None
@@ -198,18 +200,18 @@ class TracedFunction:
                 return self._trace(key, leaves)
 
     def _trace(self, key: CallKey, leaves: list[Any]) -> ConcreteFunction:
-        if key in self._in_progress:
+        if (entry := (id(self), key)) in (in_progress := _in_progress.get()):
             raise InvalidArgumentError(
                 f"{self._label!r} calls itself with the same kind of arguments while it is traced",
                 hint="Write the recursion as an opweave.while_loop.",
             )
-        self._in_progress.add(key)
+        token = _in_progress.set((*in_progress, entry))
         try:
             concrete = ConcreteFunction(
                 self.python_function, self._label, self._signature, key, leaves, self._attrs
             )
         finally:
-            self._in_progress.remove(key)
+            _in_progress.reset(token)
         self._note_trace(key)
         # A trace that reads another graph's tensors is of no use once that graph is done. One that
         # changed an object cannot stand for a later call, which has to change it too.

@@ -94,9 +94,11 @@ class NodeTable:
     def readers_of(self, source: GraphTensor | Operation) -> Iterable[Operation]:
         """The consumers of a tensor, or the control outputs of an operation."""
         if self._readers is None:
-            self._readers = {}
+            readers: dict[object, dict[Operation, None]] = {}
             for op in self.by_name.values():
-                self._link(op)
+                for read in (*op.inputs, *op.control_inputs):
+                    readers.setdefault(read, {})[op] = None
+            self._readers = readers  # Other threads may ask too, so publish it only when whole.
         return self._readers.get(source, ())
 
     def mark(self) -> tuple[int, int]:

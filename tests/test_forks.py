@@ -69,6 +69,26 @@ def test_a_child_runs_a_plan_that_another_thread_was_compiling(monkeypatch):
         thread.join()
 
 
+def test_a_child_calls_a_function_that_another_thread_was_tracing():
+    entered, resume = threading.Event(), threading.Event()
+
+    @ow.trace
+    def double(x):
+        if not entered.is_set():
+            entered.set()
+            resume.wait()
+        return x * 2
+
+    thread = threading.Thread(target=double, args=[np.float32(1)])
+    thread.start()
+    entered.wait()
+    try:
+        assert in_child(lambda: float(double(np.float32(3)))) == 6
+    finally:
+        resume.set()
+        thread.join()
+
+
 def test_a_child_updates_a_variable_that_another_thread_is_updating():
     variable, stop = ow.Variable(np.zeros(1 << 16, np.int32)), threading.Event()
     ones = ops.constant(np.ones(1 << 16, np.int32))
@@ -167,5 +187,5 @@ def test_every_family_that_calls_blas_is_listed():
     pattern = re.compile(r" @ |np\.(matmul|dot|tensordot|linalg)\b|import Convolution")
     paths = Path(families.__file__).parent.glob("*.py")
     found = {path.stem for path in paths if pattern.search(path.read_text("utf-8"))}
-    of_integers = {"image_files", "sparse"}
+    of_integers = {"image_files", "jpeg", "png", "sparse"}
     assert found - of_integers == kernels.BLAS_FAMILIES

@@ -48,6 +48,7 @@ device_types: dict[str, DeviceType] = {}
 type_listeners: list[Callable[[], None]] = []
 _added_ops: dict[str, list[str]] = {}
 _lock = Lock()
+_loading = Lock()  # Not `_lock`: a thread that imports a plug-in by itself needs that one.
 
 
 def register_device_type(
@@ -73,7 +74,7 @@ def load_plugin(name: str) -> list[protos.OpDef]:
 
     `name` is that of an entry point in the group 'opweave.plugins', or else of a module.
     """
-    with _lock:
+    with _loading:
         module = _entry_points().get(name, name) if isinstance(name, str) else ""
         if not all(part.isidentifier() for part in module.split(".")):
             raise NotFoundError(f"there is no plug-in named {name!r}")

@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import mmap
+import pickle
 
 import numpy as np
 import pytest
@@ -206,3 +207,10 @@ def test_jax_shares_memory_both_ways(dtype):
         assert (ours.dtype, value(ours)) == (dtype, value(x))
         again = jax.numpy.from_dlpack(ours)
         assert ours.address == own.unsafe_buffer_pointer() == again.unsafe_buffer_pointer()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool", "complex64"])
+def test_an_array_that_came_from_a_pickle_exports(dtype):
+    array = pickle.loads(pickle.dumps(np.ones(2, dtype)))
+    exported = np.from_dlpack(ow.ops.constant(array))
+    assert (exported.dtype, exported.tolist()) == (array.dtype, [1, 1])

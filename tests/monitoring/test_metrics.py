@@ -162,3 +162,19 @@ def test_a_histogram_is_tensorflows(tf):
             ours.cell().add(sample)
         expected = their_sampler.get_cell().value().SerializeToString()
         assert ours.cell().value == ow.protos.HistogramProto.FromString(expected)
+
+
+def test_no_two_prometheus_samples_share_a_name():
+    counters = [monitoring.Counter(f"/clash/a{x}") for x in ("", "_total", "_total_total")]
+    others = ("a/total", "b/sum", "b/count", "b/bucket", "c/info")
+    gauges = [monitoring.Gauge(f"/clash/{name}") for name in others]
+    sampler, text = (
+        monitoring.Sampler("/clash/b", buckets=[1]),
+        monitoring.Gauge("/clash/c", holds=str),
+    )
+    for metric in (*counters, *gauges, sampler):
+        metric.cell()
+    text.cell().set("text")
+    families = [x for x in monitoring.PrometheusCollector().collect() if "clash" in x.name]
+    names = [name for x in families for name in {x.name, *(sample.name for sample in x.samples)}]
+    assert len(families) == 10 and len(names) == len(set(names))

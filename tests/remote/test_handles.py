@@ -10,6 +10,7 @@ import pytest
 
 import opweave as ow
 from opweave import ops
+from support.forks import in_child
 from support.graphs import refused
 from support.remote import FIRST, PS, SECOND, client_def, cpu, eventually, kill, on, requests
 
@@ -233,3 +234,13 @@ def test_a_parallel_device_spans_tasks_and_their_collectives_meet(context, devic
     with ow.device(pair):
         results = [total(x), ow.trace(total)(x)]
     assert [float(part) for result in results for part in pair.unpack(result)] == [63] * 4
+
+
+def test_a_forked_child_is_refused_and_leaves_its_parents_tensors(workers, context):
+    held = on(PS, ops.negative, 2.0)
+    with pytest.raises(ow.UnavailableError, match="forked"):
+        in_child(lambda: float(on(PS, ops.negative, 1.0)))
+    with pytest.raises(ow.FailedPreconditionError, match="forked"):
+        in_child(ow.remote.connect)
+    in_child(ow.remote.disconnect)
+    assert float(held) == -2
