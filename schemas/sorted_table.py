@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import operator
 import struct
+import sys
 from collections.abc import Iterator, Mapping
 
 from .errors import DataLossError
@@ -24,6 +25,13 @@ _RESTART_INTERVAL = 16
 
 def extend_crc(crc: int, data: bytes) -> int:
     """The CRC-32C of `data` following bytes whose CRC-32C is `crc`."""
+    if sys.platform == "win32":
+        import platform
+
+        if platform.machine() == "ARM64":  # See the dependencies in pyproject.toml.
+            import crc32c
+
+            return crc32c.crc32c(data, crc)
     import google_crc32c  # Only checkpoints need it.
 
     return google_crc32c.extend(crc, data)

@@ -20,8 +20,7 @@ These {count} of TensorFlow's {total:,} ops run in opweave. Any of the others ca
 edited and saved, and blocks nothing until a run needs it. That run then stops before it starts,
 and names every op that it lacks. [Extending](extending.md) shows how to supply a kernel.
 
-Special functions, some factorizations, image files, string hashing and regular expressions need
-the `ops` extra.
+Special functions, some factorizations, image files and regular expressions need the `ops` extra.
 """
 
 

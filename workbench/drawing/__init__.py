@@ -12,7 +12,7 @@ import re
 from importlib import resources
 from typing import Any
 
-from ...schemas.errors import InternalError, InvalidArgumentError
+from ...schemas.errors import FailedPreconditionError, InternalError, InvalidArgumentError
 from ...schemas.files import as_path, replacing
 from ...schemas.public import public
 from ...session.access import PathLike
@@ -56,7 +56,13 @@ class Drawing:
 
     def svg(self) -> str:
         """An image, with as many scopes open as stay readable."""
-        import quickjs  # It starts a thread.
+        try:
+            import quickjs  # It starts a thread.
+        except ModuleNotFoundError:
+            raise FailedPreconditionError(
+                "an SVG drawing needs quickjs-ng, which is not installed on every platform",
+                hint="Draw a .html or .dot file, or build it with `pip install quickjs-ng`.",
+            ) from None
 
         script = "\n".join([_asset("dagre.min.js"), _asset("layout.js"), _SVG_SCRIPT])
         image = quickjs.Function("image", script)
