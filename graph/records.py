@@ -35,11 +35,21 @@ def parse_reference(text: str) -> Reference:
 class Record:
     """One node as a file states it."""
 
-    __slots__ = ("attrs", "controls", "defect", "inputs", "is_misordered", "name", "node", "type")
+    __slots__ = (
+        "attrs",
+        "controls",
+        "defect",
+        "device",
+        "inputs",
+        "is_misordered",
+        "name",
+        "node",
+        "type",
+    )
 
     def __init__(self, node: protos.NodeDef) -> None:
         self.node = node
-        self.name, self.type = node.name, node.op
+        self.name, self.type, self.device = node.name, node.op, node.device
         self.defect: Error | None = None
         self.inputs: list[Reference] = []
         self.controls: list[str] = []

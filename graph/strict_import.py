@@ -1,33 +1,26 @@
-"""`Graph.import_graph_def`: any defect refuses the whole GraphDef."""
+"""The strict import policy, for `Graph.import_graph_def`: any fault refuses the whole GraphDef."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..opdefs.binding import Binding, bind_node
-from ..opdefs.facts import Fact
-from ..opdefs.failures import node_failure
-from ..opdefs.rules import infer
+from ..opdefs.binding import Binding
 from ..schemas import protos
 from ..schemas.attrs import check_kind
-from ..schemas.dtypes import DType
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.messages import as_message
-from ..schemas.shapes import UNKNOWN
 from .edits import COLOCATION
 from .export import unread_fields
+from .importer import Importer, missing_node, missing_output
+from .library import SHAPE_HINT
 from .nodes import check_name
 from .operation import GraphTensor, Operation
-from .records import CONTROL, Record, Reference, in_building_order, parse_reference, read_records
-from .versions import Versions, check_not_removed, has_ambiguous_shape
-from .wiring import find_node, find_output, input_facts, missing_node
+from .records import CONTROL, Record, Reference, parse_reference, read_records
+from .versions import Versions, check_not_removed
 
 if TYPE_CHECKING:
     from .graph import Graph
-
-
-_Inputs: TypeAlias = tuple[tuple[GraphTensor, ...], list[Fact]]
 
 
 class Options(NamedTuple):
@@ -55,14 +48,13 @@ def import_graph_def(graph: Graph, source: Any, options: Options) -> ImportResul
     versions = Versions.from_proto(graph_def.versions)
     versions.check_readable()
     graph.library.add_proto(graph_def.library)
-    importer = _Importer(graph, read_records(graph_def.node), options, versions.producer)
-    importer.build_all()
+    importer = _StrictImporter(graph, read_records(graph_def.node), options, versions.producer)
+    is_whole = not len(graph) and not options.prefix
+    importer.run()
     elements = [importer.element(name) for name in options.return_elements]
     unused = [key for key in options.input_map if not importer.holds(parse_reference(key))]
-    if not len(graph) and not options.prefix:  # Those fields may refer to the whole by its names.
+    if is_whole:  # These fields may refer to the nodes by their names.
         graph.unread_fields = unread_fields(graph_def)
-    for name in importer.records:
-        graph.nodes.add(importer.ops[name])
     graph.versions = graph.versions.joined_with(versions)
     return ImportResult(elements, unused)
 
@@ -71,129 +63,64 @@ def extend(graph: Graph, source: Any) -> None:
     graph_def = as_message(protos.GraphDef, source)
     existing = graph.nodes.by_name
     read = {text: parse_reference(text) for node in graph_def.node for text in node.input}
-    input_map = {
-        text: existing[name] if index == CONTROL else find_output(existing, (name, index))
-        for text, (name, index) in read.items()
-        if name in existing
-    }
+    input_map = {text: _find(existing, x) for text, x in read.items() if x[0] in existing}
     import_graph_def(graph, graph_def, Options("", input_map, (), (), False, False, "", False))
 
 
-class _Importer:
+class _StrictImporter(Importer):
     def __init__(
         self, graph: Graph, records: dict[str, Record], options: Options, producer: int
     ) -> None:
-        self.graph, self.records, self.options, self.producer = graph, records, options, producer
-        self.names = _new_names(graph, records, options)
-        self.mapped = _checked_input_map(graph, options.input_map)
-        self.ops: dict[str, Operation] = {}
-        self._bindings: dict[tuple[str, DType], Binding] = {}
+        super().__init__(graph, records, producer)
+        self.options, self.names = options, _new_names(graph, records, options)
+        self.input_map = _checked_input_map(graph, options.input_map)
+        self._recorded_shapes = {
+            name: x.attrs.pop(SHAPE_HINT) for name, x in records.items() if SHAPE_HINT in x.attrs
+        }
 
-    def build_all(self) -> None:
-        looped = []
-        try:
-            for record in in_building_order(self.records):
-                op = self.ops[record.name] = self._build(record)
-                if len(op.inputs) != len(record.inputs):
-                    looped.append(record)
-            for record in looped:
-                op = self.ops[record.name]
-                op.inputs = tuple(map(self._tensor, record.inputs))
-                op.binding.check_inputs([tensor.dtype for tensor in op.inputs])
-        except Exception as exception:
-            raise self._failure(exception, record) from exception.__cause__
+    def reject(self, record: Record, error: Error) -> None:
+        raise error
+
+    def reject_shapes(self, exception: Exception) -> None:
+        raise exception
+
+    def bind(self, record: Record, inputs: Sequence[GraphTensor | None]) -> Binding:
+        if not record.type:
+            raise InvalidArgumentError("has no op type")
+        spec, attrs = self.graph.library.get_spec(record.type), record.attrs
+        check_not_removed(spec, self.producer)
+        if COLOCATION in attrs:
+            entries = check_kind(attrs[COLOCATION], "list(string)")
+            attrs[COLOCATION] = tuple(map(self._colocation, entries))
+        return self.bind_cached(spec, record)
+
+    def finish(self, op: Operation, record: Record) -> None:
+        options = self.options
+        if record.is_misordered:
+            raise InvalidArgumentError("lists a data input after a control input")
+        if self._recorded_shapes and (shapes := self._recorded_shapes.get(record.name)) is not None:
+            _merge_shapes(op.outputs, check_kind(shapes, "list(shape)"))
+        if record.type == "Const" and not op.binding.is_template:
+            op.binding.attrs["value"].check()
+        op.name, op.device = self.names[record.name], op.device or options.default_device
+        if options.control_inputs:
+            references = record.inputs + [(name, CONTROL) for name in record.controls]
+            if all(x in self.input_map for x in references):  # No imported node passes them on.
+                op.control_inputs = tuple(dict.fromkeys(op.control_inputs + options.control_inputs))
 
     def element(self, text: str) -> GraphTensor | Operation:
         try:
             if text in self.ops or ":" not in text:
-                return find_node(self.ops, text.removeprefix("^"))
-            return self._tensor(parse_reference(text))
+                return _find(self.ops, (text.removeprefix("^"), CONTROL))
+            reference = parse_reference(text)
+            mapped = self.input_map.get(reference)
+            return _find(self.ops, reference) if mapped is None else mapped
         except Error as error:
             raise error.within(f"return element {text!r}") from None
 
     def holds(self, reference: Reference) -> bool:
         name, index = reference
         return name in self.ops and index < len(self.ops[name].outputs)
-
-    def _build(self, record: Record) -> Operation:
-        if record.defect:
-            raise record.defect
-        if not record.type:
-            raise InvalidArgumentError("has no op type")
-        if record.is_misordered:
-            raise InvalidArgumentError("lists a data input after a control input")
-        attrs = record.attrs
-        claimed_shapes = attrs.pop("_output_shapes", None)
-        if len(attrs) == 1 and type(attrs.get("T")) is DType:
-            key = record.type, attrs["T"]
-            binding = self._bindings.get(key) or self._bindings.setdefault(key, self._bind(record))
-        else:
-            binding = self._bind(record)
-        inputs, given = self._sound_inputs(record, binding) or self._inputs(record, binding)
-        facts = infer(binding, given)
-        if not given and has_ambiguous_shape(binding, self.producer):
-            facts[0].shape = UNKNOWN
-        if claimed_shapes is not None:
-            _merge_shapes(facts, check_kind(claimed_shapes, "list(shape)"))
-        if record.type == "Const" and not binding.is_template:
-            binding.attrs["value"].check()
-        op = Operation(
-            self.graph,
-            self.names[record.name],
-            binding,
-            inputs,
-            facts,
-            self._controls(record) if record.controls or self.options.control_inputs else (),
-            record.node.device or self.options.default_device,
-        )
-        op.source = record.node
-        return op
-
-    def _bind(self, record: Record) -> Binding:
-        spec, attrs = self.graph.library.get_spec(record.type), record.attrs
-        check_not_removed(spec, self.producer)
-        if COLOCATION in attrs:
-            entries = check_kind(attrs[COLOCATION], "list(string)")
-            attrs[COLOCATION] = tuple(map(self._colocation, entries))
-        return bind_node(spec, attrs)
-
-    def _sound_inputs(self, record: Record, binding: Binding) -> _Inputs | None:
-        """The quick way, for inputs that are all there and of exactly the right types."""
-        wanted = binding.input_dtypes
-        if self.mapped or len(wanted) != len(record.inputs):
-            return None
-        tensors, facts = [], list[Fact]()
-        for name, index in record.inputs:
-            op = self.ops.get(name)
-            if op is None or index >= len(op.outputs):
-                return None
-            tensor = op.outputs[index]
-            if tensor.dtype is not wanted[len(facts)]:
-                return None
-            tensors.append(tensor)
-            facts.append(tensor.fact)
-        return tuple(tensors), facts
-
-    def _inputs(self, record: Record, binding: Binding) -> _Inputs:
-        """Back edges are left out of the tensors."""
-        inputs = [None if self._is_later(x) else self._tensor(x) for x in record.inputs]
-        return tuple([x for x in inputs if x is not None]), input_facts(binding, inputs)
-
-    def _is_later(self, reference: Reference) -> bool:
-        name = reference[0]
-        return name not in self.ops and name in self.records and reference not in self.mapped
-
-    def _tensor(self, reference: Reference) -> GraphTensor:
-        if reference in self.mapped:
-            return self.mapped[reference]
-        return find_output(self.ops, reference)
-
-    def _controls(self, record: Record) -> tuple[Operation, ...]:
-        references = [(name, CONTROL) for name in record.controls]
-        controls = [self.mapped.get(x) or find_node(self.ops, x[0]) for x in references]
-        if all(reference in self.mapped for reference in record.inputs + references):
-            controls += self.options.control_inputs  # No imported node passes them on to this one.
-        return tuple(dict.fromkeys(controls))
 
     def _colocation(self, entry: str) -> str:
         name = entry.removeprefix("loc:@")
@@ -203,16 +130,21 @@ class _Importer:
             raise missing_node(name, self.records).within("its colocation hint")
         return f"loc:@{self.names.get(name, name)}"
 
-    def _failure(self, exception: Exception, record: Record) -> Error:
-        known = [x for x in record.inputs if x in self.mapped or self.holds(x)]
-        inputs = [(f"input {record.inputs.index(x)}", self._tensor(x).describe()) for x in known]
-        return node_failure(exception, record.type or "node", record.name, inputs)
+
+def _find(ops: Mapping[str, Operation], reference: Reference) -> GraphTensor | Operation:
+    name, index = reference
+    if name not in ops:
+        raise missing_node(name, ops)
+    if index >= len(ops[name].outputs):
+        raise missing_output(name, index, ops[name])
+    return ops[name] if index == CONTROL else ops[name].outputs[index]
 
 
-def _merge_shapes(facts: Sequence[Fact], shapes: Sequence[Any]) -> None:
-    if len(shapes) < len(facts):
-        raise InvalidArgumentError(f"_output_shapes lists {len(shapes)} of {len(facts)} outputs")
-    for fact, shape in zip(facts, shapes, strict=False):
+def _merge_shapes(outputs: Sequence[GraphTensor], shapes: Sequence[Any]) -> None:
+    if len(shapes) < len(outputs):
+        raise InvalidArgumentError(f"_output_shapes lists {len(shapes)} of {len(outputs)} outputs")
+    for tensor, shape in zip(outputs, shapes, strict=False):
+        fact = tensor.fact
         fact.shape = fact.shape.merge_with(shape, "shapes from inference and from _output_shapes")
 
 

@@ -9,10 +9,10 @@ from ...opdefs.failures import INPUT_FAULTS, as_error
 from ...opdefs.rules import infer
 from ...schemas.errors import Error, InvalidArgumentError
 from ..graph import Graph
+from ..importer import input_facts
 from ..liveness import Liveness
 from ..operation import GraphTensor, Operation
 from ..order import ENTERS, EXITS, NEXT_ITERATIONS, is_back_edge, needed_by, sources_of
-from ..wiring import input_facts
 
 Frame: TypeAlias = tuple[str, ...]
 """The names of the enclosing loops, outermost first."""

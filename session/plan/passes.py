@@ -10,6 +10,7 @@ from ...function.compiling import requested_options
 from ...function.inlining import Inliner
 from ...graph.body import Body
 from ...graph.graph import Graph
+from ...graph.importer import opaque_binding
 from ...graph.liveness import ALWAYS, Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import MERGES, VARIABLES
@@ -17,7 +18,6 @@ from ...graph.rewrites.draft import UNCHANGED, Controls, Copied, Options, Tensor
 from ...graph.rewrites.linear import rewrites_for
 from ...graph.rewrites.local import apply_rewrites
 from ...graph.rewrites.simplify import VARIABLE_MAKERS, Simplifier, Walk
-from ...graph.wiring import opaque_binding
 from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_supplied_kernels, is_pure
