@@ -39,6 +39,11 @@ def write_node(op: Operation, node: protos.NodeDef, inputs: Iterable[str] | None
                 del node.attr[name]
             else:
                 node.attr[name].ClearField("tensor")
+        if op.graph.own_files is not None:
+            # The file's other readers may be too old to know the defaults that it left out.
+            for name, attr in op.binding.spec.attrs.items():
+                if name not in op.source.attr and attr_key(attrs[name]) == attr_key(attr.default):
+                    del attrs[name]
     node.name, node.op, node.device = op.name, op.type, op.device
     if inputs is None:
         inputs = [x.name if x.index else x.op.name for x in op.inputs]

@@ -80,7 +80,7 @@ class Importer:
             self.reject(record, record.defect)
         ops, attrs = self.ops, record.attrs
         inputs: list[Any] = []
-        types = []
+        types: list[DType] = []
         for name, index in record.inputs:
             source = ops.get(name)
             if source is None or index >= len(source.outputs) or self.input_map:
@@ -157,7 +157,7 @@ class Importer:
         name, index = reference
         op = self._node(name, reader)
         if op is None or index < len(op.outputs):
-            return op and op.outputs[index]
+            return None if op is None else op.outputs[index]
         if op.defect and index < _MAX_GUESSED_OUTPUTS:
             # Only its readers can tell how many outputs such a node has.
             fresh = range(len(op.outputs), index + 1)

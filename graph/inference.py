@@ -11,20 +11,20 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..opdefs.binding import Binding, bind_node
 from ..opdefs.facts import Fact
 from ..opdefs.failures import INPUT_FAULTS
 from ..opdefs.rules import infer
 from ..schemas import dtypes, protos
-from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.messages import as_message
 from ..schemas.shapes import UNKNOWN
 from .branching import BRANCHES, CALLS, LOOPS
 from .library import SHAPE_HINT, functions_named_by
 from .order import is_back_edge, reaches, sources_of
+from .records import by_function_name
 from .versions import has_ambiguous_shape
 
 if TYPE_CHECKING:
@@ -210,7 +210,7 @@ def _generalize_call(op: Operation) -> Sequence[Fact] | None:
     """Drop the shapes that a node's functions were made for, and infer through their bodies."""
     library, spec = op.graph.library, op.binding.spec
     library.forget_shapes(functions_named_by(op))
-    op.binding = Binding(spec, {name: _by_name(x) for name, x in op.binding.attrs.items()})
+    op.binding = Binding(spec, by_function_name(op.binding.attrs))
     if not (spec.is_function or spec.name in CALLS | BRANCHES | LOOPS):
         return try_infer(op)
     facts = infer_call(op) if infer_call else unknown_facts(op.binding.output_dtypes)
@@ -219,12 +219,6 @@ def _generalize_call(op: Operation) -> Sequence[Fact] | None:
         op.binding = Binding(spec, {**op.binding.attrs, "output_shapes": shapes})
         op.graph.nodes.note_edit(op)
     return facts
-
-
-def _by_name(value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(map(_by_name, value))
-    return FunctionRef(value.name, value.attrs) if type(value) is FunctionRef else value
 
 
 def _drop_hints(op: Operation) -> None:

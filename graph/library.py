@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from ..opdefs import registry
@@ -194,15 +194,25 @@ class FunctionLibrary:
         if name not in self._definitions:
             raise InvalidArgumentError(f"cannot remove {name!r}: there is no such function")
         self.complete()
-        self.discard(name)
-        self._missed.add(name)
-        self._note_change(name)
-
-    def discard(self, name: str) -> None:
-        """Remove a function that nothing calls."""
         del self._definitions[name]
         self.gradients.pop(name, None)
         self._without_shapes.discard(name)
+        self._missed.add(name)
+        self._note_change(name)
+
+    def put(self, function_def: protos.FunctionDef) -> None:
+        """Store a message that nobody will change, in place of any function of its name."""
+        self._definitions[function_def.signature.name] = Definition(function_def, self)
+
+    def copy_from(self, other: FunctionLibrary, names: Container[str]) -> None:
+        """Fill an empty library with some of another's functions. They share their messages."""
+        for name in other:
+            if name in names:
+                self.put(other.get(name).function_def)
+        dropped = {name for name in other if name not in names}
+        self.gradients = {x: y for x, y in other.gradients.items() if x not in dropped}
+        self._registered_gradients = list(other._registered_gradients)
+        self._unknown_fields = dict(other._unknown_fields)
 
     def expect(self, name: str) -> None:
         """Tell the owner if a function of this name is added."""
@@ -225,7 +235,7 @@ class FunctionLibrary:
         self.complete()
         for name in self.reachable(names) - self._without_shapes:
             if definition := self.find(name):
-                self._definitions[name] = Definition(_without_shapes(definition.function_def), self)
+                self.put(_without_shapes(definition.function_def))
                 self._without_shapes.add(name)
 
     def add_proto(self, proto: protos.FunctionDefLibrary, *, tolerant: bool = False) -> None:
@@ -334,6 +344,13 @@ def functions_named_by(op: Operation) -> Iterator[str]:
         for item in value if type(value) is tuple else (value,):
             if type(item) is FunctionRef:
                 yield item.name
+
+
+def functions_reached(graph: Graph, operations: Iterable[Operation]) -> set[str]:
+    """The names of the functions that these nodes call, however deeply, with their gradients."""
+    library = graph.library
+    names = {name for op in operations if len(library) for name in functions_named_by(op)}
+    return {name for name in library.reachable(names) if name in library}
 
 
 def _without_shapes(function_def: protos.FunctionDef) -> protos.FunctionDef:

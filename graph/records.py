@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..schemas import protos
-from ..schemas.attrs import decode_attr
+from ..schemas.attrs import Attrs, FunctionRef, decode_attr
 from ..schemas.dtypes import as_dtype
 from ..schemas.errors import Error, InvalidArgumentError
 from .order import MERGES, NEXT_ITERATIONS
+
+if TYPE_CHECKING:
+    from .operation import Operation
 
 Reference: TypeAlias = tuple[str, int]
 """A node's name, and the index of one of its outputs."""
@@ -48,7 +51,8 @@ class Record:
     )
 
     def __init__(self, node: protos.NodeDef) -> None:
-        self.node = node
+        self.node: Any = node
+        """Its NodeDef, or None for a node that was built in code."""
         self.name, self.type, self.device = node.name, node.op, node.device
         self.defect: Error | None = None
         self.inputs: list[Reference] = []
@@ -74,11 +78,38 @@ class Record:
                 if name != "_output_shapes":
                     self.defect = error.within(f"attr {name!r}")
 
+    @staticmethod
+    def of(op: Operation) -> Record:
+        """The record that saving a node and reading it back would give."""
+        record = Record.__new__(Record)
+        record.node, record.is_misordered = op.source, False
+        record.name, record.type, record.device = op.name, op.type, op.device
+        record.inputs = [(tensor.op.name, tensor.index) for tensor in op.inputs]
+        record.controls = [source.name for source in op.control_inputs]
+        record.attrs = by_function_name(op.binding.attrs)
+        # The importer finds every other defect again, but not an attr that could not be decoded.
+        record.defect = Record(op.source).defect if op.defect and op.source is not None else None
+        return record
+
+
+def by_function_name(attrs: Attrs) -> dict[str, Any]:
+    """A copy in which functions are only named, so that they are looked up in the library."""
+
+    def named(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(named, value))
+        return FunctionRef(value.name, value.attrs) if type(value) is FunctionRef else value
+
+    return {name: named(value) for name, value in attrs.items()}
+
 
 def read_records(nodes: Iterable[protos.NodeDef]) -> dict[str, Record]:
+    return by_name(map(Record, nodes))
+
+
+def by_name(listed: Iterable[Record]) -> dict[str, Record]:
     records: dict[str, Record] = {}
-    for node in nodes:
-        record = Record(node)
+    for record in listed:
         if records.setdefault(record.name, record) is not record:
             raise InvalidArgumentError(f"two nodes are named {record.name!r}")
     return records

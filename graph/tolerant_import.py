@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ..opdefs import registry
 from ..opdefs.binding import Binding, bind_node
@@ -16,7 +16,8 @@ from .importer import Importer
 from .inference import rebind, update_facts
 from .library import SHAPE_HINT
 from .operation import GraphTensor, Operation
-from .records import Record, read_records
+from .order import sources_of
+from .records import Record, by_name
 from .versions import Versions
 
 # Freezing turns variables into constants, and leaves these behind to pass the constants on.
@@ -32,14 +33,44 @@ def load_graph(graph_def: protos.GraphDef) -> Graph:
     graph.versions = Versions.from_proto(graph_def.versions)
     graph.library.add_proto(graph_def.library, tolerant=True)
     graph.unread_fields = unread_fields(graph_def)
-    with collector_paused():
-        add_records(graph, read_records(graph_def.node))
+    _fill(graph, map(Record, graph_def.node))
     for op in graph:
         op.is_as_loaded = True
-        if is_of_unknown_type(op):
+    return graph
+
+
+def reloaded(graph_def: protos.GraphDef, like: Graph) -> Graph:
+    """Load a message, with the file rights and source lines of the graph that it was made from."""
+    graph = load_graph(graph_def)
+    graph.own_files = like.own_files
+    for op in like:
+        if op.location and op.name in graph.nodes.by_name:
+            graph.nodes.by_name[op.name].location = op.location
+    return graph
+
+
+def copy_graph(source: Graph, operations: Sequence[Operation], functions: Container[str]) -> Graph:
+    """A new graph of these nodes and functions, inferred afresh. It shares their constants."""
+    graph = Graph()
+    graph.own_files, graph.versions = source.own_files, source.versions
+    graph.unread_fields = source.unread_fields
+    graph.library.copy_from(source.library, functions)
+    _fill(graph, map(Record.of, operations))
+    for old, new in zip(operations, graph, strict=True):
+        new.location = old.location
+        new.is_as_loaded = old.is_as_loaded and all(
+            x.source is None or x.source.name == x.name for x in (old, *sources_of(old))
+        )
+    return graph
+
+
+def _fill(graph: Graph, records: Iterable[Record]) -> None:
+    with collector_paused():
+        add_records(graph, by_name(records))
+    for op in graph:
+        if op.defect and is_of_unknown_type(op):
             registry.when_registered(op.type, op, _fill_in)
             graph.library.expect(op.type)
-    return graph
 
 
 def is_of_unknown_type(op: Operation) -> bool:

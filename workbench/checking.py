@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..function.editing import apply_rewrites
 from ..graph.editing.regions import downstream_of
-from ..graph.editing.scratch import SHAPE_HINT, functions_reached, reloaded
 from ..graph.graph import Graph
+from ..graph.library import SHAPE_HINT, functions_reached
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import VARIABLES
 from ..graph.rewrites.layout import use_channels_last
+from ..graph.tolerant_import import reloaded
 from ..models.model import Model
 from ..models.signatures import flat_names
 from ..schemas import protos

@@ -11,8 +11,8 @@ import numpy as np
 from ..graph.body import Body
 from ..graph.editing.regions import Regions
 from ..graph.editing.roles import NameList, listed
-from ..graph.editing.scratch import reloaded
 from ..graph.operation import GraphTensor
+from ..graph.tolerant_import import reloaded
 from ..models.model import Model
 from ..opdefs import registry
 from ..schemas import dtypes

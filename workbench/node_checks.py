@@ -9,8 +9,8 @@ from ..function.bodies import body_of
 from ..function.call_sizes import check_call_size
 from ..graph.branching import BRANCHES, CALLS, LOOPS, check_signature
 from ..graph.editing.regions import Regions
-from ..graph.editing.scratch import SHAPE_HINT, colocated_with, set_colocation
 from ..graph.graph import Graph
+from ..graph.library import SHAPE_HINT
 from ..graph.nodes import check_name
 from ..graph.operation import Operation
 from ..graph.rewrites.layout import is_channels_first
@@ -133,12 +133,19 @@ def _sort_inputs(node: protos.NodeDef) -> None:
 def _colocation(op: Operation) -> Finding | None:
     if "_class" not in op.attrs:
         return None
-    partners = colocated_with(op.source if op.is_as_loaded and op.source else op.node_def)
+    entries = op.attrs["_class"] if type(op.attrs["_class"]) is tuple else ()
+    partners = [x.removeprefix("loc:@") for x in entries if type(x) is str]
     if not (gone := [name for name in partners if name not in op.graph.nodes.by_name]):
         return None
     message = f"it is colocated with {gone[0]!r}, which is not in the graph"
-    fix = functools.partial(set_colocation, names=[x for x in partners if x not in gone])
+    fix = functools.partial(_set_colocation, names=[x for x in partners if x not in gone])
     return Finding("stale-colocation", message, "Drop that hint.", fix)
+
+
+def _set_colocation(node: protos.NodeDef, names: list[str]) -> None:
+    node.attr["_class"].list.s[:] = [f"loc:@{name}".encode() for name in names]
+    if not names:
+        del node.attr["_class"]
 
 
 def _stale_shapes(op: Operation) -> Finding | None:

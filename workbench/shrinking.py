@@ -11,7 +11,6 @@ from ..graph.body import Body
 from ..graph.editing.branches import without_dead_branches
 from ..graph.editing.regions import is_unread
 from ..graph.editing.roles import FEEDABLE
-from ..graph.editing.scratch import reloaded
 from ..graph.graph import Graph
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import PLACEHOLDERS, SWITCHES, sources_of
@@ -20,6 +19,7 @@ from ..graph.rewrites.folding import literal_of
 from ..graph.rewrites.linear import fold_batch_norm, fold_channel_scale, merge_transposes
 from ..graph.rewrites.local import Rewrite
 from ..graph.rewrites.training import drop_idle_dropout, drop_numeric_check
+from ..graph.tolerant_import import reloaded
 from ..opdefs import registry
 from ..opdefs.binding import Binding
 from ..opdefs.facts import Fact

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from ..graph.editing.scratch import SHAPE_HINT
 from ..graph.export import write_node
 from ..graph.graph import Graph
+from ..graph.library import SHAPE_HINT
 from ..graph.order import VARIABLES
 from ..graph.records import Record, read_records
 from ..models.model import Model

@@ -40,18 +40,18 @@ def bind(graph: Graph, values: Mapping[Any, Any]) -> Graph:
             scratch.ends.pop(old.name, None)
         constant = add_constant(scratch.graph, literal, f"{old.name}/value", old.control_inputs).op
         constant.serial = old.serial
-        scratch.supplant(old, constant)
+        scratch.replace_node(old, constant)
     return without_dead_branches(scratch.finish())
 
 
 def without_dead_branches(graph: Graph, outputs: Collection[str] = ()) -> Graph:
     """The graph itself, if no constant decides a branch. The nodes in `outputs` must survive."""
-    while any(_verdict(op) is not None for op in graph if op.name not in outputs):
-        graph = _Decider(graph, outputs).decided()
+    while any(_constant_selector(op) is not None for op in graph if op.name not in outputs):
+        graph = _BranchFolder(graph, outputs).folded()
     return graph
 
 
-def _verdict(op: Operation) -> Array | None:
+def _constant_selector(op: Operation) -> Array | None:
     """The value that picks a branch, which may have come through other branches and loops."""
     if op.type not in SWITCHES | BRANCHES or op.defect:
         return None
@@ -68,7 +68,7 @@ def _verdict(op: Operation) -> Array | None:
     return None if value.ndim else value
 
 
-class _Decider(Scratch):
+class _BranchFolder(Scratch):
     def __init__(self, graph: Graph, outputs: Collection[str]) -> None:
         super().__init__(graph)
         self._outputs = outputs
@@ -76,28 +76,30 @@ class _Decider(Scratch):
         self._has_effects: dict[GraphTensor, bool] = {}
         self.ends.update(dict.fromkeys(outputs))
 
-    def decided(self) -> Graph:
+    def folded(self) -> Graph:
         operations = self.regions.operations
-        verdicts = {op: _verdict(op) for op in operations if op.name not in self._outputs}
+        selectors = {
+            op: _constant_selector(op) for op in operations if op.name not in self._outputs
+        }
         for op in operations:
             if self._is_dead(op):
-                self._bury(op)
+                self._mark_dead(op)
             elif op.type in MERGES or op.type == "ControlTrigger":
                 self._drop_dead_inputs(op)
-            elif (verdict := verdicts.get(op)) is not None and op.type in SWITCHES:
-                self._open_switch(op, bool(verdict))
-            elif verdict is not None:
-                self._call_branch(op, verdict)
+            elif (selector := selectors.get(op)) is not None and op.type in SWITCHES:
+                self._fold_switch(op, bool(selector))
+            elif selector is not None:
+                self._call_branch(op, selector)
         return self.finish()
 
     def _is_dead(self, op: Operation) -> bool:
         if op.type in MERGES:
             forward = [x for x in op.inputs if not is_back_edge(x.op, op)]
             return bool(forward) and self._dead.issuperset(forward)
-        is_mortal = op.type != "ControlTrigger"
-        return is_mortal and not self._dead.isdisjoint((*op.inputs, *op.control_inputs))
+        may_be_dead = op.type != "ControlTrigger"
+        return may_be_dead and not self._dead.isdisjoint((*op.inputs, *op.control_inputs))
 
-    def _bury(self, op: Operation) -> None:
+    def _mark_dead(self, op: Operation) -> None:
         if op.name in self._outputs:
             raise InvalidArgumentError(f"the output {op.name!r} is in a branch that is never taken")
         self._dead.update((op, *op.outputs))
@@ -113,7 +115,7 @@ class _Decider(Scratch):
         pivots = [self.pivot(condition)] if self._has_effects[condition] else []
         return [*op.control_inputs, *pivots]
 
-    def _open_switch(self, op: Operation, side: bool) -> None:
+    def _fold_switch(self, op: Operation, side: bool) -> None:
         data, condition = op.inputs
         live = op.outputs[side]
         if data.dtype == "bool":  # Every TensorFlow cond has pivots, whether or not they are used.
@@ -124,7 +126,7 @@ class _Decider(Scratch):
         new = self.add(kind, [data], op, None, self._waits(op, condition))
         self._dead.add(op.outputs[not side])
         self.redirect(live, new.outputs[0])
-        self.pass_name(op, new)
+        self.transfer_name(op, new)
 
     def _drop_dead_inputs(self, op: Operation) -> None:
         controls = tuple(x for x in op.control_inputs if x not in self._dead)
@@ -142,14 +144,14 @@ class _Decider(Scratch):
             which = new.outputs[1] if len(new.outputs) > 1 else self._constant(0, new)
             self.redirect(op.outputs[1], self.add("Gather", [positions, which], op).outputs[0])
         self.redirect(op.outputs[0], new.outputs[0])
-        self.pass_name(op, new)
+        self.transfer_name(op, new)
 
     def _constant(self, value: Any, after: Operation) -> GraphTensor:
         literal = Literal.of(np.int32(value))
         return add_constant(self.graph, literal, f"{after.name}/index", (after,))
 
-    def _call_branch(self, op: Operation, verdict: Array) -> None:
+    def _call_branch(self, op: Operation, selector: Array) -> None:
         kind = call_type(op.binding.spec.is_stateful)
-        attrs = {"f": chosen_branch(op.binding, verdict), "Tout": op.attrs["Tout"]}
+        attrs = {"f": chosen_branch(op.binding, selector), "Tout": op.attrs["Tout"]}
         waits = self._waits(op, op.inputs[0])
-        self.supplant(op, self.add(kind, [list(op.inputs[1:])], op, attrs, waits))
+        self.replace_node(op, self.add(kind, [list(op.inputs[1:])], op, attrs, waits))

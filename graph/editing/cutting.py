@@ -49,7 +49,7 @@ def cut(graph: Graph, inputs: NameList, outputs: NameList) -> Graph:
         if op.type not in PLACEHOLDERS and not has_default(op):
             _open_at(scratch, op, [x for x in given if x.op is op], fetched)
     _keep_initializers(scratch)
-    return scratch.finish(keep_idle_functions=False)
+    return scratch.finish(keep_uncalled_functions=False)
 
 
 def _open_at(
@@ -65,17 +65,17 @@ def _open_at(
     # Later outputs keep their names through a node that has them at the same positions.
     named = [tensor for tensor in op.outputs if tensor in fed or tensor in fetched]
     if named[-1].index == 0:
-        scratch.pass_name(op, fed[named[0]].op)
+        scratch.transfer_name(op, fed[named[0]].op)
         return
     for tensor, placeholder in fed.items():
         name = scratch.graph.nodes.free_name(f"{op.name}_{tensor.index}")
         scratch.rename(placeholder.op, name)
     unused = add_constant(scratch.graph, Literal.of("cut away"), f"{op.name}/unused")
     row = [fed.get(x, x if x in fetched else unused) for x in op.outputs[: named[-1].index + 1]]
-    alias = scratch.passing_on(row, op)
+    alias = scratch.identity_of(row, op)
     for tensor, placeholder in fed.items():
         scratch.redirect(placeholder, alias.outputs[tensor.index], [alias])
-    scratch.pass_name(op, alias)
+    scratch.transfer_name(op, alias)
 
 
 def _keep_initializers(scratch: Scratch) -> None:

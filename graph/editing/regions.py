@@ -40,7 +40,7 @@ def is_unread(op: Operation) -> bool:
 
 
 class Regions:
-    """Unlike a plan, it carries on past whatever is wrong."""
+    """The loop frame and branch conditions of each node. Faults are recorded, and not raised."""
 
     def __init__(self, graph: Graph) -> None:
         self.operations = in_order(graph)

@@ -78,7 +78,7 @@ def with_input_shapes(graph: Graph, shapes: Mapping[Any, ShapeLike]) -> Graph:
         attrs = {"dtype": old.attrs["dtype"], "shape": Shape(shape)}
         op_type = "Placeholder" if old.type in PLACEHOLDERS else old.type
         new = scratch.add(op_type, old.inputs, old, attrs, old.control_inputs)
-        scratch.supplant(old, new)
+        scratch.replace_node(old, new)
         scratch.reshaped.append(new)
     return scratch.finish()
 

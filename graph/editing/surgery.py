@@ -1,4 +1,4 @@
-"""Put new nodes in the place of old ones, in a graph that nobody else holds."""
+"""Replace nodes of a private graph, keeping their names, control edges, branches and loops."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Surgery:
         for reader in [reader for reader in old.consumers if reader not in spared]:
             self.graph.nodes.redirect(reader, old, new)
 
-    def pass_name(self, old: Operation, new: Operation) -> None:
+    def transfer_name(self, old: Operation, new: Operation) -> None:
         """Give `new` the name of `old`, and the nodes that wait for it."""
         name = old.name
         self.rename(old, self.graph.nodes.free_name(f"{name}/original"))
@@ -77,13 +77,15 @@ class Surgery:
             controls = (new if source is old else source for source in waiting.control_inputs)
             self.graph.nodes.rewire(waiting, waiting.inputs, tuple(dict.fromkeys(controls)))
 
-    def supplant(self, old: Operation, new: Operation, spared: Sequence[Operation] = ()) -> None:
+    def replace_node(
+        self, old: Operation, new: Operation, spared: Sequence[Operation] = ()
+    ) -> None:
         for before, after in zip(old.outputs, new.outputs, strict=False):
             self.redirect(before, after, (new, *spared))
-        self.pass_name(old, new)
+        self.transfer_name(old, new)
 
     def detach(self, start: Operation) -> None:
-        """Remove a supplanted node and what only it read, so that they count as readers no more."""
+        """Remove a replaced node and what only it read, so that they count as readers no more."""
         nodes, pending = self.graph.nodes, [start]
         while pending:
             op = pending.pop()
@@ -117,23 +119,23 @@ class Surgery:
             self.regions.add(op)
         head = results[0].op if results else proposal
         if head not in fresh or head.outputs[: len(results)] != tuple(results):
-            head = self.passing_on(results, old)
-        self._run_like(head, old)
+            head = self.identity_of(results, old)
+        self._inherit_conditions(head, old)
         if old.type in SWITCHES and len(replaced) == 1:
             fresh.append(self.add("Identity", replaced, old))
             self.wait_for(head, fresh[-1:])
         if len(replaced) == len(old.outputs):
-            self.supplant(old, head, fresh)
+            self.replace_node(old, head, fresh)
         else:
             self.redirect(replaced[0], head.outputs[0], (head, *fresh))
         return True
 
-    def passing_on(self, tensors: Sequence[GraphTensor], beside: Operation) -> Operation:
+    def identity_of(self, tensors: Sequence[GraphTensor], beside: Operation) -> Operation:
         if len(tensors) > 1:
             return self.add("IdentityN", [list(tensors)], beside)
         return self.add("Identity" if tensors else "NoOp", tensors, beside)
 
-    def _run_like(self, head: Operation, old: Operation) -> None:
+    def _inherit_conditions(self, head: Operation, old: Operation) -> None:
         liveness = self.regions.liveness
         self.wait_for(head, old.control_inputs)
         self.regions.add(head)
