@@ -105,12 +105,14 @@ class _Flattener(Inliner):
             pending.pop()
         return known[start]
 
-    def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
+    def copy_pruned_call(
+        self, op: Operation, name: str, inputs: Tensors, controls: Controls
+    ) -> Walk:
         if op.type in LOOPS and not self.liveness.of_all((*inputs, *controls)):
             unrolled = yield from self._unrolled(op, name, inputs, controls)
             if unrolled.done is not None:
                 return unrolled
-        return (yield from super().copy_call(op, name, inputs, controls))
+        return (yield from super().copy_pruned_call(op, name, inputs, controls))
 
     def _unrolled(self, op: Operation, name: str, values: Tensors, waits: Controls) -> Walk:
         """Nothing refers to what a failed attempt has added, so that is never written."""

@@ -10,12 +10,14 @@ from ..graph.branching import (
     BRANCHES,
     CALLS,
     LOOPS,
+    LOWERED,
     branches_of,
     call_type,
     check_signature,
     chosen_branch,
     function_attrs,
 )
+from ..graph.builder import add_placeholder
 from ..graph.library import FunctionLibrary
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import ENTERS
@@ -33,6 +35,7 @@ from ..schemas.shapes import UNKNOWN
 from .bodies import body_of, definition_of
 from .call_sizes import call_size, check_call_size
 from .compiling import MUST_COMPILE
+from .pruning import Pruner, Uses
 from .tracing import trace_flat
 from .writing import prepared_function
 
@@ -53,6 +56,10 @@ class Inliner(Simplifier):
         super().__init__(options, variables, outer)
         self._active: list[Body] = outer._active if outer else []
         self._nesting: int = outer._nesting + 1 if outer else 0
+        self._pruner: Pruner = (
+            outer._pruner if outer else Pruner(drops_counters=self.is_for_running)
+        )
+        self._uses: list[Uses] = []
 
     def before_copying(self, body: Body) -> Body:
         """A chance to reshape each function's body."""
@@ -66,7 +73,39 @@ class Inliner(Simplifier):
         """Whether a function must stay one."""
         return False
 
+    def walk(self, body: Body, inputs: Sequence[GraphTensor], scope: Scope) -> Walk:
+        is_request = not (scope.function or self._uses or self._nesting)
+        self._uses.append(Uses(body, self._pruner, is_request=is_request))
+        try:
+            return (yield from super().walk(body, inputs, scope))
+        finally:
+            self._uses.pop()
+
     def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
+        pruned = self._pruner.pruned(op, self._uses[-1])
+        if pruned is None:
+            return (yield from self.copy_pruned_call(op, name, inputs, controls))
+        facts = [op.outputs[index].fact.without_value() for index in pruned.outputs]
+        sources = tuple(op.inputs[index] for index in pruned.inputs)
+        # It belongs to the copy, whose library has no other functions under the same names.
+        smaller = Operation(
+            self.graph, op.name, pruned.binding, sources, facts, (), op.device, op.location
+        )
+        smaller.source, smaller.lineage = op.source, op.lineage
+        inputs = tuple(inputs[index] for index in pruned.inputs)
+        copied: Copied = yield from self.copy_pruned_call(smaller, name, inputs, controls)
+        kept = dict(zip(pruned.outputs, copied.outputs, strict=True))
+        outputs = [kept[x.index] if x.index in kept else self._unread(x) for x in op.outputs]
+        return Copied(outputs, copied.done)
+
+    def _unread(self, tensor: GraphTensor) -> GraphTensor:
+        """A stand-in for a pruned output. Whatever reads it is pruned too."""
+        return add_placeholder(self.graph, Fact(tensor.dtype, UNKNOWN), "pruned")
+
+    def copy_pruned_call(
+        self, op: Operation, name: str, inputs: Tensors, controls: Controls
+    ) -> Walk:
+        """Inline a node's function, or else specialise its functions."""
         try:
             binding = with_definitions(op.binding, op.graph.library)
             kind = binding.spec.name
@@ -91,6 +130,10 @@ class Inliner(Simplifier):
                     binding, facts = self._specialised_branches(binding, op, name, arguments)
             except Error:
                 pass  # Its kernel finds the same fault, if that branch ever runs.
+        if LOWERED in binding.attrs and (self.is_for_running or binding.spec.is_stateful):
+            # Control edges of the copy may stand for data edges, so it must not be pruned again.
+            attrs = {key: value for key, value in binding.attrs.items() if key != LOWERED}
+            binding = Binding(binding.spec, attrs)
         copy = self.place(binding, name, inputs, facts, controls, op)
         outputs = list(copy.outputs)
         for index in unchanged:
@@ -106,7 +149,7 @@ class Inliner(Simplifier):
         return body
 
     def may_enter(self, body: Body) -> bool:
-        is_recursive = any(body is other for other in self._active)
+        is_recursive = any(body.graph is other.graph for other in self._active)
         is_affordable = (
             call_size(body).nodes <= self.allowance.inlined_nodes
             and len(self._active) < limits.call_depth

@@ -18,6 +18,10 @@ IFS = frozenset({"If", "StatelessIf"})
 CASES = frozenset({"Case", "StatelessCase"})
 BRANCHES = IFS | CASES
 LOOPS = frozenset({"While", "StatelessWhile"})
+LOOP_HEADER = 2
+"""TensorFlow's loops start with a counter and maximum_iterations, which others read by position."""
+LOWERED = "_lower_using_switch_merge"
+"""The attr that lets TensorFlow replace a branch or a loop with Switch and Merge."""
 
 
 def is_true(condition: Array) -> bool:

@@ -49,7 +49,8 @@ class Functions:
         xla = requested_options(function) if function.definition else None
         settings = self.settings.with_xla(xla) if xla and is_installed("xla") else self.settings
         table = self._prepared.setdefault(body.graph, {})
-        key = xla, *(tensor.op.serial for tensor in body.inputs)
+        ends = (tuple((x.op.serial, x.index) for x in y) for y in (body.inputs, body.outputs))
+        key = xla, *ends, *(op.serial for op in body.targets)
         if key not in table:
             facts = [Fact(tensor.dtype, UNKNOWN) for tensor in body.inputs]
             # To name a traced function would mean writing it out, and a serial is as distinct.
