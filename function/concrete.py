@@ -75,7 +75,9 @@ class ConcreteFunction:
         self._signature = signature
         self._positions = [i for i, leaf in enumerate(key.leaves) if type(leaf) is TensorKey]
         self._paths = nest.paths(key.structure)
-        self.inputs = self._input_specs(leaves)
+        self.input_keys = self._input_keys(leaves)
+        """The name of each tensor argument as the user spelled it. Some may be equal."""
+        self.inputs = self._input_specs()
         """A TensorSpec for each tensor argument, flattened, under its name in the FunctionDef."""
         graph, symbolic = FunctionGraph(label), list(leaves)
         for position, spec in zip(self._positions, self.inputs, strict=True):
@@ -109,7 +111,7 @@ class ConcreteFunction:
                     "Change a copy, and return it. State can also be kept in a Variable.",
                 )
 
-    def _input_specs(self, leaves: Sequence[Any]) -> list[TensorSpec]:
+    def _input_keys(self, leaves: Sequence[Any]) -> list[str]:
         wanted = []
         for position in self._positions:
             parameter, *rest = self._paths[position]
@@ -119,8 +121,11 @@ class ConcreteFunction:
             default = "_".join(map(str, rest if is_keywords else [self._names[parameter], *rest]))
             leaf = leaves[position]
             wanted.append((isinstance(leaf, TensorSpec) and leaf.name) or default)
+        return wanted
+
+    def _input_specs(self) -> list[TensorSpec]:
         keys: Any = [self._key.leaves[position] for position in self._positions]
-        pairs = zip(keys, argument_names(wanted), strict=True)
+        pairs = zip(keys, argument_names(self.input_keys), strict=True)
         return [TensorSpec(Shape(key.dims), key.dtype, name) for key, name in pairs]
 
     @property

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..function.concrete import ConcreteFunction
 from ..function.specs import TensorSpec
 from ..function.variable import VariableHandle, variable_of
 from ..graph import ops
+from ..graph.body import Body
+from ..graph.branching import BRANCHES, LOOPS
 from ..graph.graph import Graph
 from ..graph.nodes import is_valid_name
 from ..graph.operation import Operation
 from ..graph.tensor import EagerTensor, Tensor
+from ..opdefs.binding import group
 from ..schemas import protos
 from ..schemas.errors import InvalidArgumentError
 from ..session.kernels.hash_tables import StaticTable, Table
@@ -69,15 +73,28 @@ class _Builder:
     def add_signature(self, name: Any, function: ConcreteFunction) -> None:
         scope = name if is_valid_name(str(name)) else "signature"
         inputs = {
-            str(x.name): ops.placeholder(x.dtype, x.shape, name=f"{scope}_{x.name}")
-            for x in function.inputs
+            key: ops.placeholder(x.dtype, x.shape, name=f"{scope}_{x.name}")
+            for key, x in zip(_distinct(function.input_keys), function.inputs, strict=True)
         }
         arguments = [*inputs.values(), *map(self._captured, function.captures)]
-        results = self.graph.apply(function.as_definition(), arguments, None, None).outputs
+        results = self._results(function, arguments, scope)
         if not results:
             raise InvalidArgumentError(f"the function for {name!r} must return at least one tensor")
         outputs = dict(zip(_output_keys(function), results, strict=True))
         self._model.add_signature(name, inputs, outputs)
+
+    def _results(
+        self, function: ConcreteFunction, arguments: list[Tensor], scope: str
+    ) -> Sequence[Tensor]:
+        """TensorFlow cannot differentiate control flow behind a call, so such a body is copied."""
+        definition = function.as_definition()
+        body = definition.bodies[()]
+        if definition.attrs or not any(op.type in BRANCHES | LOOPS for op in body.graph):
+            return self.graph.apply(definition, arguments, None, None).outputs
+        for callee in definition.callees():
+            self.graph.library.add(callee)
+        with self.graph.name_scope(scope):
+            return _copied(body, arguments, self.graph)
 
     def finish(self) -> Model:
         session = self._model.shared_session()
@@ -122,6 +139,31 @@ class _Builder:
             fill = self.graph.create_op("LookupTableImportV2", (*table.outputs, *held.export()))
             self._proto.collection_def["table_initializer"].node_list.value.append(fill.name)
         return table
+
+
+def _copied(body: Body, arguments: list[Tensor], graph: Graph) -> list[Tensor]:
+    """Copy a body's nodes with all their attrs. The results wait for its effects."""
+    copies: dict[Any, Any] = dict(zip(body.inputs, arguments, strict=True))
+    for op in body.operations():
+        controls = [copies[x if x in copies else x.outputs[0]] for x in op.control_inputs]
+        inputs = group([copies[x] for x in op.inputs], op.binding.input_layout)
+        with graph.control_dependencies(controls), graph.scopes.using(device=op.device):
+            copies[op] = graph.apply(op.type, inputs, op.binding.attrs, op.name)
+        for old, new in zip(op.outputs, copies[op].outputs, strict=True):
+            new.fact.shape, new.fact.contents = old.fact.shape, old.fact.contents
+            copies[old] = new
+    with graph.control_dependencies([copies[op] for op in body.targets]):
+        return [ops.identity(copies[y], name="result") for y in body.outputs]
+
+
+def _distinct(keys: Sequence[str]) -> list[str]:
+    """A key that repeats gets a number."""
+    taken: dict[str, None] = {}
+    for key in keys:
+        numbered = (f"{key}_{n}" for n in itertools.count())
+        free = (x for x in numbered if x not in taken and x not in keys)
+        taken[next(free) if key in taken else key] = None
+    return list(taken)
 
 
 def _output_keys(function: ConcreteFunction) -> list[str]:
