@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ..graph.branching import LOOP_HEADER, function_attrs
 from ..graph.graph import Graph
 from ..graph.operands import as_tensor
 from ..graph.operation import GraphTensor
@@ -16,11 +17,12 @@ from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.arguments import explains_arguments
 from ..schemas.errors import Error, InvalidArgumentError, ShapeError
-from ..schemas.shapes import Shape, as_shape
+from ..schemas.shapes import SCALAR, Shape, as_shape
 from . import nest
 from .concrete import Results
+from .portability import Block, named_together, own_results
 from .specs import TensorSpec
-from .tracing import FunctionGraph, Traced
+from .tracing import Traced
 
 
 @explains_arguments
@@ -74,7 +76,7 @@ def while_loop(
     if not isinstance(loop_vars, tuple | list) or not loop_vars:
         raise InvalidArgumentError("while_loop needs a tuple or list of loop variables")
     with _building(loop_vars) as graph:
-        loop = _Loop(cond, body, loop_vars, shape_invariants, maximum_iterations)
+        loop = _Loop(cond, body, loop_vars, shape_invariants, maximum_iterations, graph)
         values: Sequence[Tensor] = loop.start
         if graph is None:
             while loop.test(values):
@@ -100,11 +102,8 @@ def scan(
         count = call("Shape", sources[0])[0] if length is None else as_tensor(length)
         lists = [call("TensorListFromTensor", x, _shape_vector(x.shape[1:])) for x in sources]
 
-        def place(step: Tensor) -> Tensor:
-            return count - 1 - step if reverse else step
-
         def element(step: Tensor) -> Any:
-            index = place(step)
+            index = count - 1 - step if reverse else step
             pairs = zip(lists, sources, strict=True)
             return nest.pack(structure, [_item(items, index, x) for items, x in pairs])
 
@@ -112,10 +111,7 @@ def scan(
             pairs = zip(
                 outputs, nest.flatten_like(state_structure, state), first_leaves, strict=True
             )
-            return [
-                call("TensorListSetItem", x, place(step), as_tensor(y, z.dtype))
-                for x, y, z in pairs
-            ]
+            return [call("TensorListSetItem", x, step, as_tensor(y, z.dtype)) for x, y, z in pairs]
 
         def advance(step: Tensor, state: Any, outputs: Sequence[Tensor]) -> Any:
             state = fn(state, element(step))
@@ -134,7 +130,10 @@ def scan(
             lambda i, *_: i < count, advance, (step, first, outputs), name="scan"
         )
         pairs = zip(outputs, first_leaves, strict=True)
-        return nest.pack(state_structure, [_stacked(items, x, length) for items, x in pairs])
+        states = [_stacked(items, x, length) for items, x in pairs]
+        if reverse:  # tf2onnx stacks a loop's states in the order of its steps, whatever the index.
+            states = [call("ReverseV2", x, as_tensor([0])) for x in states]
+        return nest.pack(state_structure, states)
 
 
 def _shape_vector(shape: Shape) -> Tensor:
@@ -178,6 +177,7 @@ def _all_captures(traces: Sequence[Traced]) -> list[Tensor]:
 
 
 def _op_type(kind: str, traces: Sequence[Traced]) -> str:
+    """Nodes are not marked for lowering, which prunes effects and breaks nested loops in ONNX."""
     return kind if any(traced.body.targets for traced in traces) else f"Stateless{kind}"
 
 
@@ -185,11 +185,12 @@ def _branch(
     kind: str, selector: Tensor, branches: Mapping[str, Callable[[], Any]], name: str
 ) -> Any:
     traces, results = [], []
-    for label, function in branches.items():
-        graph = FunctionGraph(label)
+    blocks = [Block(label, name) for label in branches]
+    for graph, (label, function) in zip(blocks, branches.items(), strict=True):
         with graph.as_default():
             results.append(Results(function(), label))
-        traces.append(graph.finish(results[-1].tensors))
+            tensors = own_results(graph, results[-1].tensors)
+        traces.append(graph.finish(tensors))
         if _form(results[-1]) != _form(results[0]):
             first = next(iter(branches))
             raise InvalidArgumentError(
@@ -198,16 +199,15 @@ def _branch(
             )
     captures = _all_captures(traces)
     functions = [traced.taking(traced.stand_ins(captures)) for traced in traces]
+    for graph in blocks:
+        graph.move_under_scope()
     columns = zip(*(function.output_facts for function in functions), strict=True)
     facts = [functools.reduce(Fact.generalize, column) for column in columns]
     attrs: dict[str, Any] = {
         "Tout": [x.dtype for x in facts],
         "output_shapes": [x.shape for x in facts],
     }
-    if kind == "If":
-        attrs["then_branch"], attrs["else_branch"] = functions
-    else:
-        attrs["branches"] = functions
+    attrs |= function_attrs(kind, named_together(functions, name))
     outputs = apply(_op_type(kind, traces), (selector, captures), attrs, name).outputs
     for tensor, fact in zip(outputs, facts, strict=True):
         tensor.fact.contents = fact.contents
@@ -227,7 +227,7 @@ def _shown(results: Results) -> str:
 
 
 class _Loop:
-    """A loop on flat values. With a limit on iterations, the last of them counts."""
+    """A loop on flat values. If a While's counter cannot keep its limit, the last value counts."""
 
     def __init__(
         self,
@@ -236,6 +236,7 @@ class _Loop:
         loop_vars: Any,
         invariants: Any,
         limit: Any,
+        graph: Graph | None,
     ) -> None:
         self._cond, self._body = cond, body
         leaves, self._structure = nest.flatten(loop_vars)
@@ -248,6 +249,13 @@ class _Loop:
             self.shapes[index] = shape
             self.start[index] = self._kept(index, self.start[index], "starts with")
         self._limit = None if limit is None else as_tensor(limit)
+        self.maximum: Tensor | None = None
+        """The limit that is left to a While's own counter, which is an int32."""
+        if self._limit is not None and self._limit.shape.rank:
+            problem = f"maximum_iterations should be a scalar, but is {self._limit.describe()}"
+            raise InvalidArgumentError(problem)
+        if graph is not None and self._limit is not None and self._limit.dtype is dtypes.int32:
+            self.maximum, self._limit = self._limit, None
         if self._limit is not None:
             self.start.append(as_tensor(0, self._limit.dtype))
             self.shapes.append(Shape(()))
@@ -287,22 +295,36 @@ class _Loop:
 
 
 def _while_op(loop: _Loop, name: str) -> Sequence[Tensor]:
-    pairs = zip(loop.start, loop.shapes, strict=True)
-    facts = [Fact(tensor.dtype.base, shape, tensor.fact.contents) for tensor, shape in pairs]
-    traces = []
-    for label, function in (("cond", lambda values: [loop.test(values)]), ("body", loop.step)):
-        graph = FunctionGraph(f"while_{label}")
+    """A While in TensorFlow's layout: counter, maximum_iterations, variables, then captures."""
+    maximum = as_tensor(-1) if loop.maximum is None else loop.maximum
+    start = [as_tensor(0), maximum, *loop.start]
+    shapes = [SCALAR, maximum.shape, *loop.shapes]
+    facts = [Fact(x.dtype.base, y, x.fact.contents) for x, y in zip(start, shapes, strict=True)]
+    names = ["loop_counter", "maximum_iterations", *["value"] * len(loop.start)]
+
+    def test(counter: Tensor, limit: Tensor, *values: Tensor) -> list[Tensor]:
+        result = loop.test(values)
+        return [result if loop.maximum is None else (counter < limit) & result]
+
+    def step(counter: Tensor, limit: Tensor, *values: Tensor) -> list[Tensor]:
+        return [counter + 1, limit, *loop.step(values)]
+
+    traces, blocks = [], [Block("while_cond", name), Block("while_body", name)]
+    for graph, function in zip(blocks, (test, step), strict=True):
         with graph.as_default():
-            results = function([graph.add_parameter(fact, "value") for fact in facts])
-        traces.append(graph.finish(results))
+            results = function(*map(graph.add_parameter, facts, names))
+            tensors = own_results(graph, results, graph.parameters if function is step else ())
+        traces.append(graph.finish(tensors))
     captures = _all_captures(traces)
-    test, step = traces
-    passed = step.stand_ins(captures)
-    step.body = step.body._replace(outputs=(*step.body.outputs, *passed))
-    attrs = {
-        "cond": test.taking(test.stand_ins(captures)),
-        "body": step.taking(passed),
-        "output_shapes": [*loop.shapes, *(tensor.shape for tensor in captures)],
-    }
-    outputs = apply(_op_type("While", traces), ([*loop.start, *captures],), attrs, name).outputs
-    return outputs[: len(loop.start)]
+    cond, body = traces
+    passed = body.stand_ins(captures)
+    body.body = body.body._replace(outputs=(*body.body.outputs, *passed))
+    functions = [cond.taking(cond.stand_ins(captures)), body.taking(passed)]
+    for graph in blocks:
+        graph.move_under_scope()
+    attrs: dict[str, Any] = dict(
+        zip(("cond", "body"), named_together(functions, name), strict=True)
+    )
+    attrs["output_shapes"] = [*shapes, *(tensor.shape for tensor in captures)]
+    outputs = apply(_op_type("While", traces), ([*start, *captures],), attrs, name).outputs
+    return outputs[LOOP_HEADER : len(start)]

@@ -144,6 +144,7 @@ def extend(
     if "output_shapes" in op.binding.spec.attrs:
         attrs["output_shapes"] = tuple(x.shape for x in (*(y.fact for y in op.outputs), *facts))
     attrs.pop("_output_shapes", None)
+    attrs.pop("_num_original_outputs", None)  # TensorFlow passes no gradient through later ones.
     op.binding = Binding(op.binding.spec, attrs)
     for function in op.binding.functions:
         graph.library.include(function.definition)

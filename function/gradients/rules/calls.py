@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ....graph import ops
 from ....graph.branching import BRANCHES, CALLS, branches_of, call_type, function_attrs
@@ -13,6 +14,7 @@ from ....opdefs.facts import Fact
 from ....schemas import dtypes
 from ....schemas.attrs import FunctionRef
 from ...inlining import with_definitions
+from ...portability import named_together
 from ..composite import defined_as
 from ..passes import Backward, Forward, extend
 from ..registry import Call, Gradients, gradient
@@ -63,7 +65,7 @@ def _through_functions(
     outer = {x: y for forward in forwards for x, y in zip(forward.inputs, inputs, strict=True)}
     if saved := [x for backward in backwards for x in backward.captures if x not in outer]:
         extended = [f.extended((), [_own_or_filler(f, x) for x in saved]) for f in forwards]
-        added = extend(op, function_attrs(op.type, extended), (), [x.fact for x in saved])
+        added = extend(op, _as_attrs(op, extended), (), [x.fact for x in saved])
         outer.update(zip(saved, added, strict=True))
     captured = [x for backward in backwards for x in backward.captures]
     passes = []
@@ -78,6 +80,12 @@ def _through_functions(
     given = [*(g for g in grads if g is not None), *(outer[x] for x in captured)]
     by_position = dict(zip(types, _apply_like(op, passes, given, results), strict=True))
     return [by_position.get(i) for i in range(len(inputs))]
+
+
+def _as_attrs(op: Operation, functions: Sequence[FunctionRef]) -> dict[str, Any]:
+    if op.type in BRANCHES:
+        functions = named_together([function.definition for function in functions], op.name)
+    return function_attrs(op.type, functions)
 
 
 def _completed(
@@ -115,7 +123,7 @@ def _apply_like(
     facts: list[Fact] = [y.fact for y in results[0]]
     for branch in results[1:]:
         facts = [fact.generalize(y.fact) for fact, y in zip(facts, branch, strict=True)]
-    attrs = {**function_attrs(op.type, functions), "Tout": [fact.dtype for fact in facts]}
+    attrs = {**_as_attrs(op, functions), "Tout": [fact.dtype for fact in facts]}
     if op.type in CALLS:
         op_type = call_type(functions[0].definition.spec.is_stateful)
         applied = apply(op_type, [list(arguments)], attrs)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ....graph import ops
 from ....graph.body import Body
-from ....graph.branching import LOOPS
+from ....graph.branching import LOOP_HEADER, LOOPS
 from ....graph.operation import GraphTensor, Operation
 from ....graph.ops import raw
 from ....graph.seam import apply, handled_by
@@ -19,6 +19,7 @@ from ....opdefs.facts import Fact
 from ....schemas import dtypes
 from ....schemas.errors import UnimplementedError
 from ....schemas.shapes import SCALAR
+from ...portability import named_together
 from ..passes import Backward, Forward, Scratch, extend
 from ..registry import NO_GRADIENT, Call, Gradients, gradient
 from ..replay import learn, origin_of, replay
@@ -67,7 +68,9 @@ def _loop(call: Call, *given: Tensor | None) -> Gradients:
     ]
     facts = [_gradient_fact(forward.inputs[i], grad) for i, grad in results.items()]
     captures = [(outer[x], x in set(saved)) for x in backward.captures]
-    totals = _run_backwards(forward.label, step, count, starts, facts, len(carried), captures)
+    totals = _run_backwards(
+        op.name, forward.label, step, count, starts, facts, len(carried), captures
+    )
     by_position = dict(zip(results, totals, strict=True))
     return [by_position.get(i, grads[i] if i in fixed else None) for i in positions]
 
@@ -128,14 +131,13 @@ def _keep_steps(op: Operation, forward: Forward, saved: list[GraphTensor]) -> Se
         pushed = [raw.TensorListPushBack(items, x) for items, x in zip(lists, saved, strict=True)]
         body = forward.extended(arguments, [count + 1, *pushed])
     cond = Forward(op.attrs["cond"], op.graph, [x.fact for x in forward.inputs])
-    functions = {
-        "body": body,
-        "cond": cond.extended([cond.argument(x, "steps") for x in facts], ()),
-    }
-    return extend(op, functions, starts, facts)
+    test = cond.extended([cond.argument(x, "steps") for x in facts], ())
+    test, body = named_together([test.definition, body.definition], op.name)
+    return extend(op, {"cond": test, "body": body}, starts, facts)
 
 
 def _run_backwards(
+    node: str,
     label: str,
     step: Body,
     count: Tensor,
@@ -148,17 +150,14 @@ def _run_backwards(
 
     A capture comes with whether it is a list that holds a value for each step.
     """
-    facts = [_COUNTER, *facts, *(x.fact for x, _ in captures)]
+    facts = [*[_COUNTER] * (LOOP_HEADER + 1), *facts, *(x.fact for x, _ in captures)]
     cond, body = Scratch(), Scratch()
     tested = [cond.argument(fact) for fact in facts]
     with handled_by(cond):
-        attrs = {"cond": cond.function(f"{label}_grad_cond", tested, [tested[0] > 0])}
+        attrs = {"cond": cond.function(f"{label}_grad_cond", tested, [tested[0] < tested[2]])}
     arguments = [body.argument(fact) for fact in facts]
-    remaining, grads, kept = (
-        arguments[0],
-        arguments[1 : 1 + len(starts)],
-        arguments[1 + len(starts) :],
-    )
+    counter, limit, steps, *rest = arguments
+    grads, kept = rest[: len(starts)], rest[len(starts) :]
     with handled_by(body):
         values = list(kept)
         for i, (x, is_list) in enumerate(captures):
@@ -170,11 +169,12 @@ def _run_backwards(
                 learn(values[i], element)
         results, _ = replay(step, [*grads[:carried], *values], trusts_facts=True)
         sums = [ops.add_n(pair) for pair in zip(grads[carried:], results[carried:], strict=True)]
-        outputs = [remaining - 1, *results[:carried], *sums, *kept]
+        outputs = [counter + 1, limit, steps, *results[:carried], *sums, *kept]
         attrs["body"] = body.function(f"{label}_grad", arguments, outputs)
+    attrs["cond"], attrs["body"] = named_together([x.definition for x in attrs.values()], node)
     op_type = "While" if attrs["body"].definition.spec.is_stateful else "StatelessWhile"
-    inputs = [count, *starts, *(x for x, _ in captures)]
+    inputs = [ops.constant(0), ops.constant(-1), count, *starts, *(x for x, _ in captures)]
     ends = apply(op_type, [inputs], {**attrs, "output_shapes": [x.shape for x in facts]}).outputs
     for tensor, fact in zip(ends, facts, strict=True):
         learn(tensor, fact)
-    return ends[1 : 1 + len(starts)]
+    return ends[LOOP_HEADER + 1 :][: len(starts)]
