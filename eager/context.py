@@ -14,14 +14,17 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from ..function.compiling import Options
+from ..function.gradients.registry import NO_GRADIENT
 from ..function.library_function import Function
 from ..function.variable import Variable
+from ..graph import taping
 from ..graph.library import Definition, FunctionLibrary
 from ..graph.operands import as_tensor, bind_operands, call_failure
 from ..graph.operation import GraphTensor
-from ..graph.seam import Applied, OpType, handled_by
+from ..graph.seam import Applied, OpType, current_handler, handled_by
+from ..graph.taping import open_tapes
 from ..graph.tensor import EagerTensor, Tensor
-from ..opdefs.binding import Binding, bind_node
+from ..opdefs.binding import Binding, bind_node, group
 from ..opdefs.kernels import Compute, quiet_context, replacement_listeners
 from ..schemas import activity, devices, protos
 from ..schemas.attrs import Attrs, FunctionRef
@@ -229,7 +232,14 @@ class Context:
     def copy_to(self, tensor: Any, device: str | Device) -> EagerTensor:
         """The same value on a device. Those in host memory share one buffer."""
         self._check_open()
-        return self._dispatcher.copy(self._eager(tensor), self.devices.get(device_name(device)))
+        source = self._eager(tensor)
+        copy = self._dispatcher.copy(source, self.devices.get(device_name(device)))
+        origin = tensor.handle if isinstance(tensor, Variable) else source
+        if copy is not origin and open_tapes:
+            taping.note_unrecorded("a copy in another thread", [origin], [copy])
+            for tape in taping.own_tapes.get():
+                tape.record_step(origin, copy, lambda grad: self.copy_to(grad, source.device))
+        return copy
 
     def pack(self, tensors: Sequence[Any]) -> EagerTensor:
         """One argument for several tensors or Variables: each op reads that on its own device."""
@@ -237,6 +247,11 @@ class Context:
         tensors = [
             self._eager(x.handle if isinstance(x, Variable) else x) for x in as_tuple(tensors)
         ]
+        packed = self._packed(tensors)
+        taping.note_unrecorded("Context.pack", tensors, [packed])
+        return packed
+
+    def _packed(self, tensors: list[EagerTensor]) -> EagerTensor:
         for owner in map(self.devices.custom_owner, map(current, tensors)):
             if owner is not None:
                 return call_hook(owner, "pack", list(map(current, tensors)))
@@ -357,12 +372,34 @@ class Context:
         op = op.bound()
         for tensor in op.inputs:
             self._eager(tensor)
-        return self._dispatcher.run(op)
+        handler = current_handler()
+        if handler is self or handler.destination is not self:
+            return self._run_unrecorded(op)
+        inputs, attrs = op.inputs, None
+        if isinstance(op.callee, str):
+            inputs, attrs = group(inputs, op.binding.input_layout), op.binding.attrs
+        with changed(device=op.device):
+            return list(handler.apply(op.callee, inputs, attrs, op.name).outputs)  # type: ignore[arg-type]
+
+    def _run_unrecorded(self, op: Op) -> list[EagerTensor]:
+        outputs = self._run_on_device(op)
+        if open_tapes and op.callee not in NO_GRADIENT:
+            how = f"{op.type} in another thread or context"
+            taping.note_unrecorded(how, op.inputs, outputs)
+        return outputs
+
+    def _run_on_device(self, op: Op) -> list[EagerTensor]:
+        if not open_tapes:
+            return self._dispatcher.run(op)
+        with handled_by(self), taping.opaque():  # A tape sees the op, and not how a device runs it.
+            return self._dispatcher.run(op)
 
     def apply(
         self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
     ) -> Applied:
         if not self._is_plain or current_scope.get() is not NO_SCOPE or activity.recording:
+            return self._dispatch(op_type, inputs, attrs, name)
+        if open_tapes and current_handler() is self:  # Tapes must hear of what they do not see.
             return self._dispatch(op_type, inputs, attrs, name)
         if not isinstance(op_type, str):
             return self._call(op_type, inputs, attrs, name)
@@ -434,7 +471,7 @@ class Context:
                 graph = tensor.graph
                 with graph.as_default(), graph.device(op.device or graph.scopes.device):
                     return graph.apply(op.callee, inputs, attrs, op.name)
-        outputs = self._dispatcher.run(op)
+        outputs = self._run_unrecorded(op) if current_handler() is self else self._run_on_device(op)
         if isinstance(op.callee, str):
             return _Ran(op.binding, op.inputs, outputs)
         return _Called(op.callee, op.inputs, outputs)

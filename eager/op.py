@@ -122,7 +122,7 @@ class Op:
         return signature_of(self.callee)[1]
 
     def run(self) -> list[EagerTensor]:
-        """Its flat outputs. It goes straight to its context, so no tape sees it."""
+        """Its flat outputs. A tape records it as it would any op."""
         return self.context.execute(self)
 
     def replace(

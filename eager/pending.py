@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..function.variable import VariableHandle
+from ..graph.taping import check_not_recorded
 from ..graph.tensor import EagerTensor
 from ..opdefs.facts import Fact
 from ..schemas.dtypes import Array
@@ -61,6 +62,7 @@ class PendingTensor(EagerTensor):
         return self.result().compact_array()
 
     def __dlpack__(self, **options: Any) -> Any:
+        check_not_recorded(self, "DLPack")
         return self.result().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..graph import overrides
 from ..graph.body import Body
 from ..graph.builder import add_placeholder
 from ..graph.graph import Graph
@@ -68,6 +69,8 @@ class _Reader:
             record.attrs = _substituted(record.attrs, self.binding.attrs, record)
         for record in self.records.values():
             self._resolve_inputs(record)
+            if overrides.CAPTURE_NAMES in record.attrs and record.type == "IdentityN":
+                self._add_captures(record)
         add_records(self.graph, self.records)
         inputs = tuple(tensor for tensors in self.arguments.values() for tensor in tensors)
         return Body(self.graph, inputs, self._results(), self._targets())
@@ -113,6 +116,22 @@ class _Reader:
             for control, tensors in zip(record.controls, list(names), strict=True)
             for name in ([control] if tensors is None else [x.op.name for x in tensors])
         ]
+
+    def _add_captures(self, record: Record) -> None:
+        """Make inputs of the tensors that a node's gradient captures, so that they stay with it."""
+        attrs = dict(record.attrs)
+        names, types = attrs.pop(overrides.CAPTURE_NAMES), attrs.pop(overrides.CAPTURE_TYPES, None)
+        if not all(type(x) is tuple for x in (names, types, attrs.get("T"))):
+            return
+        references = []
+        for name, _, index in (str(text).rpartition(":") for text in names):
+            if self.arguments.get(name):
+                references.append((self.arguments[name][0].op.name, 0))
+            elif name in self.records and _INDEX.fullmatch(index):
+                references.append((name, int(index)))
+        if len(references) == len(names) == len(types):  # Otherwise only its gradient fails.
+            record.inputs += references
+            record.attrs = attrs | {"T": attrs["T"] + types, overrides.CAPTURES: len(names)}
 
     def _references(self, text: str) -> list[Reference]:
         """`x`, `x:0`, `node:out` or `node:out:0`."""

@@ -20,6 +20,7 @@ from ..graph.graph import Graph
 from ..graph.library import Definition
 from ..graph.operation import Operation, known_value
 from ..graph.order import PLACEHOLDERS
+from ..graph.overrides import override_of
 from ..graph.rewrites.draft import Options
 from ..graph.rewrites.local import Rewrite, rewrite
 from ..schemas import protos
@@ -101,6 +102,8 @@ def _rewrite_all(surgery: Surgery, rewrites: Sequence[Rewrite], kept: Collection
         rules = [rule for rule in rewrites if op.type in rule.op_types]
         # A rewrite stands for the first output alone. An op that nobody knows may be rewritten.
         if not rules or (op.defect and op.binding.spec.outputs):
+            continue
+        if override_of(op.attrs):  # Its replacement would have another gradient.
             continue
         if any(tensor.consumers or tensor.name in kept for tensor in op.outputs[1:]):
             continue

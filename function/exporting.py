@@ -54,6 +54,7 @@ def made_portable(body: Body, library: FunctionLibrary) -> list[Operation]:
     operations = body.operations()
     for op in operations:
         replace_functions(op, stored)
+        library.include_gradient_of(op)
         if any(name in op.attrs for name in _STALE_HINTS):
             attrs = {name: value for name, value in op.attrs.items() if name not in _STALE_HINTS}
             op.binding = Binding(op.binding.spec, attrs)

@@ -47,7 +47,7 @@ class Function:
         """A function of a graph's or a context's library, with the functions that it calls."""
         library = FunctionLibrary()
         definition = library.get(library.add(owner.library.get(name)))
-        _check_may_wrap(definition, owner)
+        check_may_wrap(definition, owner)
         return Function(definition)
 
     @staticmethod
@@ -95,7 +95,7 @@ class Function:
         for callee in Definition(function_def, graph.library).callees():
             library.add(callee)
         definition = Definition(function_def, library)
-        _check_may_wrap(definition, graph)
+        check_may_wrap(definition, graph)
         return Function(definition)
 
     @property
@@ -155,7 +155,7 @@ class Function:
         return f"<Function {self.name!r}>"
 
 
-def _check_may_wrap(definition: Definition, owner: Any) -> None:
+def check_may_wrap(definition: Definition, owner: Any) -> None:
     """A function runs with its caller's rights and versions, and not with a loaded model's."""
     if getattr(owner, "own_files", None) is None:
         return

@@ -177,7 +177,7 @@ class Variable(Operand):
 
     def numpy(self) -> Array:
         """A copy of the value."""
-        return np.array(self.read_value())
+        return self.read_value().numpy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.read_value(), dtype=dtype, copy=copy)

@@ -13,6 +13,7 @@ from ..graph.body import Body
 from ..graph.export import write_node
 from ..graph.library import Definition, FunctionLibrary
 from ..graph.operation import GraphTensor, Operation
+from ..graph.overrides import override_of
 from ..schemas import dtypes, protos
 from ..schemas.attrs import AttrPlaceholder, FunctionRef, encode_attr
 from ..schemas.errors import InvalidArgumentError
@@ -60,6 +61,7 @@ class GraphFunction(Definition):
         for op in self.body.operations():
             found += [x.definition or self.library.find(x.name) for x in op.binding.functions]
             found.append(self.library.find(op.type))
+            found += self.library.registered_gradients(override_of(op.binding.attrs))
         return list(dict.fromkeys(filter(None, found)))
 
 

@@ -17,6 +17,7 @@ from ..schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you
 from ..schemas.messages import as_message, unknown_fields
 from ..schemas.public import public
 from .branching import BRANCHES, LOOPS
+from .overrides import named_by_node, override_of
 from .versions import Versions
 
 if TYPE_CHECKING:
@@ -71,8 +72,14 @@ class Definition:
 
     def callees(self) -> list[Definition]:
         """The functions of its library that its nodes name."""
-        names = self.names_used if len(self.library) else ()
-        return [callee for name in names if (callee := self.library.find(name))]
+        library = self.library
+        names = (*self.names_used, *self.gradients_used(library)) if len(library) else ()
+        return [callee for name in names if (callee := library.find(name))]
+
+    def gradients_used(self, library: FunctionLibrary) -> list[str]:
+        """The names of the library's registered gradient functions that its nodes ask for."""
+        nodes = self.function_def.node_def if library._registered_gradients else ()
+        return [x.name for node in nodes for x in library.registered_gradients(named_by_node(node))]
 
     @cached_property
     def names_used(self) -> list[str]:
@@ -181,6 +188,21 @@ class FunctionLibrary:
         """Add a function that a node holds. The caller rolls back if that fails."""
         self._add_with_callees(definition, self.is_shallow)
 
+    def register_gradient(self, op_type: str, function: str) -> None:
+        """Make a function the gradient of the nodes whose `_gradient_op_type` is `op_type`."""
+        if (function, op_type) not in self._registered_gradients:
+            self._registered_gradients.append((function, op_type))
+
+    def registered_gradients(self, op_type: str | None) -> list[Definition]:
+        """The functions registered under a name. Only models that were merged give several."""
+        names = [x for x, kind in self._registered_gradients if kind == op_type] if op_type else ()
+        return [function for name in dict.fromkeys(names) if (function := self.find(name))]
+
+    def include_gradient_of(self, op: Operation) -> None:
+        """Add the registered gradient that a node of another graph names."""
+        for function in op.graph.library.registered_gradients(override_of(op.binding.attrs)):
+            self.include(function)
+
     def complete(self) -> None:
         """Add what it left out by being shallow."""
         if self.is_shallow:
@@ -225,7 +247,7 @@ class FunctionLibrary:
         while pending:
             name = pending.pop()
             if name not in found and (definition := self.find(name)):
-                pending += definition.names_used
+                pending += (*definition.names_used, *definition.gradients_used(self))
                 pending.append(self.gradients.get(name, name))
             found.add(name)
         return found
@@ -288,6 +310,9 @@ class FunctionLibrary:
             is_self_contained = shallow and len(function.library)
             self._store(function if is_self_contained else function.held_by(self))
             pending += [] if is_self_contained else function.callees()
+            for name, op_type in list(function.library._registered_gradients):
+                if name == function.name:
+                    self.register_gradient(op_type, name)
             if gradient := function.library.find(function.library.gradients.get(function.name, "")):
                 self._link(function.name, gradient.name)
                 pending.append(gradient)
@@ -338,8 +363,9 @@ class FunctionLibrary:
 
 
 def functions_named_by(op: Operation) -> Iterator[str]:
-    """The node's type, which may be a function, and the functions in its attrs."""
+    """The node's type, which may be a function, and the functions that its attrs name."""
     yield op.type
+    yield from (x.name for x in op.graph.library.registered_gradients(override_of(op.attrs)))
     for value in op.binding.attrs.values():
         for item in value if type(value) is tuple else (value,):
             if type(item) is FunctionRef:

@@ -19,6 +19,7 @@ from ..schemas.public import public
 from ..schemas.shapes import Shape
 from . import indexing
 from .seam import apply, call
+from .taping import check_not_recorded, is_recorded
 
 _QUOTIENT_TYPES = dict.fromkeys(("int8", "uint8", "int16", "uint16"), dtypes.float32)
 
@@ -279,14 +280,17 @@ class EagerTensor(Tensor):
         return self.array.copy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        check_not_recorded(self, "numpy or a Session")
         return np.array(read_only(self.array.view()), dtype=dtype, copy=copy)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return self if self.is_in_host_memory else EagerTensor(self.array, self.dtype)
+        is_kept = self.is_in_host_memory or is_recorded(self)
+        return self if is_kept else EagerTensor(self.array, self.dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
         from ..schemas.dlpack import export_array  # Few programs need it.
 
+        check_not_recorded(self, "DLPack")
         return export_array(self.compact_array(), self.dtype, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -321,6 +325,14 @@ class Immediate(EagerTensor):
     """A Python or numpy value on its way into an op. No user holds it, so no tape watches it."""
 
     __slots__ = ()
+
+
+def operands_in(value: Any) -> list[Operand]:
+    """The tensors and Variables in a value, which may be nested lists."""
+    if not isinstance(value, list | tuple):
+        return [value] if isinstance(value, Operand) else []
+    may_hold = any(issubclass(kind, list | tuple | Operand) for kind in set(map(type, value)))
+    return [x for item in value for x in operands_in(item)] if may_hold else []
 
 
 def matmul_op_type(a: Any, b: Any) -> str:

@@ -15,6 +15,7 @@ from ..graph.builder import add_constant
 from ..graph.library import FunctionLibrary
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import ENTERS, MERGES, SWITCHES
+from ..graph.overrides import GRADIENT_OP_TYPE, override_attrs
 from ..graph.rewrites.draft import Options
 from ..opdefs import registry
 from ..opdefs.binding import bind_node, group
@@ -110,6 +111,12 @@ def _convert_call(op: Operation, standing: dict[GraphTensor, str], outer: tuple[
             raise op.failure(UnimplementedError(f"takes {variables[0]!r}, and cannot be frozen"))
         return
     attrs = op.attrs
+    callee = attrs["f"] if op.type in CALLS else None
+    if link := callee and callee.definition.library.gradients.get(callee.name):
+        if not variables:
+            return
+        # That function takes the variables. Under its name, the gradient is refused.
+        op.binding = bind_node(op.binding.spec, {**attrs, GRADIENT_OP_TYPE: link})
 
     def converted(function: FunctionRef) -> FunctionRef:
         body = Inliner(SIMPLIFYING).simplify(body_of(function, FunctionLibrary()))
@@ -141,6 +148,7 @@ def become(op: Operation, op_type: str, inputs: tuple[GraphTensor, ...], **given
     """Turn a node into another op. It keeps the attrs that both have, with its inputs' types."""
     spec = registry.get_spec(op_type)
     attrs = {k: v for k, v in {**op.attrs, **given}.items() if k in spec.attrs}
+    attrs |= override_attrs(op.attrs) if op_type == op.type else {}
     layout = op.binding.input_layout if spec.has_list_input else (None,) * len(inputs)
     types = group([tensor.dtype.base for tensor in inputs], layout)
     for argument, dtype in zip(spec.op_def.input_arg, types, strict=True):
@@ -162,5 +170,6 @@ def _without_ordering_or_hints(body: Body) -> Body:
             telling.add(op)
         op.device, declared = "", op.binding.spec.attrs
         if len(op.attrs) > len(declared):
-            op.binding = bind_node(op.binding.spec, {name: op.attrs[name] for name in declared})
+            attrs = {name: op.attrs[name] for name in declared} | override_attrs(op.attrs)
+            op.binding = bind_node(op.binding.spec, attrs)
     return body._replace(targets=tuple(op for op in body.targets if op in telling))

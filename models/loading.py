@@ -19,6 +19,7 @@ from .diagnosis import kind_of_file
 from .formats import read_model_file
 from .metadata import SAVED_MODEL_CHECKPOINT, SAVED_MODEL_FILES, Metadata, tag_list
 from .model import Model
+from .saved_gradients import annotate_gradients
 
 _MAX_EXAMINED = 100
 
@@ -40,6 +41,7 @@ def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
             metadata = Metadata(message, file, file.stem)
         else:
             metadata = Metadata()
+        annotate_gradients(metadata.proto)
         is_bare = isinstance(message, protos.GraphDef)
         graph = load_graph(message if is_bare else metadata.proto.graph_def)  # type: ignore[arg-type]
         graph.own_files = metadata.own_files()

@@ -9,6 +9,9 @@ import numpy as np
 
 from ..graph.body import Body
 from ..graph.operation import GraphTensor, Operation
+from ..graph.seam import current_handler
+from ..graph.taping import is_recorded, open_tapes
+from ..graph.tensor import EagerTensor, Tensor, operands_in
 from ..schemas import dtypes, protos
 from ..schemas.arrays import as_array
 from ..schemas.errors import Error, InvalidArgumentError, MissingKeyError, did_you_mean
@@ -17,6 +20,7 @@ from ..schemas.tensors import Literal
 
 if TYPE_CHECKING:
     from .model import Model
+    from .signature_functions import SignatureFunction
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -35,7 +39,10 @@ Names: TypeAlias = "str | tuple[Any, ...]"
 
 @public("name inputs outputs")
 class Signature:
-    """Call it with an array for each key of `inputs`, and get one for each key of `outputs`."""
+    """Call it with an array for each key of `inputs`, and get one for each key of `outputs`.
+
+    Given tensors of a trace, or tensors that a tape is recording, it gives tensors.
+    """
 
     def __init__(self, model: Model, name: str, proto: protos.SignatureDef) -> None:
         self.model = model
@@ -46,6 +53,7 @@ class Signature:
         self.outputs: dict[str, Names] = self._read(proto.outputs)
         """Like `inputs`."""
         self._proto = proto
+        self._function: tuple[Any, SignatureFunction] | None = None
 
     def of(self, model: Model) -> Signature:
         """The same entry point of another model."""
@@ -61,9 +69,21 @@ class Signature:
     def __call__(self, /, *only: Any, **values: Any) -> dict[str, Any]:
         try:
             feeds = self.feeds(only, values)
+            for value in feeds.values():
+                if type(value) is not np.ndarray and _needs_ops(value):
+                    return self._as_function()(self, feeds)
         except Error as error:
             raise error.within(f"signature {self.name!r}") from None
         return self.model.run_shared(self.outputs, feeds)
+
+    def _as_function(self) -> SignatureFunction:
+        from .signature_functions import SignatureFunction  # Serving does not need gradients.
+
+        graph = self.model.graph
+        version = graph.nodes.edit_count, graph.library.edit_count
+        if self._function is None or self._function[0] != version:
+            self._function = version, SignatureFunction.of(self)
+        return self._function[1]
 
     def feeds(self, only: tuple[Any, ...], values: dict[str, Any]) -> dict[str, Any]:
         if only:
@@ -186,6 +206,20 @@ def _names_in(info: protos.TensorInfo) -> Names:
     kind = info.composite_tensor.type_spec.type_spec_class
     is_sparse = kind == protos.TypeSpecProto.SPARSE_TENSOR_SPEC and len(names) == 3
     return Sparse(*names) if is_sparse else names
+
+
+def _needs_ops(value: Any) -> bool:
+    """Whether a Session would be unable to read a value, or would cut its gradient."""
+    is_tracing = getattr(current_handler().destination, "is_tracing", False)
+    for operand in operands_in(value):
+        tensor = operand if isinstance(operand, Tensor) else operand.handle  # type: ignore[attr-defined]
+        if (
+            is_tracing
+            or not isinstance(tensor, EagerTensor)
+            or (open_tapes and is_recorded(tensor))
+        ):
+            return True
+    return False
 
 
 def _add_feeds(feeds: dict[str, Any], key: str, names: Names, value: Any) -> None:

@@ -9,6 +9,7 @@ from concurrent import futures
 from typing import Any
 
 from ...graph.operands import as_tensor
+from ...graph.taping import note_unrecorded
 from ...graph.tensor import EagerTensor, Immediate
 from ...schemas.devices import parse_device
 from ...schemas.errors import InvalidArgumentError, UnimplementedError
@@ -49,7 +50,9 @@ class ParallelDevice(Device):
         if len({part.dtype for part in parts}) > 1:
             types = [part.dtype for part in parts]
             raise InvalidArgumentError(f"cannot pack tensors of different dtypes: {types}")
-        return self.wrap(tuple(parts), parts[0].dtype)
+        packed = self.wrap(tuple(parts), parts[0].dtype)
+        note_unrecorded("ParallelDevice.pack", parts, [packed])
+        return packed
 
     def unpack(self, tensor: Any) -> list[EagerTensor]:
         """The components of a tensor, or of a Variable's value."""
@@ -57,6 +60,7 @@ class ParallelDevice(Device):
             tensor = as_tensor(tensor)
         if not self.holds(tensor):
             raise InvalidArgumentError(f"cannot unpack {tensor.describe()}: it is not on {self}")
+        note_unrecorded("ParallelDevice.unpack", [tensor], tensor.payload)
         return list(tensor.payload)
 
     def copy_in(self, tensor: EagerTensor) -> EagerTensor:

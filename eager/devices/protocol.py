@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
+from ...graph.taping import check_not_recorded, is_recorded
 from ...graph.tensor import EagerTensor
 from ...opdefs.facts import Fact
 from ...schemas.arrays import as_array
@@ -196,6 +197,7 @@ class DeviceTensor(EagerTensor):
 
     def __dlpack__(self, **options: Any) -> Any:
         self.__dlpack_device__()
+        check_not_recorded(self, "DLPack")
         return self.payload.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -204,7 +206,7 @@ class DeviceTensor(EagerTensor):
         return self.owner.dlpack_device
 
     def __copy__(self) -> DeviceTensor:
-        return DeviceTensor(self.owner, self.payload, self.dtype)
+        return self if is_recorded(self) else DeviceTensor(self.owner, self.payload, self.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EagerTensor, (self.array, self.dtype)

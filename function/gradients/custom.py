@@ -10,17 +10,21 @@ from typing import Any
 from ...graph import ops
 from ...graph.graph import Graph
 from ...graph.operands import as_tensor
-from ...graph.seam import apply, current_handler, handled_by
-from ...graph.tensor import Tensor
+from ...graph.operation import GraphTensor
+from ...graph.overrides import CAPTURES, GRADIENT_OP_TYPE, override_of
+from ...graph.seam import Applied, OpType, apply, current_handler, handled_by
+from ...graph.taping import is_recorded, opaque
+from ...graph.tensor import Immediate, Tensor
 from ...schemas import dtypes
+from ...schemas.attrs import Attrs
 from ...schemas.errors import InvalidArgumentError
 from .. import nest
 from ..tracing import FunctionGraph
 from .passes import Scratch
 from .recorder import Recorder, recorders
-from .registry import Call, Rule
+from .registry import NO_GRADIENT, Call, Rule
 from .replay import replay
-from .tools import zeros_for
+from .tools import is_differentiable, zeros_for
 from .walk import checked_gradients
 
 _Backward = Callable[..., Sequence[Tensor | None]]
@@ -32,7 +36,8 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     That second function takes the gradient of each tensor in the result, and returns one for
     each tensor among the positional arguments. If the first reads trainable Variables, the second
     must also take `variables`, and return a pair: those gradients, and one for each variable.
-    Keyword arguments are passed as they are, and get no gradient.
+    Keyword arguments are passed as they are. A gradient that should reach one, or a tensor that
+    the function closes over, is refused.
     """
     label = getattr(function, "__name__", "custom")
 
@@ -40,24 +45,30 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = nest.flatten(args)
         xs = [ops.identity(leaf) for leaf in leaves]
-        observer = Recorder(watches_variables=True)
-        with handled_by(observer):
+        observer = _Observer(xs)
+        with handled_by(observer), opaque():
             pair = function(*nest.pack(structure, xs), **kwargs)
-        if not (isinstance(pair, tuple | list) and len(pair) == 2 and callable(pair[1])):
-            raise InvalidArgumentError(f"{label} should return its result and a gradient function")
-        results, structure = nest.flatten(pair[0])
-        ys, variables = [as_tensor(result) for result in results], observer.variables()
+            if not (isinstance(pair, tuple | list) and len(pair) == 2 and callable(pair[1])):
+                problem = f"{label} should return its result and a gradient function"
+                raise InvalidArgumentError(problem)
+            results, structure = nest.flatten(pair[0])
+            ys = [as_tensor(result) for result in results]
+        variables, guards = observer.variables(), _guards(label, observer.closed_over(ys))
         xs += [variable.handle for variable in variables]
-        backward = _flat_backward(label, pair[1], xs, variables)
+        backward = _flat_backward(label, pair[1], xs, variables, guards)
         if isinstance(current_handler().destination, Graph):
-            return nest.pack(structure, _linked(label, backward, xs, ys))
-        return nest.pack(structure, _recorded(label, backward, xs, ys))
+            return nest.pack(structure, _marked(label, backward, xs + guards, ys))
+        return nest.pack(structure, _recorded(label, backward, xs + guards, ys))
 
     return wrapper
 
 
 def _flat_backward(
-    label: str, function: Callable[..., Any], xs: Sequence[Tensor], variables: list[Any]
+    label: str,
+    function: Callable[..., Any],
+    xs: Sequence[Tensor],
+    variables: list[Any],
+    guards: Sequence[Tensor],
 ) -> _Backward:
     keywords = {"variables": variables} if variables else {}
     try:
@@ -69,7 +80,8 @@ def _flat_backward(
         ) from None
 
     def backward(*grads: Tensor | None) -> Sequence[Tensor | None]:
-        return checked_gradients(nest.flatten(function(*grads, **keywords))[0], xs)
+        given = checked_gradients(nest.flatten(function(*grads, **keywords))[0], xs)
+        return [*given, *(zeros_for(x) for x in guards)]
 
     return backward
 
@@ -85,10 +97,10 @@ def _recorded(
     return copies
 
 
-def _linked(
+def _marked(
     label: str, backward: _Backward, xs: list[Tensor], ys: list[Tensor]
 ) -> Sequence[Tensor]:
-    """Pass the results through a function that the library links to the traced gradient.
+    """Pass the results through an IdentityN that names the traced gradient, as TensorFlow does.
 
     The rule is then part of the graph, and is saved and loaded with it.
     """
@@ -96,28 +108,88 @@ def _linked(
     with tracing.as_default():
         grads = backward(*[tracing.add_parameter(y.fact.without_value(), "grad") for y in ys])
     traced = tracing.finish([grad for grad in grads if grad is not None])
-    inputs = [*map(ops.stop_gradient, ys), *xs, *traced.all_captures]
+    sources = [_value_of(x) for x, grad in zip(xs, grads, strict=True) if grad is not None]
+    # TensorFlow sends zeros back to the results, which an infinite slope would turn into NaN.
+    inputs, captures = [*map(ops.stop_gradient, ys), *sources], list(traced.all_captures)
 
     gradient = Scratch()
-    arguments = [gradient.argument(x.fact) for x in (*inputs, *ys)]
+    seeds, captured = ([gradient.argument(x.fact) for x in part] for part in (inputs, captures))
     with handled_by(gradient):
-        captured, seeds = arguments[len(ys) + len(xs) : len(inputs)], arguments[len(inputs) :]
         values, targets = replay(
-            traced.open_definition.body, [*seeds, *captured], trusts_facts=True
+            traced.open_definition.body, [*seeds[: len(ys)], *captured], trusts_facts=True
         )
-        results = [_nothing(x) for x in arguments[: len(inputs)]]
-    for position, grad in enumerate(grads, len(ys)):
-        results[position] = results[position] if grad is None else values.pop(0)
-    link = gradient.function(f"{label}_grad", arguments, results, targets)
-
-    identity = Scratch()
-    arguments = [identity.argument(x.fact) for x in inputs]
-    # Its name must differ whenever its gradient does.
-    function = identity.function(f"with_{link.name}", arguments, arguments[: len(ys)]).definition
-    identity.library.add(function, link.definition)
-    return apply(function, inputs, None, "custom_gradient").outputs
+        results = [*map(ops.zeros_like, seeds[: len(ys)]), *values]
+    function = gradient.function(f"{label}_grad", [*seeds, *captured], results, targets).definition
+    name = f"CustomGradient-{function.name}"
+    function.library.register_gradient(name, function.name)
+    graph: Any = current_handler().destination
+    graph.library.include(function)
+    attrs = {GRADIENT_OP_TYPE: name, **({CAPTURES: len(captures)} if captures else {})}
+    return apply("IdentityN", [[*inputs, *captures]], attrs, "custom_gradient").outputs[: len(ys)]
 
 
-def _nothing(x: Tensor) -> Tensor:
-    """ZerosLike is how a gradient function says that it has no gradient for an input."""
-    return ops.zeros_like(zeros_for(x) if x.dtype is dtypes.resource else x)
+def _value_of(x: Tensor) -> Tensor:
+    is_variable = x.dtype is dtypes.resource and x.fact.contents
+    return ops.raw.ReadVariableOp(x, dtype=x.fact.contents[0].dtype) if is_variable else x
+
+
+class _Observer(Recorder):
+    """Finds the Variables that a function reads, and the other tensors that it closes over."""
+
+    def __init__(self, arguments: Sequence[Tensor]) -> None:
+        super().__init__(watches_variables=True)
+        self._arguments: set[Tensor] = set(arguments)
+        self._depends_on: dict[Tensor, Sequence[Tensor]] = {}
+
+    def apply(
+        self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
+    ) -> Applied:
+        applied = super().apply(op_type, inputs, attrs, name)
+        given = {
+            id(x) for item in inputs for x in (item if type(item) in (list, tuple) else [item])
+        }
+        # In a graph, a Python value has become a Const by now.
+        operands = [x for x in applied.inputs if id(x) in given or not _is_literal(x)]
+        is_cut = (override_of(attrs or {}) or op_type) in NO_GRADIENT
+        self._note(() if is_cut else operands, applied.outputs)
+        return applied
+
+    def record(self, call: Call) -> None:
+        self._note(() if call.type in NO_GRADIENT else call.inputs, call.outputs)
+        super().record(call)
+
+    def _note(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        for y in outputs:
+            self._depends_on.setdefault(y, inputs)
+
+    def closed_over(self, results: Sequence[Tensor]) -> list[Tensor]:
+        """The outer tensors with which the results vary, other than trainable Variables."""
+        pending, seen, found = list(results), set(self._arguments), []
+        while pending:
+            x = pending.pop()
+            if x not in seen and is_differentiable(x.dtype):
+                seen.add(x)
+                pending += self._depends_on.get(x, ())
+                is_outer = x not in self._depends_on and type(x) is not Immediate
+                if is_outer and not (x in self.handles and self._variable_of(x) is not None):
+                    found.append(x)
+        return found
+
+
+def _is_literal(x: Tensor) -> bool:
+    if not isinstance(x, GraphTensor) or x.op.type != "Const":
+        return False
+    return all(x is not y for y in getattr(x.graph, "captures", {}).values())
+
+
+def _guards(label: str, closed_over: Sequence[Tensor]) -> list[Tensor]:
+    """Copies that refuse a gradient, which is only asked of them if they vary with its sources."""
+    if isinstance(current_handler().destination, Graph):
+        values = list(map(_value_of, closed_over))
+    else:
+        values = [_value_of(x) for x in closed_over if is_recorded(x)]
+    message = (
+        f"{label} has a custom gradient, which gives none for a tensor that it closes over or "
+        "takes by keyword. Pass that tensor by position, or through ops.stop_gradient"
+    )
+    return [ops.raw.PreventGradient(x, message=message) for x in values if not x.dtype.is_handle]

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ...graph.branching import BRANCHES, CALLS, LOOPS, check_signature, chosen_branch, is_true
 from ...graph.graph import Graph
 from ...graph.library import FunctionLibrary
 from ...graph.operands import bind_operands
 from ...graph.operation import Operation
+from ...graph.overrides import override_of
 from ...graph.seam import Applied, Handler, OpType, current_handler, handled_by
 from ...graph.tensor import Tensor
 from ...opdefs.binding import Binding
 from ...schemas import dtypes
 from ...schemas.attrs import Attrs, FunctionRef
-from ...schemas.errors import Error, InvalidArgumentError
+from ...schemas.errors import Error, InvalidArgumentError, NotFoundError
 from ..bodies import body_of
 from ..inlining import with_definitions
 from ..tracing import FunctionGraph
 from ..variable import Variable, variable_of
+from .overrides import overridden
 from .registry import NO_GRADIENT, Call, Rule
 from .replay import apply_link, linked_gradient, replay
 from .tools import is_differentiable
@@ -37,6 +38,14 @@ class _Replayed(NamedTuple):
     outputs: Sequence[Tensor]
 
 
+class _Unrecorded(NamedTuple):
+    """How a tensor came from tensors that a tape follows, out of its sight."""
+
+    how: str
+    sources: tuple[Tensor, ...]
+    alive: weakref.ref[Tensor]
+
+
 class Recorder:
     def __init__(self, *, watches_variables: bool) -> None:
         self.inner: Any = current_handler()
@@ -47,6 +56,8 @@ class Recorder:
         self.tracked: set[Tensor | Operation] = set()
         self.handles: dict[Tensor, None] = {}
         """The variables that are watched, in the order of their first use."""
+        self._unrecorded: dict[int, _Unrecorded] = {}
+        """By the tensor's id. Most are other threads' own business, and never reach the tape."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
@@ -63,6 +74,8 @@ class Recorder:
             self.handles[inside] = None
 
     def gradients(self, seeds: Seeds, sources: Sequence[Tensor]) -> list[Tensor | None]:
+        seeds = list(seeds)
+        self._claim_unrecorded([y for y, _ in seeds])
         calls = [call_of(x) if isinstance(x, Operation) else x for x in self.entries]
         captures = graph.captures if isinstance(graph := self.destination, FunctionGraph) else {}
         inside = [captures.get(x, x) for x in sources]
@@ -81,19 +94,62 @@ class Recorder:
     def forget(self) -> None:
         self.entries.clear()
         self.tracked.clear()
+        self._unrecorded.clear()
 
     def is_tracked(self, tensor: Tensor) -> bool:
         return tensor in self.tracked or getattr(tensor, "op", None) in self.tracked
 
+    def follows(self, tensor: Tensor) -> bool:
+        return not self.is_paused and bool(self._followed_behind(tensor))
+
+    def _followed_behind(self, x: Tensor) -> tuple[Tensor, ...]:
+        """The tensor itself if it is followed, or else those from which it came unrecorded."""
+        is_variable = x.dtype is dtypes.resource and self.watches_variables and self._may_train(x)
+        if is_variable or (x in self.tracked and is_differentiable(x.dtype)):
+            return (x,)
+        return found.sources if (found := self._unrecorded.get(id(x))) else ()
+
+    def record_step(self, source: Tensor, result: Tensor, back: Callable[[Tensor], Tensor]) -> None:
+        self.record(Call("a copy", [source], [result], {}, rule=Rule(lambda _, g: [back(g)])))
+
+    def note_unrecorded(
+        self, how: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> None:
+        sources = tuple(dict.fromkeys(y for x in inputs for y in self._followed_behind(x)))
+        table = self._unrecorded
+        for y in outputs if sources and not self.is_paused else ():
+            if is_differentiable(y.dtype) and y not in self.tracked:
+                forget = functools.partial(table.pop, id(y))  # The reference is its default.
+                table[id(y)] = _Unrecorded(how, sources, weakref.ref(y, forget))
+
+    def _claim_unrecorded(self, tensors: Sequence[Tensor]) -> None:
+        """Put a refusal between each of these that came unrecorded and its sources."""
+        for x in tensors:
+            if (found := self._unrecorded.pop(id(x), None)) and x not in self.tracked:
+                self.tracked.update((x, *found.sources))
+                self.handles.update({y: None for y in found.sources if y.dtype is dtypes.resource})
+                self.entries.append(Call(found.how, found.sources, [x], {}, rule=Rule(_refuse)))
+
+    def apply_overridden(self, library: FunctionLibrary, op_type: str, *rest: Any) -> Applied:
+        """Run an op whose attrs name its gradient, which may be a function of this library."""
+        applied = self.destination.apply(op_type, *rest)
+        call = Call(op_type, applied.inputs, applied.outputs, applied.binding.attrs)
+        for recorder in recorders():
+            recorder.record(overridden(call, library))
+        return applied
+
     def apply(
         self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
     ) -> Applied:
+        is_overridden = bool(attrs and override_of(attrs))
+        if is_overridden and isinstance(op_type, str) and not isinstance(self.destination, Graph):
+            return self.apply_overridden(self.inner.library, op_type, inputs, attrs, name)
         if self.is_paused:
             return self.inner.apply(op_type, inputs, attrs, name)
         if self._runs_a_function(op_type):
             return self._step_through(op_type, inputs, attrs, name)
         applied = self.inner.apply(op_type, inputs, attrs, name)
-        if op_type not in NO_GRADIENT and self._needs(applied.inputs):
+        if (is_overridden or op_type not in NO_GRADIENT) and self._needs(applied.inputs):
             if isinstance(applied, Operation):
                 self.entries.append(applied)
                 self.tracked.add(applied)
@@ -110,6 +166,8 @@ class Recorder:
             self.tracked.update(outputs)
 
     def _needs(self, inputs: Sequence[Tensor]) -> bool:
+        if self._unrecorded:
+            self._claim_unrecorded(inputs)
         is_needed = False
         for x in inputs:
             if self.is_tracked(x):
@@ -157,6 +215,14 @@ class Recorder:
         return _Replayed(binding, operands, outputs)
 
 
+def _refuse(call: Call, grad: Tensor) -> None:
+    raise NotFoundError(
+        "the tape could not record that step",
+        hint="Compute it in the tape's own thread and context, or give its result to "
+        "ops.stop_gradient.",
+    )
+
+
 def _by_link(link: FunctionRef, call: Call, *grads: Tensor | None) -> list[Tensor | None]:
     return apply_link(link, call.inputs, call.outputs, grads)
 
@@ -177,8 +243,8 @@ def _steer(
     run: Callable[..., Sequence[Tensor]], binding: Binding, inputs: Sequence[Tensor]
 ) -> Sequence[Tensor]:
     if binding.spec.name in BRANCHES:
-        return run(chosen_branch(binding, np.asarray(inputs[0])), inputs[1:])
-    while is_true(np.asarray(run(binding.attrs["cond"], inputs, is_condition=True)[0])):
+        return run(chosen_branch(binding, inputs[0].numpy()), inputs[1:])
+    while is_true(run(binding.attrs["cond"], inputs, is_condition=True)[0].numpy()):
         inputs = run(binding.attrs["body"], inputs)
     return inputs
 

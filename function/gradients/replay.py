@@ -11,10 +11,12 @@ from ...graph.graph import Graph
 from ...graph.library import FunctionLibrary
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import ENTERS
+from ...graph.overrides import override_attrs
 from ...graph.seam import apply, current_handler
 from ...graph.tensor import Tensor
 from ...opdefs.binding import group
 from ...opdefs.facts import Fact
+from ...schemas import dtypes
 from ...schemas.attrs import FunctionRef
 from ...schemas.errors import InvalidArgumentError, UnimplementedError
 from ..bodies import body_of
@@ -55,8 +57,19 @@ def _applied(op: Operation, inputs: list[Any]) -> Any:
     binding = op.binding
     if binding.functions or binding.spec.is_function:
         binding = with_definitions(binding, op.graph.library)
-    attrs = {name: binding.attrs[name] for name in binding.spec.attrs}
-    return apply(binding.spec.name, group(inputs, binding.input_layout), attrs, op.name)
+    if op.type == "ReadVariableOp" and inputs[0].dtype is not dtypes.resource:
+        # A saved gradient function reads its variables, even after they are frozen.
+        return apply("Identity", inputs, None, op.name)
+    override = override_attrs(op.binding.attrs)
+    attrs = {name: binding.attrs[name] for name in binding.spec.attrs} | override
+    arguments = binding.spec.name, group(inputs, binding.input_layout), attrs, op.name
+    if override:
+        handler: Any = current_handler()
+        if isinstance(handler.destination, Graph):
+            handler.destination.library.include_gradient_of(op)
+        elif handler is not handler.destination:
+            return handler.apply_overridden(op.graph.library, *arguments)
+    return apply(*arguments)
 
 
 def linked_gradient(function: FunctionRef, library: FunctionLibrary | None) -> FunctionRef | None:

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 from ...graph import ops
+from ...graph.graph import Graph
 from ...graph.operands import as_tensor
 from ...graph.seam import current_handler, handled_by
+from ...graph.taping import open_tapes, own_tapes
 from ...graph.tensor import Tensor
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
 from ...schemas.public import public
@@ -40,11 +42,17 @@ class GradientTape:
         self._recorder.inner = current_handler()
         self._block = handled_by(self._recorder)
         self._block.__enter__()
+        if not isinstance(self._recorder.destination, Graph):
+            open_tapes.append(self._recorder)
+            own_tapes.set((*own_tapes.get(), self._recorder))
         return self
 
     def __exit__(self, *exception: object) -> None:
         block, self._block = self._block, None
         if block is not None:
+            if self._recorder in open_tapes:
+                open_tapes.remove(self._recorder)
+                own_tapes.set(tuple(x for x in own_tapes.get() if x is not self._recorder))
             block.__exit__(None, None, None)
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ from ...graph.order import EXITS, NEXT_ITERATIONS
 from ...graph.tensor import Tensor
 from ...schemas import dtypes
 from ...schemas.errors import Error, InvalidArgumentError, NotFoundError
+from .overrides import overridden
 from .registry import NO_GRADIENT, Call, Rule, find_rule
 from .tools import is_differentiable, static_shape, zeros_for
 
@@ -20,7 +21,8 @@ Seeds = Iterable[tuple[Tensor, Tensor | None]]
 
 
 def call_of(op: Operation) -> Call:
-    return Call(op.type, op.inputs, op.outputs, op.binding.attrs, op=op)
+    call = Call(op.type, op.inputs, op.outputs, op.binding.attrs, op=op)
+    return overridden(call, op.graph.library)
 
 
 def backpropagate(
@@ -128,7 +130,7 @@ def checked_gradient(given: Any, x: Tensor) -> Tensor | None:
 
 
 def _subject(call: Call) -> str:
-    return f"{call.type} {call.op.name!r}" if call.op else call.type
+    return f"{call.op.type} {call.op.name!r}" if call.op else call.type
 
 
 def _no_gradient(call: Call, which: str) -> Error:

@@ -14,6 +14,7 @@ from ...opdefs import registry
 from ...opdefs.binding import Binding, bind_node
 from ...opdefs.facts import Fact
 from ...opdefs.families.basic import IDENTITIES
+from ...opdefs.rules import infer
 from ...schemas import dtypes
 from ...schemas.errors import Error, InvalidArgumentError
 from ...schemas.shapes import UNKNOWN
@@ -22,14 +23,17 @@ from ..body import Body
 from ..builder import add_placeholder
 from ..operation import GraphTensor, Operation
 from ..order import MERGES, PLACEHOLDERS, SWITCHES, VARIABLES, is_back_edge
+from ..overrides import override_of
 from ..wiring import MISSING_NODE
 from .draft import Controls, Copied, Draft, Options, Tensors, joined
 from .folding import literal_of
 
 VARIABLE_MAKERS = VARIABLES | {"TemporaryVariable"}
 _FORWARDED = frozenset({*IDENTITIES, "IdentityN", "PlaceholderWithDefault"})
+_GRADIENT_BARRIERS = frozenset({"StopGradient", "PreventGradient"})
 _READS = frozenset({"ReadVariableOp", "ResourceGather"})
 _SPECIAL = VARIABLE_MAKERS | _FORWARDED | _READS | SWITCHES | MERGES | {"Const"}
+_STRUCTURAL = VARIABLE_MAKERS | SWITCHES | MERGES
 _UNDYING = MERGES | {"ControlTrigger"}
 
 
@@ -123,13 +127,16 @@ class Simplifier(Draft):
                 )
             elif binding.functions or binding.spec.is_function:
                 copied = yield self.copy_call(op, name, operands, controls)
+            elif not self.is_for_running and _steers_gradient(op, operands):
+                copied = self._as_it_is(op, name, operands, controls)
             elif kind in _SPECIAL:
                 copied = self.copy_special(op, name, operands, controls)
                 if len(operands) < len(op.inputs) and copied.done:
                     loop_heads.append((op, copied.done[0]))
             else:
                 copied = self.add(binding, name, operands, controls, op)
-                is_plain[binding] = len(op.outputs) == 1 and self.is_pure(binding)
+                is_simple = len(op.outputs) == 1 and not override_of(binding.attrs)
+                is_plain[binding] = is_simple and self.is_pure(binding)
                 if copied.done and not (self.is_pure(binding) or copied.done[0].lineage):
                     own = f"{self.caller}{name}@{function}" if function else name
                     copied.done[0].lineage = op.lineage or own
@@ -173,6 +180,16 @@ class Simplifier(Draft):
             (live,), waits = self._forwarded(inputs[:1], name, controls, op)
             return Copied((None, live) if predicate.array else (live, None), waits)
         return self.add(binding, name, inputs, controls, op)
+
+    def _as_it_is(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Copied:
+        """Copy a node that must be neither dropped nor shared, with its gradient function."""
+        try:
+            facts = infer(op.binding, [tensor.fact for tensor in inputs])
+            self.graph.library.include_gradient_of(op)
+        except Error as error:
+            return self.failing(error, op.binding, name, inputs, controls, op)
+        copy = self.place(op.binding, name, inputs, facts, controls, op)
+        return Copied(copy.outputs, (copy,))
 
     def _waits_if_mortal(self, tensor: GraphTensor) -> Controls:
         return self.waits_for([tensor]) if self.liveness.of(tensor) else ()
@@ -265,6 +282,18 @@ class Simplifier(Draft):
 def input_name(tensor: GraphTensor) -> str:
     """The name of the placeholder that stands for a fed tensor in a copy."""
     return f"{tensor.op.name}_{tensor.index}" if tensor.index else tensor.op.name
+
+
+def _steers_gradient(op: Operation, inputs: Tensors) -> bool:
+    """Whether a node matters to gradients by more than its value. Constants have none to pass."""
+    kind = op.binding.spec.name
+    if kind not in _GRADIENT_BARRIERS and (kind in _STRUCTURAL or not override_of(op.attrs)):
+        return False
+    return any(
+        x.dtype.is_floating or x.dtype.is_complex or x.dtype.is_handle
+        for x in inputs
+        if not literal_of(x)
+    )
 
 
 def _run(walk: Walk) -> Copied:

@@ -1,0 +1,113 @@
+"""A signature as a function, which a tape can differentiate and a trace can call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..function.gradients.passes import Scratch
+from ..function.gradients.replay import replay
+from ..function.inlining import Inliner
+from ..function.library_function import check_may_wrap
+from ..graph import ops
+from ..graph.body import Body
+from ..graph.library import Definition
+from ..graph.operation import GraphTensor, Operation
+from ..graph.order import SWITCHES, VARIABLES
+from ..graph.rewrites.draft import UNCHANGED, Options
+from ..graph.seam import apply, handled_by
+from ..graph.tensor import EagerTensor, Tensor
+from ..opdefs.facts import Fact
+from ..schemas import dtypes
+from ..schemas.arrays import boxed
+from ..schemas.errors import Error, ShapeError
+from ..schemas.shapes import SCALAR
+from ..session.plan.branches import recover_branches
+from ..session.plan.frames import lower_frames
+from .signatures import map_names
+from .state import TABLE_OPS, table_in, variable_in
+
+if TYPE_CHECKING:
+    from .signatures import Signature
+
+
+class SignatureFunction(NamedTuple):
+    """It takes the signature's inputs, and then the handles of the model's own state."""
+
+    body: Body
+    definition: Definition
+    handles: Sequence[Tensor]
+
+    @staticmethod
+    def of(signature: Signature) -> SignatureFunction:
+        body, session, scratch = signature.body(), signature.model.shared_session(), Scratch()
+        state = [op for op in body.operations() if _holds_state(op)]
+        arguments = [scratch.argument(x.fact, "input") for x in body.inputs]
+        handles = [scratch.argument(_handle_fact(op), "resource") for op in state]
+        with handled_by(scratch):
+            # A ref variable can only be read here, and an op that assigns to it is refused.
+            values = [
+                ops.raw.ReadVariableOp(x, dtype=op.attrs["dtype"]) if _is_ref(op) else x
+                for op, x in zip(state, handles, strict=True)
+            ]
+            opened = body._replace(inputs=(*body.inputs, *(op.outputs[0] for op in state)))
+            if any(op.type in SWITCHES for op in opened.operations()):
+                facts = [x.fact for x in (*arguments, *values)]
+                opened = _structured(opened, facts)
+            results, targets = replay(opened, [*arguments, *values])
+        inputs = [*arguments, *handles]
+        definition = scratch.function(signature.name, inputs, results, targets).definition
+        scratch.library.complete()
+        check_may_wrap(definition, body.graph)
+        held = [(variable_in if op.type in VARIABLES else table_in)(session, op) for op in state]
+        shared = [EagerTensor(boxed(item), dtypes.resource) for item in held]
+        return SignatureFunction(body, definition, shared)
+
+    def __call__(self, signature: Signature, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        arguments = [_argument(x, feeds[x.name]) for x in self.body.inputs]
+        results = apply(self.definition, [*arguments, *self.handles]).outputs
+        by_name = {y.name: result for y, result in zip(self.body.outputs, results, strict=True)}
+        return {key: map_names(by_name.get, names) for key, names in signature.outputs.items()}
+
+
+class _Structuring(Inliner):
+    """Turns Switch and Merge nodes into If nodes, since a function cannot keep a dead tensor."""
+
+    def before_copying(self, body: Body) -> Body:
+        return lower_frames(body)
+
+    def after_copying(self, body: Body) -> Body:
+        body, has_new_branches = recover_branches(body, lambda x: Inliner(UNCHANGED).simplify(x))
+        return _structured(body, [x.fact for x in body.inputs]) if has_new_branches else body
+
+
+def _structured(body: Body, facts: Sequence[Fact]) -> Body:
+    structuring = _Structuring(Options(fold=False))
+    return structuring.after_copying(structuring.simplify(lower_frames(body), facts))
+
+
+def _holds_state(op: Operation) -> bool:
+    is_table = op.type in TABLE_OPS and not op.defect and not _is_ref(op)
+    return is_table or (op.type in VARIABLES and not op.defect)
+
+
+def _is_ref(op: Operation) -> bool:
+    return op.outputs[0].dtype.is_ref
+
+
+def _handle_fact(op: Operation) -> Fact:
+    fact = op.outputs[0].fact
+    return (
+        Fact(dtypes.resource, SCALAR, (Fact(fact.dtype.base, fact.shape),)) if _is_ref(op) else fact
+    )
+
+
+def _argument(fed: GraphTensor, value: Any) -> Tensor:
+    try:
+        is_ready = isinstance(value, Tensor) and value.dtype is fed.dtype.base
+        tensor: Tensor = value if is_ready else ops.constant(value, fed.dtype.base)
+        if not fed.fact.shape.is_compatible_with(tensor.shape):
+            raise ShapeError(f"needs shape {fed.fact.shape}, but got {tensor.shape}")
+    except Error as error:
+        raise error.within(f"cannot feed {fed.name!r}") from None
+    return tensor
