@@ -37,6 +37,12 @@ set_up() {
         --python-platform aarch64-manylinux_2_34 --only-binary :all: \
         --requirements "$checkout/pyproject.toml" --extra native pytest pytest-timeout
 
+    # Bytecode does not depend on the processor, and emulation would write it far more slowly.
+    if type -P "$version" >/dev/null; then
+        "$version" -m compileall -qq -x '/tests?/|/networkx/|/pygments/lexers/|/rich/' \
+            "$folder/wheels" "$folder/root/usr/lib/$version" || true
+    fi
+
     # Python takes this script for its own executable, so that its subprocesses are emulated too.
     cat >"$folder/python" <<'END'
 #!/bin/sh

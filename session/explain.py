@@ -50,7 +50,7 @@ def explain(plan: Plan, inputs: Sequence[Any], settings: Settings, profile: bool
         lines.append(
             "The auto back end moves a plan to native code once it is hot, if that proves faster."
             if is_installed("native")
-            else "The native back end is not installed."
+            else "The native back end is not installed, or cannot be loaded."
         )
     seconds = _timings(program, inputs) if profile else None
     for index, step in enumerate(program.steps):

@@ -92,6 +92,8 @@ def _compile(
     try:
         program = Program(*lowered, host_target(), planning.threads)
     except (Error, UnsupportedError, MemoryError, OSError) as error:  # A damaged constant, say.
+        if planning.is_optional and isinstance(error, OSError):  # The user should hear of it.
+            raise
         reasons.update(dict.fromkeys(group.operations, f"its region failed to compile: {error}"))
         return group.operations
     label = f"native: {len(group.operations)} operations as {program.summary()}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
@@ -13,6 +14,7 @@ from ...schemas.concurrency import Lock
 LLVM_LOCK = Lock(blocks_fork=True)
 """Held for every call into LLVM, which a child must not inherit in mid-call."""
 LANES_VARIABLE = "OPWEAVE_VECTOR_LANES"
+_ARM = ("aarch64", "arm64")
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Target:
 
     @property
     def is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
+        return self.triple.startswith(_ARM)
 
 
 def host_target() -> Target:
@@ -44,12 +46,22 @@ def _host_target(forced_lanes: str) -> Target:
     with LLVM_LOCK:
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
         try:
-            features = llvm.get_host_cpu_features().flatten()
+            features = dict(llvm.get_host_cpu_features())
         except RuntimeError:  # Some systems name their processor but do not list its features.
-            features = ""
-    present = features.split(",")
-    lanes = 16 if "+avx512f" in present else 8 if "+avx" in present else 4
+            features = {}
+    return describe(triple, cpu, features, forced_lanes)
+
+
+def describe(triple: str, cpu: str, features: Mapping[str, bool], forced_lanes: str = "") -> Target:
+    """Make a target that uses no instruction which the processor may lack."""
+    if triple.startswith(_ARM):
+        # Kernels are tiled for NEON, and virtual machines misreport the scalable extensions.
+        features = {**features, "sve": False, "sme": False}
+    # LLVM turns on what a feature builds on, and turns off what builds on it, in the order given.
+    # So the absent ones go last.
+    flags = sorted(("+" if is_on else "-") + name for name, is_on in features.items())
+    lanes = 4 if not features.get("avx") else 16 if features.get("avx512f") else 8
     if forced_lanes in ("4", "8", "16"):
         lanes = int(forced_lanes)
     registers = 16 if triple.startswith("x86_64") and lanes < 16 else 32
-    return Target(triple, cpu, features, lanes, registers)
+    return Target(triple, cpu, ",".join(flags), lanes, registers)

@@ -23,6 +23,7 @@ from ...schemas.errors import (
     NotFoundError,
     did_you_mean,
 )
+from ...session.plan.loading import load, warn_of_failure
 from .protocol import Device
 
 ENTRY_POINTS = "opweave.plugins"
@@ -130,8 +131,14 @@ def _look_for_gpus() -> None:
     if "GPU" in device_types or "jax" in lost_runtimes:
         return
     if all(map(importlib.util.find_spec, ("jax_plugins", "jax"))):
-        devices = import_module("...backends.xla.devices", __package__)
-        devices.offer(devices.visible_gpus())
+        try:
+            load("xla")
+            devices = import_module("...backends.xla.devices", __package__)
+            gpus = devices.visible_gpus()
+        except Exception as error:
+            warn_of_failure("xla", error)
+        else:
+            devices.offer(gpus)
 
 
 def _check_count(count: int, device_type: str, least: int = 0) -> None:

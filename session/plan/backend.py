@@ -25,6 +25,8 @@ class Planning(NamedTuple):
     inputs: Sequence[Any] = ()
     """Those of the run that the plan is made for. With `runtime`, they lead to its variables."""
     runtime: Any = None
+    is_optional: bool = False
+    """Whether the user named no compiler. If `schedule` then raises, numpy takes over."""
 
 
 class Region(NamedTuple):

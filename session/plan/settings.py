@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
-import importlib.util
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,17 +10,13 @@ from ...function import compiling
 from ...graph.body import Body
 from ...graph.rewrites.draft import UNCHANGED, Options
 from ...schemas import protos
-from ...schemas.concurrency import import_module, lost_runtimes
-from ...schemas.errors import InvalidArgumentError, check_not_forked, did_you_mean, import_extra
+from ...schemas.concurrency import lost_runtimes
+from ...schemas.errors import Error, InvalidArgumentError, check_not_forked, did_you_mean
 from ...schemas.messages import as_message
-from .backend import Planning, Schedule
+from .backend import Planning, Region, Schedule
+from .loading import REQUIREMENTS, load, warn_of_failure
+from .loading import is_installed as is_installed
 
-# Each back end's package, and the package and extra that it needs.
-_BACK_ENDS = {
-    "numpy": ("numpy", "", ""),
-    "native": ("native", "llvmlite", "native"),
-    "xla": ("xla", "jax", "xla"),
-}
 _OPT_LEVEL_L0 = -1
 
 
@@ -38,10 +31,11 @@ class Settings(NamedTuple):
             return Settings.of(config, "xla", optimize).with_xla(backend)
         Settings.check_backend(backend)
         if backend != "auto" and not is_installed(backend):
-            import_extra(*_BACK_ENDS[backend][1:])
+            load(backend)
+        is_optional = backend not in REQUIREMENTS
         options = Options() if optimize else UNCHANGED
         if config is None:
-            return Settings(backend, options)
+            return Settings(backend, options, Planning(threads=0, is_optional=is_optional))
         wishes = config.graph_options.optimizer_options
         if backend == "auto" and wishes.global_jit_level > 0 and is_installed("xla"):
             backend = "xla"
@@ -54,12 +48,12 @@ class Settings(NamedTuple):
         if wishes.max_folded_constant_in_bytes:
             options = options._replace(max_folded_bytes=wishes.max_folded_constant_in_bytes)
         device = "CPU" if config.device_count.get("GPU", 1) < 1 else ""
-        planning = Planning(max(config.intra_op_parallelism_threads, 0), device=device)
-        return Settings(backend, options, planning)
+        threads = max(config.intra_op_parallelism_threads, 0)
+        return Settings(backend, options, Planning(threads, device=device, is_optional=is_optional))
 
     @staticmethod
     def check_backend(backend: Any) -> None:
-        if backend not in (choices := ["auto", *_BACK_ENDS]):
+        if backend not in (choices := ["auto", "numpy", *REQUIREMENTS]):
             raise InvalidArgumentError(
                 f"there is no back end named {backend!r}",
                 hint=did_you_mean(str(backend), choices) or f"It may be {', '.join(choices)}.",
@@ -78,19 +72,45 @@ class Settings(NamedTuple):
         return Settings("xla", options, self.planning._replace(xla=xla))
 
     def schedule(self, backend: str, body: Body, inputs: Sequence[Any], runtime: Any) -> Schedule:
+        planning = self.planning._replace(inputs=inputs, runtime=runtime)
+        must_compile = bool(planning.xla and planning.xla.must_compile)
         if backend == "xla" and "jax" in lost_runtimes:
-            if self.planning.xla and self.planning.xla.must_compile:
+            if must_compile:
                 check_not_forked("jax")
             backend = "numpy"
-        package = __package__.removesuffix("session.plan") + "backends"
-        module = import_module(f"{package}.{_BACK_ENDS[backend][0]}.backend")
-        return module.schedule(body, self.planning._replace(inputs=inputs, runtime=runtime))
+        if backend == "numpy" or not planning.is_optional:
+            return load(backend).schedule(body, planning)
+        module = None
+        try:
+            module = load(backend)
+            schedule: Schedule = module.schedule(body, planning)
+        except Exception as error:
+            if module and must_compile:
+                raise
+            warn_of_failure(backend, error)
+            return self.schedule("numpy", body, inputs, runtime)
+        if backend == "xla" and not must_compile:  # Its regions compile when they first run.
+            steps = [_declining(x, backend) if isinstance(x, Region) else x for x in schedule.steps]
+            return schedule._replace(steps=steps)
+        return schedule
 
 
-@functools.cache
-def is_installed(backend: str) -> bool:
-    needed = _BACK_ENDS[backend][1]
-    return not needed or importlib.util.find_spec(needed) is not None
+def _declining(region: Region, backend: str) -> Region:
+    """Make a region leave all runs to its kernels, once one has failed."""
+    has_failed = False
+
+    def run(*inputs: Any) -> Any:
+        nonlocal has_failed
+        try:
+            return None if has_failed else region.run(*inputs)
+        except Error:
+            raise
+        except Exception as error:
+            has_failed = True
+            warn_of_failure(backend, error)
+            return None
+
+    return region._replace(run=run)
 
 
 def as_config(config: Any) -> protos.ConfigProto | None:

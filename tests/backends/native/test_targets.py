@@ -1,9 +1,11 @@
+import re
+
 import llvmlite.binding as llvm
 import pytest
 
 from opweave import ops
 from opweave.backends.native import backend, jit
-from opweave.backends.native.target import Target, host_target
+from opweave.backends.native.target import Target, describe, host_target
 from support.native_checks import check, noise
 
 NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 4, 32)
@@ -29,7 +31,7 @@ def test_every_kind_of_kernel_compiles_to_neon(monkeypatch):
     try:
         machine = jit.target_machine(NEON)
     except RuntimeError:
-        pytest.skip("this llvmlite cannot compile for ARM")
+        pytest.skip("this llvmlite cannot compile for that processor")
     listings = []
 
     def only_compile(texts, target):
@@ -41,3 +43,23 @@ def test_every_kind_of_kernel_compiles_to_neon(monkeypatch):
     stranded = {"DepthwiseConv2dNative", "Sigmoid", "Mul", "Conv2D", "Softmax"}
     check(network, noise(1, 12, 13, 24), on_numpy=stranded)
     assert sum("fmla" in listing and ".4s" in listing for listing in listings) >= 3
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "features", "illegal"),
+    [
+        (NEON.triple, "generic", {"neon": True, "sve": False, "sve2": True}, r"\bz\d+\.|ptrue"),
+        (NEON.triple, "neoverse-v2", {}, r"\bz\d+\.|ptrue"),
+        ("x86_64-linux-gnu", "x86-64", {"avx": False, "avx2": True, "avx512f": True}, "[yz]mm"),
+    ],
+)
+def test_a_feature_is_not_used_without_the_one_that_it_builds_on(triple, cpu, features, illegal):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        machine = jit.target_machine(describe(triple, cpu, features))
+    except RuntimeError:
+        pytest.skip("this llvmlite cannot compile for that processor")
+    # NEON cannot multiply these, so LLVM would take SVE if it could.
+    text = "define <4 x i64> @f(<4 x i64> %x) {\n%y = mul <4 x i64> %x, %x\nret <4 x i64> %y\n}"
+    assert not re.search(illegal, machine.emit_assembly(jit.optimised(text, machine)))
