@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -28,6 +27,7 @@ from ..opdefs.binding import Binding, bind_node, group
 from ..opdefs.kernels import Compute, quiet_context, replacement_listeners
 from ..schemas import activity, devices, protos
 from ..schemas.attrs import Attrs, FunctionRef
+from ..schemas.concurrency import Lock, import_module
 from ..schemas.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from ..schemas.public import public
 from ..session.plan.settings import Settings, as_config
@@ -121,7 +121,7 @@ class Context:
         self._additions: collections.Counter[str] = collections.Counter()
         self._calls: weakref.WeakKeyDictionary[Definition, Any] = weakref.WeakKeyDictionary()
         self._collector = Collector(self._settings.options)
-        self._collectors, self._lock = 0, threading.Lock()
+        self._collectors, self._lock = 0, Lock()
         self._is_plain = self._starts_plain = not (asynchronous or logs)
         self._is_closed = False
         self._terms = config, backend, optimize
@@ -219,7 +219,8 @@ class Context:
                 self._choose_path()
 
     def _cluster(self) -> Membership:
-        from ..remote.leases import Terms  # Most programs have no workers.
+        import_module("..remote", __package__)  # Most programs have no workers.
+        from ..remote.leases import Terms
         from ..remote.membership import Membership
 
         self._check_open()

@@ -44,7 +44,7 @@ def body_of(function: FunctionRef, library: FunctionLibrary) -> Body:
         binding = Binding(spec, attrs)
         key = tuple(attr_key(binding.attrs[name]) for name in spec.attrs)
         if key not in definition.bodies:
-            body = definition.bodies[key] = _Reader(definition, binding).body()
+            body = definition.bodies.setdefault(key, _Reader(definition, binding).body())
             for op in filter(is_of_unknown_type, body.graph):
                 registry.when_registered(op.type, definition, lambda stale: stale.bodies.clear())
     except Error as error:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..graph.graph import Graph
 from ..graph.library import Definition
+from ..graph.memory import Reclaimer, constant_bytes, tensor_bytes
 from ..graph.operands import as_tensor
 from ..graph.operation import Operation
 from ..graph.seam import current_handler
@@ -95,6 +96,11 @@ class ConcreteFunction:
         self._check_unchanged(label, values, symbolic)
         self._traced: Traced = graph.finish(self._results.tensors, self._results.names(), attrs)
         self._results.tensors = []
+        arguments = [*graph.parameters, *self._traced.captures.values()]
+        # The first pass frees the trace, and with it the keys under which contexts keep its plans.
+        self._reclaimer = Reclaimer(
+            lambda: constant_bytes(graph) + tensor_bytes(arguments), passes=2
+        )
 
     def _check_unchanged(self, label: str, values: dict[str, Any], leaves: list[Any]) -> None:
         """The function was given copies of the containers, so the caller would miss a change."""

@@ -10,7 +10,6 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ..graph.tensor import Operand
-from ..schemas.concurrency import cached_property
 from ..schemas.errors import InvalidArgumentError
 from . import containers
 from .values import PLAIN, ValueKey, attributes_of, value_key
@@ -106,7 +105,7 @@ class Guard:
             seen.add(id(item))
             if isinstance(item, property):
                 pending.append(item.fget)
-            elif isinstance(item, functools.partial | cached_property):
+            elif isinstance(item, functools.partial | functools.cached_property):
                 pending.append(item.func)
             elif isinstance(item, types.MethodType | staticmethod | classmethod):
                 pending.append(item.__func__)

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from ..graph.tensor import refusal
-from ..schemas.concurrency import cached_property
 from ..schemas.errors import InvalidArgumentError
 from . import containers
 from .values import Fixed
@@ -249,7 +248,7 @@ def is_unchanged(structure: Structure, leaves: list[Any], value: Any) -> bool:
 
 
 def _is_cache(kind: type, name: str) -> bool:
-    return isinstance(getattr(kind, name, None), cached_property)
+    return isinstance(getattr(kind, name, None), functools.cached_property)
 
 
 def ordered_like(structure: Structure, value: Any) -> Structure:

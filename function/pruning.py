@@ -6,7 +6,6 @@ like any other nodes. An unmarked node calls its functions, which run every stat
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from ..graph.order import ENTERS
 from ..opdefs.binding import Binding
 from ..schemas import dtypes
 from ..schemas.attrs import FunctionRef
+from ..schemas.concurrency import cached_property
 from ..schemas.errors import Error
 from .bodies import body_of, definition_of
 from .writing import GraphFunction
@@ -136,12 +136,12 @@ class Uses:
         self._body, self._pruner, self._is_request = body, pruner, is_request
         self._needed: set[GraphTensor | Operation] | None = None
 
-    @functools.cached_property
+    @cached_property
     def fetched(self) -> set[Operation]:
         body = self._body
         return {*(x.op for x in body.outputs), *body.targets} if self._is_request else set()
 
-    @functools.cached_property
+    @cached_property
     def read(self) -> set[GraphTensor]:
         """The tensors that are read before any pruning."""
         return _mentioned(self._body)

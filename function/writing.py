@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import itertools
 import re
@@ -16,6 +15,7 @@ from ..graph.operation import GraphTensor, Operation
 from ..graph.overrides import override_of
 from ..schemas import dtypes, protos
 from ..schemas.attrs import AttrPlaceholder, FunctionRef, encode_attr
+from ..schemas.concurrency import cached_property
 from ..schemas.errors import InvalidArgumentError
 
 _serial_numbers = itertools.count()
@@ -42,7 +42,7 @@ class GraphFunction(Definition):
     def attrs(self) -> Mapping[str, protos.AttrValue]:
         return self._attrs
 
-    @functools.cached_property
+    @cached_property
     def function_def(self) -> protos.FunctionDef:
         function_def = write_function(self.body, self.body.operations(), self._output_names)
         for name, value in self._attrs.items():

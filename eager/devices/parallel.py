@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextvars
 import sys
 from collections.abc import Iterable, Sequence
-from concurrent import futures
 from typing import Any
 
 from ...graph.operands import as_tensor
 from ...graph.taping import note_unrecorded
 from ...graph.tensor import EagerTensor, Immediate
+from ...schemas.concurrency import ThreadPool
 from ...schemas.devices import parse_device
 from ...schemas.errors import InvalidArgumentError, UnimplementedError
 from ...schemas.public import public
@@ -40,7 +40,7 @@ class ParallelDevice(Device):
         if not self.components or not all(self.components) or is_circular:
             raise InvalidArgumentError("a parallel device needs a list of other devices")
         # A component may wait for the others, so none must ever wait for a free thread.
-        self._threads = futures.ThreadPoolExecutor(sys.maxsize, "opweave-parallel")
+        self._threads = ThreadPool("parallel", sys.maxsize)
         self._at_once = Executor(asynchronous=False)
 
     def pack(self, tensors: Sequence[Any]) -> EagerTensor:
