@@ -21,7 +21,7 @@ from .inference import (
     try_infer,
     update_facts,
 )
-from .order import PLACEHOLDERS, is_back_edge, reaches, sources_of
+from .order import PLACEHOLDERS, is_back_edge, reaches
 
 if TYPE_CHECKING:
     from .operation import GraphTensor, Operation
@@ -93,11 +93,8 @@ def _check_same_graph(op: Operation, sources: Iterable[Any]) -> None:
 
 
 def _check_no_cycle(op: Operation, sources: Iterable[Operation]) -> None:
-    # What it already reads closes no new cycle, and most edits put a node between the two.
-    seen = set() if op.defect else {x for x in sources_of(op) if not is_back_edge(x, op)}
-    oldest = min(op.serial, op.graph.nodes.first_out_of_order)
     for source in sources:
-        if reaches(source, op, seen, oldest):
+        if reaches(source, op):
             raise op.failure(InvalidArgumentError(f"reading {source.name!r} would close a cycle"))
 
 

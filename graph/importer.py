@@ -126,7 +126,7 @@ class Importer:
         op.inputs = inputs
         if record.defect:
             op.control_inputs = self._controls(record)
-            self.graph.nodes.first_out_of_order = 0  # It may be on an illegal cycle.
+            self.graph.nodes.note_sources(op)  # It may be on an illegal cycle.
         else:
             try:
                 input_facts(op.binding, inputs)

@@ -147,7 +147,7 @@ class _Worklist:
     def _push(self, op: Operation) -> None:
         if op not in self._queued:
             self._queued.add(op)
-            heapq.heappush(self._heap, (op.serial, id(op), op))
+            heapq.heappush(self._heap, (op.graph.nodes.rank(op), id(op), op))
 
     def _inferred(self, op: Operation) -> Sequence[Fact]:
         facts: Sequence[Fact] | None

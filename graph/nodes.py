@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -30,8 +29,8 @@ class NodeTable:
         self.by_name: dict[str, Operation] = {}
         self.edit_count = 0
         """Rises with every change that could alter the result of an existing operation."""
-        self.first_out_of_order = math.inf
-        """Operations with a lower serial number depend only on older ones, back edges aside."""
+        self._ranks: dict[Operation, int] = {}
+        self._unranked: dict[Operation, None] = {}
         self._taken: dict[str, None] = {}  # Lowercased, in order, so that it can be rolled back.
         self._next_suffix: dict[str, int] = {}
         # Most graphs are never asked for consumers, so this is made on the first request.
@@ -60,6 +59,8 @@ class NodeTable:
     def remove(self, op: Operation) -> None:
         self._unlink(op)
         del self.by_name[op.name]
+        self._unranked.pop(op, None)
+        self._ranks.pop(op, None)
         if self._readers:
             for source in (op, *op.outputs):
                 self._readers.pop(source, None)
@@ -70,7 +71,7 @@ class NodeTable:
         self._unlink(op)
         op.inputs, op.control_inputs = inputs, controls
         self._link(op)
-        self._note_order(op, sources_of(op))
+        self.note_sources(op)
         self.note_edit(op)
 
     def redirect(self, op: Operation, old: GraphTensor, new: GraphTensor) -> None:
@@ -79,13 +80,24 @@ class NodeTable:
         if self._readers is not None:
             self._readers.get(old, {}).pop(op, None)
             self._readers.setdefault(new, {})[op] = None
-        self._note_order(op, [new.op])
+        self.note_sources(op)
         self.note_edit(op)
 
-    def _note_order(self, op: Operation, sources: Iterable[Operation]) -> None:
-        for source in sources:
-            if source.serial >= op.serial and not is_back_edge(source, op):
-                self.first_out_of_order = min(self.first_out_of_order, op.serial)
+    def note_sources(self, op: Operation) -> None:
+        """Note that it may now depend on operations that are newer than itself."""
+        self._unranked[op] = None
+
+    def rank(self, op: Operation) -> int:
+        """A number that never falls along an edge, back edges aside. It starts as the serial."""
+        ranks = self._ranks
+        while self._unranked:
+            reader = self._unranked.popitem()[0]
+            limit = ranks.get(reader, reader.serial)
+            for source in sources_of(reader):
+                if ranks.get(source, source.serial) > limit and not is_back_edge(source, reader):
+                    ranks[source] = limit
+                    self._unranked[source] = None
+        return ranks.get(op, op.serial)
 
     def note_edit(self, op: Operation) -> None:
         op.is_as_loaded = False

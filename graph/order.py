@@ -32,24 +32,18 @@ def sources_of(op: Operation) -> list[Operation]:
     return [*[tensor.op for tensor in op.inputs], *op.control_inputs]
 
 
-def reaches(
-    start: Operation, ancestor: Operation, innocent: set[Operation] | None = None, oldest: float = 0
-) -> bool:
-    """Whether `start` is `ancestor` or depends on it, other than through a loop's back edge.
-
-    The search stops at the `innocent`, which are known not to, and adds all that it meets to them.
-    It also stops at serial numbers below `oldest`.
-    """
-    seen = set() if innocent is None else innocent
-    pending = [] if start in seen else [start]
-    seen.add(start)
+def reaches(start: Operation, ancestor: Operation) -> bool:
+    """Whether `start` is `ancestor` or depends on it, other than through a loop's back edge."""
+    rank = ancestor.graph.nodes.rank
+    lowest, pending, seen = rank(ancestor), [start], {start}
     while pending:
         op = pending.pop()
         if op is ancestor:
             return True
-        fresh = {source for source in sources_of(op) if not is_back_edge(source, op)} - seen
-        seen |= fresh
-        pending += [source for source in fresh if source.serial >= oldest]
+        if rank(op) >= lowest:
+            fresh = {source for source in sources_of(op) if not is_back_edge(source, op)} - seen
+            seen |= fresh
+            pending += fresh
     return False
 
 

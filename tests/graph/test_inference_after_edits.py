@@ -233,4 +233,19 @@ def test_editing_every_node_of_a_chain_takes_linear_work(graph, monkeypatch, dty
             tensor.op.inputs[1].op.set_attr("value", np.array(2, dtype))
         else:
             tensor.op.update_input(0, -chain[index] if kind == "insert" else chain[index // 2])
+    for index, tensor in enumerate(chain[3:]):
+        tensor.op.add_control_input(chain[index].op)
     assert len(visits) < 10 * len(chain)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_just_the_edges_that_would_close_a_cycle_are_refused(graph, seed):
+    rng = random.Random(seed)
+    nodes = [ops.no_op() for _ in range(12)]
+    for _ in range(60):
+        reader, source = rng.choices(nodes, k=2)
+        if reader in ow.graph.order.needed_by([source]):
+            with refused("cycle"):
+                reader.add_control_input(source)
+        else:
+            reader.set_control_inputs([*reader.control_inputs[-1:], source])
