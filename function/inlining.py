@@ -18,16 +18,16 @@ from ..graph.branching import (
     function_attrs,
 )
 from ..graph.builder import add_placeholder
-from ..graph.library import FunctionLibrary
+from ..graph.library import Definition, FunctionLibrary
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import ENTERS
+from ..graph.overrides import override_of
 from ..graph.rewrites.draft import Controls, Copied, Options, Tensors, joined
 from ..graph.rewrites.folding import literal_of
 from ..graph.rewrites.simplify import Scope, Simplifier, Walk
 from ..opdefs import registry
 from ..opdefs.binding import Binding, bind_node
 from ..opdefs.facts import Fact
-from ..opdefs.families.basic import IDENTITIES
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.limits import limits
@@ -118,6 +118,11 @@ class Inliner(Simplifier):
         except Error as error:
             return self.failing(error, op.binding, name, inputs, controls, op)
         is_free = body and callee and not self.keeps_call(callee) and self.may_enter(body)
+        if callee and kind in CALLS and not self.is_for_running:
+            # Inlining would lose a gradient that the call has in place of its body's.
+            if linked := _with_gradient_link(callee, op.graph.library):
+                binding = Binding(binding.spec, {**binding.attrs, "f": linked})
+            is_free = is_free and not (linked or override_of(op.attrs))
         if callee and is_free and not self.liveness.of_all((*inputs, *controls)):
             return (yield from self.inline(callee, op, name, arguments, controls))
         facts = [Fact(dtype, UNKNOWN) for dtype in binding.output_dtypes]
@@ -260,11 +265,27 @@ def unchanged_positions(body: Body) -> list[int]:
     """The loop variables that a body passes on as they are."""
     positions = []
     for index, (given, tensor) in enumerate(zip(body.inputs, body.outputs, strict=True)):
-        while tensor is not given and tensor.op.type in IDENTITIES and not tensor.op.defect:
+        while tensor is not given and _only_forwards(tensor.op):
             tensor = tensor.op.inputs[0]
         if tensor is given:
             positions.append(index)
     return positions
+
+
+def _with_gradient_link(function: FunctionRef, library: FunctionLibrary) -> FunctionRef | None:
+    """The function with a library of its own that holds its gradient link, if it has one."""
+    for holder in (library, function.definition.library):
+        if gradient := holder.find(holder.gradients.get(function.name, "")):
+            own = FunctionLibrary()
+            own.add(function.definition, gradient)
+            definition = Definition(function.definition.function_def, own)
+            return FunctionRef(function.name, function.attrs, definition)
+    return None
+
+
+def _only_forwards(op: Operation) -> bool:
+    """Whether a node passes on both a value and its gradient."""
+    return op.type == "Identity" and not (op.defect or override_of(op.attrs))
 
 
 def _rebound(binding: Binding, functions: Mapping[str, Any], facts: Sequence[Fact]) -> Binding:

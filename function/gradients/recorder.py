@@ -14,6 +14,7 @@ from ...graph.operands import bind_operands
 from ...graph.operation import Operation
 from ...graph.overrides import override_of
 from ...graph.seam import Applied, Handler, OpType, current_handler, handled_by
+from ...graph.taping import open_tapes
 from ...graph.tensor import Tensor
 from ...opdefs.binding import Binding
 from ...schemas import dtypes
@@ -145,10 +146,10 @@ class Recorder:
         if is_overridden and isinstance(op_type, str) and not isinstance(self.destination, Graph):
             return self.apply_overridden(self.inner.library, op_type, inputs, attrs, name)
         if self.is_paused:
-            return self.inner.apply(op_type, inputs, attrs, name)
+            return self._pass_on(op_type, inputs, attrs, name)
         if self._runs_a_function(op_type):
             return self._step_through(op_type, inputs, attrs, name)
-        applied = self.inner.apply(op_type, inputs, attrs, name)
+        applied = self._pass_on(op_type, inputs, attrs, name)
         if (is_overridden or op_type not in NO_GRADIENT) and self._needs(applied.inputs):
             if isinstance(applied, Operation):
                 self.entries.append(applied)
@@ -157,6 +158,18 @@ class Recorder:
                 self.record(
                     Call(str(op_type), applied.inputs, applied.outputs, applied.binding.attrs)
                 )
+        return applied
+
+    def _pass_on(
+        self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
+    ) -> Applied:
+        applied: Applied = self.inner.apply(op_type, inputs, attrs, name)
+        are_others_open = len(open_tapes) > (self in open_tapes)
+        is_last = are_others_open and not isinstance(self.inner, Recorder | Graph)
+        if is_last and op_type not in NO_GRADIENT:
+            for tape in set(open_tapes).difference(recorders()):
+                how = "an op under the tape of another thread or context"
+                tape.note_unrecorded(how, applied.inputs, applied.outputs)
         return applied
 
     def record(self, call: Call) -> None:
@@ -196,16 +209,16 @@ class Recorder:
             spec = library.get_spec(op_type) if isinstance(op_type, str) else op_type.spec
             binding, operands = bind_operands(spec, inputs, attrs)
         except Error:
-            return self.inner.apply(op_type, inputs, attrs, name)  # It explains the failure.
+            return self._pass_on(op_type, inputs, attrs, name)  # It explains the failure.
         if not self._needs(operands):
-            return self.inner.apply(op_type, inputs, attrs, name)
+            return self._pass_on(op_type, inputs, attrs, name)
         if isinstance(op_type, str):
             resolved = with_definitions(binding, library)
             function = resolved.attrs.get("f")
         else:
             resolved, function = binding, op_type.as_function_ref()
         if function and (link := linked_gradient(function, library)):
-            applied = self.inner.apply(op_type, inputs, attrs, name)
+            applied = self._pass_on(op_type, inputs, attrs, name)
             rule = Rule(functools.partial(_by_link, link))
             self.record(Call(function.name, applied.inputs, applied.outputs, {}, rule=rule))
             return applied

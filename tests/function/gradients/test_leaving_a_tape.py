@@ -29,6 +29,11 @@ def in_another_context(x):
         return x + 0
 
 
+def under_its_own_tape(x):
+    with ow.GradientTape():
+        return x + 0
+
+
 def by_a_session(x):
     with ow.Graph().as_default() as graph:
         fed = ops.placeholder("float32")
@@ -107,11 +112,12 @@ def test_an_op_object_and_a_copy_to_a_device_are_recorded():
         lambda x: in_a_thread(lambda: (x + 1) - 1),
         lambda x: in_a_thread(ow.trace(lambda x: x + 0), x),
         lambda x: in_a_thread(ops.constant, x),
+        lambda x: in_a_thread(under_its_own_tape, x),
         in_another_context,
     ],
 )
 def test_a_step_out_of_the_tapes_sight_is_refused(through):
-    with pytest.raises(ow.NotFoundError, match="in another thread or context"):
+    with pytest.raises(ow.NotFoundError, match="another thread or context"):
         slope(through)
     assert slope(lambda x: ops.stop_gradient(through(x))) == 6
 

@@ -77,3 +77,15 @@ def test_a_gradient_that_cannot_be_had_is_refused_by_name(name, message):
     for gradient in (ow.grad(function), ow.trace(ow.grad(function)), ow.grad(ow.trace(function))):
         with pytest.raises(ow.Error, match=message):
             gradient(ops.constant(1.0))
+
+
+def test_a_gradient_link_survives_inlining_and_freezing():
+    spec = ow.TensorSpec([])
+    with ow.Graph().as_default() as graph:
+        name = graph.add_function(
+            ow.trace(lambda x: x * x).get_concrete_function(spec),
+            ow.trace(lambda x, grad: 7 * grad).get_concrete_function(spec, spec),
+        )
+        ops.identity(ow.apply(name, [ops.placeholder("float32", [], "x")]).outputs[0], "y")
+    signature = ow.Model(graph).add_signature("f", {"x": "x:0"}, {"y": "y:0"})
+    assert graph_slope(ow.edit.inline(graph)) == graph_slope(ow.freeze(signature)) == 7
