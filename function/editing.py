@@ -11,11 +11,11 @@ from typing import Any
 from ..graph.body import Body
 from ..graph.editing.branches import bind
 from ..graph.editing.cutting import cut, prune
+from ..graph.editing.editor import Editor
 from ..graph.editing.regions import downstream_of
 from ..graph.editing.replacing import rename, replace, with_input_shapes
+from ..graph.editing.rewriter import Rewriter
 from ..graph.editing.roles import NameList, listed, tensor_named
-from ..graph.editing.scratch import Scratch
-from ..graph.editing.surgery import Surgery
 from ..graph.graph import Graph
 from ..graph.library import Definition
 from ..graph.operation import Operation, known_value
@@ -26,6 +26,7 @@ from ..graph.rewrites.local import Rewrite, rewrite
 from ..schemas import protos
 from ..schemas.arguments import explains_arguments
 from ..schemas.errors import Error, InvalidArgumentError, ShapeError
+from ..schemas.messages import unknown_fields
 from ..schemas.shapes import ShapeLike
 from .bodies import body_of
 from .flattening import inline
@@ -83,22 +84,22 @@ def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite], *, keep: NameList 
             raise InvalidArgumentError(
                 f"{rule!r:.60} is not a rewrite", hint="Decorate it with @rewrite(op_type, ...)."
             )
-    scratch = Scratch(graph)
-    kept = [scratch.graph[name] for name in listed(keep)]
-    scratch.ends.update(dict.fromkeys(getattr(item, "op", item).name for item in kept))
-    _rewrite_all(scratch, rewrites, {item.name for item in kept})
+    editor = Editor(graph)
+    kept = [editor.graph[name] for name in listed(keep)]
+    editor.ends.update(dict.fromkeys(getattr(item, "op", item).name for item in kept))
+    _rewrite_all(editor, rewrites, {item.name for item in kept})
     wanted = frozenset().union(*(rule.op_types for rule in rewrites))
-    for definition in map(scratch.graph.library.get, scratch.graph.library):
+    for definition in map(editor.graph.library.get, editor.graph.library):
         if wanted.isdisjoint(node.op for node in definition.function_def.node_def):
             continue
         if function_def := _rewritten(definition, rewrites):
-            scratch.functions[definition.name] = function_def
-    return scratch.finish()
+            editor.graph.library.put(function_def)
+    return editor.finish()
 
 
-def _rewrite_all(surgery: Surgery, rewrites: Sequence[Rewrite], kept: Collection[str]) -> bool:
+def _rewrite_all(rewriter: Rewriter, rewrites: Sequence[Rewrite], kept: Collection[str]) -> bool:
     has_changed = False
-    for op in surgery.regions.operations:
+    for op in rewriter.regions.operations:
         rules = [rule for rule in rewrites if op.type in rule.op_types]
         # A rewrite stands for the first output alone. An op that nobody knows may be rewritten.
         if not rules or (op.defect and op.binding.spec.outputs):
@@ -107,8 +108,8 @@ def _rewrite_all(surgery: Surgery, rewrites: Sequence[Rewrite], kept: Collection
             continue
         if any(tensor.consumers or tensor.name in kept for tensor in op.outputs[1:]):
             continue
-        if any(surgery.substitute(op, rule.propose) for rule in rules):
-            surgery.detach(op)
+        if any(rewriter.substitute(op, rule.propose) for rule in rules):
+            rewriter.detach(op)
             has_changed = True
     return has_changed
 
@@ -122,9 +123,9 @@ def _rewritten(definition: Definition, rewrites: Sequence[Rewrite]) -> protos.Fu
         return None
     graph, old = body.graph, definition.function_def
     results, targets = ([x.name for x in items] for items in (body.outputs, body.targets))
-    surgery = Surgery(graph)
-    surgery.ends = dict.fromkeys([*targets, *(tensor.op.name for tensor in body.outputs)])
-    if not _rewrite_all(surgery, rewrites, results):
+    rewriter = Rewriter(graph)
+    rewriter.ends = dict.fromkeys([*targets, *(tensor.op.name for tensor in body.outputs)])
+    if not _rewrite_all(rewriter, rewrites, results):
         return None
     outputs, waits = (tuple(graph[name] for name in names) for names in (results, targets))
     body = Body(graph, body.inputs, outputs, waits)
@@ -137,4 +138,6 @@ def _rewritten(definition: Definition, rewrites: Sequence[Rewrite]) -> protos.Fu
     new.signature.is_stateful |= old.signature.is_stateful
     new.ClearField("arg_attr")
     new.MergeFrom(protos.FunctionDef(attr=old.attr, arg_attr=old.arg_attr))
+    new.MergeFromString(unknown_fields(old))
+    new.signature.MergeFromString(unknown_fields(old.signature))
     return new

@@ -19,12 +19,12 @@ from .inference import assume_types, unknown_facts
 from .operation import GraphTensor, Operation
 from .records import CONTROL, Record, Reference, in_building_order
 from .versions import has_ambiguous_shape
-from .wiring import MISSING_NODE
 
 if TYPE_CHECKING:
     from .graph import Graph
 
 
+MISSING_NODE = "MissingNode"
 _MAX_GUESSED_OUTPUTS = 1 << 16
 
 

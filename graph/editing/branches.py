@@ -15,10 +15,10 @@ from ..builder import add_constant
 from ..graph import Graph
 from ..operation import GraphTensor, Operation, known_value
 from ..order import ENTERS, MERGES, SWITCHES, is_back_edge, needed_by
+from .editor import Editor
 from .regions import is_unread
 from .replacing import placeholder_named
 from .roles import by_name
-from .scratch import Scratch
 
 
 def bind(graph: Graph, values: Mapping[Any, Any]) -> Graph:
@@ -26,9 +26,9 @@ def bind(graph: Graph, values: Mapping[Any, Any]) -> Graph:
 
     A result that only a dead branch had goes with it.
     """
-    scratch = Scratch(graph)
+    editor = Editor(graph)
     for name, value in by_name(values).items():
-        old = placeholder_named(scratch.graph, name)
+        old = placeholder_named(editor.graph, name)
         (tensor,) = old.outputs
         try:
             literal = Literal.of(value, tensor.dtype)
@@ -37,11 +37,11 @@ def bind(graph: Graph, values: Mapping[Any, Any]) -> Graph:
         except Error as error:
             raise error.within(f"cannot bind {name!r}") from None
         if not is_unread(old):
-            scratch.ends.pop(old.name, None)
-        constant = add_constant(scratch.graph, literal, f"{old.name}/value", old.control_inputs).op
+            editor.ends.pop(old.name, None)
+        constant = add_constant(editor.graph, literal, f"{old.name}/value", old.control_inputs).op
         constant.serial = old.serial
-        scratch.replace_node(old, constant)
-    return without_dead_branches(scratch.finish())
+        editor.replace_node(old, constant)
+    return without_dead_branches(editor.finish())
 
 
 def without_dead_branches(graph: Graph, outputs: Collection[str] = ()) -> Graph:
@@ -68,7 +68,7 @@ def _constant_selector(op: Operation) -> Array | None:
     return None if value.ndim else value
 
 
-class _BranchFolder(Scratch):
+class _BranchFolder(Editor):
     def __init__(self, graph: Graph, outputs: Collection[str]) -> None:
         super().__init__(graph)
         self._outputs = outputs

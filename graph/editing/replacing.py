@@ -12,8 +12,8 @@ from ..graph import Graph
 from ..nodes import check_name
 from ..operation import GraphTensor, Operation
 from ..order import PLACEHOLDERS
+from .editor import Editor
 from .roles import FEEDABLE, by_name, tensor_named
-from .scratch import Scratch
 
 
 def replace(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
@@ -24,15 +24,15 @@ def replace(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
     inserts it. The name, control edges, branch and loop carry over, and what is no longer needed
     goes.
     """
-    scratch, serials = Scratch(graph), set()
+    editor, serials = Editor(graph), set()
     for name, replacement in by_name(replacements).items():
-        item = scratch.graph[name]
+        item = editor.graph[name]
         serials.add(getattr(item, "op", item).serial)
-        if not scratch.substitute(item, _builder(replacement, graph, scratch.graph)):
+        if not editor.substitute(item, _builder(replacement, graph, editor.graph)):
             raise InvalidArgumentError(f"the replacement for {name!r} is None, or is itself")
     # Even a value of the same shape may be the sizes of something else.
-    scratch.reshaped += [op for op in scratch.graph if op.serial in serials]
-    return scratch.finish()
+    editor.reshaped += [op for op in editor.graph if op.serial in serials]
+    return editor.finish()
 
 
 def _builder(replacement: Any, source: Graph, copy: Graph) -> Callable[[Any], Any]:
@@ -47,8 +47,8 @@ def _builder(replacement: Any, source: Graph, copy: Graph) -> Callable[[Any], An
 
 def rename(graph: Graph, names: Mapping[Any, str]) -> Graph:
     """A copy with new names for nodes. A name that ends in '/' is a scope, and '' is the top."""
-    scratch = Scratch(graph)
-    copy, new_names, names = scratch.graph, scratch.new_names, by_name(names)
+    editor = Editor(graph)
+    copy, new_names, names = editor.graph, editor.new_names, by_name(names)
     scopes = sorted((name for name in names if name.endswith("/") or not name), key=len)
     for scope in scopes:
         if not (members := [op.name for op in copy if op.name.startswith(scope)]):
@@ -66,21 +66,21 @@ def rename(graph: Graph, names: Mapping[Any, str]) -> Graph:
     for op, name in final.items():
         op.name = name
     copy.nodes.by_name = {name: op for op, name in final.items()}
-    scratch.ends = dict.fromkeys(final.values())
-    return scratch.finish()
+    editor.ends = dict.fromkeys(final.values())
+    return editor.finish()
 
 
 def with_input_shapes(graph: Graph, shapes: Mapping[Any, ShapeLike]) -> Graph:
     """Give placeholders other shapes. Nothing here looks inside functions."""
-    scratch = Scratch(graph)
+    editor = Editor(graph)
     for name, shape in by_name(shapes).items():
-        old = placeholder_named(scratch.graph, name)
+        old = placeholder_named(editor.graph, name)
         attrs = {"dtype": old.attrs["dtype"], "shape": Shape(shape)}
         op_type = "Placeholder" if old.type in PLACEHOLDERS else old.type
-        new = scratch.add(op_type, old.inputs, old, attrs, old.control_inputs)
-        scratch.replace_node(old, new)
-        scratch.reshaped.append(new)
-    return scratch.finish()
+        new = editor.add(op_type, old.inputs, old, attrs, old.control_inputs)
+        editor.replace_node(old, new)
+        editor.reshaped.append(new)
+    return editor.finish()
 
 
 def placeholder_named(graph: Graph, name: str) -> Operation:

@@ -21,10 +21,10 @@ from ...schemas.shapes import UNKNOWN
 from ...schemas.tensors import Literal
 from ..body import Body
 from ..builder import add_placeholder
+from ..importer import MISSING_NODE
 from ..operation import GraphTensor, Operation
 from ..order import MERGES, PLACEHOLDERS, SWITCHES, VARIABLES, is_back_edge
 from ..overrides import override_of
-from ..wiring import MISSING_NODE
 from .draft import Controls, Copied, Draft, Options, Tensors, joined
 from .folding import literal_of
 

@@ -116,3 +116,10 @@ def test_a_saved_model_keeps_them(marked, tmp_path):
     file.write_bytes(saved_model.SerializeToString())
     ow.save_model(ow.load(file), tmp_path / "second")
     assert not missing(labels, tmp_path / "second" / "saved_model.pb")
+
+
+def test_a_rewritten_function_keeps_them(marked, tmp_path):
+    path, labels = marked
+    rule = edit.rewrite("Neg")(lambda op: 0 - op.inputs[0])
+    ow.save(edit.apply_rewrites(ow.load(path).graph, [rule]), tmp_path / "out.pb")
+    assert missing(labels, tmp_path / "out.pb") == {"function node"}  # That is the Neg.

@@ -16,7 +16,7 @@ from ..order import SWITCHES, sources_of
 from .regions import Regions, is_unread
 
 
-class Surgery:
+class Rewriter:
     """A replacement takes over the old node's name. The old one stays, for the caller to prune."""
 
     def __init__(self, graph: Graph) -> None:

@@ -14,10 +14,10 @@ from ..operation import Operation
 from ..order import MERGES, PLACEHOLDERS, is_back_edge
 from ..tolerant_import import copy_graph
 from .regions import Regions, downstream_of, in_order, is_unread
-from .surgery import Surgery
+from .rewriter import Rewriter
 
 
-class Scratch(Surgery):
+class Editor(Rewriter):
     """Rewrites a copy of a graph. `finish` removes dead nodes, and checks what is left."""
 
     def __init__(self, source: Graph) -> None:
@@ -34,7 +34,6 @@ class Scratch(Surgery):
         self.ends = dict.fromkeys(op.name for op in (*ends, *unreachable))
         self.reshaped: list[Operation] = []
         """The nodes from which on recorded shapes no longer hold."""
-        self.functions: dict[str, protos.FunctionDef] = {}
         self.new_names: dict[str, str] = {}
         self._faulty = self.regions.faults()
         self._certain = {op: _certain_inputs(op, self.regions) for op in _merges(self.regions)}
@@ -50,8 +49,6 @@ class Scratch(Surgery):
             if op.source is None and op.device and graph.own_files is not None:
                 # A device that it took over from a loaded node is only a hint, as that one's was.
                 op.source = protos.NodeDef(name=op.name, device=op.device)
-        for function_def in self.functions.values():
-            graph.library.put(function_def)
         functions = functions_reached(graph, operations)
         if keep_uncalled_functions:
             functions |= graph.library.reachable(self._uncalled)
