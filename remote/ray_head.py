@@ -32,7 +32,8 @@ def _serve(parent: int) -> None:
         include_dashboard=False,
         no_monitor=True,
         resources={"TPU": 0},  # Ray asks Google's metadata service about the TPUs that it finds.
-        _system_config={"enable_metrics_collection": False},  # Their port asks for no token.
+        # The port for metrics would ask for no token.
+        _system_config=dict[str, Any](enable_metrics_collection=False),
     )
     head = _Head(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True)
     with report:
