@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..graph.body import Body
+from ..graph.branching import BRANCHES, LOOPS
 from ..graph.edits import COLOCATION
 from ..graph.export import envelope, write_node
 from ..graph.graph import Graph
@@ -14,6 +15,7 @@ from ..graph.operation import Operation
 from ..graph.tolerant_import import load_graph
 from ..opdefs.binding import Binding
 from ..schemas.attrs import FunctionRef
+from .portability import with_portable_functions
 from .writing import GraphFunction, PreparedFunction
 
 _STALE_HINTS = (COLOCATION, "_output_shapes")  # They may describe nodes that are gone.
@@ -53,6 +55,12 @@ def made_portable(body: Body, library: FunctionLibrary) -> list[Operation]:
 
     operations = body.operations()
     for op in operations:
+        inner = [function.definition for function in op.binding.functions]
+        prepared = [x for x in inner if isinstance(x, PreparedFunction)]
+        if op.type in BRANCHES | LOOPS and not op.defect and prepared and prepared == inner:
+            for definition in prepared:
+                made_portable(definition.body, library)
+            op.binding = with_portable_functions(op)
         replace_functions(op, stored)
         library.include_gradient_of(op)
         if any(name in op.attrs for name in _STALE_HINTS):
