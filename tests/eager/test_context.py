@@ -243,7 +243,7 @@ def test_a_traced_node_must_ask_for_a_device_that_exists(context):
         with ow.device("TPU:3"):
             return ops.tanh(x, name="far")
 
-    with refused("'far'", "TPU:3"):
+    with refused("'cond/far'", "TPU:3"):
         ow.trace(lambda x: ow.cond(x > 0, lambda: pinned(x), lambda: x))(ops.constant(0.0))
     from_a_file = ow.Function(ow.trace(pinned).get_concrete_function(np.float32(0)).function_def)
     assert value(from_a_file(0.0)) == 0
