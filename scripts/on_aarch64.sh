@@ -35,11 +35,11 @@ set_up() {
     version=$(readlink "$folder/root/usr/bin/python3")
     uv pip install --quiet --target "$folder/wheels" --python-version "${version#python}" \
         --python-platform aarch64-manylinux_2_34 --only-binary :all: \
-        --requirements "$checkout/pyproject.toml" --extra native pytest pytest-timeout
+        --requirements "$checkout/pyproject.toml" --extra native scipy pytest pytest-timeout
 
     # Bytecode does not depend on the processor, and emulation would write it far more slowly.
     if type -P "$version" >/dev/null; then
-        "$version" -m compileall -qq -x '/tests?/|/networkx/|/pygments/lexers/|/rich/' \
+        "$version" -m compileall -qq -x '/tests?/|/networkx/|/pygments/lexers/|/rich/|/scipy/' \
             "$folder/wheels" "$folder/root/usr/lib/$version" || true
     fi
 
