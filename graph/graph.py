@@ -45,7 +45,7 @@ class Graph:
         self.scopes = builder.Scopes()
         self.unread_fields: protos.GraphDef | None = None
         """What a loaded file held besides nodes, functions and versions, known to us or not."""
-        self.own_files: tuple[Any, ...] | None = None
+        self.own_files: Iterable[Any] | None = None
         """The paths that a loaded graph may read. None, for one built in code, allows any."""
 
     @property

@@ -12,12 +12,13 @@ from ..schemas.arrays import as_array
 from ..schemas.checkpoints.reading import CHECKPOINT_SUFFIX, open_checkpoint
 from ..schemas.checkpoints.writing import Item, write_checkpoint
 from ..schemas.dtypes import Array
-from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.errors import Error, InvalidArgumentError, first_few
 from ..schemas.files import as_path, file_errors
+from ..schemas.transactions import recover
 from ..session.access import PathLike
 from .diagnosis import kind_of, not_a_model
 from .formats import decode_text, parse_text
-from .metadata import SAVED_MODEL_CHECKPOINT
+from .metadata import SAVED_MODEL_CHECKPOINT, SAVED_MODEL_FILES
 
 
 def load_checkpoint(path: PathLike) -> Mapping[str, Array]:
@@ -28,9 +29,12 @@ def load_checkpoint(path: PathLike) -> Mapping[str, Array]:
     given = as_path(path).absolute()
     with file_errors("load", given):
         if given.is_dir():
+            recover(given, SAVED_MODEL_FILES)
             variables = given / SAVED_MODEL_CHECKPOINT
-            is_saved_model = Path(f"{variables}.index").is_file()
-            given = variables if is_saved_model else latest_checkpoint(given) or variables
+            if Path(f"{variables}.index").is_file():
+                given = variables
+            else:
+                given = latest_checkpoint(given) or _last_saved(given) or variables
         return open_checkpoint(re.sub(rf"({CHECKPOINT_SUFFIX}|\.meta)$", "", str(given)))
 
 
@@ -49,6 +53,23 @@ def _item(name: str, value: Any) -> Item:
         return Item(name, *as_array(value))
     except Error as error:
         raise error.within(f"cannot save {name!r}") from None
+
+
+def _last_saved(folder: Path) -> Path | None:
+    """Of a numbered series the highest step, which survives copying, and otherwise the newest."""
+    indexes = [x for x in folder.glob("*.index") if x.is_file() and not x.name.startswith("._")]
+    series = {re.sub(r"[0-9]+$", "", x.stem) for x in indexes}
+    steps = {x: x.stem[len(min(series)) :] for x in indexes}
+    if len(series) == 1 and all(steps.values()):
+        return max(indexes, key=lambda x: int(steps[x])).with_suffix("")
+    times = {x: x.stat().st_mtime_ns for x in indexes}
+    newest = sorted(x.stem for x in indexes if times[x] == max(times.values()))
+    if len(newest) > 1:
+        raise InvalidArgumentError(
+            f"cannot tell which checkpoint in {str(folder)!r} is the latest",
+            hint=f"Give the prefix of one: {first_few(newest)}.",
+        )
+    return folder / newest[0] if newest else None
 
 
 def latest_checkpoint(folder: Path) -> Path | None:

@@ -13,6 +13,9 @@ from ..schemas import protos
 from ..schemas.checkpoints.reading import CHECKPOINT_SUFFIX
 from ..schemas.errors import Error, NotFoundError, did_you_mean
 from ..schemas.files import as_path, file_errors
+from ..schemas.messages import unknown_fields
+from ..schemas.pinned_files import between_saves, stamp
+from ..schemas.transactions import recover
 from ..session.access import PathLike
 from .checkpoints import latest_checkpoint
 from .diagnosis import kind_of_file
@@ -29,25 +32,44 @@ def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
 
     `path` is a file, a SavedModel's folder, a checkpoint's prefix or a folder of checkpoints.
     `tags` picks among a SavedModel's MetaGraphs; by default the only one, or else 'serve'.
+    The model is a snapshot: what happens to its files later does not change its answers.
     """
     given = as_path(path)
-    with file_errors("load", given):
-        file = _model_file(given)
-    message = read_model_file(file)
+    file, graph_def, metadata = between_saves(
+        lambda: _read(given, tags), lambda: _version(given), given
+    )
     try:
-        if isinstance(message, protos.SavedModel):
-            metadata = Metadata(_with_tags(message.meta_graphs, tags), file, SAVED_MODEL_CHECKPOINT)
-        elif isinstance(message, protos.MetaGraphDef):
-            metadata = Metadata(message, file, file.stem)
-        else:
-            metadata = Metadata()
         annotate_gradients(metadata.proto)
-        is_bare = isinstance(message, protos.GraphDef)
-        graph = load_graph(message if is_bare else metadata.proto.graph_def)  # type: ignore[arg-type]
-        graph.own_files = metadata.own_files()
+        graph = load_graph(graph_def)
+        graph.own_files = metadata.snapshot or ()
         return Model(graph, metadata)
     except Error as error:
         raise error.within(f"cannot load {str(file)!r}") from None
+
+
+def _version(path: Path) -> object:
+    """What a save to a SavedModel changes both before and after it changes anything else."""
+    folder = path.parent if path.name in SAVED_MODEL_FILES else path
+    return [stamp(folder / name) for name in SAVED_MODEL_FILES]
+
+
+def _read(path: Path, tags: str | Iterable[str] | None) -> tuple[Path, protos.GraphDef, Metadata]:
+    with file_errors("load", path):
+        recover(path.parent if path.name in SAVED_MODEL_FILES else path, SAVED_MODEL_FILES)
+        file = _model_file(path)
+    message = read_model_file(file)
+    if isinstance(message, protos.GraphDef):
+        return file, message, Metadata()
+    try:
+        if isinstance(message, protos.SavedModel):
+            metadata = Metadata(_with_tags(message.meta_graphs, tags), file, SAVED_MODEL_CHECKPOINT)
+            metadata.outer_fields = unknown_fields(message)
+        else:
+            metadata = Metadata(message, file, file.stem)
+        metadata.take_snapshot()
+    except Error as error:
+        raise error.within(f"cannot load {str(file)!r}") from None
+    return file, metadata.proto.graph_def, metadata
 
 
 def _model_file(path: Path) -> Path:

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..schemas import protos
-from ..schemas.checkpoints.reading import checkpoint_files
+from ..schemas.checkpoints.reading import CheckpointFiles
 from ..schemas.errors import DataLossError, InvalidArgumentError, PermissionDeniedError
+from ..schemas.files import is_present
 from ..schemas.messages import unknown_fields
+from ..schemas.pinned_files import PinnedFile
+from ..session.access import Snapshot
 
 INIT_SIGNATURE = "__saved_model_init_op"
 TRAIN_SIGNATURE = "__saved_model_train_op"
@@ -18,6 +21,8 @@ INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 ASSETS_COLLECTION = "saved_model_assets"
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 SAVED_MODEL_CHECKPOINT = Path("variables", "variables")
+ASSETS, EXTRA_ASSETS = "assets", "assets.extra"
+_MAX_HELD_ASSETS = 128
 
 
 class Metadata:
@@ -36,6 +41,12 @@ class Metadata:
         """Whether the checkpoint's keys are the names of nodes, and no saver knows better."""
         self.outer_fields = b""
         """The unknown fields of the SavedModel that holds it, serialized."""
+        self.snapshot: Snapshot | None = None
+        """Its other files, as they were at loading."""
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return bool(self.snapshot and self.snapshot.checkpoint.files)
 
     def copy_unknown_fields(self, saved_model: protos.SavedModel) -> None:
         """Give a model that is being saved the fields of this one that the schema does not know."""
@@ -79,29 +90,31 @@ class Metadata:
 
     @property
     def assets_folder(self) -> Path | None:
-        return self.file and self.file.parent / "assets"
+        return self.file and self.file.parent / ASSETS
 
     def asset_path(self, name: str) -> Path:
-        if self.assets_folder is None or _escapes(name):
+        if self.assets_folder is None or escapes(name):
             raise PermissionDeniedError(f"the asset {name!r} lies outside the model's folder")
         return self.assets_folder / name
 
-    def own_files(self) -> tuple[Path, ...]:
-        """The checkpoint and the assets, except where a link leads away from the model.
-
-        Download caches keep every file as a link into one store, so beside the model file's own
-        target still counts as beside the model.
-        """
-        if self.file is None or self.assets_folder is None:
-            return ()
-        homes = os.path.realpath(self.file.parent), Path(os.path.realpath(self.file)).parent
-        paths = [Path(f"{self.checkpoint}.index"), *checkpoint_files(self.checkpoint)]
-        paths += [self.asset_path(name) for name in self.assets().values() if not _escapes(name)]
-        return tuple(
-            path
-            for path in dict.fromkeys([*paths, self.assets_folder])
-            if any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes)
-        )
+    def take_snapshot(self) -> None:
+        """Pin the checkpoint and the assets. Large files are opened, and read when needed."""
+        if self.file is None:
+            return
+        folder = self.file.parent
+        # Download caches keep every file as a link into one store, which counts as the model's.
+        homes = Path(os.path.realpath(folder)), Path(os.path.realpath(self.file)).parent
+        names = [name for name in self.assets().values() if not escapes(name)]
+        paths = [path for name in names for path in files_at(self.asset_path(name))]
+        others = files_at(folder / ASSETS)  # A graph may work out their names.
+        if Path(self.checkpoint) == folder / SAVED_MODEL_CHECKPOINT:
+            paths += files_at(folder / EXTRA_ASSETS)
+        held = set(paths[:_MAX_HELD_ASSETS])  # Descriptors are scarce.
+        assets = {
+            path: PinnedFile(path, "open" if path in held else "name", checksum=True)
+            for path in dict.fromkeys(paths + others)
+        }
+        self.snapshot = Snapshot(CheckpointFiles(self.checkpoint), folder / ASSETS, assets, homes)
 
     def _parsed(self, message_class: Any, data: bytes) -> Any:
         from google.protobuf.message import DecodeError  # See protos.py on start-up.
@@ -120,5 +133,13 @@ def tag_list(tags: Any) -> list[str]:
     return listed
 
 
-def _escapes(name: str) -> bool:
+def files_at(path: Path) -> list[Path]:
+    """The file itself, or those in the folder at any depth. Links to folders are not followed."""
+    found = [path]
+    if os.path.isdir(path) and not path.is_symlink():  # noqa: PTH112 (Path's method may raise.)
+        found = [Path(parent, name) for parent, _, names in os.walk(path) for name in names]
+    return sorted(x for x in found if is_present(x) and not os.path.isdir(x))  # noqa: PTH112
+
+
+def escapes(name: str) -> bool:
     return "\0" in name or bool(Path(name).anchor) or ".." in Path(name).parts

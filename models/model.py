@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..graph.graph import Graph
 from ..schemas import protos
-from ..schemas.checkpoints.reading import checkpoint_files, open_checkpoint
 from ..schemas.concurrency import Lock
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.messages import as_message
@@ -57,6 +56,7 @@ class Model:
             config = as_message(protos.ConfigProto, b"" if config is None else config)
             config.isolate_session_state = True
         session = Session(self.graph, config, **options)
+        session.runtime.files.snapshot = self.metadata.snapshot or session.runtime.files.snapshot
         try:
             self._initialize(session)
         except Error as error:
@@ -126,8 +126,8 @@ class Model:
             for tensor, name in metadata.assets().items()
             if tensor in self.graph
         }
-        if metadata.checkpoint and checkpoint_files(metadata.checkpoint):
-            self._restore(session, feeds)
+        if metadata.snapshot and metadata.has_checkpoint:
+            self._restore(session, metadata.snapshot.prefix, feeds)
         elif metadata.checkpoint:
             session.missing_checkpoint = f"{metadata.checkpoint}.index"
         if init_op := metadata.init_op():
@@ -138,12 +138,12 @@ class Model:
             with contextlib.suppress(Error):
                 session.run(name, feeds)
 
-    def _restore(self, session: Session, feeds: dict[str, Any]) -> None:
-        saver, prefix = self.metadata.proto.saver_def, self.metadata.checkpoint
+    def _restore(self, session: Session, prefix: str, feeds: dict[str, Any]) -> None:
+        saver = self.metadata.proto.saver_def
         if self.metadata.is_stored_by_node:
             from .state import restore_by_node  # Few models have no saver.
 
-            restore_by_node(session, open_checkpoint(prefix, session.runtime.files.for_reading))
+            restore_by_node(session, session.runtime.files.checkpoint(prefix))
         else:
             feeds = {**feeds, saver.filename_tensor_name: os.fsencode(prefix)}
             session.run(saver.restore_op_name, feeds)

@@ -6,10 +6,9 @@ Both of TensorFlow's loaders read this form.
 
 from __future__ import annotations
 
-import os
-import shutil
+import copy
+import dataclasses
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from ..graph.graph import Graph
@@ -17,30 +16,25 @@ from ..graph.operation import Operation
 from ..graph.order import ASSIGNMENTS, VARIABLES, needed_by
 from ..graph.tolerant_import import load_graph
 from ..schemas import protos
-from ..schemas.checkpoints.writing import write_checkpoint
-from ..schemas.errors import AlreadyExistsError, Error
-from ..schemas.files import as_path, link_or_copy, replacing, replacing_folder
-from ..session.access import FileAccess, PathLike
+from ..schemas.errors import Error
+from ..schemas.files import as_path
+from ..session.access import PathLike
 from ..session.session import Session
 from .metadata import (
     ASSETS_COLLECTION,
     INIT_COLLECTIONS,
-    SAVED_MODEL_CHECKPOINT,
-    SAVED_MODEL_FILES,
     TRAIN_SIGNATURE,
     Metadata,
     tag_list,
 )
 from .model import Model
+from .model_folder import write_model_folder
 from .saver import Saver
-from .saving import serialized
 from .signatures import flat_names
 from .state import holds_state, variable_in
 from .traced import model_of
 
 _REWRITTEN_COLLECTIONS = {"savers", ASSETS_COLLECTION, *INIT_COLLECTIONS}
-# What describes the old model goes with it. Anything else in its folder is the user's.
-_PARTS = {*SAVED_MODEL_FILES, "variables", "assets", "fingerprint.pb", "keras_metadata.pb"}
 
 
 def save_model(
@@ -52,8 +46,8 @@ def save_model(
 ) -> None:
     """Write a loaded model, or a dict from signature names to concrete functions, as a SavedModel.
 
-    Values come from `session`, or else are those that a call would see. If saving fails or is
-    interrupted, a model that was already in `folder` stays whole.
+    Values come from `session`, or else are those that a call would see. Only the model's own files
+    in `folder` change, and all at once: a save that fails or is killed leaves one model, whole.
     """
     target = as_path(folder)
     try:
@@ -64,20 +58,16 @@ def save_model(
         session = source.source_of_values(session)
         _check_initialized(source, session)
         saver = Saver(graph, stateful, session)
-        data = serialized(_saved_model(graph, source, saver, tags))
+        saved_model = _saved_model(graph, source, saver, tags)
+        checkpoint = write_model_folder(target, saved_model, saver.items, source.metadata)
     except Error as error:
         raise error.within(f"cannot save {str(target)!r}") from None
-    with replacing_folder(target) as draft:
-        _keep_other_files(target, draft)
-        if saver.items:
-            write_checkpoint(str(draft / SAVED_MODEL_CHECKPOINT), saver.items)
-        _copy_assets(source, draft / "assets")
-        with replacing(draft / SAVED_MODEL_FILES[0]) as file:
-            file.write(data)
-    own = source.metadata.checkpoint
-    if own and os.path.realpath(own) == os.path.realpath(target / SAVED_MODEL_CHECKPOINT):
-        source.metadata.is_stored_by_node = True
-        source.graph.own_files = source.metadata.own_files()
+    if checkpoint and source.metadata.snapshot:
+        # Its new Sessions start from what it saved. Models that share the metadata do not.
+        snapshot = dataclasses.replace(source.metadata.snapshot, checkpoint=checkpoint)
+        metadata = copy.copy(source.metadata)
+        metadata.snapshot, metadata.is_stored_by_node = snapshot, True
+        source.metadata = metadata
 
 
 def _check_initialized(model: Model, session: Session) -> None:
@@ -126,6 +116,9 @@ def _saved_model(
     if tags is None:
         tags = model.tags or ["serve"]
     meta_graph.meta_info_def.tags.extend(tag_list(tags))
+    for function, alias in metadata.proto.meta_info_def.function_aliases.items():
+        if function in graph.library:
+            meta_graph.meta_info_def.function_aliases[function] = alias
     for name, signature in model.signatures.items():
         meta_graph.signature_def[name].CopyFrom(signature.as_proto())
     if TRAIN_SIGNATURE in (stored := metadata.proto.signature_def):
@@ -173,29 +166,3 @@ def _table_initializer(graph: Graph, metadata: Metadata) -> str | None:
     fillers = [graph[name] for name in metadata.collection("table_initializer").node_list.value]
     name = graph.nodes.free_name("init_all_tables")
     return graph.create_op("NoOp", name=name, control_inputs=fillers).name if fillers else None
-
-
-def _copy_assets(model: Model, folder: Path) -> None:
-    access = FileAccess(model.graph.own_files)
-    for name in sorted(set(model.metadata.assets().values())):
-        source, target = access.for_reading(model.metadata.asset_path(name)), folder / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir():
-            shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
-        elif source.is_file():
-            shutil.copyfile(source, target)
-
-
-def _keep_other_files(old: Path, new: Path) -> None:
-    present = {path.name for path in old.iterdir()} if old.exists() else set()
-    if present.isdisjoint(SAVED_MODEL_FILES) and (taken := present & _PARTS):
-        raise AlreadyExistsError(
-            f"cannot save {str(old)!r}: it is no SavedModel, and its {min(taken)!r} would be lost"
-        )
-    for name in present - _PARTS:
-        if (old / name).is_symlink():
-            (new / name).symlink_to((old / name).readlink())
-        elif (old / name).is_dir():
-            shutil.copytree(old / name, new / name, symlinks=True, copy_function=link_or_copy)
-        else:
-            link_or_copy(old / name, new / name)

@@ -42,15 +42,15 @@ class Error(Exception):
     """Whether it already names the node that failed, so that the nodes around it need not."""
 
     def __init__(self, message: str, *, hint: str | Callable[[], str] = "") -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = _printable_lines(message)
         """What went wrong and where, without the hint."""
         self._hint = hint
+        super().__init__(self.message)
 
     @property
     def hint(self) -> str:
         """What to do about it. One that takes a search is worked out only if it is read."""
-        return self._hint if isinstance(self._hint, str) else self._hint()
+        return _printable_lines(self._hint if isinstance(self._hint, str) else self._hint())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message,), {"_hint": self.hint}
@@ -212,6 +212,14 @@ def check_not_forked(runtime: str) -> None:
             f"cannot use {runtime} in this process, which was forked after {runtime} had started",
             hint="Fork before its first use, or start processes with the 'spawn' method.",
         )
+
+
+def _printable_lines(text: str) -> str:
+    """Messages quote models. Later lines are indented, so that none passes for a new message."""
+    if not isinstance(text, str) or text.isprintable():
+        return text
+    first, *rest = [x if x.isprintable() else printable(x) for x in text.split("\n")]
+    return "\n  ".join([first, *(line.removeprefix("  ") for line in rest)])
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -286,4 +286,4 @@ def _file_access(graph: Graph, read: Iterable[PathLike], write: Iterable[PathLik
     if graph.own_files is None:
         return FileAccess()
     written = list(write)
-    return FileAccess([*graph.own_files, *read, *written], written)
+    return FileAccess([*read, *written], written, graph.own_files)

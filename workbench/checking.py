@@ -16,7 +16,6 @@ from ..graph.tolerant_import import reloaded
 from ..models.model import Model
 from ..models.signatures import flat_names
 from ..schemas import protos
-from ..schemas.checkpoints.reading import checkpoint_files
 from ..schemas.dtypes import as_dtype
 from ..schemas.errors import Error
 from ..schemas.messages import as_message
@@ -109,7 +108,7 @@ def _state_problems(model: Model) -> Iterator[Problem]:
                 remedy = "Freeze the checkpoint or the SavedModel that this graph came from."
                 yield Problem("no-value", op.name, "nothing gives this variable a value", remedy)
         return
-    if variables and not checkpoint_files(metadata.checkpoint):
+    if variables and not metadata.has_checkpoint:
         message = f"it has variables, but there is no checkpoint at {metadata.checkpoint!r}"
         yield Problem("no-value", None, message, "Copy the model with all its files.")
         return

@@ -15,7 +15,6 @@ from ..models.state import variable_in
 from ..opdefs import registry
 from ..schemas import protos, tensors
 from ..schemas.attrs import attr_key
-from ..schemas.checkpoints.reading import checkpoint_files
 from ..schemas.dtypes import as_dtype
 from ..schemas.errors import Error
 from .comparing import mismatch
@@ -164,7 +163,7 @@ def _signatures(a: Model, b: Model) -> Iterator[Difference]:
 
 
 def _variables(a: Model, b: Model) -> Iterator[Difference]:
-    if not any(x.metadata.checkpoint and checkpoint_files(x.metadata.checkpoint) for x in (a, b)):
+    if not any(x.metadata.has_checkpoint for x in (a, b)):
         return
     names = [{op.name for op in x.graph if op.type in VARIABLES and not op.defect} for x in (a, b)]
     if not (common := sorted(names[0] & names[1])):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import os
 import re
@@ -25,19 +26,21 @@ from ..errors import (
     NotFoundError,
     did_you_mean,
 )
-from ..files import matching_files
+from ..files import is_present, matching_files
 from ..messages import check_consumer
+from ..pinned_files import PinnedFile, between_saves, stamp
 from ..shapes import Shape
 from ..sorted_table import read_table
 from ..tensors import Literal, check_array_shape, check_expansion
-from .shards import OpenFile, shard_path
+from .shards import check_not_a_pointer, read_tensor, shard_path
 from .slices import Slice
 
 Permit: TypeAlias = Callable[[Path], object]
 """Raises unless the file may be used."""
 Piece: TypeAlias = tuple[Slice, Callable[[], Array]]
 
-CHECKPOINT_SUFFIX = r"\.index|\.data-\d{5}-of-\d{5}"
+_SHARD_SUFFIX = r"\.data-\d{5}-of-\d{5}"
+CHECKPOINT_SUFFIX = rf"\.index|{_SHARD_SUFFIX}"
 _VERSION = 1  # Of both formats.
 _V1_SHARD_SUFFIX = r"-\d{5}-of-\d{5}"
 
@@ -48,13 +51,43 @@ class Stored(NamedTuple):
     pieces: list[Piece]
 
 
+class CheckpointFiles:
+    """The files of one save to a prefix, pinned. None is decoded until `open`."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix, self.index = prefix, Path(f"{prefix}.index")
+        self.files = between_saves(self._pinned, lambda: stamp(self.index), prefix)
+
+    def _pinned(self) -> dict[Path, PinnedFile]:
+        if not is_present(self.index) and (tables := _v1_files(self.prefix)):
+            return {path: PinnedFile(path, checksum=True) for path in tables}
+        files = {path: PinnedFile(path) for path in matching_files(self.prefix, _SHARD_SUFFIX)}
+        if is_present(self.index):
+            files[self.index] = PinnedFile(self.index, "bytes")
+        return files
+
+    def is_current(self) -> bool:
+        """Whether these are still the files on disk."""
+        return bool(self.files) and all(file.is_current() for file in self.files.values())
+
+    def open(self, permit: Permit = lambda path: None) -> Checkpoint:
+        """Decode the index. `permit` is asked about each file's real path before it is used."""
+        if self.index in self.files:
+            return Bundle(self, permit)
+        if tables := [x for x in self.files if not re.search(f"{_SHARD_SUFFIX}$", x.name)]:
+            return SliceTables(self, permit, tables)
+        raise NotFoundError(
+            f"there is no checkpoint at {self.prefix!r}: {self.index.name!r} is missing"
+        )
+
+
 class Checkpoint(Mapping[str, Array], abc.ABC):
     """Read-only arrays by name, each read and verified when it is asked for."""
 
-    def __init__(self, prefix: str) -> None:
-        self.prefix = prefix
+    def __init__(self, source: CheckpointFiles, permit: Permit) -> None:
+        self.source, self.prefix, self._permit = source, source.prefix, permit
         self._entries: dict[bytes, Any] = {}
-        self._files: dict[Path, OpenFile] = {}
+        self._permitted: set[Path] = set()
 
     @abc.abstractmethod
     def _stored(self, key: bytes) -> Stored: ...
@@ -74,10 +107,6 @@ class Checkpoint(Mapping[str, Array], abc.ABC):
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.prefix!r} of {len(self)} tensors>"
-
-    def is_current(self) -> bool:
-        """Whether its files are still the ones on disk."""
-        return all(file.is_current() for file in list(self._files.values()))
 
     def read(self, name: str, dtype: DType | None = None, part: Slice | None = None) -> Array:
         """A tensor, which must be of `dtype`, or a part of it, however it was partitioned."""
@@ -102,13 +131,25 @@ class Checkpoint(Mapping[str, Array], abc.ABC):
 
     @cached_property
     def _bytes_on_disk(self) -> int:
-        paths = {*self._files, *checkpoint_files(self.prefix)}
-        return sum(path.stat().st_size for path in paths if path.is_file())
+        total = 0
+        for file in self.source.files.values():
+            with contextlib.suppress(Error):
+                total += file.size
+        return total
+
+    def _file(self, path: Path) -> PinnedFile:
+        if (file := self.source.files.get(path)) is None:
+            raise NotFoundError(f"cannot read {str(path)!r}: No such file or directory")
+        if path not in self._permitted:
+            self._permit(file.real_path)
+            self._permitted.add(path)
+        return file
 
     def _table(self, path: Path) -> dict[bytes, bytes]:
-        file = self._files[path] = OpenFile(path)
+        check_not_a_pointer(file := self._file(path))
+        data = file.read_bytes()
         try:
-            return read_table(file.read(0, file.size))
+            return read_table(data)
         except Error as error:
             raise error.within(f"cannot read {str(path)!r}") from None
 
@@ -116,13 +157,11 @@ class Checkpoint(Mapping[str, Array], abc.ABC):
 class Bundle(Checkpoint):
     """The current format: `prefix.index`, and shards of raw values."""
 
-    def __init__(self, prefix: str, permit: Permit) -> None:
-        super().__init__(prefix)
-        self._permit = permit
-        index = Path(f"{prefix}.index")
-        self._entries = self._table(index)
-        self.header = _parsed(protos.BundleHeaderProto, self._entries.get(b""), index)
-        check_consumer(repr(str(index)), self.header.version, _VERSION)
+    def __init__(self, source: CheckpointFiles, permit: Permit) -> None:
+        super().__init__(source, permit)
+        self._entries = self._table(source.index)
+        self.header = _parsed(protos.BundleHeaderProto, self._entries.get(b""), source.index)
+        check_consumer(repr(str(source.index)), self.header.version, _VERSION)
 
     def entry(self, key: bytes) -> protos.BundleEntryProto:
         return _parsed(protos.BundleEntryProto, self._entries.get(key), f"{self.prefix}.index")
@@ -141,19 +180,15 @@ class Bundle(Checkpoint):
     def _values(self, key: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
         entry = self.entry(key)
         path = shard_path(self.prefix, entry.shard_id, self.header.num_shards)
-        if path not in self._files:
-            if path.exists():
-                self._permit(path)
-            self._files[path] = OpenFile(path)
         swap = self.header.endianness == protos.BundleHeaderProto.BIG
-        return self._files[path].tensor(entry, dtype, shape, swap)
+        return read_tensor(self._file(path), entry, dtype, shape, swap)
 
 
 class SliceTables(Checkpoint):
     """The older format: each file is a table that holds the values themselves, as messages."""
 
-    def __init__(self, prefix: str, paths: list[Path]) -> None:
-        super().__init__(prefix)
+    def __init__(self, source: CheckpointFiles, permit: Permit, paths: list[Path]) -> None:
+        super().__init__(source, permit)
         for path in paths:
             table = self._table(path)
             meta = _parsed(protos.SavedTensorSlices, table.get(b""), path).meta
@@ -178,12 +213,9 @@ class SliceTables(Checkpoint):
 
 def open_checkpoint(prefix: str, permit: Permit = lambda path: None) -> Checkpoint:
     index = Path(f"{prefix}.index")
-    paths = [index] if os.path.lexists(index) else _v1_files(prefix)
-    for path in paths or [index]:
+    for path in [index] if is_present(index) else _v1_files(prefix) or [index]:
         permit(path)  # Before saying what is missing, which also tells about the disk.
-    if not paths:
-        raise NotFoundError(f"there is no checkpoint at {prefix!r}: {index.name!r} is missing")
-    return Bundle(prefix, permit) if paths == [index] else SliceTables(prefix, paths)
+    return CheckpointFiles(prefix).open(permit)
 
 
 def checkpoint_files(prefix: str) -> list[Path]:

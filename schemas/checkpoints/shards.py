@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import math
-import mmap
-import os
 import re
-import weakref
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from .. import dtypes, protos
-from ..concurrency import Lock
 from ..dtypes import Array, DType
-from ..errors import DataLossError, FailedPreconditionError, UnimplementedError
-from ..files import file_errors
+from ..errors import DataLossError, UnimplementedError
+from ..pinned_files import CHUNK_BYTES, PinnedFile
 from ..sorted_table import extend_crc, masked
 from ..tensors import strings_at
 from ..varints import read_varints, varint
 
-MAPPED_BYTES = 1 << 20
-"""Tensors of this size or more are memory-mapped."""
-_CHUNK_BYTES = 256 << 10
 _ALIGNMENT = 64
 _LFS_POINTER = rb"version https://\S*git-lfs\S*\s+oid \S+\s+size \d+\s*"
 _LFS_POINTER_BYTES = 200
@@ -33,102 +26,86 @@ def shard_path(prefix: str, shard: int, count: int) -> Path:
     return Path(f"{prefix}.data-{shard:05}-of-{count:05}")
 
 
-class _Mapping(mmap.mmap):
-    """Marks the maps made here, whose files are replaced and never rewritten."""
+class _Restored(np.ndarray[Any, Any]):
+    """Marks the memory that a tensor was read into, which nobody writes afterwards."""
 
 
 def is_immutable(array: Array) -> bool:
-    """Whether it lies in bytes or in a mapped shard, so that keeping it needs no copy."""
+    """Whether it lies in bytes or came from a checkpoint, so that keeping it needs no copy."""
     owner: object = array
-    while isinstance(owner, np.ndarray | memoryview):
+    while isinstance(owner, np.ndarray | memoryview) and not isinstance(owner, _Restored):
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
-    return isinstance(owner, bytes | _Mapping) and array.flags.c_contiguous
+    return isinstance(owner, bytes | _Restored) and array.flags.c_contiguous
 
 
-class OpenFile:
-    """One file of a checkpoint. Held open, it stays the same file even if another is saved."""
+def check_not_a_pointer(file: PinnedFile) -> None:
+    if file.size < _LFS_POINTER_BYTES and re.fullmatch(_LFS_POINTER, file.read_bytes()):
+        raise DataLossError(
+            f"cannot read {str(file.path)!r}: it is a Git LFS pointer",
+            hint="Fetch the real file: git lfs pull",
+        )
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with file_errors("read", path):
-            if path.exists() and not path.is_file():  # Opening a pipe would never return.
-                raise FailedPreconditionError(f"cannot read {str(path)!r}: it is not a file")
-            self._file = path.open("rb")
-        weakref.finalize(self, self._file.close)
-        self._status = os.fstat(self._file.fileno())
-        self.size = self._status.st_size
-        self._lock = Lock()
-        self._mapping: _Mapping | None = None
-        if self.size < _LFS_POINTER_BYTES and re.fullmatch(_LFS_POINTER, self.read(0, self.size)):
-            raise DataLossError(
-                f"cannot read {str(path)!r}: it is a Git LFS pointer",
-                hint="Fetch the real file: git lfs pull",
-            )
 
-    def is_current(self) -> bool:
-        try:
-            now, then = self.path.stat(), self._status
-        except OSError:
-            return False
-        return os.path.samestat(now, then) and now.st_mtime_ns == then.st_mtime_ns
+def read_tensor(
+    file: PinnedFile,
+    entry: protos.BundleEntryProto,
+    dtype: DType,
+    shape: tuple[int, ...],
+    swap: bool,
+) -> Array:
+    """The verified value of an entry of the index. `swap` is for big-endian files.
 
-    def read(self, offset: int, size: int) -> bytes:
-        with self._lock, file_errors("read", self.path):
-            self._file.seek(offset)
-            return self._file.read(size)
+    It is read and not mapped: a mapping follows later writes, and a truncation kills its reader.
+    """
+    offset, size, count = entry.offset, entry.size, math.prod(shape)
+    check_not_a_pointer(file)
+    if dtype.is_handle:
+        raise UnimplementedError(f"{dtype} values cannot be read from a checkpoint")
+    if not 0 <= offset <= offset + size <= file.size:
+        raise DataLossError(
+            f"{str(file.path)!r} is truncated: it has {file.size:,} bytes, "
+            f"and needs at least {offset + size:,}"
+        )
+    if dtype is dtypes.string:
+        array, crc = _strings(file, b"".join(file.chunks(offset, size)), count, swap)
+    elif size != count * dtype.numpy.itemsize:
+        raise DataLossError(f"the index gives {size:,} bytes for {dtype}{list(shape)}")
+    else:
+        array, crc = _numbers(file, offset, size, dtype)
+    if masked(crc) != entry.crc32c:
+        raise _damaged(file)
+    if dtype is dtypes.bool_:
+        array = array.view(np.uint8) != 0
+    return (array.byteswap() if swap and array.dtype != object else array).reshape(shape)
 
-    def tensor(
-        self, entry: protos.BundleEntryProto, dtype: DType, shape: tuple[int, ...], swap: bool
-    ) -> Array:
-        """The verified value of an entry of the index. `swap` is for big-endian files."""
-        offset, size, count = entry.offset, entry.size, math.prod(shape)
-        if dtype.is_handle:
-            raise UnimplementedError(f"{dtype} values cannot be read from a checkpoint")
-        if not 0 <= offset <= offset + size <= self.size:
-            raise DataLossError(
-                f"{str(self.path)!r} is truncated: it has {self.size:,} bytes, "
-                f"and needs at least {offset + size:,}"
-            )
-        if dtype is dtypes.string:
-            array, crc = self._strings(self.read(offset, size), count, swap)
-        elif size != count * dtype.numpy.itemsize:
-            raise DataLossError(f"the index gives {size:,} bytes for {dtype}{list(shape)}")
-        else:
-            array, crc = self._numbers(offset, size, dtype)
-        if masked(crc) != entry.crc32c:
-            raise self._damaged()
-        if dtype is dtypes.bool_:
-            array = array.view(np.uint8) != 0
-        return (array.byteswap() if swap and array.dtype != object else array).reshape(shape)
 
-    def _numbers(self, offset: int, size: int, dtype: DType) -> tuple[Array, int]:
-        if size < MAPPED_BYTES or offset % dtype.numpy.alignment:
-            data = self.read(offset, size)
-            if len(data) != size:
-                raise self._damaged()
-            return np.frombuffer(data, dtype.numpy), extend_crc(0, data)
-        # Checked through the file and not the map, so that unused weights take no memory.
-        crc, end = 0, offset + size
-        for start in range(offset, end, _CHUNK_BYTES):
-            crc = extend_crc(crc, self.read(start, min(_CHUNK_BYTES, end - start)))
-        with self._lock, file_errors("map", self.path):
-            if self._mapping is None:
-                self._mapping = _Mapping(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        return np.frombuffer(self._mapping, dtype.numpy, size // dtype.numpy.itemsize, offset), crc
+def _numbers(file: PinnedFile, offset: int, size: int, dtype: DType) -> tuple[Array, int]:
+    memory, crc, filled = _Restored(size, np.uint8), 0, 0
+    for chunk in file.chunks(offset, size):
+        memory.data[filled : filled + len(chunk)] = chunk
+        crc, filled = extend_crc(crc, chunk), filled + len(chunk)
+    if filled != size:
+        raise _damaged(file)
+    memory.flags.writeable = False
+    return memory.view(np.ndarray).view(dtype.numpy), crc
 
-    def _strings(self, data: bytes, count: int, swap: bool) -> tuple[Array, int]:
-        try:
-            lengths, start = read_varints(data, count)
-        except DataLossError:
-            raise self._damaged() from None
-        position = start + 4  # The lengths' own checksum, which the entry's covers.
-        if position + sum(lengths) != len(data):
-            raise self._damaged()
-        strings = strings_at(data, position, lengths)
-        return strings, extend_crc(_lengths_crc(lengths, ">" if swap else "<"), data[start:])
 
-    def _damaged(self) -> DataLossError:
-        return DataLossError(f"{str(self.path)!r} is damaged: a checksum does not match")
+def _strings(file: PinnedFile, data: bytes, count: int, swap: bool) -> tuple[Array, int]:
+    try:
+        lengths, start = read_varints(data, count)
+    except DataLossError:
+        raise _damaged(file) from None
+    position = start + 4  # The lengths' own checksum, which the entry's covers.
+    if position + sum(lengths) != len(data):
+        raise _damaged(file)
+    strings = strings_at(data, position, lengths)
+    return strings, extend_crc(_lengths_crc(lengths, ">" if swap else "<"), data[start:])
+
+
+def _damaged(file: PinnedFile) -> DataLossError:
+    if file.was_modified():
+        return file.changed()
+    return DataLossError(f"{str(file.path)!r} is damaged: a checksum does not match")
 
 
 def _lengths_crc(lengths: list[int], byte_order: str = "<") -> int:
@@ -136,7 +113,7 @@ def _lengths_crc(lengths: list[int], byte_order: str = "<") -> int:
 
 
 def write_tensor(file: BinaryIO, array: Array, dtype: DType) -> protos.BundleEntryProto:
-    """Append a tensor, aligned so that it can be mapped, and return its entry for the index."""
+    """Append a tensor, aligned, and return its entry for the index."""
     if dtype.is_handle:
         raise UnimplementedError(f"{dtype} values cannot be written to a checkpoint")
     file.write(bytes(-file.tell() % _ALIGNMENT))
@@ -148,8 +125,8 @@ def write_tensor(file: BinaryIO, array: Array, dtype: DType) -> protos.BundleEnt
         data = memoryview(masked(crc).to_bytes(4, "little") + b"".join(array.flat))
     else:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    for start in range(0, len(data), _CHUNK_BYTES):
-        chunk = bytes(data[start : start + _CHUNK_BYTES])
+    for start in range(0, len(data), CHUNK_BYTES):
+        chunk = bytes(data[start : start + CHUNK_BYTES])
         crc = extend_crc(crc, chunk)
         file.write(chunk)
     return protos.BundleEntryProto(offset=offset, size=file.tell() - offset, crc32c=masked(crc))

@@ -12,13 +12,17 @@ from ..attrs import attr_bytes
 from ..dtypes import Array, DType
 from ..errors import InvalidArgumentError, NotFoundError, UnimplementedError
 from ..files import (
+    draft_name,
     drafting,
     file_errors,
     finish,
     link_or_copy,
     matching_files,
-    name_beside,
+    remove,
+    rename,
     replacing,
+    sync_folder,
+    writing,
 )
 from ..shapes import Shape
 from ..sorted_table import write_table
@@ -40,10 +44,10 @@ class Item(NamedTuple):
 
 
 def write_checkpoint(prefix: str, items: Iterable[Item], permit: Permit = lambda _: None) -> None:
-    shard = shard_path(prefix, 0, 1)
+    shard, index = shard_path(prefix, 0, 1), Path(f"{prefix}.index")
     permit(shard)
     entries: Entries = {}
-    with drafting(shard) as (file, draft):
+    with file_errors("write", shard), writing(index), drafting(shard, index) as (file, draft):
         for item in items:
             key, part = _checked(item)
             entry = _described(write_tensor(file, item.array, item.dtype), item, item.array.shape)
@@ -74,7 +78,7 @@ def merge_checkpoints(sources: Sequence[Bundle], prefix: str, permit: Permit) ->
         permit(path)
         if not path.is_file():
             raise NotFoundError(f"cannot merge {str(path)!r}: there is no such file")
-    with file_errors("write", Path(prefix)):
+    with file_errors("write", Path(prefix)), writing(Path(f"{prefix}.index")):
         _publish(prefix, list(shards), entries, permit)
         for source in sources:
             if os.path.realpath(source.prefix) != os.path.realpath(prefix):
@@ -140,33 +144,51 @@ def _publish(prefix: str, drafts: Sequence[Path], entries: Entries, permit: Perm
     shards = [shard_path(prefix, number, count) for number in range(count)]
     for path in (index, *shards):
         permit(path)
-    index.parent.mkdir(parents=True, exist_ok=True)
-    if index.exists() and any(shard.exists() for shard in shards):
+    if not (index.exists() and any(map(os.path.lexists, shards))):
+        _move(drafts, shards)
+        _write_index(index, entries, count)
+    else:
         # The old shards are in the way, and only one file can be replaced at a time. Shards are
         # named by their count, so go by way of an index that claims a larger one.
         spare = count + 1
-        while shard_path(prefix, 0, spare).exists():
+        while matching_files(prefix, rf"\.data-\d{{5}}-of-{spare:05}"):
             spare += 1
-        for number, draft in enumerate(drafts):
-            link_or_copy(draft, shard_path(prefix, number, spare))
-        _write_index(index, entries, spare)
-        # In a merge, the drafts may be those very shards, in another order.
-        taken = {shard.resolve() for shard in shards}
-        drafts = [x.replace(name_beside(x)) if x.resolve() in taken else x for x in drafts]
-    for draft, shard in zip(drafts, shards, strict=True):
-        draft.replace(shard)
-    _write_index(index, entries, count)
+        copies = [shard_path(prefix, number, spare) for number in range(count)]
+        try:
+            for draft, copy in zip(drafts, copies, strict=True):
+                link_or_copy(draft, copy)
+            _write_index(index, entries, spare)
+        except OSError:
+            for copy in copies:
+                remove(copy)
+            raise
+        _move(drafts, shards)
+        _write_index(index, entries, count)
     _remove_files(prefix, keep=[index, *shards])
 
 
+def _move(drafts: Sequence[Path], shards: Sequence[Path]) -> None:
+    # In a merge, the drafts may be those very shards, in another order.
+    for draft, shard in zip(drafts, shards, strict=True):
+        if draft != draft_name(shard):
+            rename(draft, draft_name(shard))
+    for shard in shards:
+        rename(draft_name(shard), shard)
+
+
 def _write_index(path: Path, entries: Mapping[bytes, protos.BundleEntryProto], count: int) -> None:
+    """Commit. A link at `path` is replaced, since another checkpoint may share its target."""
     header = protos.BundleHeaderProto(num_shards=count, version={"producer": 1})
     table = {key: entry.SerializeToString() for key, entry in entries.items()}
-    with replacing(path) as file:
+    with drafting(path, path) as (file, draft):
         file.write(write_table({b"": header.SerializeToString(), **table}))
+        finish(file)
+        sync_folder(path.parent)
+        rename(draft, path, may_step_aside=False)
+    sync_folder(path.parent)
 
 
 def _remove_files(prefix: str, keep: Sequence[Path] = ()) -> None:
     for path in matching_files(prefix, CHECKPOINT_SUFFIX):
         if path not in keep:
-            path.unlink()
+            remove(path)

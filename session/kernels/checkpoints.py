@@ -10,7 +10,7 @@ from pathlib import Path
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
-from ...schemas.checkpoints.reading import Bundle, Checkpoint, open_checkpoint
+from ...schemas.checkpoints.reading import Bundle, Checkpoint, CheckpointFiles
 from ...schemas.checkpoints.slices import Slice
 from ...schemas.checkpoints.writing import (
     Item,
@@ -105,9 +105,8 @@ class _LastOpened:
 
 def _opened(prefix: Array, site: Site) -> Checkpoint:
     last = site.runtime.resource(_LastOpened, "", "", _LastOpened)
-    name, checkpoint = _file_name(prefix), last.checkpoint
-    if checkpoint is None or checkpoint.prefix != name or not checkpoint.is_current():
-        last.checkpoint = checkpoint = open_checkpoint(name, site.runtime.files.for_reading)
+    checkpoint = site.runtime.files.checkpoint(_file_name(prefix), last.checkpoint)
+    last.checkpoint = checkpoint
     return checkpoint
 
 
@@ -158,7 +157,7 @@ def _merge(
     bundles = []
     for source in map(os.fsdecode, sources.flat):
         if files.for_writing(f"{source}.index").exists() or not allow_missing_files:
-            bundles.append(Bundle(source, files.for_writing))
+            bundles.append(Bundle(CheckpointFiles(source), files.for_writing))
     if not bundles:
         raise NotFoundError("needs at least one checkpoint that exists")
     merge_checkpoints(bundles, prefix, files.for_writing)

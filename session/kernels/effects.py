@@ -74,11 +74,7 @@ def _show(text: str, stream_name: str) -> None:
 
 @kernel("ReadFile", needs_runtime=True)
 def read_file(name: Array, *, site: Site) -> Array:
-    path = site.runtime.files.for_reading(name.item())
-    with file_errors("read", path):
-        if path.is_fifo() and site.runtime.files.is_confined:  # Opening it would never return.
-            raise InvalidArgumentError(f"cannot read {str(path)!r}: it is a pipe, not a file")
-        return boxed(path.read_bytes())
+    return boxed(site.runtime.files.read_bytes(name.item()))
 
 
 @kernel("WriteFile")

@@ -7,7 +7,9 @@ import pytest
 import opweave as ow
 from opweave import ops, protos
 from opweave.models.state import variable_in
-from opweave.schemas.checkpoints.shards import MAPPED_BYTES, is_immutable
+from opweave.schemas.checkpoints.shards import is_immutable
+from opweave.schemas.pinned_files import SMALL_BYTES
+from support.interrupted_saves import needs_links
 from support.saved_models import (
     CALLS,
     EXPORTED,
@@ -164,6 +166,7 @@ def test_a_truncated_or_missing_file_is_named(tmp_path, name, keep, kind):
         ow.load(tmp_path).session()
 
 
+@needs_links
 @pytest.mark.parametrize("way", ["relative", "absolute", "linked file", "linked folder"])
 def test_an_asset_cannot_lie_outside_the_model(tmp_path, way):
     outside = tmp_path / "outside" / "words.txt"
@@ -185,6 +188,7 @@ def test_an_asset_cannot_lie_outside_the_model(tmp_path, way):
         ow.load(tmp_path / "m").session(allow_read=[outside.parent]).close()
 
 
+@needs_links
 def test_every_file_may_be_a_link_into_one_store(tmp_path):
     (tmp_path / "blobs").mkdir()
     files = [path for path in write_old_model(tmp_path / "m").rglob("*") if path.is_file()]
@@ -206,8 +210,8 @@ def test_a_loaded_model_writes_and_restores_elsewhere_only_when_allowed(model, t
             derived.session().run(saver.restore_op_name, feeds)
 
 
-def test_restoring_keeps_large_weights_mapped(tmp_path):
-    weights = ow.Variable(np.ones(MAPPED_BYTES, np.float32), name="w")
+def test_restoring_does_not_copy_the_weights_again(tmp_path):
+    weights = ow.Variable(np.ones(SMALL_BYTES, np.float32), name="w")
     ow.save_model(
         {"sum": ow.trace(lambda: ops.reduce_sum(weights)).get_concrete_function()}, tmp_path
     )

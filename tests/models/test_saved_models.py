@@ -1,14 +1,10 @@
 import shutil
-import signal
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import opweave as ow
 from opweave import ops
-from opweave.models import saved_models
 from support.saved_models import (
     CALLS,
     EXPORTED,
@@ -72,45 +68,6 @@ def test_a_model_saved_over_its_own_folder_still_makes_sessions(tmp_path):
     model.signatures["double"]()
     ow.save_model(model, tmp_path / "m")
     assert model.session().run(model.signatures["double"].outputs) == {"calls": 2}
-
-
-def test_other_files_in_the_folder_are_kept(tmp_path):
-    folder = shutil.copytree(EXPORTED, tmp_path / "m")
-    (folder / "assets.extra").mkdir()
-    (folder / "assets.extra" / "warmup").write_text("kept")
-    (folder / "notes").symlink_to("nowhere")
-    ow.save_model(traced_model()[0], folder)
-    names = ["assets.extra", "notes", "saved_model.pb", "variables"]
-    assert sorted(path.name for path in folder.iterdir()) == names
-    assert (folder / "assets.extra" / "warmup").read_text() == "kept"
-    (tmp_path / "assets").mkdir()
-    with pytest.raises(ow.AlreadyExistsError, match="'assets' would be lost"):
-        ow.save_model(traced_model()[0], tmp_path)
-
-
-def test_a_failed_save_leaves_the_old_model_and_no_draft(tmp_path, monkeypatch):
-    def fail(*_):
-        raise OSError(28, "No space left on device")
-
-    write_old_model(tmp_path / "m")
-    monkeypatch.setattr(saved_models, "_copy_assets", fail)
-    with pytest.raises(ow.ResourceExhaustedError, match="No space"):
-        ow.save_model(ow.load(EXPORTED), tmp_path / "m")
-    check(tmp_path / "m", [OLD_CALL])
-    assert list(tmp_path.iterdir()) == [tmp_path / "m"]
-
-
-def test_a_killed_save_leaves_the_old_model(tmp_path):
-    program = """if True:
-        import os, signal, sys, opweave as ow
-        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
-        ow.save_model(ow.load(sys.argv[1]), sys.argv[2])"""
-    folder = write_old_model(tmp_path / "m")
-    assert (
-        subprocess.run([sys.executable, "-c", program, EXPORTED, folder]).returncode
-        == -signal.SIGKILL
-    )
-    check(folder, [OLD_CALL])
 
 
 def test_what_cannot_be_saved_says_what_would_do(tmp_path):

@@ -1,5 +1,7 @@
 import itertools
+import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 import opweave as ow
 from opweave.schemas import dtypes
 from opweave.schemas.checkpoints.reading import open_checkpoint
-from opweave.schemas.checkpoints.shards import MAPPED_BYTES, is_immutable
+from opweave.schemas.checkpoints.shards import is_immutable
 from opweave.schemas.checkpoints.slices import Slice
 from opweave.schemas.checkpoints.writing import (
     Item,
@@ -16,6 +18,7 @@ from opweave.schemas.checkpoints.writing import (
     write_checkpoint,
     write_v1_checkpoint,
 )
+from opweave.schemas.pinned_files import SMALL_BYTES
 from opweave.schemas.sorted_table import extend_crc, masked, read_table, write_table
 from support.checkpoint_values import VALUES, assert_same_values
 
@@ -85,14 +88,46 @@ def test_malformed_slices_are_refused(spec):
         Slice.parse(spec)
 
 
-def test_large_tensors_are_mapped_and_outlive_their_file(prefix):
-    large = np.arange(MAPPED_BYTES // 4, dtype=np.float32)
+def test_an_open_checkpoint_can_be_saved_over_and_keeps_its_values(prefix, tmp_path):
+    large = np.arange(SMALL_BYTES // 4, dtype=np.float32)
     ow.save_checkpoint({"flag": True, "large": large}, prefix)
-    mapped = ow.load_checkpoint(prefix)["large"]
-    assert is_immutable(mapped) and mapped.flags.aligned and not is_immutable(large)
-    assert not isinstance(mapped.base.base, bytes)
+    unread, read = ow.load_checkpoint(prefix), ow.load_checkpoint(prefix)["large"]
+    assert is_immutable(read) and read.flags.aligned and not is_immutable(large)
     ow.save_checkpoint({"large": large + 1}, prefix)
-    np.testing.assert_array_equal(mapped, large)
+    np.testing.assert_array_equal([read, unread["large"]], [large, large])
+    np.testing.assert_array_equal(ow.load_checkpoint(prefix)["large"], large + 1)
+
+
+def test_a_folder_means_its_highest_step_or_else_its_newest_checkpoint(tmp_path):
+    for name, latest in ("ck-9", 9), ("ck-10", 10), ("ck-2", 10), ("best-1", 1):
+        ow.save_checkpoint({"step": int(name.split("-")[1])}, tmp_path / name)
+        assert ow.load_checkpoint(tmp_path)["step"] == latest
+    for path in tmp_path.iterdir():
+        os.utime(path, (1, 1))
+    with pytest.raises(ow.InvalidArgumentError, match="best-1, ck-10"):
+        ow.load_checkpoint(tmp_path)
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "ck-2"')
+    assert ow.load_checkpoint(tmp_path)["step"] == 2
+
+
+def test_threads_that_save_and_load_one_prefix_see_whole_checkpoints(prefix, tmp_path):
+    def work(value):
+        for _ in range(15):
+            ow.save_checkpoint({"a": value, "b": np.full(value, value)}, prefix)
+            checkpoint = ow.load_checkpoint(prefix)
+            assert checkpoint["b"].tolist() == [checkpoint["a"]] * checkpoint["a"]
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, [1, 2, 3]))
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_reading_moves_no_offset_that_a_forked_child_would_share(prefix):
+    ow.save_checkpoint({"a": np.ones(SMALL_BYTES), "b": 2}, prefix)
+    checkpoint = ow.load_checkpoint(prefix)
+    descriptor = checkpoint.source.files[Path(f"{prefix}.data-00000-of-00001")]._descriptor
+    assert checkpoint["b"] == 2 and os.lseek(descriptor, 0, os.SEEK_CUR) == 0
 
 
 def test_big_endian_values_are_swapped(prefix):
@@ -101,7 +136,7 @@ def test_big_endian_values_are_swapped(prefix):
     np.testing.assert_array_equal(ow.load_checkpoint(prefix)["w"], GRID)
 
 
-@pytest.mark.parametrize("value", [GRID, np.ones(MAPPED_BYTES, np.uint8), ["ab", "c"]])
+@pytest.mark.parametrize("value", [GRID, np.ones(SMALL_BYTES, np.uint8), ["ab", "c"]])
 def test_a_damaged_truncated_or_missing_shard_is_named(prefix, value):
     ow.save_checkpoint({"w": value}, prefix)
     shard = Path(f"{prefix}.data-00000-of-00001")
