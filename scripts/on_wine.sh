@@ -15,16 +15,18 @@ shift
 packages=$folder/python/Lib/site-packages
 if [ ! -e "$folder/ready" ]; then
     micromamba create -q -y -p "$folder/python" --platform win-64 -c conda-forge python=3.11
-    # Newer numpy calls crealf, which Wine 8 lacks.
     uv pip install -q --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
         --only-binary :all: --target "$packages" -r "$root/pyproject.toml" \
-        'numpy<2.2' pytest pytest-timeout hypothesis
+        pytest pytest-timeout hypothesis
     touch "$folder/ready"
 fi
 ln -sfn "$root" "$packages/opweave"
 
 cd "$root"
 export WINEPREFIX="$folder/wine" WINEDEBUG=-all
+# numpy calls functions that Wine's C runtime lacks, so take the one that came with Python.
+export WINEDLLOVERRIDES=ucrtbase=n,b
 unset PYTHONPATH
 trap 'wineserver --kill || true' EXIT  # Only that of this prefix.
+trap exit INT TERM
 wine "$folder/python/python.exe" -P -m pytest -q -p no:cacheprovider "$@" </dev/null
