@@ -1,10 +1,10 @@
-#!/bin/sh
+#!/usr/bin/env bash
 # Run tests with a Windows Python under Wine: by default, those of reading and writing files.
 #
 #     scripts/on_wine.sh FOLDER [PYTEST_ARGUMENT...]
 #
 # Needs wine, micromamba and uv. The first run installs Python and its packages in FOLDER.
-set -eu
+set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 mkdir -p "$1"
 folder=$(cd "$1" && pwd)
@@ -29,4 +29,5 @@ export WINEDLLOVERRIDES=ucrtbase=n,b
 unset PYTHONPATH
 trap 'wineserver --kill || true' EXIT  # Only that of this prefix.
 trap exit INT TERM
-wine "$folder/python/python.exe" -P -m pytest -q -p no:cacheprovider "$@" </dev/null
+# Python under Wine cannot start with a file as its output, so pipe that.
+wine "$folder/python/python.exe" -P -m pytest -q -p no:cacheprovider "$@" </dev/null 2>&1 | cat
