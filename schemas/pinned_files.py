@@ -13,7 +13,13 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from .concurrency import Lock
-from .errors import AbortedError, DataLossError, Error, FailedPreconditionError
+from .errors import (
+    AbortedError,
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+)
 from .file_locks import patiently
 from .files import file_errors
 from .sorted_table import extend_crc
@@ -68,7 +74,10 @@ class PinnedFile:
                     self._crc = crc
 
     def _open(self, stack: contextlib.ExitStack) -> int:
-        if not stat.S_ISREG(self.path.stat().st_mode):  # Opening a pipe would never return.
+        mode = self.path.stat().st_mode
+        if stat.S_ISFIFO(mode):  # Opening it would never return.
+            raise InvalidArgumentError(f"cannot read {str(self.path)!r}: it is a pipe, not a file")
+        if not stat.S_ISREG(mode):
             raise FailedPreconditionError(f"cannot read {str(self.path)!r}: it is not a file")
         descriptor = patiently(_open_shared, self.path)
         stack.callback(os.close, descriptor)

@@ -115,7 +115,7 @@ def test_threads_that_save_and_load_one_prefix_see_whole_checkpoints(prefix, tmp
         for _ in range(15):
             ow.save_checkpoint({"a": value, "b": np.full(value, value)}, prefix)
             checkpoint = ow.load_checkpoint(prefix)
-            assert checkpoint["b"].tolist() == [checkpoint["a"]] * checkpoint["a"]
+            assert checkpoint["b"].tolist() == [a := int(checkpoint["a"])] * a
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(work, [1, 2, 3]))
