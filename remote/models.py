@@ -42,7 +42,7 @@ class LoadedModel:
         self._outputs = model.signatures[signature].outputs
         self._session = model.session(config, backend=terms.backend, optimize=terms.optimize)
         self._turn = Lock()
-        # Where mapped files can be removed, a worker that is killed leaves no weights behind.
+        # So that a worker that is killed leaves no weights behind.
         shutil.rmtree(Path(self._scratch.name, "variables"), ignore_errors=True)
 
     def run(self, feeds: Mapping[str, Any], check: Callable[[], None]) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class Variable:
             if validate_shape:
                 shape = self.declared_shape if self.value is None else Shape(self.value.shape)
                 _check_assignable(shape, Shape(value.shape))
-            if not is_immutable(value):  # Restored weights stay mapped.
+            if not is_immutable(value):  # Restored weights need no second copy.
                 value = deep_copy(value) if self.dtype is variant else value.copy()
             self.adopt(value)
 

@@ -1,8 +1,8 @@
 """Two models that differ in graph, weights and assets, and saves that stop at each step."""
 
 import errno
-import itertools
 import functools
+import itertools
 import multiprocessing
 import os
 import shutil
