@@ -31,12 +31,12 @@ class Parts(NamedTuple):
 
 
 class UnorderedDict(dict[Any, Any]):
-    """The result of branches that fill a dict in different orders."""
+    """A dict that branches, or a loop and its start, fill in different orders."""
 
     def values(self) -> NoReturn:
         raise refusal(
-            "the order of this dict's values depends on the branch that runs",
-            "Look them up by key, or give the keys the same order in each branch.",
+            "the order of this dict's values depends on a branch or a loop",
+            "Look them up by key, or give the keys the same order everywhere.",
         )
 
 

@@ -53,7 +53,7 @@ def switch_case(
     with _building(branch_index) as graph:
         index = _scalar(branch_index, dtypes.int32, "switch_case needs an index that is")
         if graph is None:
-            functions, position = list(branches.values()), int(index)  # type: ignore[call-overload]
+            functions, position = list(branches.values()), int(index)
             return functions[position if 0 <= position < len(functions) else -1]()
         return _branch("Case", index, branches, name or "switch_case")
 
@@ -197,6 +197,7 @@ def _branch(
                 f"the branches of {name!r} should return the same nesting and dtypes, but {first} "
                 f"returns {_shown(results[0])} and {label} returns {_shown(results[-1])}"
             )
+        results[0].structure = nest.either(results[0].structure, results[-1].structure)
     captures = _all_captures(traces)
     functions = [traced.taking(traced.stand_ins(captures)) for traced in traces]
     for graph in blocks:
@@ -238,12 +239,12 @@ class _Loop:
         limit: Any,
         graph: Graph | None,
     ) -> None:
-        self._cond, self._body = cond, body
-        leaves, self._structure = nest.flatten(loop_vars)
-        self._paths = nest.paths(self._structure)
+        self._cond, self._body, self._is_eager = cond, body, graph is None
+        leaves, self.structure = nest.flatten(loop_vars)
+        self._paths = nest.paths(self.structure)
         self.start = [as_tensor(leaf) for leaf in leaves]
         self.shapes = [tensor.shape for tensor in self.start]
-        given = [] if invariants is None else nest.flatten_like(self._structure, invariants)
+        given = [] if invariants is None else nest.flatten_like(self.structure, invariants)
         for index, invariant in enumerate(given):
             shape = invariant.shape if isinstance(invariant, TensorSpec) else as_shape(invariant)
             self.shapes[index] = shape
@@ -261,7 +262,7 @@ class _Loop:
             self.shapes.append(Shape(()))
 
     def packed(self, values: Sequence[Tensor]) -> Any:
-        return nest.pack(self._structure, values)
+        return nest.pack(self.structure, values)
 
     def test(self, values: Sequence[Tensor]) -> Tensor:
         result = self._cond(*self.packed(values))
@@ -270,12 +271,16 @@ class _Loop:
 
     def step(self, values: Sequence[Tensor]) -> list[Tensor]:
         returned = self._body(*self.packed(values))
-        assert self._structure
-        is_bare = len(self._structure.children) == 1 and not isinstance(returned, tuple | list)
+        assert self.structure
+        is_bare = len(self.structure.children) == 1 and not isinstance(returned, tuple | list)
+        returned = (returned,) if is_bare else returned
         try:
-            leaves = nest.flatten_like(self._structure, (returned,) if is_bare else returned)
+            leaves = nest.flatten_like(self.structure, returned)
         except Error as error:
             raise error.within("the result of while_loop's body") from None
+        # A body may reorder a dict. In a graph, its order then depends on the iteration.
+        latest = nest.ordered_like(self.structure, returned)
+        self.structure = latest if self._is_eager else nest.either(self.structure, latest)
         results = [self._kept(index, leaf, "is given") for index, leaf in enumerate(leaves)]
         return results if self._limit is None else [*results, values[-1] + 1]
 
@@ -309,12 +314,15 @@ def _while_op(loop: _Loop, name: str) -> Sequence[Tensor]:
     def step(counter: Tensor, limit: Tensor, *values: Tensor) -> list[Tensor]:
         return [counter + 1, limit, *loop.step(values)]
 
+    structure = loop.structure
     traces, blocks = [], [Block("while_cond", name), Block("while_body", name)]
     for graph, function in zip(blocks, (test, step), strict=True):
         with graph.as_default():
             results = function(*map(graph.add_parameter, facts, names))
             tensors = own_results(graph, results, graph.parameters if function is step else ())
         traces.append(graph.finish(tensors))
+    if loop.structure != structure:  # They were traced for an order that does not last.
+        return _while_op(loop, name)
     captures = _all_captures(traces)
     cond, body = traces
     passed = body.stand_ins(captures)

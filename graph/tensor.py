@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Self
@@ -112,6 +113,16 @@ class Operand:
         if ndigits:
             raise refusal("a tensor rounds only to whole numbers", "Scale it, or round float(x).")
         return self.as_tensor() if self.dtype.is_integer else call("Round", self)
+
+    # Without these, `math` would round a long integer to a float first.
+    def __floor__(self) -> int:
+        return math.floor(self.as_tensor()._item())
+
+    def __ceil__(self) -> int:
+        return math.ceil(self.as_tensor()._item())
+
+    def __trunc__(self) -> int:
+        return math.trunc(self.as_tensor()._item())
 
     def __matmul__(self, other: Any) -> Tensor:
         return call(matmul_op_type(self, other), self, other)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,18 +37,21 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     That second function takes the gradient of each tensor in the result, and returns one for
     each tensor among the positional arguments. If the first reads trainable Variables, the second
     must also take `variables`, and return a pair: those gradients, and one for each variable.
-    Keyword arguments are passed as they are. A gradient that should reach one, or a tensor that
-    the function closes over, is refused.
+    Keyword arguments and Python's numbers are passed as they are. A number may have a place among
+    the gradients, which is ignored. A gradient that should reach a keyword argument, or a tensor
+    that the function closes over, is refused.
     """
     label = getattr(function, "__name__", "custom")
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = nest.flatten(args)
-        xs = [ops.identity(leaf) for leaf in leaves]
+        is_tensor = [hasattr(type(leaf), "dtype") for leaf in leaves]
+        leaves = [ops.identity(x) if so else x for x, so in zip(leaves, is_tensor, strict=True)]
+        xs = list(itertools.compress(leaves, is_tensor))
         observer = _Observer(xs)
         with handled_by(observer), opaque():
-            pair = function(*nest.pack(structure, xs), **kwargs)
+            pair = function(*nest.pack(structure, leaves), **kwargs)
             if not (isinstance(pair, tuple | list) and len(pair) == 2 and callable(pair[1])):
                 problem = f"{label} should return its result and a gradient function"
                 raise InvalidArgumentError(problem)
@@ -55,7 +59,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
             ys = [as_tensor(result) for result in results]
         variables, guards = observer.variables(), _guards(label, observer.closed_over(ys))
         xs += [variable.handle for variable in variables]
-        backward = _flat_backward(label, pair[1], xs, variables, guards)
+        backward = _flat_backward(label, pair[1], xs, variables, guards, is_tensor)
         if isinstance(current_handler().destination, Graph):
             return nest.pack(structure, _marked(label, backward, xs + guards, ys))
         return nest.pack(structure, _recorded(label, backward, xs + guards, ys))
@@ -69,6 +73,7 @@ def _flat_backward(
     xs: Sequence[Tensor],
     variables: list[Any],
     guards: Sequence[Tensor],
+    is_tensor: list[bool],
 ) -> _Backward:
     keywords = {"variables": variables} if variables else {}
     try:
@@ -80,7 +85,10 @@ def _flat_backward(
         ) from None
 
     def backward(*grads: Tensor | None) -> Sequence[Tensor | None]:
-        given = checked_gradients(nest.flatten(function(*grads, **keywords))[0], xs)
+        given = nest.flatten(function(*grads, **keywords))[0]
+        if len(given) == len(is_tensor) + len(variables):  # Python's values have entries too.
+            given = list(itertools.compress(given, is_tensor + [True] * len(variables)))
+        given = checked_gradients(given, xs)
         return [*given, *(zeros_for(x) for x in guards)]
 
     return backward

@@ -168,6 +168,15 @@ def test_dicts_in_other_orders_are_matched_by_key():
     for wrap in (lambda f: f, ow.trace):
         assert [float(wrap(choose)(np.bool_(x))["a"]) for x in (True, False)] == [1, 2]
         assert float(wrap(count)({"a": ONE, "b": TWO})["b"]) == 22
+    assert joined(count({"a": ONE, "b": TWO})).numpy().tolist() == [22, 3]
+
+    def swap(start):
+        step = lambda s: (dict(zip("ba", s.values(), strict=True)),)  # noqa: E731
+        return ow.while_loop(lambda s: True, step, (start,), maximum_iterations=2)
+
+    for function in (lambda x: joined(choose(x["a"] > 0)), lambda x: joined(count(x)), swap):
+        with refused("depends on a branch or a loop", "test_python_containers.py:"):
+            ow.trace(function)({"a": ONE, "b": TWO})
     x = ops.constant(1.0)
     with ow.GradientTape() as tape:
         tape.watch(x)

@@ -160,6 +160,11 @@ def test_an_index_of_floats_or_a_short_mask_is_refused():
         select([1, 2, 3], [False, True])
 
 
+def test_a_long_integer_is_not_rounded_through_a_float():
+    for function in (math.floor, math.ceil, math.trunc, round):
+        assert int(function(ops.constant(2**53 + 1))) == 2**53 + 1
+
+
 def test_an_unknown_size_is_not_compared_as_unequal():
     with refused("None"):
         ow.trace(lambda x: ops.shape(x) == x.shape).get_concrete_function(ow.TensorSpec([None]))
@@ -188,3 +193,19 @@ def test_a_copy_of_a_variable_is_its_own_and_one_of_a_tensor_keeps_its_gradient(
     other = duplicate(original).assign_add(1.0)
     assert (float(original), float(other), other.trainable) == (1, 2, False)
     assert float(ow.grad(lambda x: duplicate(x) * x)(3.0)) == 6
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("rest", [(), (None, None, None)])
+def test_a_custom_gradient_function_sees_pythons_values_as_they_are(dtype, rest):
+    @ow.custom_gradient
+    def scaled(factor, power, mode, x):
+        assert (factor, power, mode) == (0.1, 2, None)
+        return x**power * factor, lambda grad: (*rest, grad * factor)
+
+    expected = np.array(0.1, dtype)
+    for run in ways_to_run(ow.value_and_grad(lambda x: scaled(0.1, 2, None, x))):
+        for result in run(np.ones((), dtype)):
+            np.testing.assert_array_equal(result, expected, strict=True)
+    double = ow.custom_gradient(lambda x: (x * 2, lambda grad: grad))
+    assert [float(run(1.5)) for run in ways_to_run(double)] == [3, 3, 3]
