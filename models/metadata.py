@@ -62,7 +62,8 @@ class Metadata:
         assets = {asset.filename: asset for asset in old.asset_file_def}
         pairs += [(assets[x.filename], x) for x in new.asset_file_def if x.filename in assets]
         for source, target in pairs:
-            target.MergeFromString(unknown_fields(source))
+            if fields := unknown_fields(source):  # TensorFlow refuses an empty SaverDef.
+                target.MergeFromString(fields)
 
     def collection(self, name: str) -> protos.CollectionDef:
         collections = self.proto.collection_def  # Indexing would add a missing key.
