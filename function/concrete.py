@@ -12,6 +12,7 @@ from ..graph.memory import Reclaimer, constant_bytes, tensor_bytes
 from ..graph.operands import as_tensor
 from ..graph.operation import Operation
 from ..graph.seam import current_handler
+from ..graph.taping import check_not_recorded
 from ..graph.tensor import Tensor, refusal
 from ..opdefs.facts import Fact
 from ..schemas import protos
@@ -174,10 +175,13 @@ class ConcreteFunction:
         return [variable for handle in handles if (variable := handle.variable) is not None]
 
     def as_definition(self) -> Definition:
+        for tensor in self._traced.all_captures:
+            if tensor not in self._traced.captures:
+                check_not_recorded(tensor, "a function that holds it as a constant")
         return self._traced.definition
 
     def as_function_ref(self) -> FunctionRef:
-        return self._traced.definition.as_function_ref()
+        return self.as_definition().as_function_ref()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -22,6 +22,7 @@ from .nodes import NodeTable, check_name
 from .operation import GraphTensor, Operation
 from .seam import OpType, handled_by
 from .strict_import import ImportResult
+from .taping import check_not_recorded
 from .tensor import EagerTensor, Tensor
 from .versions import Versions
 
@@ -176,6 +177,7 @@ class Graph:
         if isinstance(tensor, GraphTensor) and tensor.op.graph is self:
             return tensor
         if isinstance(tensor, EagerTensor) and not tensor.dtype.is_handle:
+            check_not_recorded(tensor, "a Graph")
             return builder.add_constant(self, Literal.adopt(tensor.array, tensor.dtype), name)
         hint = "Create a Variable inside the graph; to export one, use save_model or freeze."
         raise InvalidArgumentError(

@@ -164,3 +164,16 @@ def test_a_custom_gradient_is_refused_for_what_it_closes_over(wrap):
 
 def test_a_custom_gradient_may_compute_in_numpy():
     assert slope(ow.custom_gradient(lambda x: (np.asarray(x), lambda g: np.asarray(g)))) == 12
+
+
+def test_a_recorded_tensor_is_not_made_a_constant_of_a_graph_or_function():
+    def by_a_graph(x):
+        with ow.Graph().as_default():
+            return x + 0
+
+    for through in (
+        by_a_graph,
+        lambda x: ow.Function(ow.trace(lambda: x + 0).get_concrete_function()),
+    ):
+        with pytest.raises(ow.FailedPreconditionError, match="a tape is recording"):
+            slope(through)
