@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import weakref
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..graph.graph import Graph
+from ..graph.memory import Reclaimer, constant_bytes
 from ..schemas import protos
 from ..schemas.concurrency import Lock
 from ..schemas.errors import Error, InvalidArgumentError
@@ -26,6 +29,8 @@ PREDICT_METHOD = "tensorflow/serving/predict"
 class Model:
     """What `load` returns: a graph, with the values and entry points that came with it."""
 
+    __slots__ = ("__dict__", "__weakref__", "signatures")  # Its signatures share its `__dict__`.
+
     def __init__(self, graph: Graph, _metadata: Metadata | None = None) -> None:
         if not isinstance(graph, Graph):
             hint = "To read a file, use opweave.load."
@@ -42,6 +47,10 @@ class Model:
         """Its entry points: a dict of `types.Signature` by name."""
         self._shared: Session | None = None
         self._lock = Lock()
+        self._sessions = sessions = weakref.WeakSet[Any]()
+        file_bytes = _size_of(self.metadata.file)
+        # A Session that outlives the model keeps the graph, and reclaims it in its turn.
+        self._reclaimer = Reclaimer(lambda: 0 if sessions else file_bytes or constant_bytes(graph))
 
     @property
     def tags(self) -> list[str]:
@@ -57,6 +66,7 @@ class Model:
             config.isolate_session_state = True
         session = Session(self.graph, config, **options)
         session.runtime.files.snapshot = self.metadata.snapshot or session.runtime.files.snapshot
+        self._sessions.add(session)
         try:
             self._initialize(session)
         except Error as error:
@@ -109,15 +119,14 @@ class Model:
     def _named(self, tensors: Any) -> dict[str, Any]:
         if not isinstance(tensors, Mapping) or not all(isinstance(key, str) for key in tensors):
             raise InvalidArgumentError(f"needs a dict from keys to tensors, not {tensors!r:.60}")
+        return {key: self._name_of(tensor) for key, tensor in tensors.items()}
 
-        def name_of(tensor: Any) -> Any:
-            if isinstance(tensor, tuple):
-                return tuple(map(name_of, tensor))
-            if isinstance(tensor, str) or getattr(tensor, "graph", None) is self.graph:
-                return getattr(tensor, "name", tensor)
-            raise InvalidArgumentError(f"{tensor!r:.60} is not a tensor of the model's graph")
-
-        return {key: name_of(tensor) for key, tensor in tensors.items()}
+    def _name_of(self, tensor: Any) -> Any:
+        if isinstance(tensor, tuple):
+            return tuple(map(self._name_of, tensor))
+        if isinstance(tensor, str) or getattr(tensor, "graph", None) is self.graph:
+            return getattr(tensor, "name", tensor)
+        raise InvalidArgumentError(f"{tensor!r:.60} is not a tensor of the model's graph")
 
     def _initialize(self, session: Session) -> None:
         metadata = self.metadata
@@ -150,3 +159,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model of {len(self.graph)} operations, with signatures {list(self.signatures)}>"
+
+
+def _size_of(file: Path | None) -> int:
+    try:
+        return file.stat().st_size if file else 0
+    except OSError:
+        return 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -45,7 +46,9 @@ class Signature:
     """
 
     def __init__(self, model: Model, name: str, proto: protos.SignatureDef) -> None:
-        self.model = model
+        self._function: tuple[Any, SignatureFunction] | None = None
+        # Its model holds it, so it holds only the model's state, and they form no cycle.
+        self._model, self._model_type, self._state = weakref.ref(model), type(model), vars(model)
         self.name = name
         """Its key in the model's `signatures`."""
         self.inputs: dict[str, Names] = self._read(proto.inputs)
@@ -53,7 +56,15 @@ class Signature:
         self.outputs: dict[str, Names] = self._read(proto.outputs)
         """Like `inputs`."""
         self._proto = proto
-        self._function: tuple[Any, SignatureFunction] | None = None
+
+    @property
+    def model(self) -> Model:
+        """Its model. If that was dropped, one with the same state and this signature alone."""
+        model = self._model()
+        if model is None:
+            model = object.__new__(self._model_type)
+            model.__dict__, model.signatures = self._state, Signatures({self.name: self})
+        return model
 
     def of(self, model: Model) -> Signature:
         """The same entry point of another model."""
