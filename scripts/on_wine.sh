@@ -17,7 +17,7 @@ if [ ! -e "$folder/ready" ]; then
     micromamba create -q -y -p "$folder/python" --platform win-64 -c conda-forge python=3.11
     uv pip install -q --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
         --only-binary :all: --target "$packages" -r "$root/pyproject.toml" \
-        pytest pytest-timeout hypothesis
+        pytest pytest-timeout hypothesis google-re2
     touch "$folder/ready"
 fi
 ln -sfn "$root" "$packages/opweave"
