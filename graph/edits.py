@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..opdefs.binding import Binding, bind_node, coerce_attrs
 from ..opdefs.failures import INPUT_FAULTS
@@ -27,6 +27,35 @@ if TYPE_CHECKING:
     from .operation import GraphTensor, Operation
 
 COLOCATION = "_class"
+
+
+class Snapshot(NamedTuple):
+    """What an edit may change of an operation."""
+
+    op: Operation
+    binding: Binding
+    inputs: tuple[GraphTensor, ...]
+    control_inputs: tuple[Operation, ...]
+    device: str
+    defect: Error | None
+    is_as_loaded: bool
+
+
+def undo(snapshots: Sequence[Snapshot]) -> list[Operation]:
+    """Take back edits, and return the operations that must then be inferred again."""
+    changed = []
+    for op, binding, inputs, controls, device, defect, is_as_loaded in reversed(snapshots):
+        if binding.key != op.binding.key or defect or not _are_same(inputs, op.inputs):
+            changed.append(op)
+        op.graph.nodes.rewire(op, inputs, controls)
+        op.binding, op.device, op.defect, op.is_as_loaded = binding, device, defect, is_as_loaded
+    return changed
+
+
+def _log(op: Operation) -> None:
+    if (log := op.graph.nodes.undo_log) is not None:
+        wiring = op.inputs, op.control_inputs
+        log.append(Snapshot(op, op.binding, *wiring, op.device, op.defect, op.is_as_loaded))
 
 
 def with_tidy_colocation(attrs: Attrs) -> Attrs:
@@ -55,6 +84,7 @@ def colocate(op: Operation, other: Operation) -> None:
 def set_device(op: Operation, device: str) -> None:
     if not isinstance(device, str):
         raise op.failure(InvalidArgumentError(f"a device is a name, not {device!r}"))
+    _log(op)
     op.device = device
     op.graph.nodes.note_edit(op)
 
@@ -78,6 +108,7 @@ def set_control_inputs(op: Operation, sources: Sequence[Any]) -> None:
     _check_same_graph(op, sources)
     controls = tuple(dict.fromkeys(getattr(source, "op", source) for source in sources))
     _check_no_cycle(op, controls)
+    _log(op)
     op.graph.nodes.rewire(op, op.inputs, controls)
     if op.defect:
         try:
@@ -114,6 +145,7 @@ def _rebuild(
         raise op.failure(exception) from None
     is_same = binding.key == op.binding.key and not op.defect and _are_same(inputs, op.inputs)
     reshapes = reshapes or _attrs_reshape(op, binding)
+    _log(op)
     op.binding = binding
     graph.nodes.rewire(op, inputs, op.control_inputs)
     if op.defect and is_well_connected(op):

@@ -15,7 +15,7 @@ from ..schemas.devices import parse_device
 from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.public import public
 from ..schemas.tensors import Literal
-from . import builder, export, inference, strict_import
+from . import builder, edits, export, inference, strict_import
 from .branching import call_type
 from .library import FunctionLibrary
 from .nodes import NodeTable, check_name
@@ -128,13 +128,22 @@ class Graph:
     def transaction(self) -> Iterator[None]:
         """If the block fails, take back the operations and functions that it added."""
         nodes, library, versions = self.nodes.mark(), self.library.mark(), self.versions
+        outer_log = self.nodes.undo_log
+        log = self.nodes.undo_log = [] if outer_log is None else outer_log
+        edit_count = len(log)
         try:
             yield
         except BaseException:
+            changed = edits.undo(log[edit_count:])
+            del log[edit_count:]
             self.nodes.roll_back(nodes)
             self.library.roll_back(library)
             self.versions = versions
+            changed = [op for op in changed if self.nodes.by_name.get(op.name) is op]
+            inference.update_facts(changed, changed)
             raise
+        finally:
+            self.nodes.undo_log = outer_log
 
     @explains_arguments
     def create_op(

@@ -11,6 +11,7 @@ from ..schemas.errors import InvalidArgumentError
 from .order import is_back_edge, sources_of
 
 if TYPE_CHECKING:
+    from .edits import Snapshot
     from .operation import GraphTensor, Operation
 
 is_valid_name = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*").fullmatch
@@ -31,6 +32,8 @@ class NodeTable:
         """Rises with every change that could alter the result of an existing operation."""
         self._ranks: dict[Operation, int] = {}
         self._unranked: dict[Operation, None] = {}
+        self.undo_log: list[Snapshot] | None = None
+        """While a transaction is open, the state of each operation before an edit in place."""
         self._taken: dict[str, None] = {}  # Lowercased, in order, so that it can be rolled back.
         self._next_suffix: dict[str, int] = {}
         # Most graphs are never asked for consumers, so this is made on the first request.

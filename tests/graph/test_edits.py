@@ -54,3 +54,17 @@ def test_an_edit_can_mend_a_loaded_node():
         ow.Session(graph).run("y:0")
     graph["y"].update_input(0, graph["x:0"])
     assert ow.Session(graph).run("y:0", {"x:0": 1}) == -1
+
+
+def test_a_failed_transaction_takes_back_its_edits(graph):
+    x = ops.placeholder("float32", [2])
+    y = ops.relu(x)
+    before = graph.as_graph_def(add_shapes=True)
+    with refused("cycle"), graph.transaction():
+        x.op.set_attr("shape", [3])
+        y.op.update_input(0, -x)
+        y.op.set_device("/cpu:0")
+        y.op.add_control_input(ops.no_op())
+        x.op.add_control_input(y.op)
+    assert graph.as_graph_def(add_shapes=True) == before
+    assert x.consumers == [y.op]

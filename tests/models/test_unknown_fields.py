@@ -107,6 +107,7 @@ def test_a_saved_model_keeps_them(marked, tmp_path):
     signature = meta_graph.signature_def["f"]
     labels |= mark(
         {
+            "saved model": saved_model,
             "meta graph": meta_graph,
             "meta info": meta_graph.meta_info_def,
             "signature def": signature,
