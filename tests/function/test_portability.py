@@ -126,7 +126,8 @@ def test_tflite_converts_our_saved_models(tf, program, tmp_path):
 
 
 @pytest.mark.onnx
-@each(without=["case", "scan_from_first"])  # It has no Case, nor lists set before a loop.
+# It refuses Case, a list that is set before its loop, and a branch that returns a tensor twice.
+@each(without=["case", "scan_from_first", "repeating_branch"])
 def test_tf2onnx_converts_our_graphs(tf, program):
     import onnxruntime
     import tf2onnx

@@ -81,6 +81,12 @@ def two_equal_loops(x):
 
 def branch(x):
     y = x * x
+    first, second = ow.cond(x[0] > 0, lambda: (y, x), lambda: (x * 3, ops.constant(X)))
+    return first * second + x
+
+
+def repeating_branch(x):
+    y = x * x
     first, second = ow.cond(x[0] > 0, lambda: (y, y), lambda: (x * 3, ops.constant(X)))
     return first * second + x
 
@@ -121,7 +127,8 @@ def scan_reversed(x):
 PROGRAMS = [
     *(two_counters, one_variable, late_start, swapped, repeated, no_steps, nested, two_equal_loops),
     *(limited, limited_by_a_tensor, limited_by_an_int64),
-    *(branch, two_branches, branch_in_loop, case, call, scan, scan_from_first, scan_reversed),
+    *(branch, repeating_branch, two_branches, branch_in_loop, case, call),
+    *(scan, scan_from_first, scan_reversed),
 ]
 FORMS = ["built", "frozen", "optimized", "inlined"]
 
