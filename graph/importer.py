@@ -1,4 +1,4 @@
-"""The loop that builds operations from records. Its subclasses say what a fault leads to."""
+"""The loop that builds operations from records. Each import policy is a subclass."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ _MAX_GUESSED_OUTPUTS = 1 << 16
 class Importer:
     """Adds a node to a graph for each record."""
 
+    is_strict = False
+
     def __init__(self, graph: Graph, records: Mapping[str, Record], producer: int) -> None:
         self.graph, self.records, self.producer = graph, records, producer
         self.ops: dict[str, Operation] = {}
@@ -40,12 +42,10 @@ class Importer:
         self._missing: dict[str, Operation] = {}
 
     def reject(self, record: Record, error: Error) -> None:
-        """Handle a node that can never run."""
-        raise NotImplementedError
-
-    def reject_shapes(self, exception: Exception) -> None:
-        """Handle a shape rule's refusal. If this returns, the node's shapes are unknown."""
-        raise NotImplementedError
+        """Refuse the import, or else give the node a defect."""
+        if self.is_strict:
+            raise error
+        record.defect = record.defect or error
 
     def bind(self, record: Record, inputs: Sequence[GraphTensor | None]) -> Binding:
         raise NotImplementedError
@@ -98,7 +98,7 @@ class Importer:
                 given = [tensor.fact for tensor in inputs]
             else:
                 assume_types(inputs, binding)
-                given = input_facts(binding, inputs)
+                given = _input_facts(binding, inputs)
                 inputs = [tensor for tensor in inputs if tensor is not None]
         except Error as error:
             self.reject(record, error)
@@ -110,9 +110,10 @@ class Importer:
         else:
             try:
                 facts = infer(binding, given)
-            except INPUT_FAULTS as exception:
-                self.reject_shapes(exception)
-                facts = unknown_facts(binding.output_dtypes)
+            except INPUT_FAULTS:
+                if self.is_strict:
+                    raise
+                facts = unknown_facts(binding.output_dtypes)  # No defect: feeds may yet mend it.
         op = Operation(
             self.graph, record.name, binding, tuple(inputs), facts, controls, record.device
         )
@@ -129,7 +130,7 @@ class Importer:
             self.graph.nodes.note_sources(op)  # It may be on an illegal cycle.
         else:
             try:
-                input_facts(op.binding, inputs)
+                _input_facts(op.binding, inputs)
             except Error as error:
                 self.reject(record, error)
         op.defect = record.defect
@@ -166,19 +167,18 @@ class Importer:
         self.reject(reader, missing_output(name, index, op))
         return GraphTensor(op, index, Fact(dtypes.invalid, UNKNOWN))
 
-    def find(self, reference: Reference) -> GraphTensor | None:
-        """The tensor that stands for this one, if there is one yet."""
+    def holds(self, reference: Reference) -> bool:
         name, index = reference
-        outputs = self.ops[name].outputs if name in self.ops else ()
-        return self.input_map.get(reference, outputs[index] if index < len(outputs) else None)
+        return name in self.ops and index < len(self.ops[name].outputs)
 
     def _failure(self, exception: Exception, record: Record) -> Error:
-        found = enumerate(map(self.find, record.inputs))
-        inputs = [(f"input {index}", x.describe()) for index, x in found if x is not None]
+        known = [x if x in self.input_map or self.holds(x) else None for x in record.inputs]
+        tensors = enumerate(self._input(x, record) if x else None for x in known)
+        inputs = [(f"input {index}", x.describe()) for index, x in tensors if x is not None]
         return node_failure(exception, record.type or "node", record.name, inputs)
 
 
-def input_facts(binding: Binding, inputs: Sequence[GraphTensor | None]) -> list[Fact]:
+def _input_facts(binding: Binding, inputs: Sequence[GraphTensor | None]) -> list[Fact]:
     """Check the inputs' types, and return their facts. None stands for a back edge."""
     wanted = binding.input_dtypes
     if len(inputs) != len(wanted):

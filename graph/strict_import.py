@@ -68,6 +68,8 @@ def extend(graph: Graph, source: Any) -> None:
 
 
 class _StrictImporter(Importer):
+    is_strict = True
+
     def __init__(
         self, graph: Graph, records: dict[str, Record], options: Options, producer: int
     ) -> None:
@@ -77,12 +79,6 @@ class _StrictImporter(Importer):
         self._recorded_shapes = {
             name: x.attrs.pop(SHAPE_HINT) for name, x in records.items() if SHAPE_HINT in x.attrs
         }
-
-    def reject(self, record: Record, error: Error) -> None:
-        raise error
-
-    def reject_shapes(self, exception: Exception) -> None:
-        raise exception
 
     def bind(self, record: Record, inputs: Sequence[GraphTensor | None]) -> Binding:
         if not record.type:
@@ -117,10 +113,6 @@ class _StrictImporter(Importer):
             return _find(self.ops, reference) if mapped is None else mapped
         except Error as error:
             raise error.within(f"return element {text!r}") from None
-
-    def holds(self, reference: Reference) -> bool:
-        name, index = reference
-        return name in self.ops and index < len(self.ops[name].outputs)
 
     def _colocation(self, entry: str) -> str:
         name = entry.removeprefix("loc:@")

@@ -8,7 +8,7 @@ from ..opdefs import registry
 from ..opdefs.binding import Binding, bind_node
 from ..schemas import protos
 from ..schemas.concurrency import collector_paused
-from ..schemas.errors import Error, NotFoundError
+from ..schemas.errors import NotFoundError
 from ..schemas.shapes import Shape
 from .export import unread_fields
 from .graph import Graph
@@ -92,12 +92,6 @@ def add_records(graph: Graph, records: Mapping[str, Record]) -> None:
 
 
 class _TolerantImporter(Importer):
-    def reject(self, record: Record, error: Error) -> None:
-        record.defect = record.defect or error
-
-    def reject_shapes(self, exception: Exception) -> None:
-        """Feeds may yet mend it, so each plan infers for itself."""
-
     def bind(self, record: Record, inputs: Sequence[GraphTensor | None]) -> Binding:
         get_spec = self.graph.library.get_spec
         if record.type not in _PLAIN_FORMS:

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from ...opdefs.failures import INPUT_FAULTS, as_error
-from ...opdefs.rules import infer
 from ...schemas.errors import Error, InvalidArgumentError
 from ..graph import Graph
-from ..importer import input_facts
+from ..inference import infer_node
 from ..liveness import Liveness
 from ..operation import GraphTensor, Operation
 from ..order import ENTERS, EXITS, NEXT_ITERATIONS, is_back_edge, needed_by, sources_of
@@ -104,8 +103,7 @@ def _shape_fault(op: Operation) -> Error | None:
     if op.outputs and op.outputs[0].fact.origin is not None:
         return None
     try:
-        inputs = [None if is_back_edge(x.op, op) else x for x in op.inputs]
-        infer(op.binding, input_facts(op.binding, inputs))
+        infer_node(op, op.binding, op.inputs)
     except INPUT_FAULTS as exception:
         return as_error(exception)
     return None
