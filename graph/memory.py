@@ -11,6 +11,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterable
 
+from ..schemas.dtypes import invalid
 from ..schemas.tensors import Literal
 from .graph import Graph
 from .tensor import Tensor
@@ -74,4 +75,5 @@ def constant_bytes(graph: Graph) -> int:
 def tensor_bytes(tensors: Iterable[Tensor]) -> int:
     """Count the bytes that static shapes tell of. A handle stands for its variable."""
     facts = [x for tensor in tensors for x in tensor.fact.contents or [tensor.fact]]
-    return sum((x.shape.size or 0) * x.dtype.numpy.itemsize for x in facts)
+    sized = [fact for fact in facts if fact.dtype.base is not invalid]
+    return sum((x.shape.size or 0) * x.dtype.numpy.itemsize for x in sized)
