@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,6 +14,8 @@ from ..graph.operation import GraphTensor, Operation
 from ..graph.seam import apply
 from ..graph.tensor import Tensor
 from ..opdefs.binding import group
+from ..opdefs.effects import Effect, is_known_to
+from ..opdefs.registry import find_spec
 from ..schemas import protos
 from ..schemas.arguments import explains_arguments
 from ..schemas.attrs import FunctionRef, coerce_attr, decode_attr, encode_attr, public_attr
@@ -29,10 +30,6 @@ from ..schemas.messages import as_message
 from ..schemas.public import public
 from .bodies import body_of
 from .writing import with_hash, write_function
-
-_FILE_OPS = re.compile(
-    r"(Read|Write)File|(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints|.*FromTextFile(V2)?"
-)
 
 
 @public("__init__ from_graph from_library name description function_def get_attr set_attr")
@@ -168,7 +165,10 @@ def check_may_wrap(definition: Definition, owner: Any) -> None:
                 and "output_stream" in node.attr
                 and node.attr["output_stream"].s.startswith(b"file:")
             )
-            if prints_to_file or _FILE_OPS.fullmatch(node.op):
+            spec = find_spec(node.op)
+            if prints_to_file or (
+                spec and is_known_to(spec, Effect.READS_FILE | Effect.WRITES_FILE)
+            ):
                 raise PermissionDeniedError(
                     f"cannot wrap the loaded {node.op} {node.name!r}, which uses files",
                     hint="Run it in the model's Session, which limits the files that it may touch.",

@@ -14,6 +14,7 @@ from ..graph.operands import as_tensor
 from ..graph.operation import GraphTensor, Operation
 from ..graph.seam import OpType, current_handler, handled_by
 from ..graph.tensor import EagerTensor, Immediate, Tensor
+from ..opdefs.effects import effects_of
 from ..opdefs.facts import Fact
 from ..schemas.attrs import Attrs
 from ..schemas.errors import InvalidArgumentError
@@ -23,7 +24,7 @@ from .writing import GraphFunction
 
 
 class FunctionGraph(Graph):
-    """Tensors from outside become further inputs, and stateful ops run in program order."""
+    """Tensors from outside become further inputs, and ops with effects run in program order."""
 
     is_tracing = True
 
@@ -64,7 +65,7 @@ class FunctionGraph(Graph):
         op = super().apply(op_type, inputs, attrs, name)
         for function in op.binding.functions:
             self._borrow(function.name)
-        if op.binding.spec.is_stateful:
+        if effects_of(op.binding.spec):
             controls = tuple(dict.fromkeys(op.control_inputs + self._last_effect))
             self.nodes.rewire(op, op.inputs, controls)
             self._last_effect = (op,)

@@ -13,6 +13,7 @@ from ..graph.export import write_node
 from ..graph.library import Definition, FunctionLibrary
 from ..graph.operation import GraphTensor, Operation
 from ..graph.overrides import override_of
+from ..opdefs.effects import effects_of
 from ..schemas import dtypes, protos
 from ..schemas.attrs import AttrPlaceholder, FunctionRef, encode_attr
 from ..schemas.concurrency import cached_property
@@ -119,7 +120,9 @@ def write_function(
         else:
             write_node(op, written.setdefault(key, node), inputs)
             _declare_placeholders(op, signature)
-            signature.is_stateful |= op.binding.spec.is_stateful
+            signature.is_stateful |= op.binding.spec.is_stateful or bool(
+                effects_of(op.binding.spec)
+            )
         node.name = name
     for name, tensor in zip(results, body.outputs, strict=True):
         _describe(signature.output_arg.add(name=name), tensor)

@@ -16,9 +16,8 @@ EXITS = frozenset({"Exit", "RefExit"})
 NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+VARIABLE_MAKERS = VARIABLES | {"TemporaryVariable"}
 ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
-TABLE_FILLERS = ("InitializeTable", "LookupTableImport")
-"""How the names of those ops begin."""
 _SKIPS_PER_NEEDED = 16
 
 

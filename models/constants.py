@@ -19,12 +19,12 @@ from ..graph.overrides import GRADIENT_OP_TYPE, override_attrs
 from ..graph.rewrites.draft import Options
 from ..opdefs import registry
 from ..opdefs.binding import bind_node, group
+from ..opdefs.effects import Effect, effects_of
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import FailedPreconditionError, UnimplementedError
 from ..schemas.tensors import Literal
-from .state import TABLE_OPS
 
 # Folding settles flags and shapes, and is kept from making the file larger.
 SIMPLIFYING = Options(max_folded_bytes=1024)
@@ -40,8 +40,7 @@ _READERS = {
     "_ReadVariablesOp": "IdentityN",
 }
 _QUESTIONS = {"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead"}
-_TABLE_WRITERS = {"LookupTableInsert", "LookupTableInsertV2", "LookupTableRemoveV2"}
-_TABLE_READERS = TABLE_OPS | {"LookupTableFindV2", "LookupTableSizeV2"}
+_TABLE_LOOKUP = Effect.CREATES_TABLE | Effect.READS_TABLE
 _ROUTING = SWITCHES | MERGES | ENTERS
 
 
@@ -61,7 +60,7 @@ def _with_values(body: Body, standing: dict[GraphTensor, str], outer: tuple[Any,
     for op in body.operations():
         if op.defect:
             raise op.failure(op.defect)
-        if op.type in _TABLE_WRITERS:
+        if effects_of(op.binding.spec) is Effect.WRITES_TABLE:
             raise _stateful(op, f"the table {op.inputs[0].op.name!r}")
         kinds = zip(op.inputs, op.binding.input_dtypes, strict=True)
         changed = [x for x, kind in kinds if x in standing and kind is not x.dtype]
@@ -164,7 +163,7 @@ def _without_ordering_or_hints(body: Body) -> Body:
     telling: set[Operation] = set()  # Those with an effect, or that may not run.
     for op in body.operations():
         op.control_inputs = tuple(source for source in op.control_inputs if source in telling)
-        has_effect = op.binding.spec.is_stateful and op.type not in _TABLE_READERS
+        has_effect = effects_of(op.binding.spec) not in _TABLE_LOOKUP
         is_telling = has_effect or op.type in _ROUTING or op.control_inputs
         if is_telling or any(tensor.op in telling for tensor in op.inputs):
             telling.add(op)

@@ -12,9 +12,10 @@ from ..graph.builder import add_constant
 from ..graph.graph import Graph
 from ..graph.nodes import NodeTable, is_valid_name
 from ..graph.operation import GraphTensor, Operation
-from ..graph.order import PLACEHOLDERS, TABLE_FILLERS, VARIABLES
+from ..graph.order import PLACEHOLDERS, VARIABLES
 from ..opdefs import registry
 from ..opdefs.binding import bind_node
+from ..opdefs.effects import Effect, is_known_to
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.tensors import Literal
 from ..session.session import Session
@@ -71,7 +72,7 @@ def _embed_table(table: Operation, session: Session) -> None:
     """Make its readers wait for an import, which a static table skips once it is filled."""
     graph, handle = table.graph, table.outputs[0]
     readers = handle.consumers
-    if any(reader.type.startswith(TABLE_FILLERS) for reader in readers):
+    if any(is_known_to(reader.binding.spec, Effect.INITIALIZES_TABLE) for reader in readers):
         return
     keys, values = table_contents(session, table)
     if table.type.removesuffix("V2") == "MutableHashTable" and keys.size:

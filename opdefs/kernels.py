@@ -27,6 +27,7 @@ from ..schemas.errors import InternalError, NotFoundError
 from ..schemas.limits import change_listeners
 from .binding import Binding, bind_node
 from .calling import attrs_for, flattened, keywords_of, with_keywords
+from .effects import Effect, declare_effects
 from .families import find_in_families, load_all_families
 from .spec import OpSpec
 
@@ -98,18 +99,23 @@ BLAS_FAMILIES = {
 """The families whose kernels may call BLAS, which a fork must not interrupt."""
 
 
-def kernel(*op_types: str, widen: bool = False, needs_runtime: bool = False) -> Callable[[F], F]:
+def kernel(
+    *op_types: str, widen: bool = False, effects: Effect | None = None, needs_runtime: bool = False
+) -> Callable[[F], F]:
     """Register a built-in kernel.
 
     With `widen`, half and bfloat16 inputs arrive as float32 and the outputs are rounded back.
-    `needs_runtime` keeps an op from being folded though its OpDef does not call it stateful.
+    An op that is stateful, takes a ref or touches anything but its inputs states its `effects`.
+    `needs_runtime` keeps an op that has none from being folded, as control flow needs.
     """
 
     def register(function: F) -> F:
         for op_type in op_types:
             if op_type in _kernels:
                 raise InternalError(f"{op_type} has two built-in kernels")
-            _kernels[op_type] = _Entry(function, widen, needs_runtime)
+            _kernels[op_type] = _Entry(function, widen, needs_runtime or bool(effects))
+        if effects is not None:
+            declare_effects(*op_types, effects=effects)
         return function
 
     return register

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..schemas import dtypes, protos
 from ..schemas.attrs import AttrPlaceholder, check_kind, decode_attr
 from ..schemas.dtypes import DType
 from ..schemas.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from .effects import Effect
 
 
 class Argument(NamedTuple):
@@ -81,6 +84,7 @@ class OpSpec:
     __slots__ = (
         "attrs",
         "bindings",
+        "effects",
         "has_list_input",
         "inputs",
         "is_function",
@@ -97,6 +101,8 @@ class OpSpec:
         self.name = op_def.name
         self.is_function = is_function
         self.is_stateful = op_def.is_stateful
+        self.effects: Effect | None = None
+        """Cached by `effects_of`, which is the way to ask."""
         self.removed_in = op_def.deprecation.version if op_def.HasField("deprecation") else None
         self.inputs = tuple(map(Argument.from_proto, op_def.input_arg))
         self.outputs = tuple(map(Argument.from_proto, op_def.output_arg))

@@ -2,7 +2,7 @@
 
 A trace chains all its stateful ops, and following each link of that chain would make workers take
 turns. But nothing can tell in which order variables were read or random numbers drawn. So those
-*quiet* ops wait only for the *loud* ones before them, and a loud op waits for both kinds.
+read-only ops wait only for the writes before them, and a write waits for both kinds.
 """
 
 from __future__ import annotations
@@ -13,15 +13,14 @@ from typing import NamedTuple, TypeAlias
 
 from ..graph.operation import Operation
 from ..graph.order import MERGES, SWITCHES
-from ..graph.rewrites.simplify import VARIABLE_MAKERS
+from ..opdefs.effects import Effect, effects_of, has_only
 from ..session.plan.partition import ONLY_VIEWS
-from ..session.plan.variables import READERS
 from .placing import Placement, inner_bodies
 
-_COLLECTIVE = "Collective"
-"""Its members must run at the same time, so it is quiet towards other devices."""
-_QUIET_PREFIXES = ("Random", "TruncatedNormal", "Multinomial", _COLLECTIVE)
-_LIGHT = ONLY_VIEWS | READERS | VARIABLE_MAKERS | SWITCHES | MERGES | {"Const"}
+_VARIABLE_ACCESS = Effect.CREATES_VARIABLE | Effect.READS_VARIABLE
+_READ_ONLY = _VARIABLE_ACCESS | Effect.RANDOM | Effect.COLLECTIVE
+"""A collective's members must run at the same time, so it is read-only towards other devices."""
+_LIGHT = ONLY_VIEWS | SWITCHES | MERGES | {"Const"}
 
 
 class Moment(NamedTuple):
@@ -59,59 +58,59 @@ class Wait(NamedTuple):
 
 
 _Frontier: TypeAlias = dict[tuple[str, Operation | None], Operation]
-"""Loud operations, by device. Of those that keep their order, the latest stands for the rest."""
+"""Writes, by device. Of those that keep their order, the latest stands for the rest."""
 
 
 class Waits:
     def __init__(self, operations: Sequence[Operation], placement: Placement) -> None:
         self._placement = placement
         self._positions = {op: position for position, op in enumerate(operations)}
-        self._quiet = {op for op in operations if _is_quiet(op)}
-        self._loud_before: dict[Operation, _Frontier] = {}
+        self._reads = {op for op in operations if _is_read_only(op)}
+        self._writes_before: dict[Operation, _Frontier] = {}
         for op in operations:
-            self._loud_before[op] = self._joined(self._sources(op))
+            self._writes_before[op] = self._joined(self._sources(op))
 
     def of(self, op: Operation) -> list[Wait]:
-        waits = [Wait(source, device) for (device, _), source in self._loud_before[op].items()]
-        quiet = () if op in self._quiet else self._quiet_before(op)
-        return waits + [Wait(x, device) for x in quiet for device in self._devices_of(x)]
+        waits = [Wait(source, device) for (device, _), source in self._writes_before[op].items()]
+        reads = () if op in self._reads else self._reads_before(op)
+        return waits + [Wait(x, device) for x in reads for device in self._devices_of(x)]
 
     def loud_devices(self) -> list[str]:
         """Those that have effects."""
-        loud = [x for x in self._positions if keeps_its_order(x) and x not in self._quiet]
-        return list(dict.fromkeys(device for op in loud for device in self._devices_of(op)))
+        writes = [x for x in self._positions if keeps_its_order(x) and x not in self._reads]
+        return list(dict.fromkeys(device for op in writes for device in self._devices_of(op)))
 
     def _sources(self, op: Operation) -> list[Operation]:
         passing = [x.op for x in op.inputs if x.op in self._placement.weightless]
-        return [x for x in (*op.control_inputs, *passing) if x in self._loud_before]
+        return [x for x in (*op.control_inputs, *passing) if x in self._writes_before]
 
     def _devices_of(self, op: Operation) -> list[str]:
         return self._placement.spread.get(op, [op.device])
 
-    def _is_loud(self, op: Operation) -> bool:
-        return op not in self._quiet and op not in self._placement.weightless
+    def _is_write(self, op: Operation) -> bool:
+        return op not in self._reads and op not in self._placement.weightless
 
     def _joined(self, sources: Iterable[Operation]) -> _Frontier:
         frontier: _Frontier = {}
         for source in sources:
-            for key, op in self._loud_after(source).items():
+            for key, op in self._writes_after(source).items():
                 frontier[key] = max(op, frontier.get(key, op), key=self._positions.__getitem__)
         return frontier
 
-    def _loud_after(self, op: Operation) -> _Frontier:
-        if not self._is_loud(op):
-            return self._loud_before[op]
+    def _writes_after(self, op: Operation) -> _Frontier:
+        if not self._is_write(op):
+            return self._writes_before[op]
         return {(x, None if keeps_its_order(op) else op): op for x in self._devices_of(op)}
 
-    def _quiet_before(self, op: Operation) -> list[Operation]:
-        """A loud operation has waited for those before it, so the search ends there."""
+    def _reads_before(self, op: Operation) -> list[Operation]:
+        """A write has waited for those before it, so the search ends there."""
         seen: dict[Operation, None] = {}
         pending = self._sources(op)
         while pending:
-            if (source := pending.pop()) not in seen and not self._is_loud(source):
+            if (source := pending.pop()) not in seen and not self._is_write(source):
                 seen[source] = None
                 pending += self._sources(source)
-        return [x for x in seen if x in self._quiet]
+        return [x for x in seen if x in self._reads]
 
 
 class Timetable:
@@ -124,16 +123,19 @@ class Timetable:
 
     def add(self, op: Operation, sources: Iterable[tuple[Operation, str]]) -> Moment:
         """`sources` are the operations that it needs first, each with its device."""
-        is_ordered, is_collective = keeps_its_order(op), op.type.startswith(_COLLECTIVE)
-        is_quiet = is_ordered and _is_quiet(op) and not is_collective
-        moment = self._latest.get((op.device, is_quiet), START) if is_ordered else START
+        is_ordered, is_collective = (
+            keeps_its_order(op),
+            has_only(op.binding.spec, Effect.COLLECTIVE),
+        )
+        is_read_only = is_ordered and _is_read_only(op) and not is_collective
+        moment = self._latest.get((op.device, is_read_only), START) if is_ordered else START
         for source, device in sources:
             if made := self.moments.get(source):
                 moment = max(moment, made.here() if device == op.device else made.elsewhere())
-        if op.type not in _LIGHT:
+        if not (op.type in _LIGHT or has_only(op.binding.spec, _VARIABLE_ACCESS)):
             moment = Moment(moment.wave, math.inf if is_collective else moment.round, math.inf)
         self.moments[op] = moment
-        for key in ((op.device, False), (op.device, not is_quiet)) if is_ordered else ():
+        for key in ((op.device, False), (op.device, not is_read_only)) if is_ordered else ():
             self._latest[key] = max(moment.here(), self._latest.get(key, START))
         return moment
 
@@ -141,12 +143,11 @@ class Timetable:
 def keeps_its_order(op: Operation) -> bool:
     """Whether moving it past another such op of its device could change a result."""
     takes_state = any(x.dtype.is_ref for x in op.inputs)
-    return op.binding.spec.is_stateful or takes_state or op.defect is not None
+    return bool(effects_of(op.binding.spec)) or takes_state or op.defect is not None
 
 
-def _is_quiet(op: Operation) -> bool:
+def _is_read_only(op: Operation) -> bool:
     if bodies := inner_bodies(op):
         inside = (x for body in bodies for x in body.operations())
-        return all(_is_quiet(x) for x in inside if keeps_its_order(x))
-    is_reading = op.type in READERS or op.type in VARIABLE_MAKERS
-    return not op.defect and (is_reading or op.type.startswith(_QUIET_PREFIXES))
+        return all(_is_read_only(x) for x in inside if keeps_its_order(x))
+    return not op.defect and has_only(op.binding.spec, _READ_ONLY)

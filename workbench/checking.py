@@ -15,6 +15,7 @@ from ..graph.rewrites.layout import use_channels_last
 from ..graph.tolerant_import import reloaded
 from ..models.model import Model
 from ..models.signatures import flat_names
+from ..opdefs.effects import Effect, has_only
 from ..schemas import protos
 from ..schemas.dtypes import as_dtype
 from ..schemas.errors import Error
@@ -25,7 +26,6 @@ from .ports import Source, as_model, flat_keys, function_bodies
 from .problems import Finding, Problem
 
 _MAX_ROUNDS = 16
-_TABLE_READERS = ("LookupTableFind", "LookupTableSize", "LookupTableExport")
 
 
 def check(source: Source) -> list[Problem]:
@@ -99,12 +99,12 @@ def _state_problems(model: Model) -> Iterator[Problem]:
     graph, metadata = model.graph, model.metadata
     variables = [op for op in graph if op.type in VARIABLES and not op.defect]
     for op in graph:
-        if op.type in ("HashTable", "HashTableV2") and _is_only_read(op, _TABLE_READERS):
+        if op.type in ("HashTable", "HashTableV2") and _is_only_read(op):
             remedy = "Keep its initializer when pruning, as opweave's prune and freeze do."
             yield Problem("no-value", op.name, "nothing fills this lookup table", remedy)
     if metadata.file is None:
         for op in variables:
-            if _is_only_read(op, ("Identity", "ReadVariableOp", "ResourceGather")):
+            if _is_only_read(op):
                 remedy = "Freeze the checkpoint or the SavedModel that this graph came from."
                 yield Problem("no-value", op.name, "nothing gives this variable a value", remedy)
         return
@@ -119,10 +119,12 @@ def _state_problems(model: Model) -> Iterator[Problem]:
         yield Problem("no-value", None, error.message, remedy)
 
 
-def _is_only_read(op: Operation, readers: tuple[str, ...]) -> bool:
+def _is_only_read(op: Operation) -> bool:
     """Another node may share its state by name, and any other reader might write to it."""
     consumers = op.outputs[0].consumers
-    if op.defect or not consumers or not all(x.type.startswith(readers) for x in consumers):
+    reads = Effect.READS_VARIABLE | Effect.READS_TABLE
+    readers = [x for x in consumers if x.type == "Identity" or has_only(x.binding.spec, reads)]
+    if op.defect or not consumers or len(readers) < len(consumers):
         return False
     if any(x.outputs[0].dtype.is_handle for x in consumers if x.outputs):
         return False

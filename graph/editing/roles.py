@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from ...opdefs.effects import Effect, has_only, is_known_to
 from ...schemas.errors import InvalidArgumentError
 from ..graph import Graph
 from ..operation import GraphTensor, Operation, known_value
-from ..order import ASSIGNMENTS, EXITS, PLACEHOLDERS, TABLE_FILLERS, VARIABLES
+from ..order import ASSIGNMENTS, EXITS, PLACEHOLDERS, VARIABLES
 from ..tensor import Tensor
 from .regions import Regions, downstream_of, in_order
 
@@ -116,14 +117,20 @@ def initializers(graph: Graph) -> list[Operation]:
     setters = [
         op
         for op in graph
-        if (op.type in ASSIGNMENTS or op.type.startswith(TABLE_FILLERS)) and not op.defect
+        if (op.type in ASSIGNMENTS or is_known_to(op.binding.spec, Effect.INITIALIZES_TABLE))
+        and not op.defect
     ]
     if not setters:
         return []
-    outside = (op for op in graph if op.type in PLACEHOLDERS or op.type.startswith("Restore"))
+    outside = (op for op in graph if op.type in PLACEHOLDERS or _reads_checkpoint(op))
     dependent = downstream_of(outside)
     found = {op for op in setters if op not in dependent and _sets_first_value(op)}
     return [op for op in in_order(graph, found) if op in found]
+
+
+def _reads_checkpoint(op: Operation) -> bool:
+    # An asset, such as a vocabulary, is read by a stateless op or straight into its table.
+    return op.binding.spec.is_stateful and has_only(op.binding.spec, Effect.READS_FILE)
 
 
 def _sets_first_value(op: Operation) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ...opdefs import registry
 from ...opdefs.binding import Binding, bind_node
+from ...opdefs.effects import effects_of
 from ...opdefs.facts import Fact
 from ...opdefs.families.basic import IDENTITIES
 from ...opdefs.rules import infer
@@ -23,12 +24,11 @@ from ..body import Body
 from ..builder import add_placeholder
 from ..importer import MISSING_NODE
 from ..operation import GraphTensor, Operation
-from ..order import MERGES, PLACEHOLDERS, SWITCHES, VARIABLES, is_back_edge
+from ..order import MERGES, PLACEHOLDERS, SWITCHES, VARIABLE_MAKERS, is_back_edge
 from ..overrides import override_of
 from .draft import Controls, Copied, Draft, Options, Tensors, joined
 from .folding import literal_of
 
-VARIABLE_MAKERS = VARIABLES | {"TemporaryVariable"}
 _FORWARDED = frozenset({*IDENTITIES, "IdentityN", "PlaceholderWithDefault"})
 _GRADIENT_BARRIERS = frozenset({"StopGradient", "PreventGradient"})
 _READS = frozenset({"ReadVariableOp", "ResourceGather"})
@@ -42,7 +42,7 @@ class Scope(NamedTuple):
 
     prefix: str = ""
     gate: Controls = ()
-    """Its stateful nodes wait for these."""
+    """Its nodes with effects wait for these."""
     function: str = ""
 
 
@@ -108,7 +108,7 @@ class Simplifier(Draft):
                 continue
             kind = binding.spec.name
             waits = [done.get(x, ()) for x in op.control_inputs]
-            if gate and binding.spec.is_stateful:
+            if gate and effects_of(binding.spec):
                 waits.append(gate)
             controls = joined(*filter(None, waits)) if waits else ()
             name = prefix + op.name

@@ -10,6 +10,7 @@ from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import SCALAR, Shape
 from ...schemas.tensors import Literal
+from ..effects import Effect, declare_effects
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
@@ -23,6 +24,7 @@ IDENTITIES = (
     "GuaranteeConst",
 )
 """They pass one value on. Arrays are never written to, so not even a copy needs to copy."""
+declare_effects("DeepCopy", "GuaranteeConst", effects=Effect.NONE)
 
 
 @shape_rule("Const", "HostConst")
@@ -130,7 +132,7 @@ def _checked_shape(value: Fact) -> Shape:
     return value.shape
 
 
-@kernel("CheckNumerics", "CheckNumericsV2")
+@kernel("CheckNumerics", "CheckNumericsV2", effects=Effect.ASSERTS)
 def _check_numerics(value: Array, *, message: str) -> Array:
     if not np.isfinite(value).all():
         found = [name for name, test in (("Inf", np.isinf), ("NaN", np.isnan)) if test(value).any()]
@@ -143,7 +145,7 @@ def _assert_shape(condition: Fact, data: list[Fact]) -> None:
     condition.shape.with_rank(0, "a condition")
 
 
-@kernel("Assert")
+@kernel("Assert", effects=Effect.ASSERTS)
 def _assert(condition: Array, data: list[Array], *, summarize: int) -> None:
     if not condition:
         shown = " ".join(summary(value, summarize) for value in data)

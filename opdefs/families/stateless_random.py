@@ -12,6 +12,7 @@ from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError, UnimplementedError
 from ...schemas.shapes import SCALAR, Shape
 from .. import philox
+from ..effects import Effect
 from ..facts import Fact
 from ..kernels import kernel
 from ..philox import Bits, Philox
@@ -158,7 +159,7 @@ def _algorithm_shape() -> Shape:
     return SCALAR
 
 
-@kernel("StatelessRandomGetAlg")
+@kernel("StatelessRandomGetAlg", effects=Effect.NONE)
 def _algorithm() -> Array:
     return np.array(_PHILOX, np.int32)
 

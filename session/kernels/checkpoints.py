@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
@@ -62,7 +63,7 @@ def _items(
     return list(map(Item, _texts(names), tensors, dtypes, parts))
 
 
-@kernel("SaveV2")
+@kernel("SaveV2", effects=Effect.WRITES_FILE)
 def _save_v2(
     prefix: Array,
     names: Array,
@@ -76,7 +77,7 @@ def _save_v2(
     write_checkpoint(_file_name(prefix), items, site.runtime.files.for_writing)
 
 
-@kernel("SaveSlices")
+@kernel("SaveSlices", effects=Effect.WRITES_FILE)
 def _save_slices(
     name: Array,
     names: Array,
@@ -90,7 +91,7 @@ def _save_slices(
     write_v1_checkpoint(path, _items(names, slices, tensors, T))
 
 
-@kernel("Save")
+@kernel("Save", effects=Effect.WRITES_FILE)
 def _save(
     name: Array, names: Array, tensors: Sequence[Array], *, T: Sequence[DType], site: Site
 ) -> None:
@@ -118,7 +119,7 @@ def _restore_v2_shape(
     return _slice_shapes(slices, len(dtypes))
 
 
-@kernel("RestoreV2")
+@kernel("RestoreV2", effects=Effect.READS_FILE)
 def _restore_v2(
     prefix: Array, names: Array, slices: Array, *, dtypes: Sequence[DType], site: Site
 ) -> list[Array]:
@@ -132,7 +133,7 @@ def _restore_shape(pattern: Fact, name: Fact, *part: Fact) -> Shape:
     return _slice_shapes(part[0], 1)[0] if part else UNKNOWN
 
 
-@kernel("Restore", "RestoreSlice")
+@kernel("Restore", "RestoreSlice", effects=Effect.READS_FILE)
 def _restore(pattern: Array, name: Array, *part: Array, dt: DType, site: Site) -> Array:
     wanted = Slice.parse(_texts(part[0])[0]) if part else None
     return _opened(pattern, site).read(_texts(name)[0], dt, wanted)
@@ -144,7 +145,7 @@ def _merge_shape(sources: Fact, destination: Fact) -> None:
     destination.shape.with_rank(0, "destination_prefix")
 
 
-@kernel("MergeV2Checkpoints")
+@kernel("MergeV2Checkpoints", effects=Effect.WRITES_FILE)
 def _merge(
     sources: Array,
     destination: Array,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.families.elementwise import divide
 from ...opdefs.kernels import Site, kernel
@@ -50,7 +51,7 @@ def _same_shape(value: Fact, *group: Any) -> Shape:
     return value.shape
 
 
-@kernel("CollectiveReduce", "CollectiveReduceV2")
+@kernel("CollectiveReduce", "CollectiveReduceV2", effects=Effect.COLLECTIVE)
 def _reduce(value: Array, *group: Any, site: Site, merge_op: str, final_op: str) -> Array:
     values = _exchange(site, group, f"{merge_op} and {final_op} over {Shape(value.shape)}", value)
     total = functools.reduce(_MERGES[merge_op], values)
@@ -65,7 +66,7 @@ def _gathered_shape(value: Fact, *group: Any, group_size: int | None = None) -> 
     return shape.with_dim(0, multiply_dims(shape[0], count) if count and count > 0 else None)
 
 
-@kernel("CollectiveGather", "CollectiveGatherV2")
+@kernel("CollectiveGather", "CollectiveGatherV2", effects=Effect.COLLECTIVE)
 def _gather(value: Array, *group: Any, site: Site) -> Array:
     return np.concatenate(_exchange(site, group, f"a gather of {Shape(value.shape)}", value))
 
@@ -81,12 +82,12 @@ def _received_shape(*inputs: Fact, shape: Shape | None = None) -> Shape:
     return inputs[3].as_shape() if shape is None else shape
 
 
-@kernel("CollectiveBcastSend", "CollectiveBcastSendV2")
+@kernel("CollectiveBcastSend", "CollectiveBcastSendV2", effects=Effect.COLLECTIVE)
 def _send(value: Array, *group: Array, site: Site) -> Array:
     return _broadcast(site, group, value)
 
 
-@kernel("CollectiveBcastRecv", "CollectiveBcastRecvV2")
+@kernel("CollectiveBcastRecv", "CollectiveBcastRecvV2", effects=Effect.COLLECTIVE)
 def _receive(*inputs: Array, site: Site, shape: Shape | None = None) -> Array:
     value = _broadcast(site, inputs, None)
     wanted = Shape(inputs[3].tolist()) if shape is None else shape

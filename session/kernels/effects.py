@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.families.basic import summary
 from ...opdefs.kernels import Site, kernel
@@ -32,7 +33,7 @@ def _print_shape(value: Fact, data: list[Fact]) -> Shape:
     return value.shape
 
 
-@kernel("Print")
+@kernel("Print", effects=Effect.EXTERNAL)
 def _print(
     value: Array, data: list[Array], *, site: Site, message: str, first_n: int, summarize: int
 ) -> Array:
@@ -48,7 +49,7 @@ def _scalars(*strings: Fact) -> Shape:
     return SCALAR
 
 
-@kernel("PrintV2")
+@kernel("PrintV2", effects=Effect.EXTERNAL)
 def _print_v2(text: Array, *, site: Site, output_stream: str, end: str) -> None:
     if output_stream.startswith(_FILE_SCHEME):
         path = site.runtime.files.for_writing(output_stream.removeprefix(_FILE_SCHEME))
@@ -72,17 +73,17 @@ def _show(text: str, stream_name: str) -> None:
     )
 
 
-@kernel("ReadFile", needs_runtime=True)
+@kernel("ReadFile", effects=Effect.READS_FILE)
 def read_file(name: Array, *, site: Site) -> Array:
     return boxed(site.runtime.files.read_bytes(name.item()))
 
 
-@kernel("WriteFile")
+@kernel("WriteFile", effects=Effect.WRITES_FILE)
 def _write_file(name: Array, contents: Array, *, site: Site) -> None:
     with replacing(site.runtime.files.for_writing(name.item())) as file:
         file.write(contents.item())
 
 
-@kernel("Timestamp")
+@kernel("Timestamp", effects=Effect.EXTERNAL)
 def _timestamp() -> Array:
     return np.array(time.time())

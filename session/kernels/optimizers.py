@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...opdefs.calling import keywords_of
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.families.gather import checked_indices
 from ...opdefs.kernels import Site, kernel
@@ -293,4 +294,4 @@ def _rounds(indices: Array) -> Iterator[Array]:
 for _prefix in ("Apply", "SparseApply", "ResourceApply", "ResourceSparseApply"):
     for _spec in filter(None, (find_spec(_prefix + name) for name in _FORMULAS)):
         shape_rule(_spec.name)(functools.partial(_step_shape, _parameter_names(_spec)))
-        kernel(_spec.name)(_Step)
+        kernel(_spec.name, effects=Effect.WRITES_VARIABLE)(_Step)

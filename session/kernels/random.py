@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ...opdefs import philox
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.families.stateless_random import (
     Distribution,
@@ -75,14 +76,14 @@ shape_rule(*_DISTRIBUTIONS)(samples_shape)
 shape_rule("Multinomial")(classes_shape)
 
 
-@kernel(*_DISTRIBUTIONS)
+@kernel(*_DISTRIBUTIONS, effects=Effect.RANDOM)
 class _Sampler(_RandomKernel):
     def __call__(self, shape: Array, *bounds: Array) -> Array:
         bits = self._stream.reserve(math.prod(shape.tolist()) * BLOCKS_PER_SAMPLE)
         return sample(_DISTRIBUTIONS[self._op_type], bits, shape, self._dtype, *bounds)
 
 
-@kernel("Multinomial")
+@kernel("Multinomial", effects=Effect.RANDOM)
 class _Multinomial(_RandomKernel):
     def __call__(self, logits: Array, num_samples: Array) -> Array:
         count = int(num_samples)
@@ -96,7 +97,7 @@ def _shuffle_shape(value: Fact) -> Shape:
     return value.shape
 
 
-@kernel("RandomShuffle")
+@kernel("RandomShuffle", effects=Effect.RANDOM)
 class _Shuffle(_RandomKernel):
     def __call__(self, value: Array) -> Array:
         swaps = len(value) - 1 if value.size > 1 else 0
@@ -110,7 +111,7 @@ def _state_shape(handle: Fact, algorithm: Fact, delta: Fact) -> Shape:
     return Shape([3])
 
 
-@kernel("RngReadAndSkip", "RngSkip")
+@kernel("RngReadAndSkip", "RngSkip", effects=Effect.WRITES_VARIABLE)
 def _read_and_skip(handle: Array, algorithm: Array, delta: Array) -> Array:
     """The variable holds the two words of a counter, and then a key."""
     check_algorithm(algorithm)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
@@ -34,7 +35,7 @@ def _stack_shape(max_size: Fact | None = None) -> Shape:
     return PAIR
 
 
-@kernel("Stack", "StackV2")
+@kernel("Stack", "StackV2", effects=Effect.CREATES_RESOURCE)
 def _stack(max_size: Array | int = -1, *, site: Site, elem_type: DType) -> Any:
     return handle_of(Stack(elem_type, int(max_size)), site)
 
@@ -44,7 +45,7 @@ def _push_shape(handle: Fact, item: Fact) -> Shape:
     return item.shape
 
 
-@kernel("StackPush", "StackPushV2")
+@kernel("StackPush", "StackPushV2", effects=Effect.WRITES_RESOURCE)
 def _push(handle: Handle, item: Array, *, T: DType) -> Array:
     stack = behind(handle, Stack)
     items = stack.open_items(T)
@@ -59,13 +60,13 @@ def _any_shape(handle: Fact) -> Shape:
     return UNKNOWN
 
 
-@kernel("StackPop", "StackPopV2")
+@kernel("StackPop", "StackPopV2", effects=Effect.WRITES_RESOURCE)
 def _pop(handle: Handle, *, elem_type: DType) -> Array:
     if not (items := behind(handle, Stack).open_items(elem_type)):
         raise InvalidArgumentError("cannot pop from an empty stack")
     return items.pop()
 
 
-@kernel("StackClose", "StackCloseV2")
+@kernel("StackClose", "StackCloseV2", effects=Effect.WRITES_RESOURCE)
 def _close(handle: Handle) -> None:
     behind(handle, Stack).items = None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
@@ -62,7 +63,9 @@ def _table(kind: type[Table], *reserved_keys: Array, site: Site) -> Any:
 for _name, _kind in _KINDS.items():
     shape_rule(_name)(functools.partial(_table_shape, PAIR))
     shape_rule(f"{_name}V2", f"Anonymous{_name}")(functools.partial(_table_shape, SCALAR))
-    kernel(*_versions(_name), f"Anonymous{_name}")(functools.partial(_table, _kind))
+    kernel(*_versions(_name), f"Anonymous{_name}", effects=Effect.CREATES_TABLE)(
+        functools.partial(_table, _kind)
+    )
 
 
 def _check_types(table: Table, key_dtype: DType, value_dtype: DType) -> None:
@@ -93,7 +96,7 @@ def _found_shape(handle: Fact, keys: Fact, default: Fact) -> Shape:
     return keys.shape[: -key_shape.rank or None] + value_shape
 
 
-@kernel(*_versions("LookupTableFind"))
+@kernel(*_versions("LookupTableFind"), effects=Effect.READS_TABLE)
 def _find(handle: Handle, keys: Array, default: Array, *, Tin: DType, Tout: DType) -> Array:
     return _table_in(handle, Tin, Tout).find(keys, default)
 
@@ -105,22 +108,22 @@ def _scalar(handle: Fact, *entries: Fact) -> Shape:
     return SCALAR
 
 
-@kernel(*_versions("LookupTableSize"))
+@kernel(*_versions("LookupTableSize"), effects=Effect.READS_TABLE)
 def _size(handle: Handle) -> Array:
     return np.array(behind(handle, Table).size(), np.int64)
 
 
-@kernel(*_versions("LookupTableInsert"))
+@kernel(*_versions("LookupTableInsert"), effects=Effect.WRITES_TABLE)
 def _insert(handle: Handle, keys: Array, values: Array, *, Tin: DType, Tout: DType) -> None:
     _table_in(handle, Tin, Tout).insert(keys, values)
 
 
-@kernel("LookupTableRemoveV2")
+@kernel("LookupTableRemoveV2", effects=Effect.WRITES_TABLE)
 def _remove(handle: Handle, keys: Array, *, Tin: DType) -> None:
     _table_in(handle, Tin, behind(handle, Table).value_dtype).remove(keys)
 
 
-@kernel(*_versions("LookupTableImport"))
+@kernel(*_versions("LookupTableImport"), effects=Effect.INITIALIZES_TABLE)
 def _import(handle: Handle, keys: Array, values: Array, *, Tin: DType, Tout: DType) -> None:
     _table_in(handle, Tin, Tout).load(keys, values)
 
@@ -136,7 +139,7 @@ def _export_shapes(handle: Fact) -> tuple[Shape, Shape]:
     return Shape([None]), Shape([None]) + _entry_shapes(handle)[1]
 
 
-@kernel(*_versions("LookupTableExport"))
+@kernel(*_versions("LookupTableExport"), effects=Effect.READS_TABLE)
 def _export(handle: Handle, *, Tkeys: DType, Tvalues: DType) -> tuple[Array, Array]:
     return _table_in(handle, Tkeys, Tvalues).export()
 
@@ -146,7 +149,7 @@ def _initialize_shape(handle: Fact, keys: Fact, values: Fact) -> None:
     keys.shape.with_rank(1, "keys").merge_with(values.shape, "shapes for the keys and values")
 
 
-@kernel(*_versions("InitializeTable"))
+@kernel(*_versions("InitializeTable"), effects=Effect.INITIALIZES_TABLE)
 def _initialize(handle: Handle, keys: Array, values: Array, *, Tkey: DType, Tval: DType) -> None:
     table = behind(handle, StaticTable)
     _check_types(table, Tkey, Tval)
@@ -160,7 +163,9 @@ def _from_file_shape(handle: Fact, name: Fact, *, delimiter: str) -> None:
         raise InvalidArgumentError(f"needs a delimiter of one byte, but got {delimiter!r}")
 
 
-@kernel(*_versions("InitializeTableFromTextFile"))
+@kernel(
+    *_versions("InitializeTableFromTextFile"), effects=Effect.INITIALIZES_TABLE | Effect.READS_FILE
+)
 def _from_file(
     handle: Handle,
     name: Array,

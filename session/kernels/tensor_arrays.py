@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.families.tensor_lists import scattered_row_shape, settled_shape, split_rows
 from ...opdefs.kernels import Site, kernel
@@ -139,7 +140,7 @@ def _array_shapes(size: Fact, *, dtype: DType, element_shape: Shape) -> tuple[Fa
     return Fact(resource, _legacy_array_shape(size), (Fact(dtype, element_shape),)), SCALAR
 
 
-@kernel(*_versions(""))
+@kernel(*_versions(""), effects=Effect.CREATES_RESOURCE)
 def _array(
     size: Array,
     *,
@@ -169,7 +170,11 @@ def _gradient_shapes(handle: Fact, flow: Fact, leading: Fact | None = None) -> t
     return Fact(resource, PAIR, contents), SCALAR
 
 
-@kernel(*_versions("Grad"), "TensorArrayGradWithShape")
+@kernel(
+    *_versions("Grad"),
+    "TensorArrayGradWithShape",
+    effects=Effect.CREATES_RESOURCE | Effect.WRITES_RESOURCE,
+)
 def _gradient(
     handle: Handle, flow: Array, leading: Array | None = None, *, site: Site, source: str
 ) -> Any:
@@ -182,12 +187,12 @@ def _scalar(handle: Fact, flow: Fact | None = None) -> Shape:
     return SCALAR
 
 
-@kernel(*_versions("Size"), needs_runtime=True)
+@kernel(*_versions("Size"), effects=Effect.READS_RESOURCE)
 def _size(handle: Handle, flow: Array) -> Array:
     return np.array(_array_in(handle).size, np.int32)
 
 
-@kernel(*_versions("Close"), needs_runtime=True)
+@kernel(*_versions("Close"), effects=Effect.WRITES_RESOURCE)
 def _close(handle: Handle) -> None:
     behind(handle, TensorArray).close()
 
@@ -198,7 +203,8 @@ def _read_shape(handle: Fact, index: Fact, flow: Fact) -> Shape:
     return _element_shape(handle)
 
 
-@kernel(*_versions("Read"), needs_runtime=True)
+# By default a read clears its element, so the ops that read elements count as writes.
+@kernel(*_versions("Read"), effects=Effect.WRITES_RESOURCE)
 def _read(handle: Handle, index: Array, flow: Array, *, dtype: DType) -> Array:
     return _array_in(handle, dtype).read(index.item())
 
@@ -209,7 +215,7 @@ def _write_shape(handle: Fact, index: Fact, value: Fact, flow: Fact) -> Shape:
     return SCALAR
 
 
-@kernel(*_versions("Write"), needs_runtime=True)
+@kernel(*_versions("Write"), effects=Effect.WRITES_RESOURCE)
 def _write(handle: Handle, index: Array, value: Array, flow: Array, *, T: DType) -> Array:
     _array_in(handle, T).write(index.item(), value)
     return _FLOW
@@ -221,7 +227,7 @@ def _gather_shape(handle: Fact, indices: Fact, flow: Fact, *, element_shape: Sha
     return indices.shape.with_rank(1, "indices") + element_shape
 
 
-@kernel(*_versions("Gather"), needs_runtime=True)
+@kernel(*_versions("Gather"), effects=Effect.WRITES_RESOURCE)
 def _gather(
     handle: Handle, indices: Array, flow: Array, *, dtype: DType, element_shape: Shape
 ) -> Array:
@@ -233,7 +239,7 @@ def _pack_shape(handle: Fact, flow: Fact, *, element_shape: Shape) -> Shape:
     return Shape([None]) + element_shape
 
 
-@kernel("TensorArrayPack")
+@kernel("TensorArrayPack", effects=Effect.WRITES_RESOURCE)
 def _pack(handle: Handle, flow: Array, *, dtype: DType, element_shape: Shape) -> Array:
     array = _array_in(handle, dtype)
     return _stacked(array, array.whole_range(), element_shape)
@@ -253,7 +259,7 @@ def _concat_shapes(
     return Shape([None]) + element_shape_except0, Shape([None])
 
 
-@kernel(*_versions("Concat"), needs_runtime=True)
+@kernel(*_versions("Concat"), effects=Effect.WRITES_RESOURCE)
 def _concat(
     handle: Handle, flow: Array, *, dtype: DType, element_shape_except0: Shape
 ) -> tuple[Array, Array]:
@@ -272,7 +278,7 @@ def _scatter_shape(handle: Fact, indices: Fact, value: Fact, flow: Fact) -> Shap
     return SCALAR
 
 
-@kernel(*_versions("Scatter"), needs_runtime=True)
+@kernel(*_versions("Scatter"), effects=Effect.WRITES_RESOURCE)
 def _scatter(handle: Handle, indices: Array, value: Array, flow: Array, *, T: DType) -> Array:
     return _write_each(_array_in(handle, T), zip(indices.tolist(), rows(value), strict=True))
 
@@ -289,7 +295,7 @@ def _unpack_shape(handle: Fact, value: Fact, flow: Fact) -> Shape:
     return SCALAR
 
 
-@kernel("TensorArrayUnpack")
+@kernel("TensorArrayUnpack", effects=Effect.WRITES_RESOURCE)
 def _unpack(handle: Handle, value: Array, flow: Array, *, T: DType) -> Array:
     return _fill(_array_in(handle, T), rows(value))
 
@@ -300,7 +306,7 @@ def _split_shape(handle: Fact, value: Fact, lengths: Fact, flow: Fact) -> Shape:
     return _unpack_shape(handle, value, flow)
 
 
-@kernel(*_versions("Split"), needs_runtime=True)
+@kernel(*_versions("Split"), effects=Effect.WRITES_RESOURCE)
 def _split(handle: Handle, value: Array, lengths: Array, flow: Array, *, T: DType) -> Array:
     return _fill(_array_in(handle, T), split_rows(value, lengths))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.families.scatter import check_scatter_nd, scatter, scatter_nd
 from ...opdefs.families.slicing import check_strided_update, strided_shape, strided_update
@@ -118,7 +119,9 @@ for _patterns, _names, _rule, _kernel in (
     for _name in _names:
         _op_types = [pattern.format(_name) for pattern in _patterns]
         shape_rule(*_op_types)(_rule)
-        kernel(*_op_types)(functools.partial(_kernel, _COMBINERS[_name]))
+        kernel(*_op_types, effects=Effect.WRITES_VARIABLE)(
+            functools.partial(_kernel, _COMBINERS[_name])
+        )
 
 
 @shape_rule("StridedSliceAssign", "ResourceStridedSliceAssign")
@@ -130,7 +133,7 @@ def _slice_assign_shape(
     return shape
 
 
-@kernel("StridedSliceAssign", "ResourceStridedSliceAssign")
+@kernel("StridedSliceAssign", "ResourceStridedSliceAssign", effects=Effect.WRITES_VARIABLE)
 def _slice_assign(
     target: Target, begin: Array, end: Array, strides: Array, value: Array, **attrs: Any
 ) -> Variable:
@@ -151,7 +154,7 @@ def _count_shape(target: Fact, *, T: DType) -> Shape:
     return SCALAR
 
 
-@kernel("CountUpTo", "ResourceCountUpTo")
+@kernel("CountUpTo", "ResourceCountUpTo", effects=Effect.WRITES_VARIABLE)
 def _count_up_to(target: Target, *, T: DType, limit: int) -> Array:
     variable = existing_variable(target, T)
     with variable.lock:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
 from ...opdefs.families.gather import gather, gather_nd, gather_nd_shape, gather_shape
 from ...opdefs.kernels import Site, kernel
@@ -114,7 +115,7 @@ def _handle_shape(*, dtype: DType, shape: Shape) -> Fact:
     return Fact(resource, SCALAR, (Fact(dtype, shape),))
 
 
-@kernel("VarHandleOp")
+@kernel("VarHandleOp", effects=Effect.CREATES_VARIABLE)
 def _var_handle(
     *, site: Site, container: str, shared_name: str, debug_name: str, dtype: DType
 ) -> Array:
@@ -140,7 +141,7 @@ def _legacy_shape(*, shape: Shape) -> Shape:
     return shape if shape.rank else UNKNOWN
 
 
-@kernel("Variable", "VariableV2")
+@kernel("Variable", "VariableV2", effects=Effect.CREATES_VARIABLE)
 def _ref_variable(
     *, site: Site, container: str, shared_name: str, dtype: DType, shape: Shape
 ) -> Variable:
@@ -153,7 +154,7 @@ def _ref_variable(
     return variable_of(variable, dtype)
 
 
-@kernel("TemporaryVariable")
+@kernel("TemporaryVariable", effects=Effect.CREATES_VARIABLE)
 def _temporary_variable(*, site: Site, dtype: DType, shape: Shape) -> Variable:
     variable = Variable(site.name, dtype, shape)
     check_expansion(dtype, shape.sizes)
@@ -166,7 +167,7 @@ def _last_shape(ref: Fact) -> Shape:
     return ref.shape
 
 
-@kernel("DestroyTemporaryVariable")
+@kernel("DestroyTemporaryVariable", effects=Effect.WRITES_VARIABLE)
 def _last_value(ref: Target, *, T: DType) -> Array:
     return variable_of(ref, T).read()
 
@@ -176,7 +177,7 @@ def _read_shape(handle: Fact, *, dtype: DType) -> Shape:
     return value_shape(handle, dtype)
 
 
-@kernel("ReadVariableOp")
+@kernel("ReadVariableOp", effects=Effect.READS_VARIABLE)
 def _read(handle: Array, *, dtype: DType) -> Array:
     return variable_of(handle, dtype).read()
 
@@ -186,7 +187,7 @@ def _read_shapes(handles: list[Fact], *, dtypes: tuple[DType, ...]) -> list[Shap
     return list(map(value_shape, handles, dtypes))
 
 
-@kernel("_ReadVariablesOp")
+@kernel("_ReadVariablesOp", effects=Effect.READS_VARIABLE)
 def _read_each(handles: list[Array], *, dtypes: tuple[DType, ...]) -> list[Array]:
     return [_read(handle, dtype=dtype) for handle, dtype in zip(handles, dtypes, strict=True)]
 
@@ -196,7 +197,7 @@ def _assign_shape(handle: Fact, value: Fact, *, dtype: DType) -> None:
     value_shape(handle, dtype)
 
 
-@kernel("AssignVariableOp")
+@kernel("AssignVariableOp", effects=Effect.WRITES_VARIABLE)
 def _assign(handle: Array, value: Array, *, dtype: DType, validate_shape: bool) -> None:
     variable_of(handle, dtype).assign(value, validate_shape=validate_shape)
 
@@ -209,7 +210,7 @@ def _assign_ref_shape(ref: Fact, value: Fact, *, validate_shape: bool) -> Shape:
     return ref.shape.merge_with(value.shape)
 
 
-@kernel("Assign")
+@kernel("Assign", effects=Effect.WRITES_VARIABLE)
 def _assign_ref(ref: Target, value: Array, *, T: DType, validate_shape: bool) -> Variable:
     variable = variable_of(ref, T)
     variable.assign(value, validate_shape=validate_shape)
@@ -222,13 +223,16 @@ def _scalar(target: Fact) -> Shape:
     return SCALAR
 
 
-@kernel("VarIsInitializedOp", "IsVariableInitialized")
+@kernel("VarIsInitializedOp", "IsVariableInitialized", effects=Effect.READS_VARIABLE)
 def _is_initialized(target: Target) -> Array:
     variable = target if isinstance(target, Variable) else target.item(0)
     return np.array(isinstance(variable, Variable) and variable.value is not None)
 
 
-@kernel("DestroyResourceOp")
+@kernel(
+    "DestroyResourceOp",
+    effects=Effect.WRITES_VARIABLE | Effect.WRITES_TABLE | Effect.WRITES_RESOURCE,
+)
 def _destroy(handle: Array, *, ignore_lookup_error: bool) -> None:
     item = held(handle, object)
     if isinstance(item, Variable):
@@ -240,7 +244,7 @@ def _destroy(handle: Array, *, ignore_lookup_error: bool) -> None:
         clear()
 
 
-@kernel("DisableCopyOnRead")
+@kernel("DisableCopyOnRead", effects=Effect.READS_VARIABLE)
 def _disable_copy_on_read(handle: Array) -> None:
     """No read ever copies."""
     held(handle, Variable).read()
@@ -251,7 +255,7 @@ def _one_size_per_axis(handle: Fact) -> Shape:
     return Shape([handle.contents[0].shape.rank if handle.contents else None])
 
 
-@kernel("VariableShape")
+@kernel("VariableShape", effects=Effect.READS_VARIABLE)
 def _variable_shape(handle: Array, *, out_type: DType) -> Array:
     variable = held(handle, Variable)
     variable.require_existing()
@@ -269,7 +273,7 @@ def _gathered(params: Shape, indices: Shape, batch_dims: int) -> Shape:
     return gather_shape(params, indices, batch_dims, batch_dims)
 
 
-@kernel("ResourceGather")
+@kernel("ResourceGather", effects=Effect.READS_VARIABLE)
 def _gather(handle: Array, indices: Array, *, dtype: DType, batch_dims: int) -> Array:
     params = existing_variable(handle, dtype).read()
     if batch_dims or not params.ndim:
@@ -282,7 +286,7 @@ def _gather_nd_shape(handle: Fact, indices: Fact, *, dtype: DType) -> Shape:
     return gather_nd_shape(value_shape(handle, dtype), indices.shape)
 
 
-@kernel("ResourceGatherNd")
+@kernel("ResourceGatherNd", effects=Effect.READS_VARIABLE)
 def _gather_nd(handle: Array, indices: Array, *, dtype: DType) -> Array:
     params = existing_variable(handle, dtype).read()
     gather_nd_shape(Shape(params.shape), Shape(indices.shape))

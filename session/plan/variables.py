@@ -9,8 +9,8 @@ from ...function.writing import PreparedFunction
 from ...graph.body import Body
 from ...graph.branching import BRANCHES, LOOPS
 from ...graph.operation import GraphTensor, Operation
-from ...graph.order import ASSIGNMENTS
-from ...graph.rewrites.simplify import VARIABLE_MAKERS
+from ...graph.order import ASSIGNMENTS, VARIABLE_MAKERS
+from ...opdefs.effects import Effect, effects_of, is_known_to
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import instantiate
 from ...schemas import dtypes
@@ -19,11 +19,7 @@ from ...schemas.tensors import Literal
 from ..kernels.variables import Variable
 from ..runtime import Runtime
 
-READERS = frozenset(
-    {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarIsInitializedOp", "VariableShape"}
-)
-# These make or take handles to other kinds of resource.
-_OTHER_RESOURCES = ("Table", "TensorArray", "Stack")
+_OTHER_HANDLES = Effect.CREATES_TABLE | Effect.CREATES_RESOURCE
 
 
 class Usage(NamedTuple):
@@ -59,7 +55,9 @@ def usage_of(body: Body) -> Usage:
     writes = list(_writes(body))
     written = {tensor for tensor, _ in writes}
     written.update(x for x in body.outputs if x.dtype.is_ref)  # Its taker may write to it.
-    if any(x not in handles and not _is_other_resource(x.op) for x in written):
+    if any(
+        x not in handles and not is_known_to(x.op.binding.spec, _OTHER_HANDLES) for x in written
+    ):
         written.update(handles)  # A handle of unknown origin could be any of them.
     return Usage(handles, written, any(_may_reshape(op) for _, op in writes))
 
@@ -101,7 +99,7 @@ def handle_fact(contents: Fact | None) -> Fact:
 def _writes(body: Body) -> Iterator[tuple[GraphTensor, Operation]]:
     """Each handle or ref that may be written through, with the operation that may do it."""
     for op in body.operations():
-        if op.type in READERS or _is_other_resource(op):
+        if _spares_variables(op):
             continue
         inner = [x.definition for x in op.binding.functions]
         if op.type in LOOPS | BRANCHES and all(isinstance(x, PreparedFunction) for x in inner):
@@ -130,8 +128,14 @@ def _writes_inside(op: Operation, bodies: list[Body]) -> Iterator[tuple[GraphTen
                     yield outer[given], op
 
 
-def _is_other_resource(op: Operation) -> bool:
-    return any(word in op.type for word in _OTHER_RESOURCES)
+def _spares_variables(op: Operation) -> bool:
+    """Whether the op declares what it does with its handles, and changes no variable."""
+    spec = op.binding.spec
+    effects = effects_of(spec)
+    if not effects:
+        return False  # It may pass a handle on to a writer.
+    needs_the_ref = spec.takes_refs and Effect.READS_VARIABLE in effects  # No constant will do.
+    return Effect.WRITES_VARIABLE not in effects and not needs_the_ref
 
 
 def _may_reshape(writer: Operation) -> bool:
