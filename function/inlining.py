@@ -27,6 +27,7 @@ from ..graph.rewrites.folding import literal_of
 from ..graph.rewrites.simplify import Scope, Simplifier, Walk
 from ..opdefs import registry
 from ..opdefs.binding import Binding, bind_node
+from ..opdefs.effects import effects_of
 from ..opdefs.facts import Fact
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError
@@ -175,7 +176,7 @@ class Inliner(Simplifier):
             self.forward(x, f"{name}/read", (), op) if x.dtype.is_ref else x for x in inputs
         )
         gate = joined(controls, self.waits_for(inputs))
-        if body.targets or any(x.binding.spec.is_stateful for x in body.graph):
+        if body.targets or any(effects_of(x.binding.spec) for x in body.graph):
             no_op = bind_node(registry.get_spec("NoOp"), {})
             gate = (self.place(no_op, f"{name}/start", (), (), gate, op),) if gate else ()
         else:
