@@ -3,17 +3,15 @@
 import sys as _sys
 from typing import TYPE_CHECKING, Any
 
-from . import session as _session
-from .graph import ops
+from . import ops, protos
+from . import public_types as types
 from .graph.graph import Graph
 from .graph.library import FunctionLibrary
 from .graph.operation import Operation
 from .graph.seam import apply
 from .graph.tensor import Tensor
 from .opdefs.registry import get_op_def, list_ops
-from .schemas import protos
 from .schemas.attrs import AttrPlaceholder, FunctionRef
-from .schemas.concurrency import import_module as _import_module
 from .schemas.dtypes import DType, as_dtype
 from .schemas.errors import (
     AbortedError,
@@ -37,9 +35,24 @@ from .schemas.errors import (
     UnknownError,
 )
 from .schemas.limits import limits
+from .schemas.providers import PROVIDERS as _PROVIDERS
+from .schemas.public import lazy_attributes as _lazy_attributes
 from .schemas.shapes import TensorShape
 
 __version__ = "0.1.0"
+
+# What lower layers need from upper ones. Each is imported when it is first asked for.
+_PROVIDERS.update(
+    backends="backends.registry:REGISTRY",
+    compile_stablehlo="backends.xla.stablehlo:on_cpu",
+    context_cluster="remote.membership:Membership",
+    default_context="eager.context:default_context",
+    discover_devices="eager.devices.plugins:discover_gpus",
+    draw="workbench.drawing:draw",
+    infer_call="function.call_inference:infer_call",
+    session_cluster="remote.sessions:SessionCluster",
+    stateful_kernels="session.kernels",
+)
 
 # These load on first use, which keeps start-up short. Each is listed for type checkers too.
 _LAZY_MODULES = {
@@ -67,26 +80,12 @@ _LAZY_MODULES = {
     "models.saving": ("save",),
     "session.session": ("Session",),
 }
-_LAZY_NAMESPACES = {
-    "devices": "eager.devices.api",
-    "eager": "eager",
-    "edit": "function.editing",
-    "monitoring": "monitoring",
-    "profiler": "monitoring.profiler",
-    "remote": "remote",
-    "types": "session.types",
-    "workbench": "workbench",
-    "xla": "backends.xla",
-}
 if TYPE_CHECKING:
-    from . import eager, monitoring, remote, workbench
-    from .backends import xla
+    from . import devices, eager, edit, monitoring, profiler, remote, workbench, xla
     from .eager.context import Context
-    from .eager.devices import api as devices
     from .eager.devices.plugins import load_plugin
     from .eager.scope import device
     from .eager.sharing import from_dlpack
-    from .function import editing as edit
     from .function.concrete import ConcreteFunction
     from .function.control_flow import cond, scan, switch_case, while_loop
     from .function.custom_op import custom_op
@@ -104,9 +103,7 @@ if TYPE_CHECKING:
     from .models.model import Model
     from .models.saved_models import save_model
     from .models.saving import save
-    from .monitoring import profiler
     from .opdefs.custom import infer_shapes, list_kernels, register_kernel, register_op
-    from .session import types
     from .session.session import Session
 
 __all__ = [
@@ -189,14 +186,7 @@ __all__ = [
 ]
 
 
-def _namespace(module: Any) -> Any:
-    """`dir` shows what it exports, and not what it imports."""
-    module.__dir__ = lambda: module.__all__
-    return module
-
-
-_session.install()
-_sys.modules[f"{__name__}.ops"] = _namespace(ops)  # For `from opweave.ops import tanh`.
+_sys.modules[f"{__name__}.types"] = types  # public_types/__init__.py says why.
 
 
 def __dir__() -> list[str]:
@@ -204,13 +194,10 @@ def __dir__() -> list[str]:
 
 
 if not TYPE_CHECKING:
+    _load = _lazy_attributes(globals(), _LAZY_MODULES)
 
     def __getattr__(name: str) -> Any:
-        if name in _LAZY_NAMESPACES:
-            return _namespace(_import_module(f".{_LAZY_NAMESPACES[name]}", __name__))
-        for module, names in _LAZY_MODULES.items():
-            if name in names:
-                globals()[name] = getattr(_import_module(f".{module}", __name__), name)
-                return globals()[name]
-        hint = f". Did you mean: 'ops.{name}'?" if name in ops.__all__ else ""
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
+        if name in ops.__all__ and name not in __all__:
+            hint = f"Did you mean: 'ops.{name}'?"
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}. {hint}")
+        return _load(name)

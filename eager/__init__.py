@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from .sharing import from_buffer
 else:
     __getattr__ = lazy_attributes(
-        __name__,
-        cancellation=["Cancellation"],
-        executor=["Executor"],
-        op=["Op", "current_context"],
-        scope=["options"],
-        sharing=["from_buffer"],
+        globals(),
+        {
+            "cancellation": ["Cancellation"],
+            "executor": ["Executor"],
+            "op": ["Op", "current_context"],
+            "scope": ["options"],
+            "sharing": ["from_buffer"],
+        },
     )
 
 

@@ -10,7 +10,7 @@ import collections
 import contextlib
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from ..function.compiling import Options
 from ..function.gradients.registry import NO_GRADIENT
@@ -27,15 +27,18 @@ from ..opdefs.binding import Binding, bind_node, group
 from ..opdefs.kernels import Compute, quiet_context, replacement_listeners
 from ..schemas import activity, devices, protos
 from ..schemas.attrs import Attrs, FunctionRef
-from ..schemas.concurrency import Lock, import_module
+from ..schemas.concurrency import Lock
 from ..schemas.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from ..schemas.providers import provider
 from ..schemas.public import public
+from ..session.device_types import device_types, local_device_names
 from ..session.plan.settings import Settings, as_config
 from ..session.rendezvous import Rendezvous
+from .cluster import ClusterMembership
 from .device_set import DeviceSet
 from .devices.host import HostDevice
 from .devices.packed import PackedTensor, check_packable
-from .devices.plugins import device_types, local_device_names, type_listeners
+from .devices.plugins import type_listeners
 from .devices.protocol import Device, call_hook
 from .dispatch import Dispatcher
 from .executor import Executor
@@ -43,9 +46,6 @@ from .metadata import Collector
 from .op import Op, as_arguments, as_tuple, signature_of
 from .pending import current
 from .scope import NO_SCOPE, Policy, as_policy, changed, current_scope, device_name
-
-if TYPE_CHECKING:
-    from ..remote.membership import Membership
 
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
 
@@ -124,8 +124,8 @@ class Context:
         self._collectors, self._lock = 0, Lock()
         self._is_plain = self._starts_plain = not (asynchronous or logs)
         self._is_closed = False
-        self._terms = config, backend, optimize
-        self._membership: Membership | None = None
+        self._worker_options = config, backend, optimize
+        self._membership: ClusterMembership | None = None
         self._close_devices = weakref.finalize(self, self.devices.close)
         self._cpu, *_ = [self.add_device(name) for name in local_device_names(config, cpus)]
         self._kernels: dict[Binding, Compute] = self._cpu.kernels
@@ -210,7 +210,7 @@ class Context:
         return self._cluster().is_alive(device_name(task), timeout)
 
     @contextlib.contextmanager
-    def _changing_cluster(self) -> Iterator[Membership]:
+    def _changing_cluster(self) -> Iterator[ClusterMembership]:
         try:
             yield self._cluster()
         finally:
@@ -218,16 +218,12 @@ class Context:
             with self._lock:
                 self._choose_path()
 
-    def _cluster(self) -> Membership:
-        import_module("..remote", __package__)  # Most programs have no workers.
-        from ..remote.leases import Terms
-        from ..remote.membership import Membership
-
+    def _cluster(self) -> ClusterMembership:
         self._check_open()
         with self._lock:
             if self._membership is None:
-                terms = Terms.of(*self._terms)._replace(is_soft=self.devices.is_soft)
-                self._membership = Membership(self._dispatcher, terms)
+                create = provider("context_cluster")
+                self._membership = create(self._dispatcher, *self._worker_options)
             return self._membership
 
     def copy_to(self, tensor: Any, device: str | Device) -> EagerTensor:

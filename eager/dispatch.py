@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from time import time_ns
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from ..graph.operands import as_tensor, call_failure
 from ..graph.tensor import EagerTensor, Immediate
@@ -23,6 +23,7 @@ from ..schemas.errors import CancelledError, Error, InternalError, InvalidArgume
 from ..schemas.shapes import UNKNOWN
 from ..session.interrupts import current_check
 from .cancellation import Cancellation
+from .cluster import CallPlanner, DistributedCall
 from .device_set import DeviceSet
 from .devices.host import HostDevice
 from .devices.packed import PackedTensor
@@ -34,9 +35,6 @@ from .pending import PendingTensor, current, finished, known_of
 from .scope import Policy, current_scope
 from .stepping import Stepper
 
-if TYPE_CHECKING:
-    from ..remote.calls import Calls, SpreadCall
-
 _Place: TypeAlias = tuple[Device, str]
 """The device that makes a tensor, and the name of that whose memory holds it."""
 _COPYING_OPS = ("Identity", "IdentityN")
@@ -46,7 +44,7 @@ class Dispatcher:
     def __init__(self, devices: DeviceSet, executor: Executor, policy: Policy, logs: bool) -> None:
         self.devices, self.executor, self.policy, self._logs = devices, executor, policy, logs
         self.stepper = Stepper(devices)
-        self.calls: Calls | None = None
+        self.calls: CallPlanner | None = None
         """It splits calls among workers, if the context has any."""
         self.collector: Collector | None = None
         self.abandonment = Cancellation()
@@ -61,16 +59,16 @@ class Dispatcher:
 
     def run(self, given: Op) -> list[EagerTensor]:
         """The op is bound, and its inputs are eager tensors."""
-        check, spread = self._interrupt_check(), None
+        check, distributed = self._interrupt_check(), None
         if self.calls and (remote := self._only_needs_sending(given)):
             return _in_own_context(check, functools.partial(remote.execute, given), None)
         op = given.on_tensors(list(map(current, given.inputs)))
         try:
             device = self.devices.place(op)
             may_split = device.is_physical and op.calls_functions
-            spread = self.calls.plan(op, device) if may_split and self.calls else None
-            by_node = may_split and not spread and self.stepper.is_needed(op, device)
-            if device.is_physical and not (by_node or spread):
+            distributed = self.calls.plan(op, device) if may_split and self.calls else None
+            by_node = may_split and not distributed and self.stepper.is_needed(op, device)
+            if device.is_physical and not (by_node or distributed):
                 op = op.on_tensors(self._admitted(op, device))
         except Error as error:
             raise call_failure(error, op.binding.spec, op.name, op.inputs) from error.__cause__
@@ -83,9 +81,9 @@ class Dispatcher:
                     return self.stepper.run(op, device)
                 return _checked(call_hook(device, "execute", op), op, device)
         return self._carry_out(
-            functools.partial(self._execute, op, device, spread, self.collector),
+            functools.partial(self._execute, op, device, distributed, self.collector),
             check,
-            lambda: (_expected(given), _places(op, device, spread)),
+            lambda: (_expected(given), _places(op, device, distributed)),
         )
 
     def _only_needs_sending(self, op: Op) -> Device | None:
@@ -172,10 +170,14 @@ class Dispatcher:
         return inputs
 
     def _execute(
-        self, op: Op, device: Device, spread: SpreadCall | None, collector: Collector | None
+        self,
+        op: Op,
+        device: Device,
+        distributed: DistributedCall | None,
+        collector: Collector | None,
     ) -> list[EagerTensor]:
         inputs = list(map(finished, op.inputs))
-        is_trusted = spread is not None or isinstance(device, HostDevice)
+        is_trusted = distributed is not None or isinstance(device, HostDevice)
         if not is_trusted:
             inputs = [
                 self.mirror(x, device) if place == device.name else EagerTensor(x.array, x.dtype)
@@ -183,7 +185,7 @@ class Dispatcher:
             ]
         op, start = op.on_tensors(inputs), time_ns()
         with _span(op, device) if activity.recording else contextlib.nullcontext():
-            outputs = spread.run(op) if spread else call_hook(device, "execute", op)
+            outputs = distributed.run(op) if distributed else call_hook(device, "execute", op)
         if collector:
             collector.add(op, device, start)
         return outputs if is_trusted else _checked(outputs, op, device)
@@ -247,9 +249,9 @@ def _expected(op: Op) -> list[Fact]:
     return [Fact(dtype, UNKNOWN) for dtype in op.output_dtypes]
 
 
-def _places(op: Op, device: Device, spread: SpreadCall | None) -> list[_Place]:
-    if spread:
-        return [(op.context.devices.find(name) or device, name) for name in spread.places(op)]
+def _places(op: Op, device: Device, distributed: DistributedCall | None) -> list[_Place]:
+    if distributed:
+        return [(op.context.devices.find(name) or device, name) for name in distributed.places(op)]
     return [(device, memory) for memory in op.memory_of_outputs(device)]
 
 

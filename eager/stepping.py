@@ -16,11 +16,11 @@ from ..graph.tensor import EagerTensor
 from ..opdefs.binding import group
 from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, InvalidArgumentError, NotFoundError
+from ..session.device_requests import Request, requests_of
 from .device_set import DeviceSet
 from .devices.host import HostDevice
 from .devices.packed import PackedTensor
 from .devices.protocol import Device
-from .devices.requests import Request, requests_of
 from .op import Op
 from .scope import changed, merged
 

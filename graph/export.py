@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..schemas import protos
@@ -14,9 +14,6 @@ from ..schemas.tensors import Literal
 if TYPE_CHECKING:
     from .graph import Graph
     from .operation import Operation
-
-as_html: Callable[[Graph], str] | None = None
-"""How a graph shows itself in a notebook. The layer that can draw one sets it."""
 
 
 def write_node(op: Operation, node: protos.NodeDef, inputs: Iterable[str] | None = None) -> None:

@@ -13,6 +13,7 @@ from ..schemas.attrs import Attrs
 from ..schemas.concurrency import collector_paused
 from ..schemas.devices import parse_device
 from ..schemas.errors import InvalidArgumentError, NotFoundError, did_you_mean
+from ..schemas.providers import provider
 from ..schemas.public import public
 from ..schemas.tensors import Literal
 from . import builder, edits, export, inference, strict_import
@@ -254,8 +255,8 @@ class Graph:
         """A `networkx.MultiDiGraph` with a node for each operation and an edge for each input."""
         return export.to_networkx(self)
 
-    def _repr_html_(self) -> str | None:
-        return export.as_html(self) if export.as_html else None
+    def _repr_html_(self) -> str:
+        return provider("draw")(self)._repr_html_()
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} operations and {len(self.library)} functions>"

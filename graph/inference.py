@@ -10,7 +10,7 @@ Only the nodes whose facts may change are visited.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ..opdefs.binding import Binding, bind_node
@@ -20,6 +20,7 @@ from ..opdefs.rules import infer
 from ..schemas import dtypes, protos
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.messages import as_message
+from ..schemas.providers import provider
 from ..schemas.shapes import UNKNOWN
 from .branching import BRANCHES, CALLS, LOOPS
 from .library import SHAPE_HINT, functions_named_by
@@ -30,9 +31,6 @@ from .versions import has_ambiguous_shape
 if TYPE_CHECKING:
     from .graph import Graph
     from .operation import GraphTensor, Operation
-
-infer_call: Callable[[Operation], Sequence[Fact]] | None = None
-"""Infers the results of a call, branch or loop from its functions. A layer above sets it."""
 
 
 def infer_node(op: Operation, binding: Binding, inputs: Sequence[GraphTensor]) -> list[Fact]:
@@ -213,7 +211,7 @@ def _generalize_call(op: Operation) -> Sequence[Fact] | None:
     op.binding = Binding(spec, by_function_name(op.binding.attrs))
     if not (spec.is_function or spec.name in CALLS | BRANCHES | LOOPS):
         return try_infer(op)
-    facts = infer_call(op) if infer_call else unknown_facts(op.binding.output_dtypes)
+    facts: Sequence[Fact] = provider("infer_call")(op)
     shapes = tuple(fact.shape for fact in facts)
     if spec.name in BRANCHES | LOOPS and shapes != op.binding.attrs["output_shapes"]:
         op.binding = Binding(spec, {**op.binding.attrs, "output_shapes": shapes})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -12,6 +12,7 @@ from ..schemas.arguments import SYMPTOMS, refuse_wrong_argument
 from ..schemas.attrs import Attrs
 from ..schemas.concurrency import Lock
 from ..schemas.errors import InvalidArgumentError
+from ..schemas.providers import provider
 from ..schemas.public import public
 
 if TYPE_CHECKING:
@@ -50,7 +51,6 @@ class Handler(Protocol):
 
 _handler: ContextVar[Handler] = ContextVar("opweave handler")
 _default_handler: Handler | None = None
-_create_default_handler: Callable[[], Handler]
 _lock = Lock()
 
 
@@ -85,13 +85,8 @@ def default_handler() -> Handler:
     """What handles ops outside any graph or trace. It is made on first use."""
     global _default_handler
     with _lock:
-        _default_handler = _default_handler or _create_default_handler()
+        _default_handler = _default_handler or provider("default_context")()
     return _default_handler
-
-
-def set_default_handler(create: Callable[[], Handler]) -> None:
-    global _create_default_handler
-    _create_default_handler = create
 
 
 @contextlib.contextmanager

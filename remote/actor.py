@@ -9,11 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..eager.devices.plugins import load_plugin
-from ..eager.devices.protocol import new_incarnation
 from ..opdefs.failures import as_error
 from ..schemas import protos
 from ..schemas.concurrency import Lock, start_thread
-from ..schemas.devices import DeviceAttributes
+from ..schemas.devices import DeviceAttributes, new_incarnation
 from ..schemas.errors import (
     AbortedError,
     Error,

@@ -15,7 +15,7 @@ from ..models.signatures import DEFAULT_SIGNATURE, Signature
 from ..schemas.arguments import explains_arguments
 from ..schemas.errors import AbortedError, Error, InvalidArgumentError, UnavailableError
 from ..session.plan.request import as_feed, fed_tensor
-from ..session.plan.settings import Settings
+from ..session.plan.settings import backend_named
 from .leases import Lease, Terms, close_leases, lease_on
 from .link import Held, first_ready, fresh_key
 from .models import files_of
@@ -57,7 +57,7 @@ def map_batches(
         raise InvalidArgumentError(f"expected a Cluster or a list of Workers, not {workers!r:.60}")
     if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
         raise InvalidArgumentError(f"batches is an iterable of batches, not {batches!r:.60}")
-    Settings.check_backend(backend)
+    backend_named(backend)
     return _mapped(signature, batches, chosen, Terms(backend=backend, optimize=optimize), progress)
 
 

@@ -24,8 +24,17 @@ if TYPE_CHECKING:
 class Membership:
     """It is given its context for each change, since a context must be free to be collected."""
 
-    def __init__(self, dispatcher: Dispatcher, terms: Terms) -> None:
-        self._dispatcher, self._terms = dispatcher, terms
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        config: protos.ConfigProto | None,
+        backend: Any,
+        optimize: bool,
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._terms = Terms.of(config, backend, optimize)._replace(
+            is_soft=dispatcher.devices.is_soft
+        )
         self._leases: dict[str, Lease] = {}
         self._server_def: protos.ServerDef | None = None
         self._lock = Lock()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from ..eager.devices.requests import requests_of
 from ..function.compiling import requested_options
 from ..function.inlining import Inliner, unchanged_positions
 from ..function.writing import PreparedFunction
@@ -25,6 +24,7 @@ from ..schemas import dtypes
 from ..schemas.attrs import FunctionRef
 from ..schemas.devices import parse_device
 from ..schemas.errors import Error, UnimplementedError
+from ..session.device_requests import requests_of
 from ..session.plan.frames import lower_frames
 from .server_def import task_of
 

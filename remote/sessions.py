@@ -13,6 +13,7 @@ from ..opdefs.facts import Fact
 from ..schemas import dtypes, protos
 from ..schemas.devices import parse_device
 from ..schemas.errors import InvalidArgumentError, NotFoundError
+from ..session.access import FileAccess
 from ..session.explain import counted_kinds
 from ..session.observed import Timing, add_timing, write_partitions
 from ..session.placement import Placer
@@ -34,7 +35,15 @@ _TARGET = re.compile(f"grpc://({ADDRESS.pattern})")
 class SessionCluster:
     """Nodes that ask for no device run on the target. The client only feeds and fetches."""
 
-    def __init__(self, target: Any, config: protos.ConfigProto | None, terms: Terms) -> None:
+    def __init__(
+        self,
+        target: Any,
+        config: protos.ConfigProto | None,
+        backend: Any,
+        optimize: bool,
+        files: FileAccess,
+    ) -> None:
+        terms = Terms.of(config, backend, optimize)._replace(files=files)
         if not isinstance(target, str) or not (match := _TARGET.fullmatch(target)):
             raise NotFoundError(
                 f"there is no Session target {target!r:.60}",

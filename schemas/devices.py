@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from typing import Any, NamedTuple
 
@@ -67,3 +68,7 @@ class DeviceAttributes(NamedTuple):
     device_type: str
     memory_limit_bytes: int
     incarnation: int
+
+
+def new_incarnation() -> int:
+    return int.from_bytes(os.urandom(8)) | 1

@@ -7,7 +7,7 @@ tests pin, and the rest may change in any release.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from .concurrency import import_module
@@ -40,13 +40,21 @@ def _dir(self: object) -> list[str]:
     return [name for name in names if name in promised or name.startswith("__")]
 
 
-def lazy_attributes(package: str, **modules: list[str]) -> Callable[[str], Any]:
-    """A package's `__getattr__`, which imports each module when one of its names is first used."""
+def lazy_attributes(
+    namespace: dict[str, Any], modules: Mapping[str, Sequence[str]]
+) -> Callable[[str], Any]:
+    """A module's `__getattr__`, which imports each name in its `__all__` on first use.
+
+    `namespace` is its `globals()`, and `modules` gives the names that each module defines, by its
+    relative path. Any other name in `__all__` is a submodule.
+    """
+    paths = {name: path for path, names in modules.items() for name in names}
 
     def find(name: str) -> Any:
-        for module, names in modules.items():
-            if name in names:
-                return getattr(import_module(f".{module}", package), name)
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        if name not in namespace["__all__"]:
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        module = import_module(f".{paths.get(name, name)}", namespace["__package__"])
+        namespace[name] = getattr(module, name) if name in paths else module
+        return namespace[name]
 
     return find

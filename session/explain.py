@@ -18,7 +18,7 @@ from ..schemas.dtypes import Array
 from .plan.backend import Region
 from .plan.program import Program
 from .plan.request import Plan
-from .plan.settings import Settings, is_installed
+from .plan.settings import BACKENDS, Settings
 from .plan.steps import Step
 
 _MAX_KINDS_SHOWN = 6
@@ -46,11 +46,13 @@ def explain(plan: Plan, inputs: Sequence[Any], settings: Settings, profile: bool
         f"Regions: {len(regions)}, holding {in_regions} of them. "
         f"On plain kernels: {len(remaining) - in_regions}.",
     ]
-    if settings.backend == "auto" and not any(x.label.startswith("native") for x in regions):
+    compiler = BACKENDS.compiler.name
+    if settings.backend is None and not any(x.label.startswith(compiler) for x in regions):
         lines.append(
-            "The auto back end moves a plan to native code once it is hot, if that proves faster."
-            if is_installed("native")
-            else "The native back end is not installed, or cannot be loaded."
+            f"The auto back end moves a plan to {compiler} code once it is hot, "
+            "if that proves faster."
+            if BACKENDS.compiler.is_installed()
+            else f"The {compiler} back end is not installed, or cannot be loaded."
         )
     seconds = _timings(program, inputs) if profile else None
     for index, step in enumerate(program.steps):

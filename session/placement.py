@@ -5,17 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
-from ..eager.devices.plugins import HOST_MEMORY_BYTES, device_types, local_device_names, runs_on
-from ..eager.devices.protocol import new_incarnation
-from ..eager.devices.requests import functions_of, requests_of
 from ..graph.body import Body
 from ..graph.edits import COLOCATION
 from ..graph.graph import Graph
 from ..graph.operation import Operation
 from ..opdefs.kernels import kernels_of
 from ..schemas import dtypes, protos
-from ..schemas.devices import DeviceAttributes, DeviceName, parse_device
+from ..schemas.devices import DeviceAttributes, DeviceName, new_incarnation, parse_device
 from ..schemas.errors import Error, InvalidArgumentError, first_few
+from .device_requests import functions_of, requests_of
+from .device_types import HOST_MEMORY_BYTES, device_types, local_device_names, runs_on
 
 _SOFT = "With allow_soft_placement in the config, it runs where it can."
 

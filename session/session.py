@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from ..function import nest
 from ..function.compiling import Options
@@ -15,7 +15,7 @@ from ..opdefs.failures import as_error
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
 from ..schemas.arguments import explains_arguments
-from ..schemas.concurrency import Lock, import_module
+from ..schemas.concurrency import Lock
 from ..schemas.devices import DeviceAttributes
 from ..schemas.errors import (
     CancelledError,
@@ -23,6 +23,7 @@ from ..schemas.errors import (
     InvalidArgumentError,
     UnimplementedError,
 )
+from ..schemas.providers import provider
 from ..schemas.public import public
 from .access import FileAccess, PathLike
 from .explain import explain, stand_in_feeds
@@ -34,9 +35,6 @@ from .plan.functions import Functions
 from .plan.request import Plan, Request
 from .plan.settings import Settings, as_config
 
-if TYPE_CHECKING:
-    from ..remote.sessions import SessionCluster
-
 _MAX_PLANS = 256
 _epoch = 0
 """Rises with each new kernel or limit, which makes the plans of every Session stale."""
@@ -46,6 +44,17 @@ _epoch = 0
 def _start_epoch() -> None:
     global _epoch
     _epoch += 1
+
+
+class RemoteCluster(Protocol):
+    """The workers behind a Session's `target`."""
+
+    devices: list[DeviceAttributes]
+
+    def plan(self, request: Request, placer: Placer) -> Any:
+        """A plan like the Session's own, that also has `observe` and `explain`."""
+
+    def close(self) -> None: ...
 
 
 @public(
@@ -85,9 +94,11 @@ class Session:
         files = _file_access(graph, allow_read, allow_write)
         self._functions = Functions(settings, files)
         self.runtime = self._functions.runtime
-        self.cluster: SessionCluster | None = None
+        self.cluster: RemoteCluster | None = None
         if target:
-            self.cluster = _joined(target, self._config, backend, optimize, files)
+            self.cluster = provider("session_cluster")(
+                target, self._config, backend, optimize, files
+            )
         self._placer = Placer(graph, self._config, self.cluster.devices if self.cluster else None)
         self._plans: dict[Hashable, Any] = {}
         self._version: Hashable = None
@@ -252,16 +263,6 @@ class Session:
                 raise
             hint = f"The model came without its checkpoint: {self.missing_checkpoint!r} is missing."
             raise FailedPreconditionError(error.message, hint=hint) from None
-
-
-def _joined(
-    target: str, config: Any, backend: Any, optimize: bool, files: FileAccess
-) -> SessionCluster:
-    import_module("..remote", __package__)  # Most programs have no workers.
-    from ..remote.leases import Terms
-    from ..remote.sessions import SessionCluster
-
-    return SessionCluster(target, config, Terms.of(config, backend, optimize)._replace(files=files))
 
 
 def _listed_feeds(feeds: Any) -> tuple[Any, ...]:

@@ -19,6 +19,7 @@ LAYERS = [
     "remote",
     "workbench",
     "cli",
+    "public_types",
 ]
 
 
@@ -26,7 +27,7 @@ def test_every_subpackage_is_listed_for_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     folders = {path.parent for layer in LAYERS for path in (ROOT / layer).rglob("*.py")}
     found = {".".join(["opweave", *folder.relative_to(ROOT).parts]) for folder in folders}
-    assert set(listed) == {"opweave", *found}
+    assert set(listed) == {"opweave", "opweave.types", *found}
 
 
 def test_every_public_name_exists():

@@ -48,17 +48,19 @@ __all__ = [
 if not TYPE_CHECKING:
     # Each loads on first use, so that a look at a model does not wait for the optimizer.
     __getattr__ = lazy_attributes(
-        __name__,
-        checking=["check", "fix"],
-        comparing=["Comparison", "Divergence", "diff_values"],
-        converting=["convert", "freeze"],
-        drawing=["Drawing", "draw"],
-        inspection=["NodeInfo", "SignatureInfo", "Summary", "TensorInfo", "find", "inspect"],
-        optimizing=["Optimized", "optimize"],
-        problems=["Problem"],
-        running=["Timing", "profile", "run"],
-        samples=["sample_inputs"],
-        structure=["Difference", "diff"],
+        globals(),
+        {
+            "checking": ["check", "fix"],
+            "comparing": ["Comparison", "Divergence", "diff_values"],
+            "converting": ["convert", "freeze"],
+            "drawing": ["Drawing", "draw"],
+            "inspection": ["NodeInfo", "SignatureInfo", "Summary", "TensorInfo", "find", "inspect"],
+            "optimizing": ["Optimized", "optimize"],
+            "problems": ["Problem"],
+            "running": ["Timing", "profile", "run"],
+            "samples": ["sample_inputs"],
+            "structure": ["Difference", "diff"],
+        },
     )
 
 

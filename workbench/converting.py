@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ..backends import xla
+from typing import Any
+
+from ..backends.xla import module as xla
 from ..graph.editing.cutting import cut
 from ..graph.editing.roles import NameList, listed
 from ..graph.graph import Graph
@@ -13,7 +15,7 @@ from ..models.metadata import SAVED_MODEL_FILES
 from ..models.model import Model
 from ..models.saved_models import save_model
 from ..models.saving import TEXT_SUFFIXES, save
-from ..models.signatures import DEFAULT_SIGNATURE
+from ..models.signatures import DEFAULT_SIGNATURE, Signature
 from ..models.state import TABLE_OPS
 from ..schemas.arguments import explains_arguments
 from ..schemas.errors import FailedPreconditionError, InvalidArgumentError
@@ -80,7 +82,8 @@ def convert(
             hint="Give a name that ends in .pb or .pbtxt, or a folder's for a SavedModel.",
         )
     if (suffix := target.suffix.lower()) in (".mlir", ".mlirbc"):
-        module = xla.export(ports_of(model, signature, inputs, outputs))
+        entry = exportable(ports_of(model, signature, inputs, outputs))
+        module = xla.Module(xla.exporting().exported(entry, {}))
         with replacing(target) as file:
             file.write(module.text.encode() if suffix == ".mlir" else module.artifact)
     elif suffix in _GRAPH_SUFFIXES:
@@ -114,3 +117,15 @@ def needs_other_files(model: Model) -> bool:
     """Whether its graph alone would lack values: those of variables, tables or assets."""
     has_state = any(op.type in VARIABLES or op.type in TABLE_OPS for op in model.graph)
     return bool(model.metadata.file and (has_state or model.metadata.assets()))
+
+
+def exportable(source: Any) -> Any:
+    """A model, a signature or Ports in the form that XLA exports. Anything else stays as it is."""
+    if isinstance(source, Signature):
+        source = ports_of(source.model, source.name)
+    elif isinstance(source, Model):
+        source = ports_of(source)
+    elif not isinstance(source, Ports):
+        return source
+    runtime = source.model.shared_session().runtime
+    return xla.EntryPoint(source.model.graph, source.inputs, source.outputs, runtime)

@@ -31,7 +31,7 @@ _DRAWS = frozenset({"RandomUniform", "RandomUniformInt", "RandomStandardNormal",
 
 
 def schedule(body: Body, planning: Planning) -> Schedule:
-    options, operations = planning.xla or Options(), body.operations()
+    options, operations = planning.jit or Options(), body.operations()
     reasons = {op: _HANDLE for op in operations if op.type == "VarHandleOp"}
     effects = {op for op in operations if op not in reasons and not is_pure(op.binding)}
     if options.must_compile:
@@ -57,19 +57,17 @@ def schedule(body: Body, planning: Planning) -> Schedule:
 
 def _device_for(group: Group, planning: Planning) -> Any:
     """The first GPU that a node asks for. Else that of the plan, unless a node asks for a CPU."""
-    if planning.device == "CPU" or not (gpus := devices.gpus):
+    if "GPU" in planning.hidden_types or not (gpus := devices.gpus):
         return jax.devices("cpu")[0]
-    wishes = [wish for op in group.operations if (wish := _wish(op.device)) is not None]
-    asked = [
-        wish.number or 0 for wish in wishes if wish.type == "GPU" and (wish.number or 0) < len(gpus)
-    ]
-    if not asked and any(wish.type == "CPU" for wish in wishes):
+    requests = [x for op in group.operations if (x := _parsed(op.device)) is not None]
+    asked = [x.number or 0 for x in requests if x.type == "GPU" and (x.number or 0) < len(gpus)]
+    if not asked and any(x.type == "CPU" for x in requests):
         return jax.devices("cpu")[0]
-    own = _wish(planning.device)
+    own = _parsed(planning.device)
     return gpus[asked[0] if asked else (own.number or 0) if own else 0]
 
 
-def _wish(device: str) -> DeviceName | None:
+def _parsed(device: str) -> DeviceName | None:
     try:
         return parse_device(device) if device else None
     except Error:

@@ -1,48 +1,13 @@
-"""The GPUs that jax sees, as devices of the type GPU."""
+"""The GPUs that jax sees."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
-import numpy as np
-
-from ...eager.devices import plugins
-from ...eager.devices.host import HostDevice
-from ...eager.devices.protocol import Device, DeviceTensor
-from ...function.bodies import body_of
-from ...function.compiling import Options
-from ...graph.builder import add_placeholder
-from ...graph.graph import Graph
-from ...graph.library import Definition, FunctionLibrary
-from ...graph.operation import Operation
-from ...graph.rewrites.draft import Options as Rewrites
-from ...graph.tensor import EagerTensor
-from ...opdefs.facts import Fact
-from ...schemas import dtypes
-from ...schemas.concurrency import lost_runtimes
-from ...schemas.devices import parse_device
-from ...schemas.errors import check_not_forked
-from ...schemas.shapes import UNKNOWN
-from ...session.plan.backend import Planning
-from ...session.plan.partition import Group
-from ...session.plan.passes import optimize
-from ...session.plan.settings import Settings
-from ...session.rendezvous import Rendezvous
-from .region import CompiledGroup
-from .settings import running
-from .tracer import has_lowering
-from .values import ELEMENT_TYPES
-
-if TYPE_CHECKING:
-    from ...eager.context import Context
-    from ...eager.op import Op
 
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
-_DLPACK_TYPES = {"cpu": 1, "gpu": 2}
-_MAX_COMPILED = 1024
 
 gpus: list[Any] = []
 """jax's device for each /device:GPU:n."""
@@ -59,88 +24,3 @@ def visible_gpus() -> list[Any]:
     finally:
         if is_ours:
             del os.environ[_PREALLOCATE]
-
-
-def offer(devices: Sequence[Any]) -> None:
-    """Give later contexts and Sessions these devices of jax's as their GPUs."""
-    if devices:
-        gpus[:] = devices
-        plugins.device_types["GPU"] = plugins.DeviceType(len(gpus), Gpu, is_xla=True)
-
-
-class Gpu(HostDevice):
-    """Its tensors are jax arrays. What XLA cannot do is done by the host's kernels."""
-
-    def __init__(self, name: str) -> None:
-        Device.__init__(self, name)
-        self._device = gpus[parse_device(name).number or 0]
-        self._compiled: dict[Any, CompiledGroup | None] = {}
-        self.dlpack_device = _DLPACK_TYPES[self._device.platform], self._device.local_hardware_id
-        stats = None if "jax" in lost_runtimes else self._device.memory_stats()
-        self.memory_limit_bytes = (stats or {}).get("bytes_limit", 0)
-
-    def attach(self, context: Context) -> None:
-        super().attach(context)
-        settings = Settings("xla", planning=Planning(threads=0, device=self.name))
-        HostDevice.__init__(self, self.name, context.library, settings, Rendezvous())
-
-    def copy_in(self, tensor: EagerTensor) -> EagerTensor:
-        return self._holding(tensor.array, tensor.dtype, self.name)
-
-    def copy_out(self, tensor: DeviceTensor) -> Any:
-        check_not_forked("jax")
-        with running():
-            return np.asarray(tensor.payload)
-
-    def from_dlpack(self, source: Any) -> EagerTensor:
-        check_not_forked("jax")
-        with running():
-            array = jax.dlpack.from_dlpack(source)
-        return self.wrap(array, dtypes.of_numpy(array.dtype))
-
-    def can_run(self, op: Op) -> bool:
-        return op.function is not None or plugins.runs_on(op.binding, "CPU")
-
-    def host_arguments(self, op: Op) -> Collection[str]:
-        return ()
-
-    def execute(self, op: Op) -> Sequence[EagerTensor]:
-        check_not_forked("jax")
-        key = op.callee if isinstance(op.callee, Definition) else op.binding
-        if key not in self._compiled:
-            if len(self._compiled) >= _MAX_COMPILED:
-                self._compiled.clear()
-            group = _group_of(key)
-            self._compiled[key] = group and CompiledGroup(
-                group, Options(), self._device, on_host=False
-            )
-        compiled = self._compiled[key]
-        arrays = [x.payload if self.holds(x) else x.array for x in op.inputs]
-        if compiled is None or (results := compiled.run(*arrays)) is None:
-            return super().execute(op)
-        return [self._holding(*x, self.name) for x in zip(results, op.output_dtypes, strict=True)]
-
-    def clear_caches(self) -> None:
-        super().clear_caches()
-        self._compiled.clear()
-
-    def _holding(self, array: Any, dtype: dtypes.DType, memory: str) -> EagerTensor:
-        if dtype not in ELEMENT_TYPES:
-            return super()._holding(array, dtype, memory)
-        check_not_forked("jax")
-        with running():
-            return self.wrap(jax.device_put(array, self._device), dtype)
-
-
-def _group_of(callee: Any) -> Group | None:
-    """A whole function, or one op."""
-    if isinstance(callee, Definition):
-        body = body_of(callee.as_function_ref(), FunctionLibrary())
-        body = optimize(body, [Fact(x.dtype, UNKNOWN) for x in body.inputs], Rewrites())
-        return Group(tuple(body.operations()), body.inputs, body.outputs)
-    if callee.functions or callee.spec.is_function:
-        return None
-    graph = Graph()
-    inputs = tuple(add_placeholder(graph, Fact(x, UNKNOWN), "x") for x in callee.input_dtypes)
-    op = Operation(graph, "op", callee, inputs, [Fact(x, UNKNOWN) for x in callee.output_dtypes])
-    return Group((op,), inputs, op.outputs) if has_lowering(op) else None

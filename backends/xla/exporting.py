@@ -20,8 +20,6 @@ from ...graph.body import Body
 from ...graph.operation import GraphTensor
 from ...graph.rewrites.draft import Options
 from ...graph.tensor import EagerTensor
-from ...models.model import Model
-from ...models.signatures import Signature
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import instantiate
 from ...schemas import dtypes
@@ -29,7 +27,7 @@ from ...schemas.errors import InvalidArgumentError, ShapeError, did_you_mean
 from ...schemas.shapes import Shape
 from ...session.plan import variables
 from ...session.plan.passes import optimize
-from ...workbench.ports import Ports, ports_of
+from .module import EntryPoint
 from .region import refusal, variable_in
 from .settings import tensorflow_semantics
 from .stablehlo import without_locations
@@ -81,10 +79,10 @@ class _Source(NamedTuple):
 
 
 def _source(item: Any) -> _Source:
-    if isinstance(item, Ports):
-        body = Body(item.model.graph, tuple(item.inputs.values()), tuple(item.outputs.values()))
+    if isinstance(item, EntryPoint):
+        body = Body(item.graph, tuple(item.inputs.values()), tuple(item.outputs.values()))
         inputs = {key: tensor.fact for key, tensor in item.inputs.items()}
-        source = _Source(body, inputs, (), item.model.shared_session().runtime)
+        source = _Source(body, inputs, (), item.runtime)
     elif isinstance(item, ConcreteFunction):
         if not all(isinstance(x, EagerTensor) for x in item.captures):
             raise InvalidArgumentError("the function uses tensors of a graph, which have no values")
@@ -104,17 +102,9 @@ def _source(item: Any) -> _Source:
     return source
 
 
-def _settled(item: Any) -> Any:
-    if isinstance(item, Signature):
-        return ports_of(item.model, item.name)
-    if isinstance(item, Model):
-        return ports_of(item)
-    has_signature = getattr(item, "input_signature", None) is not None
-    return item.get_concrete_function() if has_signature else item
-
-
 def exported(item: Any, shapes: Mapping[str, str]) -> Any:
-    source = _source(_settled(item))
+    has_signature = getattr(item, "input_signature", None) is not None
+    source = _source(item.get_concrete_function() if has_signature else item)
     for name in shapes.keys() - source.inputs.keys():
         hint = did_you_mean(name, source.inputs)
         raise InvalidArgumentError(f"there is no input named {name!r}", hint=hint)
@@ -156,8 +146,8 @@ def _spelled(name: str, shape: Shape, owner: str) -> str:
 
 
 def as_jax(item: Any) -> Callable[..., Any]:
-    if isinstance(item, Signature | Model):
-        return _model_as_jax(_settled(item))
+    if isinstance(item, EntryPoint):
+        return _model_as_jax(item)
     if not callable(item):
         raise InvalidArgumentError(f"needs a function, a signature or a model, not {item!r:.60}")
     traced = trace(lambda args, kwargs: item(*args, **kwargs))
@@ -180,19 +170,19 @@ def as_jax(item: Any) -> Callable[..., Any]:
     return function
 
 
-def _model_as_jax(ports: Ports) -> Callable[..., Any]:
-    source = _source(ports)
+def _model_as_jax(entry: EntryPoint) -> Callable[..., Any]:
+    source = _source(entry)
     run = _jitted(source)
 
     def function(*only: Any, **given: Any) -> dict[str, Any]:
-        values = dict(zip(ports.inputs, only, strict=False)) | given
-        if values.keys() != ports.inputs.keys() or len(only) + len(given) != len(values):
-            raise InvalidArgumentError(f"the model takes the inputs {list(ports.inputs)}")
+        values = dict(zip(entry.inputs, only, strict=False)) | given
+        if values.keys() != entry.inputs.keys() or len(only) + len(given) != len(values):
+            raise InvalidArgumentError(f"the model takes the inputs {list(entry.inputs)}")
         with tensorflow_semantics():
             arrays = [jnp.asarray(values[k], x.dtype.base.numpy) for k, x in source.inputs.items()]
         for array, (key, fact) in zip(arrays, source.inputs.items(), strict=True):
             fact.shape.merge_with(static_shape(array.shape), f"shapes for {key!r} and its value")
-        return dict(zip(ports.outputs, run(*arrays), strict=True))
+        return dict(zip(entry.outputs, run(*arrays), strict=True))
 
     return function
 

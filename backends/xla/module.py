@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...function.library_function import Function
 from ...function.tracing import trace_flat
+from ...graph.graph import Graph
+from ...graph.operation import GraphTensor
 from ...graph.seam import apply
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError, import_extra
 from ...schemas.public import public
 
 _CALLING_CONVENTION = 9
+
+
+class EntryPoint(NamedTuple):
+    """A model's inputs and outputs by key, and the runtime that holds its variables."""
+
+    graph: Graph
+    inputs: dict[str, GraphTensor]
+    outputs: dict[str, GraphTensor]
+    runtime: Any
 
 
 @public("__init__ artifact text to_jax")
@@ -82,6 +93,11 @@ class Module(Function):
 
     def __repr__(self) -> str:
         return f"<Module {self.name!r}>"
+
+
+def exporting() -> Any:
+    import_extra("jax", "xla")
+    return import_extra(f"{__package__}.exporting", "xla")
 
 
 def stablehlo() -> Any:

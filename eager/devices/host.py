@@ -19,11 +19,11 @@ from ...schemas.devices import LOCAL_CPU, parse_device
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError
 from ...session.access import FileAccess
+from ...session.device_types import HOST_MEMORY_BYTES, runs_on
 from ...session.plan.functions import Functions
 from ...session.plan.settings import Settings
 from ...session.rendezvous import Rendezvous
 from ...session.runtime import Function
-from .plugins import HOST_MEMORY_BYTES, runs_on
 from .protocol import Device
 
 if TYPE_CHECKING:

@@ -5,47 +5,21 @@ from __future__ import annotations
 import importlib
 import importlib.util
 from collections.abc import Callable
-from typing import NamedTuple
 
-from ...graph.branching import BRANCHES, CALLS, LOOPS
-from ...graph.order import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, PLACEHOLDERS, SWITCHES
+from ...backends.registry import XLA
 from ...opdefs import registry
-from ...opdefs.binding import Binding
 from ...opdefs.custom import check_device_type
-from ...opdefs.kernels import has_kernel_for, on_device, op_type_of, supplied_kernel
 from ...schemas import protos
 from ...schemas.concurrency import Lock, import_module, lost_runtimes, once
-from ...schemas.devices import LOCAL_TASK, parse_device
 from ...schemas.errors import (
     AlreadyExistsError,
-    Error,
-    InvalidArgumentError,
     NotFoundError,
     did_you_mean,
 )
-from ...session.plan.loading import load, warn_of_failure
+from ...session.device_types import DeviceType, check_count, device_types
 from .protocol import Device
 
 ENTRY_POINTS = "opweave.plugins"
-HOST_MEMORY_BYTES = 256 << 20  # TensorFlow reports this for a CPU, and it limits nothing.
-_MAX_DEVICES = 1024
-# These only hold values or pass them on, so a type of device needs no kernels for them.
-_ANYWHERE = frozenset(
-    (
-        *("Const", "Identity", "IdentityN", "NoOp", "StopGradient", "PlaceholderWithDefault"),
-        *("VarHandleOp", "ReadVariableOp", "AssignVariableOp", "VarIsInitializedOp"),
-        *("DestroyResourceOp", "LoopCond"),
-    )
-).union(PLACEHOLDERS, CALLS, BRANCHES, LOOPS, SWITCHES, MERGES, ENTERS, EXITS, NEXT_ITERATIONS)
-
-
-class DeviceType(NamedTuple):
-    size: int
-    create: Callable[[str], Device] | None
-    is_xla: bool = False
-
-
-device_types: dict[str, DeviceType] = {}
 type_listeners: list[Callable[[], None]] = []
 _added_ops: dict[str, list[str]] = {}
 _lock = Lock()
@@ -61,7 +35,7 @@ def register_device_type(
     arrangement, `create` makes a context's `Device` from its full name.
     """
     check_device_type(device_type)
-    _check_count(count, device_type)
+    check_count(count, device_type)
     with _lock:
         if device_type in ("CPU", "COMPOSITE", *device_types):
             raise AlreadyExistsError(f"the device type {device_type} is taken")
@@ -91,61 +65,19 @@ def list_plugins() -> list[str]:
     return sorted(_entry_points())
 
 
-def local_device_names(config: protos.ConfigProto | None, cpus: int | None = None) -> list[str]:
-    """`device_count` says how many CPUs there are, and limits the other types."""
-    wanted = config.device_count if config else {}
-    cpus = max(wanted.get("CPU", 1), 1) if cpus is None else cpus
-    _check_count(cpus, "CPU", least=1)
-    counts = {"CPU": cpus}
-    _look_for_gpus()
-    for name, kind in list(device_types.items()):
-        counts[name] = min(kind.size, wanted.get(name, kind.size))
-    return [f"{LOCAL_TASK}/device:{x}:{n}" for x, count in counts.items() for n in range(count)]
-
-
-def runs_on(binding: Binding, device_type: str) -> bool:
-    """Whether a device in host memory has what this call needs."""
-    spec = binding.spec
-    if spec.is_function or spec.name in _ANYWHERE or binding.functions:
-        return True
-    return has_kernel_for(binding, device_type)
-
-
-def as_placed(binding: Binding, device: str) -> Binding:
-    """What a plan runs for a node that asks for this device."""
-    if binding.spec.name != op_type_of(binding.spec.name):
-        return binding
-    try:
-        wanted = parse_device(device).type or "CPU"
-    except Error:
-        wanted = "CPU"  # It is a hint from a file.
-    for device_type in (wanted, "CPU") if wanted in device_types else ("CPU",):
-        if supplied_kernel(binding, device_type):
-            return on_device(binding, device_type)
-    return binding
-
-
 @once
-def _look_for_gpus() -> None:
-    """jax is slow to import, and sees a GPU only if one of its plug-ins is installed."""
+def discover_gpus() -> None:
+    """Register jax's GPUs. jax is slow to import, and sees none without one of its plug-ins."""
     if "GPU" in device_types or "jax" in lost_runtimes:
         return
     if all(map(importlib.util.find_spec, ("jax_plugins", "jax"))):
         try:
-            load("xla")
-            devices = import_module("...backends.xla.devices", __package__)
-            gpus = devices.visible_gpus()
+            XLA.load()
+            found = import_module("...backends.xla.devices", __package__).visible_gpus()
         except Exception as error:
-            warn_of_failure("xla", error)
+            XLA.warn_of_failure(error)
         else:
-            devices.offer(gpus)
-
-
-def _check_count(count: int, device_type: str, least: int = 0) -> None:
-    if not isinstance(count, int) or not least <= count <= _MAX_DEVICES:
-        raise InvalidArgumentError(
-            f"the device_count of {device_type} is {count!r}, not from {least} to {_MAX_DEVICES}"
-        )
+            import_module(".gpu", __package__).offer(found)
 
 
 def _entry_points() -> dict[str, str]:

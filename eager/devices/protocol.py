@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -13,6 +12,7 @@ from ...graph.taping import check_not_recorded, is_recorded
 from ...graph.tensor import EagerTensor
 from ...opdefs.facts import Fact
 from ...schemas.arrays import as_array
+from ...schemas.devices import new_incarnation
 from ...schemas.dtypes import Array, DType, DTypeLike, as_dtype
 from ...schemas.errors import (
     Error,
@@ -224,7 +224,3 @@ def call_hook(device: Device, hook: str, *arguments: Any) -> Any:
         raise
     except Exception as exception:
         raise UnknownError(f"{hook} of {device.name!r} raised {exception!r}") from exception
-
-
-def new_incarnation() -> int:
-    return int.from_bytes(os.urandom(8)) | 1

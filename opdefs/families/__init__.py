@@ -12,17 +12,12 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from ...schemas.concurrency import import_module
+from ...schemas.providers import provider
 
 T = TypeVar("T")
 
 _ROOT = __name__.removesuffix(".opdefs.families")
-_packages = [__name__]
 _searched: set[str] = set()
-
-
-def add_family_package(name: str) -> None:
-    """Look for kernels in another package too: those of stateful ops live above this layer."""
-    _packages.append(name)
 
 
 def find_in_families(table: Mapping[str, T], op_type: str) -> T | None:
@@ -35,7 +30,7 @@ def find_in_families(table: Mapping[str, T], op_type: str) -> T | None:
 
 
 def load_all_families() -> None:
-    for package in _packages:
+    for package in (__name__, provider("stateful_kernels").__name__):
         for module in () if package in _searched else family_modules(package):
             _load(module)
         _searched.add(package)

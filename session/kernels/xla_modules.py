@@ -7,9 +7,9 @@ from typing import Any
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
-from ...schemas.concurrency import import_module
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import check_not_forked, import_extra
+from ...schemas.providers import provider
 from ...schemas.shapes import UNKNOWN, Shape
 
 
@@ -22,7 +22,7 @@ def _declared(inputs: list[Fact], *, Sout: tuple[Shape, ...], Tout: tuple[DType,
 class _CallModule:
     def __init__(self, *, site: Site) -> None:
         import_extra("jax", "xla")
-        self._run = import_module("...backends.xla.stablehlo", __package__).on_cpu(site.binding)
+        self._run = provider("compile_stablehlo")(site.binding)
 
     def __call__(self, inputs: list[Array]) -> list[Array]:
         check_not_forked("jax")

@@ -1,17 +1,18 @@
 """What passes between a plan and a back end.
 
-A back end is a module with a function `schedule(body, planning) -> Schedule`. The body is pruned,
-inlined and folded, and its facts are as exact as the shapes of this run's feeds make them. The
-functions of its If, Case and While nodes are prepared likewise: `function.bodies.body_of` gives
-them. A back end takes the operations that it can do better, and leaves the rest to their kernels.
+A back end turns a body into a Schedule. The body is pruned, inlined and folded, and its facts are
+as exact as the shapes of this run's feeds make them. The functions of its If, Case and While nodes
+are prepared likewise: `function.bodies.body_of` gives them. A back end takes the operations that it
+can do better, and leaves the rest to their kernels.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ...function.compiling import Options
+from ...graph.body import Body
 from ...graph.operation import GraphTensor, Operation
 from ...schemas.dtypes import Array
 
@@ -19,14 +20,21 @@ from ...schemas.dtypes import Array
 class Planning(NamedTuple):
     threads: int
     """How many threads the user allows, or 0 for as many as the process may use."""
-    xla: Options | None = None
+    jit: Options | None = None
+    """What the user asked of the `jit` back end."""
     device: str = ""
-    """The GPU for XLA regions whose nodes ask for none, or 'CPU' to keep them all off the GPUs."""
+    """The device for regions whose nodes ask for none."""
+    hidden_types: frozenset[str] = frozenset()
+    """The types of device that the config's `device_count` rules out."""
     inputs: Sequence[Any] = ()
     """Those of the run that the plan is made for. With `runtime`, they lead to its variables."""
     runtime: Any = None
     is_optional: bool = False
-    """Whether the user named no compiler. If `schedule` then raises, numpy takes over."""
+    """Whether the user named no compiler. If `schedule` then raises, the interpreter runs."""
+
+    @property
+    def must_compile(self) -> bool:
+        return bool(self.jit and self.jit.must_compile)
 
 
 class Region(NamedTuple):
@@ -54,3 +62,31 @@ class Schedule(NamedTuple):
     """In running order. Constants may be left out."""
     reasons: Mapping[Operation, str]
     """Why operations were left to their kernels."""
+
+
+class Backend(Protocol):
+    name: str
+    compiles_on_first_run: bool
+    """Whether its regions, and not only `schedule`, may fail to compile."""
+
+    def is_installed(self) -> bool:
+        """Whether it is worth trying. This imports nothing."""
+
+    def load(self) -> object:
+        """Import it, or raise an error that says what is wrong with the package it needs."""
+
+    def schedule(self, body: Body, planning: Planning) -> Schedule: ...
+
+    def warn_of_failure(self, error: Exception) -> None:
+        """Say that the interpreter stands in for it, once in a process."""
+
+
+class Backends(NamedTuple):
+    """Every back end, by the part that it plays."""
+
+    interpreter: Backend
+    """Always works. `auto` starts on it, and it stands in for a compiler that fails."""
+    compiler: Backend
+    """What `auto` moves a hot plan to."""
+    jit: Backend
+    """What `jit_compile` and `global_jit_level` ask for."""

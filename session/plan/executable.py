@@ -18,14 +18,15 @@ from ...schemas.concurrency import Lock, collector_paused
 from ...schemas.shapes import Shape
 from ..runtime import Runtime
 from . import variables
+from .backend import Backend
 from .passes import optimize
 from .program import Program, plain_schedule
-from .settings import Settings, is_installed
+from .settings import BACKENDS, Settings
 
 _MAX_VARIANTS = 8
 _MAX_COUNTED = 256
 _RUNS_BEFORE_SPECIALISING = 2
-# `auto` compiles once numpy has spent about as long as compiling would take.
+# `auto` compiles once the interpreter has spent about as long as compiling would take.
 SECONDS_BEFORE_COMPILING = 0.1
 _SECONDS_TO_COMPILE_A_NODE = 1e-4  # It decides for graphs of thousands of nodes.
 _SHORTEST_RUN_WORTH_COMPILING = 20e-6
@@ -41,7 +42,7 @@ class Variant:
     def __init__(self, body: Body, assumptions: list[variables.Assumption]) -> None:
         self.body, self.assumptions = body, assumptions
         self.program: Program
-        self.backend = "numpy"
+        self.backend = BACKENDS.interpreter
         self.trial: _Trial | None = None
 
 
@@ -51,8 +52,8 @@ class _Trial:
     def __init__(self, body: Body) -> None:
         self.patience = max(SECONDS_BEFORE_COMPILING, len(body.graph) * _SECONDS_TO_COMPILE_A_NODE)
         self.spent, self.best, self.runs = 0.0, float("inf"), 0
-        self.rival: tuple[Program, float] | None = None
-        """While the compiled program is on trial, numpy's and its best time."""
+        self.baseline: tuple[Program, float] | None = None
+        """While the compiled program is on trial, the interpreter's and its best time."""
 
 
 class Executable:
@@ -119,14 +120,16 @@ class Executable:
 
     def _when_due(self, key: Hashable, inputs: Sequence[Any], now: bool) -> Variant | None:
         backend = self._settings.backend
-        compiles = backend not in ("auto", "numpy")
+        compiles = backend not in (None, BACKENDS.interpreter)
         if not (compiles or self._settings.options.tidy):
             return None
         is_full = len(self._variants) >= _MAX_VARIANTS
         # A loop may change its shapes on every iteration, and so may a caller on every run.
-        xla = self._settings.planning.xla
-        waits = self._is_nested or is_full or not compiles or bool(xla and xla.lazy)
-        if waits and not now and not (xla and xla.must_compile):
+        planning = self._settings.planning
+        waits = (
+            self._is_nested or is_full or not compiles or bool(planning.jit and planning.jit.lazy)
+        )
+        if waits and not now and not planning.must_compile:
             if len(self._counts) >= _MAX_COUNTED:
                 self._counts.clear()
             self._counts[key] = self._counts.get(key, 0) + 1
@@ -135,8 +138,8 @@ class Executable:
                 return None
             del self._counts[key]
         variant = self._specialised(inputs)
-        self._schedule(variant, backend if compiles else "numpy", inputs)
-        if backend == "auto" and is_installed("native"):
+        self._schedule(variant, backend or BACKENDS.interpreter, inputs)
+        if backend is None and BACKENDS.compiler.is_installed():
             variant.trial = _Trial(variant.body)
         if is_full:
             del self._variants[next(iter(self._variants))]
@@ -150,8 +153,8 @@ class Executable:
         body, options = self.body, self._settings.options
         if self._usage is None:
             self._usage = variables.usage_of(body)
-        restless = {x for x, count in self._changes.items() if count >= _CHANGES_BEFORE_GIVING_UP}
-        known, assumptions = variables.assume(self._usage, body, inputs, self._runtime, restless)
+        mutated = {x for x, count in self._changes.items() if count >= _CHANGES_BEFORE_GIVING_UP}
+        known, assumptions = variables.assume(self._usage, body, inputs, self._runtime, mutated)
         if not options.fold:
             known, assumptions = {}, []
         facts = [
@@ -164,31 +167,31 @@ class Executable:
             body = optimize(body, facts, options, known)
         return Variant(body, assumptions)
 
-    def _schedule(self, variant: Variant, backend: str, inputs: Sequence[Any] = ()) -> None:
-        activity.compilations[backend].tick()
-        with activity.span(backend, "compile"), collector_paused():
+    def _schedule(self, variant: Variant, backend: Backend, inputs: Sequence[Any] = ()) -> None:
+        activity.compilations[backend.name].tick()
+        with activity.span(backend.name, "compile"), collector_paused():
             schedule = self._settings.schedule(backend, variant.body, inputs, self._runtime)
         variant.program, variant.backend = Program(variant.body, schedule, self._runtime), backend
         if all(x.shape.is_fully_defined for x in self.body.inputs) and not variant.assumptions:
             self._general = None  # It would keep a second copy of the weights for nothing.
 
     def _judge(self, variant: Variant, seconds: float) -> None:
-        """Move to the native back end once that could pay, and back if it proves slower."""
+        """Move to the compiler once that could pay, and back if it proves slower."""
         with self._lock:
             trial = variant.trial
             if trial is None:
                 return
-            # A first run also sets up numpy's regions, which compiling would not save.
+            # A first run also sets up the interpreter's regions, which compiling would not save.
             trial.spent += seconds if trial.runs else min(seconds, SECONDS_BEFORE_COMPILING)
             trial.runs += 1
             trial.best = min(trial.best, seconds)
-            if trial.rival and trial.runs >= _TRIAL_RUNS:
-                if trial.best > trial.rival[1]:
-                    variant.program, variant.backend = trial.rival[0], "numpy"
+            if trial.baseline and trial.runs >= _TRIAL_RUNS:
+                if trial.best > trial.baseline[1]:
+                    variant.program, variant.backend = trial.baseline[0], BACKENDS.interpreter
                 variant.trial = None
-            elif not trial.rival and trial.best < _SHORTEST_RUN_WORTH_COMPILING:
+            elif not trial.baseline and trial.best < _SHORTEST_RUN_WORTH_COMPILING:
                 variant.trial = None
-            elif not trial.rival and trial.spent >= trial.patience:
+            elif not trial.baseline and trial.spent >= trial.patience:
                 variant.trial = _Trial(variant.body)
-                variant.trial.rival = variant.program, trial.best
-                self._schedule(variant, "native")
+                variant.trial.baseline = variant.program, trial.best
+                self._schedule(variant, BACKENDS.compiler)

@@ -26,16 +26,16 @@ from ..access import FileAccess
 from ..runtime import Function, Runtime
 from .executable import Executable
 from .passes import optimize
-from .settings import Settings, is_installed
+from .settings import BACKENDS, Settings
 from .steps import DEAD
 
 
 class Functions:
     def __init__(self, settings: Settings, files: FileAccess) -> None:
         self.settings = self._nested = settings
-        if xla := settings.planning.xla:
+        if jit := settings.planning.jit:
             # Where all must be compiled, a loop reaches its kernel only to raise an error.
-            self._nested = settings.with_xla(dataclasses.replace(xla, must_compile=False))
+            self._nested = settings.with_jit(dataclasses.replace(jit, must_compile=False))
         self.runtime = Runtime(self, files)
         # Each function has a graph of its own, which lives as long as its definition.
         self._prepared: weakref.WeakKeyDictionary[Graph, dict[Any, Function]]
@@ -46,11 +46,13 @@ class Functions:
         body = body_of(function, FunctionLibrary())
         if isinstance(function.definition, PreparedFunction):
             return self._callable(body, function.name, self._nested, is_nested=True)
-        xla = requested_options(function) if function.definition else None
-        settings = self.settings.with_xla(xla) if xla and is_installed("xla") else self.settings
+        jit = requested_options(function) if function.definition else None
+        settings = (
+            self.settings.with_jit(jit) if jit and BACKENDS.jit.is_installed() else self.settings
+        )
         table = self._prepared.setdefault(body.graph, {})
         ends = (tuple((x.op.serial, x.index) for x in y) for y in (body.inputs, body.outputs))
-        key = xla, *ends, *(op.serial for op in body.targets)
+        key = jit, *ends, *(op.serial for op in body.targets)
         if key not in table:
             facts = [Fact(tensor.dtype, UNKNOWN) for tensor in body.inputs]
             # To name a traced function would mean writing it out, and a serial is as distinct.
@@ -64,9 +66,9 @@ class Functions:
         return table[key]
 
     def finish_loop(self, loop: Binding, values: Sequence[Array]) -> Sequence[Array] | None:
-        """Run the rest of a long loop as native code, if `auto` may and the compiler can."""
+        """Run the rest of a long loop as compiled code, if `auto` may and the compiler can."""
         settings = self.settings
-        if settings.backend != "auto" or not (settings.options.tidy and is_installed("native")):
+        if settings.backend or not (settings.options.tidy and BACKENDS.compiler.is_installed()):
             return None
         graph, types = Graph(), loop.input_dtypes
         inputs = tuple(add_placeholder(graph, Fact(dtype, UNKNOWN), "value") for dtype in types)
@@ -74,9 +76,11 @@ class Functions:
         body = optimize(
             Body(graph, inputs, op.outputs, (op,)), [x.fact for x in inputs], settings.options
         )
-        # If the native code declines, the loop's kernel takes over, and must not try this again.
-        on_numpy = Functions(settings._replace(backend="numpy"), self.runtime.files)
-        executable = Executable(body, settings._replace(backend="native"), on_numpy.runtime)
+        # If the compiled code declines, the loop's kernel takes over, and must not try this again.
+        interpreted = Functions(settings._replace(backend=BACKENDS.interpreter), self.runtime.files)
+        executable = Executable(
+            body, settings._replace(backend=BACKENDS.compiler), interpreted.runtime
+        )
         program = executable.program_for(values)
         if any(
             isinstance(x.origin, Operation) and x.origin.binding.functions for x in program.steps

@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 
-from ...eager.devices.plugins import as_placed
 from ...function.compiling import requested_options
 from ...function.inlining import Inliner
 from ...graph.body import Body
@@ -24,9 +23,10 @@ from ...opdefs.kernels import has_supplied_kernels, is_pure
 from ...schemas.attrs import FunctionRef
 from ...schemas.concurrency import collector_paused
 from ...schemas.errors import Error
+from ..device_types import as_placed
 from .branches import recover_branches
 from .frames import lower_frames
-from .settings import is_installed
+from .settings import BACKENDS
 from .steps import FAILING, from_a_node
 
 _relaxed: weakref.WeakSet[Graph] = weakref.WeakSet()
@@ -77,7 +77,7 @@ class _Planner(_Disguising, Inliner):
         return True
 
     def keeps_call(self, function: FunctionRef) -> bool:
-        return requested_options(function) is not None and is_installed("xla")
+        return requested_options(function) is not None and BACKENDS.jit.is_installed()
 
     def before_copying(self, body: Body) -> Body:
         self._depends_on_order |= body.graph in _relaxed

@@ -5,97 +5,96 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...eager.devices.plugins import device_types
 from ...function import compiling
 from ...graph.body import Body
 from ...graph.rewrites.draft import UNCHANGED, Options
 from ...schemas import protos
-from ...schemas.concurrency import lost_runtimes
-from ...schemas.errors import Error, InvalidArgumentError, check_not_forked, did_you_mean
+from ...schemas.errors import Error, InvalidArgumentError, did_you_mean
 from ...schemas.messages import as_message
-from .backend import Planning, Region, Schedule
-from .loading import REQUIREMENTS, load, warn_of_failure
-from .loading import is_installed as is_installed
+from ...schemas.providers import provider
+from ..device_types import device_types
+from .backend import Backend, Backends, Planning, Region, Schedule
 
+BACKENDS: Backends = provider("backends")
 _OPT_LEVEL_L0 = -1
 
 
+def backend_named(name: Any) -> Backend | None:
+    """The back end of this name, or None for 'auto'."""
+    if name not in (choices := ["auto", *(x.name for x in BACKENDS)]):
+        raise InvalidArgumentError(
+            f"there is no back end named {name!r}",
+            hint=did_you_mean(str(name), choices) or f"It may be {', '.join(choices)}.",
+        )
+    return next((x for x in BACKENDS if x.name == name), None)
+
+
 class Settings(NamedTuple):
-    backend: str = "auto"
+    backend: Backend | None = None
+    """None is `auto`."""
     options: Options = Options()
     planning: Planning = Planning(threads=0)
 
     @staticmethod
-    def of(config: protos.ConfigProto | None, backend: Any, optimize: bool) -> Settings:
-        if isinstance(backend, compiling.Options):
-            return Settings.of(config, "xla", optimize).with_xla(backend)
-        Settings.check_backend(backend)
-        if backend != "auto" and not is_installed(backend):
-            load(backend)
-        is_optional = backend not in REQUIREMENTS
+    def of(config: protos.ConfigProto | None, choice: Any, optimize: bool) -> Settings:
+        """`choice` is the user's `backend` argument."""
+        if isinstance(choice, compiling.Options):
+            return Settings.of(config, BACKENDS.jit.name, optimize).with_jit(choice)
+        backend = backend_named(choice)
+        if backend and not backend.is_installed():
+            backend.load()  # It raises the reason.
+        planning = Planning(threads=0, is_optional=backend in (None, BACKENDS.interpreter))
         options = Options() if optimize else UNCHANGED
         if config is None:
-            return Settings(backend, options, Planning(threads=0, is_optional=is_optional))
-        wishes = config.graph_options.optimizer_options
-        if backend == "auto" and wishes.global_jit_level > 0 and is_installed("xla"):
-            backend = "xla"
-        if optimize and wishes.opt_level == _OPT_LEVEL_L0:
+            return Settings(backend, options, planning)
+        requested = config.graph_options.optimizer_options
+        if backend is None and requested.global_jit_level > 0 and BACKENDS.jit.is_installed():
+            backend = BACKENDS.jit
+        if optimize and requested.opt_level == _OPT_LEVEL_L0:
             options = Options(
-                fold=wishes.do_constant_folding,
-                tidy=wishes.do_common_subexpression_elimination,
-                inline=wishes.do_function_inlining,
+                fold=requested.do_constant_folding,
+                tidy=requested.do_common_subexpression_elimination,
+                inline=requested.do_function_inlining,
             )
-        if wishes.max_folded_constant_in_bytes:
-            options = options._replace(max_folded_bytes=wishes.max_folded_constant_in_bytes)
-        device = "CPU" if config.device_count.get("GPU", 1) < 1 else ""
+        if requested.max_folded_constant_in_bytes:
+            options = options._replace(max_folded_bytes=requested.max_folded_constant_in_bytes)
+        hidden = frozenset(kind for kind, count in config.device_count.items() if count < 1)
         threads = max(config.intra_op_parallelism_threads, 0)
-        return Settings(backend, options, Planning(threads, device=device, is_optional=is_optional))
-
-    @staticmethod
-    def check_backend(backend: Any) -> None:
-        if backend not in (choices := ["auto", "numpy", *REQUIREMENTS]):
-            raise InvalidArgumentError(
-                f"there is no back end named {backend!r}",
-                hint=did_you_mean(str(backend), choices) or f"It may be {', '.join(choices)}.",
-            )
+        return Settings(backend, options, planning._replace(threads=threads, hidden_types=hidden))
 
     def for_body(self, body: Body) -> Settings:
-        """Only XLA reaches a GPU, so `auto` takes it for a body that has a node there."""
-        gpu = device_types.get("GPU")
-        if self.backend == "auto" and gpu and gpu.is_xla and self.planning.device != "CPU":
-            is_asked = any("GPU" in op.device.upper() for op in body.graph)
-            return self._replace(backend="xla") if is_asked else self
+        """Resolve `auto` for a body with a node on a device that only one back end reaches."""
+        for name, kind in () if self.backend else list(device_types.items()):
+            is_offered = kind.backend and name not in self.planning.hidden_types
+            if is_offered and any(name in op.device.upper() for op in body.graph):
+                return self._replace(backend=backend_named(kind.backend))
         return self
 
-    def with_xla(self, xla: compiling.Options) -> Settings:
-        options = self.options._replace(fold=self.options.fold and xla.fold_constants)
-        return Settings("xla", options, self.planning._replace(xla=xla))
+    def with_jit(self, jit: compiling.Options) -> Settings:
+        options = self.options._replace(fold=self.options.fold and jit.fold_constants)
+        return Settings(BACKENDS.jit, options, self.planning._replace(jit=jit))
 
-    def schedule(self, backend: str, body: Body, inputs: Sequence[Any], runtime: Any) -> Schedule:
+    def schedule(
+        self, backend: Backend, body: Body, inputs: Sequence[Any], runtime: Any
+    ) -> Schedule:
+        """Schedule a body, on the interpreter if a compiler that the user did not name fails."""
         planning = self.planning._replace(inputs=inputs, runtime=runtime)
-        must_compile = bool(planning.xla and planning.xla.must_compile)
-        if backend == "xla" and "jax" in lost_runtimes:
-            if must_compile:
-                check_not_forked("jax")
-            backend = "numpy"
-        if backend == "numpy" or not planning.is_optional:
-            return load(backend).schedule(body, planning)
-        module = None
+        if backend is BACKENDS.interpreter or not planning.is_optional:
+            return backend.schedule(body, planning)
         try:
-            module = load(backend)
-            schedule: Schedule = module.schedule(body, planning)
+            schedule = backend.schedule(body, planning)
         except Exception as error:
-            if module and must_compile:
+            if planning.must_compile and backend.is_installed():  # If not, it failed to load.
                 raise
-            warn_of_failure(backend, error)
-            return self.schedule("numpy", body, inputs, runtime)
-        if backend == "xla" and not must_compile:  # Its regions compile when they first run.
+            backend.warn_of_failure(error)
+            return BACKENDS.interpreter.schedule(body, planning)
+        if backend.compiles_on_first_run and not planning.must_compile:
             steps = [_declining(x, backend) if isinstance(x, Region) else x for x in schedule.steps]
             return schedule._replace(steps=steps)
         return schedule
 
 
-def _declining(region: Region, backend: str) -> Region:
+def _declining(region: Region, backend: Backend) -> Region:
     """Make a region leave all runs to its kernels, once one has failed."""
     has_failed = False
 
@@ -107,7 +106,7 @@ def _declining(region: Region, backend: str) -> Region:
             raise
         except Exception as error:
             has_failed = True
-            warn_of_failure(backend, error)
+            backend.warn_of_failure(error)
             return None
 
     return region._replace(run=run)

@@ -11,8 +11,9 @@ import pytest
 
 import opweave as ow
 from opweave import ops
+from opweave.backends import registry
 from opweave.backends.native import jit
-from opweave.session.plan import executable, loading
+from opweave.session.plan import executable
 
 _SCRIPT = """
 import sys, warnings
@@ -59,7 +60,7 @@ def test_an_old_or_broken_package_gives_one_warning(tmp_path, source, cause, mod
 
 @pytest.fixture
 def eager_to_compile(monkeypatch):
-    monkeypatch.setattr(loading, "_warned", {})
+    monkeypatch.setattr(registry, "_warned", {})
     for name in ("SECONDS_BEFORE_COMPILING", "_SHORTEST_RUN_WORTH_COMPILING"):
         monkeypatch.setattr(executable, name, 0)
     monkeypatch.setattr(executable, "_SECONDS_TO_COMPILE_A_NODE", 0)
@@ -103,5 +104,6 @@ def test_a_failure_of_jax_gives_one_warning(graph, eager_to_compile, monkeypatch
 
 def test_the_oldest_versions_are_those_of_the_extras():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    for extra, (package, oldest) in loading.REQUIREMENTS.items():
-        assert f"{package}>={oldest}" in project["optional-dependencies"][extra]
+    for backend in (registry.NATIVE, registry.XLA):
+        extra = project["optional-dependencies"][backend.name]
+        assert f"{backend.package}>={backend.oldest}" in extra

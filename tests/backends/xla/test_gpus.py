@@ -14,12 +14,13 @@ X = np.arange(6, dtype=np.float64).reshape(2, 3)
 @pytest.fixture(params=["real", "stand-in"])
 def gpu(request, jax):
     from opweave.backends.xla import devices
+    from opweave.eager.devices.gpu import offer
 
     found = devices.visible_gpus() if request.param == "real" else jax.devices("cpu")
     if not found:
         pytest.skip("jax sees no GPU")
     types, gpus = dict(plugins.device_types), list(devices.gpus)
-    devices.offer(found)
+    offer(found)
     with ow.Context() as context, context.as_default():
         yield found[0]
     plugins.device_types.clear()

@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...function.bodies import body_of
-from ...graph.graph import Graph
-from ...graph.library import FunctionLibrary
-from ...graph.operation import Operation
-from ...schemas.attrs import FunctionRef
-from ...schemas.errors import Error
+from ..function.bodies import body_of
+from ..graph.graph import Graph
+from ..graph.library import FunctionLibrary
+from ..graph.operation import Operation
+from ..schemas.attrs import FunctionRef
+from ..schemas.errors import Error
 
 
 class Request(NamedTuple):

@@ -1,0 +1,8 @@
+"""Edits of a whole graph. Each returns a new, valid graph, and never changes the one it is given."""
+
+from .function.editing import *  # noqa: F403
+from .function.editing import __all__ as __all__
+
+
+def __dir__() -> list[str]:
+    return __all__
