@@ -1,4 +1,4 @@
-"""Edits of a whole graph. Each returns a new, valid graph, and never changes the one it is given."""
+"""Edits of a whole graph. Each returns a new, valid graph, and never changes the one given."""
 
 from .function.editing import *  # noqa: F403
 from .function.editing import __all__ as __all__
