@@ -65,6 +65,7 @@ _LAZY_MODULES = {
     "function.custom_op": ("custom_op",),
     "function.decorator": ("TracedFunction", "trace"),
     "function.library_function": ("Function",),
+    "function.module": ("Module",),
     "function.specs": ("TensorSpec",),
     "function.variable": ("Variable",),
     "opdefs.custom": ("infer_shapes", "list_kernels", "register_kernel", "register_op"),
@@ -95,6 +96,7 @@ if TYPE_CHECKING:
     from .function.gradients.registry import register_gradient
     from .function.gradients.tape import GradientTape, grad, value_and_grad
     from .function.library_function import Function
+    from .function.module import Module
     from .function.specs import TensorSpec
     from .function.variable import Variable
     from .models.checkpoints import load_checkpoint, save_checkpoint
@@ -127,6 +129,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "Model",
+    "Module",
     "NotFoundError",
     "Operation",
     "OutOfRangeError",

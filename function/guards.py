@@ -12,6 +12,7 @@ from typing import Any
 from ..graph.tensor import Operand
 from ..schemas.errors import InvalidArgumentError
 from . import containers
+from .module import Module
 from .values import PLAIN, ValueKey, attributes_of, value_key
 
 State = tuple[tuple[Any, Hashable], ...]
@@ -149,6 +150,7 @@ def _is_users(module: str | None) -> bool:
 @functools.lru_cache(maxsize=256)
 def _has_state(kind: Any) -> bool:
     is_namespace = kind.__name__ in ("Namespace", "SimpleNamespace", "UserDict")
+    is_namespace = is_namespace or issubclass(kind, Module)
     return not issubclass(kind, type) and (is_namespace or _is_users(kind.__module__))
 
 

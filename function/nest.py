@@ -70,7 +70,7 @@ def _flatten(value: Any, leaves: list[Any], is_all: bool, is_fixed: bool) -> Str
     kind, keys, items, attributes, detail = containers.take_apart(value)
     order = None
     if keys is not None and issubclass(kind, Mapping | types.SimpleNamespace):
-        ranks = [_rank(key) for key in keys]
+        ranks = [sort_key(key) for key in keys]
         positions = sorted(range(len(keys)), key=ranks.__getitem__)
         order = tuple(sorted(range(len(keys)), key=positions.__getitem__))
         items = [items[i] for i in positions]
@@ -87,14 +87,14 @@ def _order(names: tuple[str, ...]) -> tuple[int, ...]:
     return tuple([positions[name] for name in names])
 
 
-def _rank(key: Any) -> tuple[str, Any]:
+def sort_key(key: Any) -> tuple[str, Any]:
     """Sorts keys as Python does where they can be compared, and else by type and text."""
     if isinstance(key, str):
         return "str", key
     if isinstance(key, int | float):
         return "number", key
     if isinstance(key, tuple):
-        return "tuple", [_rank(part) for part in key]
+        return "tuple", [sort_key(part) for part in key]
     return f"{type(key).__name__} object", key if type(key) is bytes else str(key)
 
 

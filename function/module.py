@@ -1,0 +1,96 @@
+"""Module: an object that holds Variables and other Modules."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..schemas.errors import InvalidArgumentError
+from ..schemas.public import public
+from . import containers, nest
+from .values import PLAIN, attributes_of
+from .variable import Variable
+
+
+@public("__init__ name variables trainable_variables non_trainable_variables submodules")
+class Module:
+    """A base class for layers and models. It finds the Variables and Modules that it holds.
+
+    They may be attributes, or lie at any depth in the lists, tuples, dicts and dataclasses that
+    are. Those containers stay the plain Python objects that were assigned.
+    """
+
+    def __init__(self, name: str | None = None) -> None:
+        if name is not None:
+            if not (isinstance(name, str) and name.isidentifier()):
+                raise InvalidArgumentError(f"a Module's name must be an identifier, not {name!r}")
+            self.name = name
+
+    @functools.cached_property
+    def name(self) -> str:
+        """As given, or else the name of its class in snake case."""
+        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__)
+        return words.lower()
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """Each Variable once: its own by attribute name, and then those of each submodule."""
+        return tuple([x for x in members(self) if isinstance(x, Variable)])
+
+    @property
+    def trainable_variables(self) -> tuple[Variable, ...]:
+        """The trainable ones among `variables`."""
+        return tuple([x for x in members(self) if isinstance(x, Variable) and x.trainable])
+
+    @property
+    def non_trainable_variables(self) -> tuple[Variable, ...]:
+        """The others among `variables`."""
+        return tuple([x for x in members(self) if isinstance(x, Variable) and not x.trainable])
+
+    @property
+    def submodules(self) -> tuple[Module, ...]:
+        """Each Module that it holds, directly or not, once."""
+        return tuple([x for x in members(self) if isinstance(x, Module)])
+
+
+def children(value: Any) -> list[tuple[Any, Any]] | None:
+    """A Module's attributes, or a container's items, each with its name, key or index.
+
+    None for any other value.
+    """
+    kind: Any = type(value)
+    if kind is list or kind is tuple:
+        return list(enumerate(value))
+    if isinstance(value, Module):
+        return sorted(attributes_of(value).items())
+    if not _is_container(kind):
+        return None
+    parts = containers.take_apart(value)
+    items = list(zip(parts.keys or range(len(parts.items)), parts.items, strict=True))
+    if isinstance(value, Mapping):
+        items.sort(key=lambda item: nest.sort_key(item[0]))
+    return items + sorted(parts.attributes.items())
+
+
+_is_container = functools.lru_cache(maxsize=256)(containers.is_container)
+
+
+def members(root: Module) -> Iterator[Any]:
+    """What a Module and its submodules hold, out of its containers, in the order of tf.Module."""
+    seen, modules = {id(root): root}, [root]
+    while modules:
+        found, pending = [], [x for _, x in reversed(children(modules.pop()) or ())]
+        while pending:
+            value = pending.pop()
+            if type(value) in PLAIN or id(value) in seen:
+                continue
+            seen[id(value)] = value
+            if isinstance(value, Module):
+                found.append(value)
+            elif not isinstance(value, Variable) and (items := children(value)) is not None:
+                pending += [x for _, x in reversed(items)]
+                continue
+            yield value
+        modules += reversed(found)
