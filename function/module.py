@@ -13,6 +13,8 @@ from . import containers, nest
 from .values import PLAIN, attributes_of
 from .variable import Variable
 
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
 
 @public("__init__ name variables trainable_variables non_trainable_variables submodules")
 class Module:
@@ -28,11 +30,14 @@ class Module:
                 raise InvalidArgumentError(f"a Module's name must be an identifier, not {name!r}")
             self.name = name
 
-    @functools.cached_property
+    @property
     def name(self) -> str:
         """As given, or else the name of its class in snake case."""
-        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__)
-        return words.lower()
+        return getattr(self, "_name", None) or _WORD_BREAK.sub("_", type(self).__name__).lower()
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
 
     @property
     def variables(self) -> tuple[Variable, ...]:
