@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..function.gradients.passes import Scratch
 from ..function.gradients.replay import replay
-from ..function.inlining import Inliner
 from ..function.library_function import check_may_wrap
 from ..graph import ops
 from ..graph.body import Body
 from ..graph.library import Definition
 from ..graph.operation import GraphTensor, Operation
-from ..graph.order import SWITCHES, VARIABLES
-from ..graph.rewrites.draft import UNCHANGED, Options
+from ..graph.order import VARIABLES
 from ..graph.seam import apply, handled_by
 from ..graph.tensor import EagerTensor, Tensor
 from ..opdefs.facts import Fact
@@ -22,8 +20,6 @@ from ..schemas import dtypes
 from ..schemas.arrays import boxed
 from ..schemas.errors import Error, ShapeError
 from ..schemas.shapes import SCALAR
-from ..session.plan.branches import recover_branches
-from ..session.plan.frames import lower_frames
 from .signatures import map_names
 from .state import TABLE_OPS, table_in, variable_in
 
@@ -51,9 +47,6 @@ class SignatureFunction(NamedTuple):
                 for op, x in zip(state, handles, strict=True)
             ]
             opened = body._replace(inputs=(*body.inputs, *(op.outputs[0] for op in state)))
-            if any(op.type in SWITCHES for op in opened.operations()):
-                facts = [x.fact for x in (*arguments, *values)]
-                opened = _structured(opened, facts)
             results, targets = replay(opened, [*arguments, *values])
         inputs = [*arguments, *handles]
         definition = scratch.function(signature.name, inputs, results, targets).definition
@@ -68,22 +61,6 @@ class SignatureFunction(NamedTuple):
         results = apply(self.definition, [*arguments, *self.handles]).outputs
         by_name = {y.name: result for y, result in zip(self.body.outputs, results, strict=True)}
         return {key: map_names(by_name.get, names) for key, names in signature.outputs.items()}
-
-
-class _Structuring(Inliner):
-    """Turns Switch and Merge nodes into If nodes, since a function cannot keep a dead tensor."""
-
-    def before_copying(self, body: Body) -> Body:
-        return lower_frames(body)
-
-    def after_copying(self, body: Body) -> Body:
-        body, has_new_branches = recover_branches(body, lambda x: Inliner(UNCHANGED).simplify(x))
-        return _structured(body, [x.fact for x in body.inputs]) if has_new_branches else body
-
-
-def _structured(body: Body, facts: Sequence[Fact]) -> Body:
-    structuring = _Structuring(Options(fold=False))
-    return structuring.after_copying(structuring.simplify(lower_frames(body), facts))
 
 
 def _holds_state(op: Operation) -> bool:

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from ..function.compiling import requested_options
+from ..function.functionalize.loops import functionalize_loops
 from ..function.inlining import Inliner, unchanged_positions
 from ..function.writing import PreparedFunction
 from ..graph.body import Body
@@ -25,7 +26,6 @@ from ..schemas.attrs import FunctionRef
 from ..schemas.devices import parse_device
 from ..schemas.errors import Error, UnimplementedError
 from ..session.device_requests import requests_of
-from ..session.plan.frames import lower_frames
 from .server_def import task_of
 
 ANYWHERE = ""
@@ -56,7 +56,7 @@ class Placement:
     def place(self, body: Body, homes: Sequence[str], facts: Sequence[Fact]) -> Body:
         flattener = _Flattener(Options(fold=False))
         flattener.placement = self
-        flat = flattener.simplify(lower_frames(body), facts)
+        flat = flattener.simplify(functionalize_loops(body), facts)
         self.homes.update(zip(flat.inputs, homes, strict=True))
         self._place_all(flat)
         return flat
@@ -229,7 +229,7 @@ class _Flattener(Inliner):
         return requested_options(function) is not None
 
     def before_copying(self, body: Body) -> Body:
-        return lower_frames(body)
+        return functionalize_loops(body)
 
     def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
         enclosing = self.placement.enclosing

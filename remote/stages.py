@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from ..function.functionalize.loops import maybe_dead
 from ..graph.body import Body
 from ..graph.builder import add_placeholder
 from ..graph.liveness import Liveness
@@ -16,7 +17,6 @@ from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.shapes import UNKNOWN
 from ..schemas.tensors import Literal
-from ..session.plan.frames import maybe_dead
 from .ordering import keeps_its_order
 from .placing import ANYWHERE, PACKED, Placement
 from .shares import Stage

@@ -9,8 +9,9 @@ from ...graph.body import Body
 from ...graph.branching import call_type
 from ...graph.graph import Graph
 from ...graph.library import FunctionLibrary
+from ...graph.liveness import FRAME
 from ...graph.operation import GraphTensor, Operation
-from ...graph.order import ENTERS
+from ...graph.order import ENTERS, SWITCHES
 from ...graph.overrides import override_attrs
 from ...graph.seam import apply, current_handler
 from ...graph.tensor import Tensor
@@ -20,8 +21,12 @@ from ...schemas import dtypes
 from ...schemas.attrs import FunctionRef
 from ...schemas.errors import InvalidArgumentError, UnimplementedError
 from ..bodies import body_of
+from ..functionalize.portable import functionalize
 from ..inlining import with_definitions
 from .tools import zeros_for
+
+_DATAFLOW = ENTERS | SWITCHES
+IRREGULAR_LOOP = "is a loop that no While can replace, so it has no gradient"
 
 
 def replay(
@@ -29,13 +34,19 @@ def replay(
 ) -> tuple[list[Any], list[Any]]:
     """Apply a body's ops through the seam. Returns its results, and its targets' copies.
 
+    Enter/Exit loops and Switch/Merge conditionals are applied as While and If.
     `trusts_facts` keeps what the body knows of shapes, which from a file is only a claim.
     """
     graph = current_handler().destination
+    operations = body.operations()
+    if not _DATAFLOW.isdisjoint([op.type for op in operations]):
+        pairs = zip(inputs, body.inputs, strict=True)
+        body = functionalize(body, [(y if x is None else x).fact.as_argument() for x, y in pairs])
+        operations = body.operations()
     copies: dict[Any, Any] = dict(zip(body.inputs, inputs, strict=True))
-    for op in body.operations():
-        if op.defect or op.type in ENTERS:
-            raise op.failure(op.defect or UnimplementedError("starts a loop that has no gradient"))
+    for op in operations:
+        if op.defect or op.type == FRAME:
+            raise op.failure(op.defect or UnimplementedError(IRREGULAR_LOOP))
         arguments = [copies[x] for x in op.inputs]
         if not isinstance(graph, Graph):
             copy: Any = _applied(op, arguments)

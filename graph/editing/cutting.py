@@ -38,9 +38,9 @@ def cut(graph: Graph, inputs: NameList, outputs: NameList) -> Graph:
         raise InvalidArgumentError("a cut needs at least one output")
     ends = {x.name: x if isinstance(x, Operation) else x.op for x in (*given, *wanted)}
     for name, op in ends.items():
-        if frame := editor.regions.frame_of(op):
+        if frame := editor.regions.loop_of(op):
             raise InvalidArgumentError(
-                f"cannot cut at {name!r}, which is inside the loop {frame[-1]!r}",
+                f"cannot cut at {name!r}, which is inside the loop {frame.name!r}",
                 hint="Cut at what its Enter nodes read, or at its Exit nodes.",
             )
     editor.ends = dict.fromkeys(op.name for op in ends.values())

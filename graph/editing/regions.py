@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from ...opdefs.failures import INPUT_FAULTS, as_error
-from ...schemas.errors import Error, InvalidArgumentError
+from ...schemas.errors import Error
+from ..frames import Frame, Frames
 from ..graph import Graph
 from ..inference import infer_node
 from ..liveness import Liveness
 from ..operation import GraphTensor, Operation
-from ..order import ENTERS, EXITS, NEXT_ITERATIONS, is_back_edge, needed_by, sources_of
-
-Frame: TypeAlias = tuple[str, ...]
-"""The names of the enclosing loops, outermost first."""
+from ..order import needed_by
 
 
 def in_order(graph: Graph, roots: Iterable[Operation] | None = None) -> list[Operation]:
@@ -43,37 +40,16 @@ class Regions:
 
     def __init__(self, graph: Graph) -> None:
         self.operations = in_order(graph)
-        self.liveness = Liveness()
-        self._frames: dict[Operation, Frame] = {}
-        self._misplaced: dict[Operation, Error] = {}
-        for op in self.operations:
-            self.add(op)
+        self.liveness = Liveness(self.operations)
+        self._frames = Frames(self.operations)
 
     def add(self, op: Operation) -> None:
         self.liveness.add(op)
-        if not self._frames and op.type not in ENTERS | EXITS | NEXT_ITERATIONS:
-            return
-        frames = {self.frame_of(x) for x in sources_of(op) if not is_back_edge(x, op)}
-        frame = max(frames, key=len, default=())
-        if len(frames) > 1:
-            places = sorted(f"the loop {x[-1]!r}" if x else "outside any loop" for x in frames)
-            self._misplace(op, f"joins tensors from {' and '.join(places)}")
-        elif not frame and op.type in EXITS | NEXT_ITERATIONS:
-            self._misplace(op, "is in no loop")
-        if op.type in ENTERS:
-            frame = (*frame, str(op.attrs.get("frame_name")))
-        elif op.type in EXITS:
-            frame = frame[:-1]
-        if frame:
-            self._frames[op] = frame
+        self._frames.add(op)
 
-    def _misplace(self, op: Operation, problem: str) -> None:
-        hint = "A value gets into a loop only through Enter, and out of it only through Exit."
-        self._misplaced[op] = InvalidArgumentError(problem, hint=hint)
-
-    def frame_of(self, op: Operation) -> Frame:
-        """The loops that its results are in."""
-        return self._frames.get(op, ())
+    def loop_of(self, op: Operation) -> Frame | None:
+        """The innermost loop that its results are in."""
+        return frame if (frame := self._frames.of(op)).parent else None
 
     def is_in_branch(self, item: Operation | GraphTensor) -> bool:
         """Whether it is between a Switch and its Merge. That a loop must end first does not count.
@@ -87,13 +63,13 @@ class Regions:
 
     def is_fetchable(self, tensor: GraphTensor) -> bool:
         """Whether it has exactly one value in every run."""
-        return not (self.frame_of(tensor.op) or self.is_in_branch(tensor))
+        return not (self.loop_of(tensor.op) or self.is_in_branch(tensor))
 
     def faults(self) -> dict[Operation, Error]:
         """Why each operation that cannot run cannot: its own defect, its frames or its shapes."""
         found = {}
         for op in self.operations:
-            if fault := op.defect or self._misplaced.get(op) or _shape_fault(op):
+            if fault := op.defect or self._frames.faults.get(op) or _shape_fault(op):
                 found[op] = fault
         return found
 

@@ -112,7 +112,7 @@ class Rewriter:
         fresh = nodes.added_since(mark)[::-1]
         for op in fresh:
             op.serial, op.location = old.serial, old.location
-            if not op.inputs and self.regions.frame_of(old):
+            if not op.inputs and self.regions.loop_of(old):
                 self.wait_for(op, [*map(self.pivot, old.inputs[:1]), *old.control_inputs])
             elif op.inputs and not any(tensor.op in fresh for tensor in op.inputs):
                 self.wait_for(op, old.control_inputs)

@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 
 from ...function.compiling import requested_options
+from ...function.functionalize.branches import functionalize_branches
+from ...function.functionalize.loops import functionalize_loops
 from ...function.inlining import Inliner
 from ...graph.body import Body
 from ...graph.graph import Graph
@@ -24,8 +26,6 @@ from ...schemas.attrs import FunctionRef
 from ...schemas.concurrency import collector_paused
 from ...schemas.errors import Error
 from ..device_types import as_placed
-from .branches import recover_branches
-from .frames import lower_frames
 from .settings import BACKENDS
 from .steps import FAILING, from_a_node
 
@@ -81,14 +81,14 @@ class _Planner(_Disguising, Inliner):
 
     def before_copying(self, body: Body) -> Body:
         self._depends_on_order |= body.graph in _relaxed
-        return lower_frames(body)
+        return functionalize_loops(body)
 
     def after_copying(self, body: Body) -> Body:
         if not self.options.tidy:
             return body
         # Gathering a branch into one node moves its operations.
         if not (self._depends_on_order and any(op.binding.spec.is_stateful for op in body.graph)):
-            body, has_new_branches = recover_branches(body, _extracted)
+            body, has_new_branches = functionalize_branches(body, _extracted)
             if has_new_branches:
                 body = _again(body, lambda known: _Planner(self.options, known, self))
         for _ in range(_MAX_ROUNDS):

@@ -1,24 +1,32 @@
-"""The frames of a graph's Enter/Exit loops, and which of them are plain while loops."""
+"""Find the frames of a graph's Enter/Exit loops, and recognise those that are while loops."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from ...graph.body import Body
-from ...graph.operation import GraphTensor, Operation
-from ...graph.order import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, is_back_edge, sources_of
-from ...schemas.errors import InvalidArgumentError
+from ..schemas.errors import Error, InvalidArgumentError
+from .body import Body
+from .operation import GraphTensor, Operation
+from .order import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, is_back_edge, sources_of
 
 Member: TypeAlias = "Operation | Frame"
 
+FRAME_OPS = ENTERS | EXITS | NEXT_ITERATIONS
+REF_FORWARDERS = frozenset({"RefEnter", "RefSwitch", "RefMerge", "RefIdentity"})
+"""The ops that take a ref only to pass it on."""
+_HOW_TO_CROSS = "A value gets into a loop only through Enter, and out of it only through Exit."
+
 
 class Frame:
+    """The operations of one loop, or of the top level if it has no parent."""
+
     def __init__(self, name: str, parent: Frame | None) -> None:
         self.name, self.parent = name, parent
+        self.depth: int = parent.depth + 1 if parent else 0
         self.children: dict[str, Frame] = {}
-        self.operations: list[Operation] = []
-        """Those that run in it, its Enters and Exits among them, each after its sources."""
+        self.operations: dict[Operation, None] = {}
+        """Those that run in it, its Enters and Exits among them, in topological order."""
 
     def of_kind(self, kinds: Collection[str]) -> list[Operation]:
         return [op for op in self.operations if op.binding.spec.name in kinds]
@@ -26,14 +34,14 @@ class Frame:
     def members_for(
         self, roots: Collection[Operation], given: Container[Operation | GraphTensor]
     ) -> list[Member]:
-        """What `roots` need, each after its sources. An inner frame counts as one member."""
+        """What `roots` need, in topological order. An inner frame counts as one member."""
         owners = {op: child for child in self.children.values() for op in child.of_kind(EXITS)}
-        needed = set(_after_sources(roots, owners, given))
+        needed = set(_postorder(roots, owners, given))
         in_order = [op for op in self.operations if op in needed]
-        return list(_after_sources([*in_order, *roots], owners, given))
+        return list(_postorder([*in_order, *roots], owners, given))
 
 
-def _after_sources(
+def _postorder(
     roots: Iterable[Operation],
     owners: dict[Operation, Frame],
     given: Container[Operation | GraphTensor],
@@ -58,41 +66,58 @@ def _readers(member: Member) -> list[Operation]:
     return member.of_kind(ENTERS) if isinstance(member, Frame) else [member]
 
 
-def assign_frames(body: Body) -> Frame:
-    """The outermost frame, which is no loop."""
-    root = Frame("", None)
-    inside: dict[Operation, Frame] = {}  # Where each operation's outputs are.
-    given = set(body.inputs)
-    for op in body.operations():
-        sources = [x.op for x in op.inputs if x not in given and not is_back_edge(x.op, op)]
-        frames = {inside[x] for x in (*sources, *op.control_inputs) if x in inside}
-        frames |= {root for tensor in op.inputs if tensor in given}
+class Frames:
+    """Assigns operations to frames. Add them in topological order. Faults are only recorded."""
+
+    def __init__(self, operations: Iterable[Operation], fed: Container[GraphTensor] = ()) -> None:
+        self.root = Frame("", None)
+        self.faults: dict[Operation, Error] = {}
+        self._fed = fed
+        self._frames: dict[Operation, Frame] = {}
+        for op in operations:
+            self.add(op)
+
+    def of(self, op: Operation) -> Frame:
+        """The frame that an operation's outputs are in."""
+        return self._frames.get(op, self.root)
+
+    def add(self, op: Operation) -> None:
         kind = op.binding.spec.name
-        if op.defect and (len(frames) > 1 or kind in ENTERS | EXITS | NEXT_ITERATIONS):
-            raise op.failure(op.defect)
-        if len(frames) > 1:
-            names = " and ".join(sorted(repr(x.name) if x.parent else "outside" for x in frames))
-            raise op.failure(InvalidArgumentError(f"joins tensors of different frames: {names}"))
-        frame = inside[op] = frames.pop() if frames else root
+        frame = self._input_frame(op) if self.root.children else self.root
         if kind in ENTERS:
-            name = op.attrs["frame_name"]
-            frame = inside[op] = frame.children.setdefault(name, Frame(name, frame))
-        elif kind in EXITS or kind in NEXT_ITERATIONS:
-            if frame.parent is None:
-                raise op.failure(InvalidArgumentError("is in no loop: no Enter leads to it"))
-            inside[op] = frame.parent if kind in EXITS else frame
-        frame.operations.append(op)
-    for merge in (op for op in inside if op.binding.spec.name in MERGES):
-        if any(
-            inside[x.op] is not inside[merge] for x in merge.inputs if is_back_edge(x.op, merge)
-        ):
-            raise merge.failure(InvalidArgumentError("has a back edge from another frame"))
-    for op in (*[x.op for x in body.outputs if x not in given], *body.targets):
-        if inside.get(op, root) is not root:
-            raise InvalidArgumentError(
-                f"cannot fetch {op.name!r}, inside the loop {inside[op].name!r}"
-            )
-    return root
+            name = str(op.attrs.get("frame_name"))
+            frame = frame.children.setdefault(name, Frame(name, frame))
+        elif kind in FRAME_OPS and not frame.parent:
+            problem = "is in no loop: no Enter leads to it"
+            self.faults.setdefault(op, InvalidArgumentError(problem, hint=_HOW_TO_CROSS))
+        frame.operations[op] = None
+        self._frames[op] = frame.parent if kind in EXITS and frame.parent else frame
+
+    def _input_frame(self, op: Operation) -> Frame:
+        sources = [x.op for x in op.inputs if x not in self._fed and not is_back_edge(x.op, op)]
+        frames = {self._frames[x] for x in (*sources, *op.control_inputs) if x in self._frames}
+        frames |= {self.root for x in op.inputs if x in self._fed}
+        if len(frames) > 1:
+            places = (f"the loop {x.name!r}" if x.parent else "outside any loop" for x in frames)
+            problem = f"joins tensors of different frames: {' and '.join(sorted(places))}"
+            self.faults[op] = InvalidArgumentError(problem, hint=_HOW_TO_CROSS)
+        return max(frames, key=lambda x: (x.depth, x.name), default=self.root)
+
+
+def checked_frames(body: Body) -> Frames:
+    """The frames of a body. Raises if an edge, a feed or a fetch crosses between them."""
+    fed, operations = set(body.inputs), body.operations()
+    frames = Frames(operations, fed)
+    for op in operations:
+        if op in frames.faults or (op.defect and op.binding.spec.name in FRAME_OPS):
+            raise op.failure(op.defect or frames.faults[op])
+    for op in (x for x in operations if x.binding.spec.name in MERGES):
+        if any(frames.of(x.op) is not frames.of(op) for x in op.inputs if is_back_edge(x.op, op)):
+            raise op.failure(InvalidArgumentError("has a back edge from another frame"))
+    for op in (*[x.op for x in body.outputs if x not in fed], *body.targets):
+        if (frame := frames.of(op)).parent:
+            raise InvalidArgumentError(f"cannot fetch {op.name!r}, inside the loop {frame.name!r}")
+    return frames
 
 
 class Loop(NamedTuple):
@@ -106,11 +131,12 @@ class Loop(NamedTuple):
     """The variable that each Exit returns."""
 
 
-def recognise_loop(frame: Frame) -> Loop | None:
+def recognise_loop(frame: Frame, *, reads_refs: bool = False) -> Loop | None:
+    """None unless a While can replace the frame. With `reads_refs`, refs count as values."""
     if any(op.defect for op in frame.operations):
         return None
     enters, conditions = frame.of_kind(ENTERS), frame.of_kind({"LoopCond"})
-    if len(conditions) != 1 or any(op.outputs[0].dtype.is_ref for op in enters):
+    if len(conditions) != 1 or any(op.type == "RefEnter" and not reads_refs for op in enters):
         return None
     constants = [op for op in enters if op.attrs["is_constant"]]
     variables = _variables(frame, set(enters) - set(constants))
@@ -131,7 +157,7 @@ def recognise_loop(frame: Frame) -> Loop | None:
             return None
         positions[op] = heads[switch.inputs[0]]
     loop = Loop(variables, constants, conditions[0], positions)
-    return loop if _runs_as_often(frame, loop) else None
+    return loop if _keeps_effect_counts(frame, loop) else None
 
 
 def _variables(
@@ -157,7 +183,7 @@ def _variables(
     return variables
 
 
-def _runs_as_often(frame: Frame, loop: Loop) -> bool:
+def _keeps_effect_counts(frame: Frame, loop: Loop) -> bool:
     """Whether a While would run each effect as often as the frame does.
 
     What does not wait for the condition to hold also runs in the frame's last, empty iteration.
@@ -176,6 +202,7 @@ def _runs_as_often(frame: Frame, loop: Loop) -> bool:
 
 
 def _is_gated(op: Operation, gated: set[Operation], loop: Loop) -> bool:
+    """Whether an operation runs only when the loop's condition holds."""
     for tensor in op.inputs:
         source = tensor.op
         if source.type == "Switch" and source.inputs[1].op is loop.condition:

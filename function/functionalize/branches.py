@@ -1,14 +1,13 @@
-"""Turn branches of Switch and Merge into If nodes, where that changes nothing.
+"""Turn Switch/Merge conditionals into If nodes, where that keeps their meaning.
 
-The rest keep running by the rules of dead values.
+The others stay, and run by the rules of dead tensors.
 """
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from ...function.writing import GraphFunction
 from ...graph.body import Body
 from ...graph.branching import function_attrs
 from ...graph.builder import add_constant
@@ -19,10 +18,13 @@ from ...opdefs import registry
 from ...opdefs.binding import Binding
 from ...schemas.attrs import FunctionRef
 from ...schemas.tensors import Literal
+from ..writing import GraphFunction
+
+_MAX_DELAYS = 32
 
 
 class _Conditional:
-    """All that depends on one predicate, which is itself never dead."""
+    """The operations that depend on one predicate, which is itself never dead."""
 
     def __init__(self, predicate: GraphTensor) -> None:
         self.predicate = predicate
@@ -33,30 +35,46 @@ class _Conditional:
         """Its Merges and targets, by how many Merges come before them. Each group is one If."""
         self.is_regular = True
 
+    def shared(self, counts: Callable[[Operation], bool]) -> dict[Operation, int]:
+        """The members that count and that several groups need, each with the last one's depth."""
+        depths: dict[Operation, list[int]] = collections.defaultdict(list)
+        for depth, ends in self.ends.items():
+            for op in filter(counts, _members(self, ends)):
+                depths[op].append(depth)
+        return {op: max(found) for op, found in depths.items() if len(found) > 1}
 
-def recover_branches(body: Body, extract: Callable[[Body], Body]) -> tuple[Body, bool]:
-    """Rewrite the outermost branches of a private graph in place, and say whether any was.
 
-    `extract` copies part of a graph into one of its own.
+def functionalize_branches(
+    body: Body, extract: Callable[[Body], Body], *, is_required: bool = False
+) -> tuple[Body, bool]:
+    """Rewrite the outermost conditionals of a private graph in place, and say whether any was.
+
+    `extract` copies part of a graph into one of its own. With `is_required`, pure operations may
+    be repeated, and a predicate may be of unknown rank.
     """
     if not any(op.type == "Switch" for op in body.graph.nodes.by_name.values()):
         return body, False
     operations = body.operations()
     liveness = Liveness(operations)
+    must_run_once = _is_stateful if is_required else _does_work
+    # Ends that share such a member belong in one If, so delay it until the last of them.
+    delays: dict[Operation, int] = {}
+    for _ in range(_MAX_DELAYS):
+        conditionals = _conditionals(body, operations, liveness, delays, is_required)
+        shared = {x: x.shared(must_run_once) for x in conditionals if x.is_regular}
+        if not (is_required and any(shared.values())):
+            break
+        delays.update(item for members in shared.values() for item in members.items())
     results: dict[GraphTensor, GraphTensor] = {}
     done: dict[Operation, Operation] = {}
-    for conditional in _conditionals(body, operations, liveness):
+    for conditional in (x for x, members in shared.items() if not members):
         groups = [(ends, _members(conditional, ends)) for ends in conditional.ends.values()]
-        work = [
-            op for _, members in groups for op in members if op.type not in ("Identity", "Const")
-        ]
-        if conditional.is_regular and len(set(work)) == len(work):
-            waits = [_outside_controls(conditional, *group) for group in groups]
-            for (ends, members), controls in zip(groups, waits, strict=True):
-                whole = _as_if(conditional, ends, members, controls, liveness, extract)
-                merged = [x for op in ends if op not in conditional.sides for x in op.outputs]
-                results.update(zip(merged, whole.outputs, strict=True))
-                done.update(dict.fromkeys(ends, whole))
+        waits = [_outside_controls(conditional, *group) for group in groups]
+        for (ends, members), controls in zip(groups, waits, strict=True):
+            whole = _as_if(conditional, ends, members, controls, liveness, extract)
+            merged = [x for op in ends if op not in conditional.sides for x in op.outputs]
+            results.update(zip(merged, whole.outputs, strict=True))
+            done.update(dict.fromkeys(ends, whole))
     for op in body.graph if done else ():
         inputs = tuple(results.get(tensor, tensor) for tensor in op.inputs)
         controls = tuple(dict.fromkeys(done.get(source, source) for source in op.control_inputs))
@@ -66,21 +84,37 @@ def recover_branches(body: Body, extract: Callable[[Body], Body]) -> tuple[Body,
     return body._replace(outputs=outputs, targets=targets), bool(done)
 
 
+def _is_stateful(op: Operation) -> bool:
+    return op.binding.spec.is_stateful
+
+
+def _does_work(op: Operation) -> bool:
+    return op.type not in ("Identity", "Const")
+
+
 def _conditionals(
-    body: Body, operations: Sequence[Operation], liveness: Liveness
+    body: Body,
+    operations: Sequence[Operation],
+    liveness: Liveness,
+    delays: Mapping[Operation, int],
+    allows_unknown_rank: bool,
 ) -> list[_Conditional]:
     found: dict[object, _Conditional] = {}
     depth: dict[Operation, int] = {}  # The most Merges on a path to each operation's outputs.
     targets = set(body.targets)
+    # An If would accept a predicate of any rank, which a Switch refuses.
+    ranks = (0, None) if allows_unknown_rank else (0,)
 
     def conditionals_of(*sources: Operation | GraphTensor) -> set[_Conditional]:
         return {found[key] for key, _ in liveness.of_all(sources) if key in found}
 
     for op in operations:
-        depth[op] = max((depth.get(source, 0) for source in sources_of(op)), default=0)
+        depth[op] = max([delays.get(op, 0), *(depth.get(x, 0) for x in sources_of(op))])
         conditions, outer = liveness.of(op), conditionals_of(*op.inputs, *op.control_inputs)
-        if op.type == "Switch" and not (conditions or op.defect) and _is_plain_flag(op.inputs[1]):
-            found.setdefault(op.inputs[1], _Conditional(op.inputs[1])).switches.add(op)
+        if op.type == "Switch" and not (conditions or op.defect):
+            predicate = op.inputs[1]
+            if predicate.fact.shape.rank in ranks and not predicate.dtype.is_ref:
+                found.setdefault(predicate, _Conditional(predicate)).switches.add(op)
         for conditional in outer:
             sides = {side for key, side in conditions if key is conditional.predicate}
             if len(sides) == 1 and not op.binding.spec.takes_refs:
@@ -98,13 +132,8 @@ def _conditionals(
     return list(found.values())
 
 
-def _is_plain_flag(predicate: GraphTensor) -> bool:
-    """An If would accept a predicate of any rank, which a Switch refuses."""
-    return predicate.fact.shape.rank == 0 and not predicate.dtype.is_ref
-
-
 def _takes_only_live_values(op: Operation, conditional: _Conditional, liveness: Liveness) -> bool:
-    """From outside its branch, that is. Nor may it read a ref, which an If would read earlier."""
+    """Whether its inputs from outside the branch are never dead, and are not refs."""
     sources: list[GraphTensor | Operation] = [*op.inputs, *op.control_inputs]
     for source in sources:
         producer = source.op if isinstance(source, GraphTensor) else source
@@ -181,7 +210,7 @@ def _as_if(
         "Tout": tuple(fact.dtype for fact in facts),
         **function_attrs("If", branches),
     }
-    is_stateful = any(op.binding.spec.is_stateful for op in members)
+    is_stateful = any(map(_is_stateful, members))
     binding = Binding(registry.get_spec("If" if is_stateful else "StatelessIf"), attrs)
     name = graph.nodes.free_name(f"{ends[0].name}/if")
     whole = Operation(graph, name, binding, (predicate, *given), facts, controls)

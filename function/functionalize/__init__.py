@@ -1,0 +1,1 @@
+"""Turn Enter/Exit loops and Switch/Merge conditionals into While and If nodes."""
