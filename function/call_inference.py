@@ -6,7 +6,7 @@ from ..graph.body import Body
 from ..graph.operation import Operation
 from ..graph.rewrites.draft import Options
 from ..opdefs.facts import Fact
-from .inlining import Inliner
+from .inlining import simplify
 
 
 def infer_call(op: Operation) -> list[Fact]:
@@ -14,7 +14,7 @@ def infer_call(op: Operation) -> list[Fact]:
     # A detached twin keeps the node's control inputs, and all behind them, out of the copy.
     twin = Operation(op.graph, op.name, op.binding, op.inputs, [x.fact for x in op.outputs])
     body = Body(op.graph, tuple(dict.fromkeys(op.inputs)), twin.outputs)
-    copy = Inliner(Options(max_folded_bytes=1024)).simplify(body)
+    copy = simplify(body, Options(max_folded_bytes=1024))
     return [
         Fact(ours.dtype, theirs.fact.shape, theirs.fact.contents)
         for ours, theirs in zip(op.outputs, copy.outputs, strict=True)

@@ -30,7 +30,7 @@ from ..schemas.messages import unknown_fields
 from ..schemas.shapes import ShapeLike
 from .bodies import body_of
 from .flattening import inline
-from .inlining import Inliner
+from .inlining import simplify
 from .writing import write_function
 
 __all__ = [
@@ -68,7 +68,7 @@ def _misfits(graph: Graph, calls: Iterable[str]) -> dict[str, Operation]:
     """The nodes whose shapes cannot fit, once these calls are inlined."""
     inputs = tuple(op.outputs[0] for op in graph if op.type in PLACEHOLDERS)
     body = Body(graph, inputs, (), tuple(graph[name] for name in sorted(calls)))
-    inlined = Inliner(Options(max_folded_bytes=1024)).simplify(body)
+    inlined = simplify(body, Options(max_folded_bytes=1024))
     return {op.name: op for op in inlined.operations() if isinstance(op.defect, ShapeError)}
 
 

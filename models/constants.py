@@ -7,7 +7,7 @@ from typing import Any
 
 from ..function.bodies import body_of
 from ..function.exporting import replace_functions
-from ..function.inlining import Inliner
+from ..function.inlining import simplify
 from ..function.writing import prepared_function
 from ..graph.body import Body
 from ..graph.branching import BRANCHES, CALLS, LOOPS
@@ -29,7 +29,7 @@ from ..schemas.tensors import Literal
 # Folding settles flags and shapes, and is kept from making the file larger.
 SIMPLIFYING = Options(max_folded_bytes=1024)
 
-_TIDYING = SIMPLIFYING._replace(inline=False)
+_WITHOUT_INLINING = SIMPLIFYING._replace(inline=False)
 _MAX_NESTING = 50
 _PASSING = {"Identity", "IdentityN", "Switch", "Merge", "Enter", "Exit", "NextIteration"}
 _READERS = {
@@ -68,7 +68,7 @@ def _with_values(body: Body, standing: dict[GraphTensor, str], outer: tuple[Any,
             _convert_call(op, standing, outer)
         elif changed:
             _convert(op, standing, standing[changed[0]])
-    return Inliner(_TIDYING).simplify(_without_ordering_or_hints(body))
+    return simplify(_without_ordering_or_hints(body), _WITHOUT_INLINING)
 
 
 def _convert(op: Operation, standing: dict[GraphTensor, str], variable: str) -> None:
@@ -118,7 +118,7 @@ def _convert_call(op: Operation, standing: dict[GraphTensor, str], outer: tuple[
         op.binding = bind_node(op.binding.spec, {**attrs, GRADIENT_OP_TYPE: link})
 
     def converted(function: FunctionRef) -> FunctionRef:
-        body = Inliner(SIMPLIFYING).simplify(body_of(function, FunctionLibrary()))
+        body = simplify(body_of(function, FunctionLibrary()), SIMPLIFYING)
         inner = {}
         for given, tensor in zip(arguments, body.inputs, strict=False):
             if given in standing and given.dtype is not tensor.dtype:
@@ -160,15 +160,15 @@ def become(op: Operation, op_type: str, inputs: tuple[GraphTensor, ...], **given
 
 def _without_ordering_or_hints(body: Body) -> Body:
     """Drop the control edges that only ordered reads, and the hints about devices and nodes."""
-    telling: set[Operation] = set()  # Those with an effect, or that may not run.
+    observable: set[Operation] = set()  # Those with an effect, or that may not run.
     for op in body.operations():
-        op.control_inputs = tuple(source for source in op.control_inputs if source in telling)
+        op.control_inputs = tuple(source for source in op.control_inputs if source in observable)
         has_effect = effects_of(op.binding.spec) not in _TABLE_LOOKUP
-        is_telling = has_effect or op.type in _ROUTING or op.control_inputs
-        if is_telling or any(tensor.op in telling for tensor in op.inputs):
-            telling.add(op)
+        is_observable = has_effect or op.type in _ROUTING or op.control_inputs
+        if is_observable or any(tensor.op in observable for tensor in op.inputs):
+            observable.add(op)
         op.device, declared = "", op.binding.spec.attrs
         if len(op.attrs) > len(declared):
             attrs = {name: op.attrs[name] for name in declared} | override_attrs(op.attrs)
             op.binding = bind_node(op.binding.spec, attrs)
-    return body._replace(targets=tuple(op for op in body.targets if op in telling))
+    return body._replace(targets=tuple(op for op in body.targets if op in observable))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..function.exporting import as_graph
-from ..function.inlining import Inliner
+from ..function.inlining import simplify
 from ..graph.body import Body
 from ..graph.builder import add_constant
 from ..graph.graph import Graph
@@ -48,7 +48,7 @@ def freeze(function: Any, *, session: Session | None = None) -> Graph:
 
 def _frozen(signature: Signature, session: Session) -> Graph:
     original = signature.body()
-    body = Inliner(SIMPLIFYING).simplify(original)
+    body = simplify(original, SIMPLIFYING)
     operations = body.operations()
     if unfed := [op.name for op in operations if op.type in PLACEHOLDERS]:
         raise InvalidArgumentError(f"it needs the placeholders {unfed}, which are not its inputs")

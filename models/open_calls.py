@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..function.exporting import made_portable
-from ..function.inlining import Inliner
+from ..function.inlining import simplify
 from ..graph.body import Body
 from ..graph.branching import CALLS
 from ..graph.export import write_node
@@ -54,7 +54,7 @@ def with_calls_opened(graph: Graph, signatures: Iterable[Signature]) -> Graph:
 
 def _inlined(call: Operation) -> Body:
     body = Body(call.graph, tuple(dict.fromkeys(call.inputs)), call.outputs, (call,))
-    return Inliner(Options(fold=False, tidy=False)).simplify(body)
+    return simplify(body, Options(fold=False, eliminate=False))
 
 
 def _splice(body: Body, call: Operation, node: protos.NodeDef, graph_def: protos.GraphDef) -> None:

@@ -14,15 +14,20 @@ from ..graph.branching import BRANCHES, LOOPS
 from ..graph.liveness import Liveness
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import MERGES, SWITCHES
-from ..graph.rewrites.draft import Controls, Copied, Options, Tensors, joined
-from ..graph.rewrites.simplify import Walk
+from ..graph.rewrites.draft import Controls, Copied, Draft, Node, Options, joined
+from ..graph.rewrites.simplify import Simplifier, Walk
+from ..graph.rewrites.simplify_passes import (
+    ALL_NODES,
+    CALL_NODES,
+    Pass,
+    eliminate_common_subexpressions,
+)
 from ..opdefs import registry
 from ..opdefs.binding import Binding, bind_node
+from ..opdefs.effects import effects_of
 from ..opdefs.facts import Fact
 from ..opdefs.families.basic import IDENTITIES
-from ..opdefs.rules import infer_for_running
 from ..schemas import dtypes
-from ..schemas.attrs import FunctionRef
 from ..schemas.devices import parse_device
 from ..schemas.errors import Error, UnimplementedError
 from ..session.device_requests import requests_of
@@ -54,9 +59,7 @@ class Placement:
         self._granted: dict[tuple[str, str], str | None] = {}
 
     def place(self, body: Body, homes: Sequence[str], facts: Sequence[Fact]) -> Body:
-        flattener = _Flattener(Options(fold=False))
-        flattener.placement = self
-        flat = flattener.simplify(functionalize_loops(body), facts)
+        flat = _Flattener(self).flatten(body, facts)
         self.homes.update(zip(flat.inputs, homes, strict=True))
         self._place_all(flat)
         return flat
@@ -206,92 +209,66 @@ def changing_positions(loop: Operation) -> list[int]:
     return [index for index in range(len(loop.inputs)) if index not in unchanged]
 
 
-class _Flattener(Inliner):
-    """Gives each copy the device that it asks for, or else that of the call around it."""
+class _Flattener:
+    """Inlines calls. Each copy gets the device that it asks for, or that of the call around it."""
 
-    placement: Placement
-    infer = staticmethod(infer_for_running)
+    def __init__(self, placement: Placement) -> None:
+        self._placement = placement
+        self._inliner = Inliner(
+            prepare=lambda _, body: functionalize_loops(body),
+            keeps_call=lambda function: requested_options(function) is not None,
+        )
 
-    def __init__(
-        self,
-        options: Options,
-        variables: Mapping[GraphTensor, Fact] | None = None,
-        outer: _Flattener | None = None,
-    ) -> None:
-        super().__init__(options, variables, outer)
-        if outer:
-            self.placement = outer.placement
+    def flatten(self, body: Body, facts: Sequence[Fact]) -> Body:
+        passes = (
+            Pass(self._inline_on_device, CALL_NODES),
+            Pass(self._keep_transfers, IDENTITIES),
+            Pass(self._reuse_on_same_device, ALL_NODES),
+        )
+        simplifier = Simplifier(Options(fold=False, on_place=self._assign_device), passes)
+        return simplifier.simplify(functionalize_loops(body), facts)
 
-    def can_copy(self, body: Body) -> bool:
-        return True
-
-    def keeps_call(self, function: FunctionRef) -> bool:
-        return requested_options(function) is not None
-
-    def before_copying(self, body: Body) -> Body:
-        return functionalize_loops(body)
-
-    def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
-        enclosing = self.placement.enclosing
-        enclosing.append(self._asked_by(op) or enclosing[-1])
+    def _inline_on_device(self, copy: Simplifier, node: Node) -> Walk:
+        """What follows a call waits for its effects alone, so calls on two tasks can overlap."""
+        enclosing = self._placement.enclosing
+        enclosing.append(self._device_of(node.source))
         try:
-            return (yield from super().copy_call(op, name, inputs, controls))
+            outputs, done = yield copy.copy_call(node, self._inliner.passes)
         finally:
             enclosing.pop()
-
-    def inline(
-        self, function: FunctionRef, op: Operation, name: str, inputs: Tensors, controls: Controls
-    ) -> Walk:
-        """What follows a call waits for its effects alone, so calls on two tasks can overlap."""
-        copied: Copied = yield from super().inline(function, op, name, inputs, controls)
-        results = {tensor.op for tensor in copied.outputs if not self.liveness.of(tensor)}
+        results = {tensor.op for tensor in outputs if not copy.liveness.of(tensor)}
         effects = [
             x
-            for x in copied.done or ()
-            if x not in results or x.defect or x.binding.spec.is_stateful
+            for x in done
+            if x not in results or x.defect or x.binding.functions or effects_of(x.binding.spec)
         ]
-        return Copied(copied.outputs, joined(controls, effects))
+        return Copied(outputs, joined(node.controls, effects))
 
-    def forward(
-        self, tensor: GraphTensor, name: str, controls: Controls, source: Operation
-    ) -> GraphTensor:
-        if source.type in IDENTITIES and self._asked_by(source):  # That is how a copy is asked for.
-            return self.add(_identity(tensor), name, (tensor,), controls, source).outputs[0]
-        return super().forward(tensor, name, controls, source)
+    def _keep_transfers(self, draft: Draft, node: Node) -> Copied | None:
+        """Keep an Identity that asks for a device, since that is how a transfer is requested."""
+        if not self._asked_by(node.source):
+            return None
+        return draft.add(node._replace(binding=_identity(node.inputs[0])))
 
-    def add(
-        self, binding: Binding, name: str, inputs: Tensors, controls: Controls, source: Operation
-    ) -> Copied:
-        copied = super().add(binding, name, inputs, controls, source)
-        if all(op.device == self._device_of(source) for op in copied.done or ()):
+    def _reuse_on_same_device(self, draft: Draft, node: Node) -> Copied:
+        """Eliminate a common subexpression, unless the earlier node is on another device."""
+        copied = eliminate_common_subexpressions(draft, node)
+        if all(op.device == self._device_of(node.source) for op in copied.done or ()):
             return copied
-        facts = [tensor.fact.without_value() for tensor in copied.outputs]
-        again = self.place(binding, name, inputs, facts, controls, source)  # Its twin is elsewhere.
-        return Copied(again.outputs, (again,))
+        return draft.emit_with(node, [tensor.fact.without_value() for tensor in copied.outputs])
 
-    def place(
-        self,
-        binding: Binding,
-        name: str,
-        inputs: Tensors,
-        facts: Sequence[Fact],
-        controls: Controls,
-        source: Operation | None,
-    ) -> Operation:
-        op = super().place(binding, name, inputs, facts, controls, source)
-        if source is not None:
-            op.device = self._device_of(source)
-            if op.type in _FOLLOWING and not (source.type in _FOLLOWING and self._asked_by(source)):
-                self.placement.followers.add(op)
-        return op
+    def _assign_device(self, op: Operation, source: Operation) -> None:
+        op.device = self._device_of(source)
+        if op.type in _FOLLOWING and not (source.type in _FOLLOWING and self._asked_by(source)):
+            self._placement.followers.add(op)
 
     def _asked_by(self, op: Operation) -> str | None:
-        placement = self.placement
-        pinned = None if self._active else placement.pinned.get(op.name)
+        placement = self._placement
+        pinned = None if self._inliner.active else placement.pinned.get(op.name)
         return pinned or placement.granted(op.device, placement.enclosing[-1])
 
     def _device_of(self, op: Operation) -> str:
-        return self._asked_by(op) or self.placement.enclosing[-1]
+        return self._asked_by(op) or self._placement.enclosing[-1]
 
 
 def _check_constant(op: Operation) -> None:

@@ -13,16 +13,16 @@ from ..graph.editing.regions import is_unread
 from ..graph.editing.roles import FEEDABLE
 from ..graph.graph import Graph
 from ..graph.operation import GraphTensor, Operation
-from ..graph.order import PLACEHOLDERS, SWITCHES, sources_of
-from ..graph.rewrites.draft import Controls, Copied, Options, Tensors, joined
+from ..graph.order import PLACEHOLDERS, sources_of
+from ..graph.rewrites.draft import Copied, Draft, Node, Options, joined
 from ..graph.rewrites.folding import literal_of
 from ..graph.rewrites.linear import fold_batch_norm, fold_channel_scale, merge_transposes
 from ..graph.rewrites.local import Rewrite
+from ..graph.rewrites.simplify import Simplifier
+from ..graph.rewrites.simplify_passes import ALL_NODES, Pass, fold_constants
 from ..graph.rewrites.training import drop_idle_dropout, drop_numeric_check
 from ..graph.tolerant_import import reloaded
 from ..opdefs import registry
-from ..opdefs.binding import Binding
-from ..opdefs.facts import Fact
 from ..opdefs.kernels import is_pure
 from ..schemas import protos
 from ..schemas.attrs import attr_key, decode_attr
@@ -67,53 +67,40 @@ def shrunk(
 def _simplified(graph: Graph, names: Collection[str], max_growth: int) -> Graph:
     inputs = tuple(op.outputs[0] for op in graph if op.type in PLACEHOLDERS and not op.defect)
     kept = [op for op in graph if op.name in names]
-    folder = _Folder(Options(max_folded_bytes=max_growth))
-    folder.kept = set(kept)
+    # Weights stay outside a branch or a loop, or the file would hold them twice.
+    inliner = Inliner(
+        finish=lambda _, inner: _without_idle_controls(inner, ()),
+        max_copied_elements=_MAX_COPIED_ELEMENTS,
+    )
+    passes = (*inliner.passes, Pass(_remove_no_ops, ALL_NODES), Pass(_fold_constants, ALL_NODES))
+    simplifier = Simplifier(Options(fold=False, max_folded_bytes=max_growth), passes)
+    simplifier.kept = set(kept)
     with collector_paused():
-        body = folder.simplify(Body(graph, inputs, (), tuple(kept)))
+        body = simplifier.simplify(Body(graph, inputs, (), tuple(kept)))
         return as_graph(_without_idle_controls(body, body.targets), graph)
 
 
-class _Folder(Inliner):
-    """Its `max_folded_bytes` is how much larger than its inputs a folded result may be."""
+def _remove_no_ops(draft: Draft, node: Node) -> Copied | None:
+    """Remove an Assert that always holds, and a NoOp that saves no edges."""
+    binding, _, inputs, controls, source = node
+    if binding.spec.name == "Assert":
+        condition = literal_of(inputs[0])
+        is_idle = bool(condition and condition.shape.rank == 0 and condition.array)
+    else:
+        is_idle = (
+            binding.spec.name == "NoOp" and min(len(controls), len(source.control_outputs)) <= 1
+        )
+    if not is_idle or source in draft.kept:
+        return None
+    return Copied((), joined(controls, draft.waits_for(inputs)))
 
-    def add(
-        self, binding: Binding, name: str, inputs: Tensors, controls: Controls, source: Operation
-    ) -> Copied:
-        if source not in self.kept and self._does_nothing(binding, inputs, controls, source):
-            return Copied((), joined(controls, self.waits_for(inputs)))
-        options = self.options
-        literals = [literal_of(tensor) for tensor in inputs]
-        if inputs and all(literals):
-            pairs = zip(literals, source.inputs, strict=False)
-            freed = sum(x.stored_bytes for x, old in pairs if x and _has_one_reader(old))
-            self.options = options._replace(max_folded_bytes=options.max_folded_bytes + freed)
-        try:
-            return super().add(binding, name, inputs, controls, source)
-        finally:
-            self.options = options
 
-    def _does_nothing(
-        self, binding: Binding, inputs: Tensors, controls: Controls, source: Operation
-    ) -> bool:
-        if binding.spec.name == "Assert":
-            condition = literal_of(inputs[0])
-            return bool(condition and condition.shape.rank == 0 and condition.array)
-        # A NoOp between many and many saves edges.
-        return binding.spec.name == "NoOp" and min(len(controls), len(source.control_outputs)) <= 1
-
-    def after_copying(self, body: Body) -> Body:
-        return _without_idle_controls(body, ())
-
-    def copy_special(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Copied:
-        if op.type in SWITCHES and op in self.kept:  # No other op has one dead output.
-            return self.add(op.binding, name, inputs, controls, op)
-        return super().copy_special(op, name, inputs, controls)
-
-    def passed(self, tensor: GraphTensor) -> Fact:
-        """Weights stay outside a branch or a loop, or the file would hold them twice."""
-        fact = super().passed(tensor)
-        return fact if (fact.shape.size or 0) <= _MAX_COPIED_ELEMENTS else fact.without_value()
+def _fold_constants(draft: Draft, node: Node) -> Copied | None:
+    """Fold a node if its result is at most `max_folded_bytes` larger than the inputs it frees."""
+    literals = [literal_of(tensor) for tensor in node.inputs]
+    pairs = zip(literals, node.source.inputs, strict=False) if all(literals) else ()
+    freed = sum(x.stored_bytes for x, old in pairs if x and _has_one_reader(old))
+    return fold_constants(draft, node, extra_bytes=freed)
 
 
 def _has_one_reader(tensor: GraphTensor) -> bool:
@@ -124,13 +111,13 @@ def _has_one_reader(tensor: GraphTensor) -> bool:
 
 def _without_idle_controls(body: Body, kept: Collection[Operation]) -> Body:
     """Drop the waits for operations that always run, and have no effect behind them."""
-    telling: set[Operation] = set()
+    observable: set[Operation] = set()
     for op in body.operations():
-        op.control_inputs = tuple(source for source in op.control_inputs if source in telling)
+        op.control_inputs = tuple(source for source in op.control_inputs if source in observable)
         is_idle = not op.defect and (is_pure(op.binding) or op.type in (*FEEDABLE, "NoOp"))
-        if not is_idle or not telling.isdisjoint(sources_of(op)):
-            telling.add(op)
-    return body._replace(targets=tuple(op for op in body.targets if op in telling or op in kept))
+        if not is_idle or not observable.isdisjoint(sources_of(op)):
+            observable.add(op)
+    return body._replace(targets=tuple(op for op in body.targets if op in observable or op in kept))
 
 
 def _in_the_manner_of(source: Graph, graph: Graph) -> Graph:

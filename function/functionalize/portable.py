@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from ...graph.body import Body
 from ...graph.library import FunctionLibrary
 from ...graph.rewrites.draft import UNCHANGED, Options
+from ...graph.rewrites.simplify import Simplifier
 from ...opdefs.facts import Fact
 from ..exporting import made_portable
-from ..inlining import Inliner
+from ..inlining import Inliner, simplify
 from .branches import functionalize_branches
 from .loops import portable_loops
 
@@ -21,20 +22,14 @@ def functionalize(body: Body, facts: Sequence[Fact]) -> Body:
     return copy
 
 
-class _Functionalizer(Inliner):
-    def before_copying(self, body: Body) -> Body:
-        return portable_loops(body)
-
-    def can_copy(self, body: Body) -> bool:
-        return True
-
-    def after_copying(self, body: Body) -> Body:
-        body, has_changed = functionalize_branches(
-            body, lambda part: Inliner(UNCHANGED).simplify(part), is_required=True
-        )
-        return _simplified(body, [x.fact for x in body.inputs]) if has_changed else body
-
-
 def _simplified(body: Body, facts: Sequence[Fact]) -> Body:
-    functionalizer = _Functionalizer(Options(fold=False))
-    return functionalizer.after_copying(functionalizer.simplify(body, facts))
+    inliner = Inliner(prepare=lambda _, inner: portable_loops(inner), finish=_with_if_nodes)
+    simplifier = Simplifier(Options(fold=False), inliner.passes)
+    return _with_if_nodes(simplifier, simplifier.simplify(body, facts))
+
+
+def _with_if_nodes(_: Simplifier, body: Body) -> Body:
+    body, has_changed = functionalize_branches(
+        body, lambda part: simplify(part, UNCHANGED), is_required=True
+    )
+    return _simplified(body, [x.fact for x in body.inputs]) if has_changed else body

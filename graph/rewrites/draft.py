@@ -1,9 +1,9 @@
-"""A private graph under construction, which folds and shares nodes as they are added."""
+"""The builder of the private graph that simplification copies into."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ...opdefs import registry
@@ -19,28 +19,47 @@ from ...schemas.tensors import Literal
 from ..graph import Graph
 from ..liveness import FRAME, SOURCES_OF_DEATH, Liveness
 from ..operation import GraphTensor, Operation
-from ..order import SWITCHES
-from .folding import DEFAULT_MAX_BYTES, fold, literal_of, may_fold
+from ..order import SWITCHES, sources_of
+from .folding import DEFAULT_MAX_BYTES, literal_of
 
 Tensors: TypeAlias = tuple[GraphTensor, ...]
 Controls: TypeAlias = tuple[Operation, ...]
 
 _MAX_COMPARED_ELEMENTS = 64
 _MAX_INHERITED_CONTROLS = 32
-_ALWAYS_FOLDED_BYTES = 1024  # Shapes and the like, on which back ends depend.
 
 
 class Options(NamedTuple):
+    """Which passes run, and how the copy is built."""
+
     fold: bool = True
-    tidy: bool = True
-    """Share equal nodes, and drop identities and dead branches."""
+    eliminate: bool = True
+    """Eliminate common subexpressions, identities and dead branches."""
     inline: bool = True
     max_folded_bytes: int = DEFAULT_MAX_BYTES
     may_fold: Callable[[Operation], bool] | None = None
     """Can keep further operations of the original graph from folding."""
+    for_running: bool = False
+    """The copy is only run, never saved or differentiated. A result that is too large fails."""
+    waits_skip_pure: bool = False
+    """A control edge goes to the effects behind a pure node, so that it keeps no such node."""
+    on_place: Callable[[Operation, Operation], None] | None = None
+    """Called with each new node and its source."""
 
 
-UNCHANGED = Options(fold=False, tidy=False, inline=False)
+UNCHANGED = Options(fold=False, eliminate=False, inline=False)
+
+
+class Node(NamedTuple):
+    """An operation that is about to be added to a draft."""
+
+    binding: Binding
+    name: str
+    inputs: Tensors
+    """The draft's tensors. Only a Merge may have None, for a dead one."""
+    controls: Controls
+    source: Operation
+    """The original operation, whose device and location it inherits."""
 
 
 class Copied(NamedTuple):
@@ -52,8 +71,8 @@ class Copied(NamedTuple):
     """What a control edge from it waits for. None if it certainly does not run."""
 
 
-class Allowance:
-    """What one plan may still grow by, its branches and loops included."""
+class Budget:
+    """How much folding and inlining may still add to one plan, its branches and loops included."""
 
     __slots__ = ("folded_bytes", "inlined_nodes")
 
@@ -62,50 +81,52 @@ class Allowance:
 
 
 class Draft:
-    """Each method takes the `source` node whose device and location the new node inherits."""
-
-    is_for_running = False
-    """Whether a node whose result would be too large counts as failing."""
+    """Builds a private graph, inferring each node's facts and tracking which may be dead."""
 
     def __init__(self, options: Options, outer: Draft | None = None) -> None:
         self.options = options
-        self.allowance: Allowance = outer.allowance if outer else Allowance()
+        self.budget: Budget = outer.budget if outer else Budget()
         self.graph = Graph()
         self.liveness = Liveness()
-        self._may_die = False
-        self._shared: dict[Hashable, Operation] = {}
+        self.kept: Container[Operation] = ()
+        """The original operations that must keep their names, to be fed or fetched."""
+        self.available: dict[Hashable, Copied] = {}
+        """The expressions that are already computed, for common-subexpression elimination."""
         self.is_pure = functools.cache(is_pure)
+        self._node_passes: Sequence[Callable[[Any, Node], Copied | None]] = ()
+        self._may_be_dead = False
+        self._constants: dict[Hashable, Operation] = {}
+        self._effects: dict[Operation, Controls] = {}
 
-    def add(
-        self, binding: Binding, name: str, inputs: Tensors, controls: Controls, source: Operation
-    ) -> Copied:
-        """Add an operation, or whatever can stand for it."""
-        options, pure = self.options, self.is_pure(binding)
-        key = (binding.key, inputs, controls) if pure and options.tidy else None
-        for tensor in inputs:
-            if tensor.dtype.is_ref:
-                key = None  # Each reader of a ref sees the value of its own moment.
-        if key and (twin := self._shared.get(key)):
-            return Copied(twin.outputs, (twin,))
+    def add(self, node: Node) -> Copied:
+        """Add an operation, or what one of the passes for all nodes replaces it with."""
+        for run in self._node_passes:
+            if copied := run(self, node):
+                return copied
+        return self.emit(node)
+
+    def emit(self, node: Node) -> Copied:
+        """Add an operation with inferred facts, and run no pass on it."""
+        binding, name, inputs, controls, source = node
         try:
-            given = [tensor.fact for tensor in inputs]
-            facts = infer(binding, given)
-            is_alike = len(facts) == 1 and given and facts[0].shape.dims == given[0].shape.dims
-            if not is_alike and self.is_for_running:
-                check_result_sizes(facts, given)
+            facts = self.infer(binding, inputs)
         except Exception as exception:
-            return self.failing(as_error(exception), binding, name, inputs, controls, source)
-        if pure and options.fold and may_fold(binding, inputs):
-            room = max(self.allowance.folded_bytes, _ALWAYS_FOLDED_BYTES)
-            literals = fold(binding, inputs, facts, min(options.max_folded_bytes, room))
-            if literals and (options.may_fold is None or options.may_fold(source)):
-                self.allowance.folded_bytes -= sum(x.stored_bytes for x in literals)
-                controls = joined(controls, self.waits_for(inputs))
-                return Copied([self.constant(x, name, controls) for x in literals], controls)
+            return self.failing(as_error(exception), node)
         op = self.place(binding, name, inputs, facts, controls, source)
-        if key:
-            self._shared[key] = op
         return tuple.__new__(Copied, (op.outputs, (op,)))  # The constructor costs twice as much.
+
+    def emit_with(self, node: Node, facts: Sequence[Fact]) -> Copied:
+        """Add an operation with these facts, and run no pass on it."""
+        op = self.place(node.binding, node.name, node.inputs, facts, node.controls, node.source)
+        return Copied(op.outputs, (op,))
+
+    def infer(self, binding: Binding, inputs: Tensors) -> list[Fact]:
+        given = [tensor.fact for tensor in inputs]
+        facts = infer(binding, given)
+        is_alike = len(facts) == 1 and given and facts[0].shape.dims == given[0].shape.dims
+        if not is_alike and self.options.for_running:
+            check_result_sizes(facts, given)
+        return facts
 
     def place(
         self,
@@ -116,73 +137,94 @@ class Draft:
         controls: Controls,
         source: Operation | None,
     ) -> Operation:
-        """Add an operation as it is."""
+        """Create the Operation, under a free name and with the device and location of `source`."""
         nodes = self.graph.nodes
         name = nodes.free_name(name) if name in nodes.by_name else name
         op = Operation(self.graph, name, binding, inputs, facts, controls)
         if source is not None:
             op.device, op.location = source.device, source.location
+            if self.options.on_place:
+                self.options.on_place(op, source)
         nodes.add(op)
-        if self._may_die or binding.spec.name in SOURCES_OF_DEATH:
-            self._may_die = True
+        if self._may_be_dead or binding.spec.name in SOURCES_OF_DEATH:
+            self._may_be_dead = True
             self.liveness.add(op)
         return op
 
-    def failing(
-        self,
-        error: Error,
-        binding: Binding,
-        name: str,
-        inputs: Tensors,
-        controls: Controls,
-        source: Operation,
-    ) -> Copied:
+    def failing(self, error: Error, node: Node) -> Copied:
         """Add an operation that raises `error` if it runs."""
+        binding, name, inputs, controls, source = node
         facts = [Fact(tensor.dtype, UNKNOWN) for tensor in source.outputs]
         op = self.place(binding, name, inputs, facts, controls, source)
-        self.mark_failing(op, error, source)
+        op.type, op.defect = source.type, error
         return Copied(op.outputs, (op,))
 
-    def mark_failing(self, op: Operation, error: Error, source: Operation) -> None:
-        op.type, op.defect = source.type, error
-
     def constant(self, literal: Literal, name: str, controls: Controls = ()) -> GraphTensor:
-        key = (_constant_key(literal), controls) if self.options.tidy else None
-        if key is None or key not in self._shared:
+        """Add a Const node, or reuse an equal one."""
+        key = (_constant_key(literal), controls) if self.options.eliminate else None
+        if key is None or key not in self._constants:
             attrs = {"value": literal, "dtype": literal.dtype}
             binding = Binding(registry.get_spec("Const"), attrs)
             facts = [Fact.of_literal(literal)]
             waits = self.gathered(controls, name)
-            self._shared[key] = self.place(binding, name, (), facts, waits, None)
-        return self._shared[key].outputs[0]
+            self._constants[key] = self.place(binding, name, (), facts, waits, None)
+        return self._constants[key].outputs[0]
 
     def forward(
         self, tensor: GraphTensor, name: str, controls: Controls, source: Operation
     ) -> GraphTensor:
-        """The same value, available only after `controls`."""
-        if not (controls or tensor.dtype.is_ref or _may_die_alone(tensor)):
+        """A tensor with the same value that waits for `controls`: itself, or else an Identity."""
+        if not (controls or tensor.dtype.is_ref or _needs_pivot(tensor)):
             return tensor
         if literal := literal_of(tensor):
             return self.constant(literal, name, joined(tensor.op.control_inputs, controls))
         binding = bind_node(registry.get_spec("Identity"), {"T": tensor.dtype.base})
-        return self.add(binding, name, (tensor,), controls, source).outputs[0]
+        return self.add(Node(binding, name, (tensor,), controls, source)).outputs[0]
+
+    def bypass(self, node: Node) -> Copied:
+        """Use a node's inputs as its outputs, keeping its control dependencies."""
+        _, name, inputs, controls, source = node
+        if len(inputs) > 1:  # Each output waits for all the inputs.
+            controls = joined(controls, self.waits_for(inputs))
+        outputs = [self.forward(tensor, name, controls, source) for tensor in inputs]
+        return Copied(outputs, self.waits_for(outputs))
 
     def gathered(self, controls: Controls, name: str) -> Controls:
-        """A NoOp in place of many. Along a chain, each node would inherit all the earlier ones."""
+        """Group many control inputs under one NoOp, or their number would grow along a chain."""
         if len(controls) <= _MAX_INHERITED_CONTROLS:
             return controls
         no_op = bind_node(registry.get_spec("NoOp"), {})
         return (self.place(no_op, f"{name}/waits", (), (), controls, None),)
 
     def waits_for(self, tensors: Iterable[GraphTensor | None]) -> Controls:
-        """The control inputs that stand for having computed these."""
+        """The control inputs that make a node wait for these tensors, and be dead if one is."""
         found: list[Operation] = []
         for tensor in tensors:
-            if tensor is not None and _may_die_alone(tensor):
+            if tensor is not None and _needs_pivot(tensor):
                 found.append(self.forward(tensor, f"{tensor.op.name}/pivot", (), tensor.op).op)
             elif tensor is not None:
                 found += tensor.op.control_inputs if literal_of(tensor) else (tensor.op,)
+        if self.options.waits_skip_pure:
+            return joined(*map(self._effects_behind, joined(found)))
         return joined(found)
+
+    def _effects_behind(self, start: Operation) -> Controls:
+        """The nearest nodes that `start` depends on, itself included, that are not simply pure."""
+        known, pending = self._effects, [start]
+        while pending:
+            op = pending[-1]
+            sources = sources_of(op)
+            if op.type == "Placeholder":
+                known[op] = ()
+            elif op.defect or self.liveness.of(op) or not is_pure(op.binding):
+                known[op] = (op,)
+            elif unknown := [source for source in sources if source not in known]:
+                pending += unknown
+                continue
+            else:
+                known[op] = self.gathered(joined(*(known[source] for source in sources)), op.name)
+            pending.pop()
+        return known[start]
 
     def never_live(self, like: GraphTensor, name: str) -> GraphTensor:
         """A dead tensor of the same type."""
@@ -197,8 +239,8 @@ def joined(*groups: Iterable[Operation]) -> Controls:
     return tuple(dict.fromkeys(op for group in groups for op in group))
 
 
-def _may_die_alone(tensor: GraphTensor) -> bool:
-    """Only a control edge from its Identity, not from its producer, tells whether it is live."""
+def _needs_pivot(tensor: GraphTensor) -> bool:
+    """Whether it can be dead while its producer runs, so that waiting for it needs an Identity."""
     kind = tensor.op.binding.spec.name
     return kind in SWITCHES or kind == FRAME
 

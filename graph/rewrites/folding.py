@@ -15,22 +15,15 @@ DEFAULT_MAX_BYTES = 10 << 20
 
 
 def literal_of(tensor: GraphTensor) -> Literal | None:
-    """The value of a Const node."""
+    """The tensor's value, if a Const node produces it."""
     origin = tensor.fact.origin
     return origin if type(origin) is Literal else None
-
-
-def may_fold(binding: Binding, inputs: Sequence[GraphTensor]) -> bool:
-    for tensor in inputs:
-        if type(tensor.fact.origin) is not Literal:
-            return binding.spec.name in SHAPE_OPS
-    return True
 
 
 def fold(
     binding: Binding, inputs: Sequence[GraphTensor], facts: Sequence[Fact], max_bytes: int
 ) -> list[Literal] | None:
-    """The outputs of a pure op that `may_fold`, if they can be computed and are small."""
+    """Evaluate a pure op on constants, or a shape op. None if it fails or a result is too big."""
     if binding.spec.name in SHAPE_OPS:
         values = [value for fact in facts if (value := partial_value(fact).whole) is not None]
     else:

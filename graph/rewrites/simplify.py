@@ -1,21 +1,20 @@
-"""Copy a Body into a private graph in one pass, leaving out what need not run.
+"""The traversal that copies a Body into a private graph, running the passes on each node.
 
-The copy is inferred afresh, so its facts are certain: no hint or `set_shape` reaches it. On the
-way it folds constants, shares equal nodes, and drops identities and branches that cannot run.
-Control edges survive. A node that cannot be right gets a defect, raised only if it runs.
+The passes are listed in `simplify_passes.py`. Facts are inferred afresh for the copy, so they are
+certain: no hint or `set_shape` reaches it. Control dependencies are kept. An invalid node gets a
+defect, which is raised only if it runs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Generator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Container, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from ...opdefs import registry
 from ...opdefs.binding import Binding, bind_node
 from ...opdefs.effects import effects_of
 from ...opdefs.facts import Fact
-from ...opdefs.families.basic import IDENTITIES
-from ...opdefs.rules import infer
 from ...schemas import dtypes
 from ...schemas.errors import Error, InvalidArgumentError
 from ...schemas.shapes import UNKNOWN
@@ -26,52 +25,64 @@ from ..importer import MISSING_NODE
 from ..operation import GraphTensor, Operation
 from ..order import MERGES, PLACEHOLDERS, SWITCHES, VARIABLE_MAKERS, is_back_edge
 from ..overrides import override_of
-from .draft import Controls, Copied, Draft, Options, Tensors, joined
+from .draft import Controls, Copied, Draft, Node, Options, Tensors, joined
 from .folding import literal_of
+from .simplify_passes import ALL_NODES, CALL_NODES, PASSES, Pass
 
-_FORWARDED = frozenset({*IDENTITIES, "IdentityN", "PlaceholderWithDefault"})
 _GRADIENT_BARRIERS = frozenset({"StopGradient", "PreventGradient"})
-_READS = frozenset({"ReadVariableOp", "ResourceGather"})
-_SPECIAL = VARIABLE_MAKERS | _FORWARDED | _READS | SWITCHES | MERGES | {"Const"}
 _STRUCTURAL = VARIABLE_MAKERS | SWITCHES | MERGES
-_UNDYING = MERGES | {"ControlTrigger"}
+_RUN_WITH_DEAD_INPUTS = MERGES | {"ControlTrigger"}
 
 
-class Scope(NamedTuple):
-    """What an inlined function's nodes get from its call."""
+@dataclass(frozen=True, eq=False, slots=True)
+class Scope:
+    """One traversal of a body: the outermost one, or that of an inlined function."""
 
+    body: Body
+    function: str = ""
     prefix: str = ""
     gate: Controls = ()
-    """Its nodes with effects wait for these."""
-    function: str = ""
+    """The call's control inputs, for which the nodes with effects wait."""
 
 
-Walk: TypeAlias = Generator[Any, Any, Copied]
-"""It yields the walks whose results it needs, so that nesting takes no Python stack."""
+Walk: TypeAlias = Generator[Any, Any, Any]
+"""A coroutine that yields the walks whose results it needs, so nesting takes no Python stack."""
 
 
 class Simplifier(Draft):
-    """Use each one once. `function.inlining.Inliner` adds what concerns functions."""
+    """Makes one simplified copy. Callers vary it by `options` and by passes of their own."""
 
     def __init__(
         self,
         options: Options,
+        extra_passes: Sequence[Pass] = (),
         variables: Mapping[GraphTensor, Fact] | None = None,
-        outer: Draft | None = None,
+        outer: Simplifier | None = None,
     ) -> None:
-        """`variables` has what is certain of the values of variable nodes during the run."""
+        """`extra_passes` run before `PASSES`. `variables` has the known values of variable nodes.
+
+        `outer` is the Simplifier of the enclosing graph, whose budget this one shares.
+        """
         super().__init__(options, outer)
+        self.extra_passes = extra_passes
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.caller = ""
+        """The lineage of the node whose function this copies, if it copies a function."""
+        self.scope: Scope
+        """Where the call that is being copied lies."""
         self._variables = variables or {}
         self._has_dead_branch = False
-        self.caller = ""
-        """The lineage of the node whose function this copies, if it is one's."""
-        self.kept: Container[Operation] = ()
-        """The operations that the copy must have under the same names, to be fed or fetched."""
+        self._passes: dict[str, list[Callable[[Any, Node], Any]]] = {}
+        for run, op_types, option in (*extra_passes, *PASSES):
+            for op_type in op_types if not option or getattr(options, option) else ():
+                self._passes.setdefault(op_type, []).append(run)
+        self._node_passes = self._passes.pop(*ALL_NODES, ())
+        self._call_passes = self._passes.pop(*CALL_NODES, ())
 
     def simplify(self, body: Body, facts: Sequence[Fact] | None = None, function: str = "") -> Body:
-        """`facts` describes the inputs. One that comes from a Literal is used as that constant.
+        """Copy the body. `facts` describes its inputs, and one from a Literal becomes a constant.
 
-        `function` is the name of the function, if the body is one's.
+        `function` is the function's name, if it is the body of a function.
         """
         self.graph.versions = body.graph.versions
         facts = facts or [tensor.fact.without_value() for tensor in body.inputs]
@@ -81,17 +92,18 @@ class Simplifier(Draft):
             inputs.append(add_placeholder(self.graph, fact, name))
             literal = fact.origin if isinstance(fact.origin, Literal) else None
             used.append(self.constant(literal, f"{name}/value") if literal else inputs[-1])
-        result = _run(self.walk(body, used, Scope(function=function)))
+        result = _run(self.walk(Scope(body, function), used))
         pairs = zip(result.outputs, body.outputs, strict=True)
         outputs = tuple(self._dead(old) if new is None else new for new, old in pairs)
         return Body(self.graph, tuple(inputs), outputs, result.done or ())
 
-    def walk(self, body: Body, inputs: Sequence[GraphTensor], scope: Scope) -> Walk:
+    def walk(self, scope: Scope, inputs: Sequence[GraphTensor]) -> Walk:
+        """Copy the nodes of the scope's body in order, with `inputs` for its arguments."""
+        body, function, prefix, gate = scope.body, scope.function, scope.prefix, scope.gate
         tensors: dict[GraphTensor, Any] = dict(zip(body.inputs, inputs, strict=True))
         done: dict[Operation, Controls | None] = {}
         loop_heads = []
-        prefix, gate, function = scope
-        # Most nodes are like an earlier one that needed no care, and take a short path.
+        # Most nodes have the binding of an earlier plain, pure node, and take a fast path.
         is_plain: dict[Binding, bool] = {}
         is_irregular = False
         copy_of = tensors.__getitem__
@@ -103,7 +115,8 @@ class Simplifier(Draft):
                 operands = tuple([tensors[x] for x in op.inputs if x in tensors])
                 is_irregular = True
             if is_plain.get(binding) and not (op.control_inputs or op.defect or is_irregular):
-                outputs, done[op] = self.add(binding, prefix + op.name, operands, (), op)
+                node = tuple.__new__(Node, (binding, prefix + op.name, operands, (), op))
+                outputs, done[op] = self.add(node)
                 tensors.setdefault(op.outputs[0], outputs[0])
                 continue
             kind = binding.spec.name
@@ -111,34 +124,34 @@ class Simplifier(Draft):
             if gate and effects_of(binding.spec):
                 waits.append(gate)
             controls = joined(*filter(None, waits)) if waits else ()
-            name = prefix + op.name
-            if self._has_dead_branch and kind not in _UNDYING and _has_none((*operands, *waits)):
+            node = Node(binding, prefix + op.name, operands, controls, op)
+            is_dead = self._has_dead_branch and _has_none((*operands, *waits))
+            if is_dead and kind not in _RUN_WITH_DEAD_INPUTS:
                 copied = Copied([None] * len(op.outputs), None)
             elif op.defect:
-                copied = self._defective(op.defect, op, name, operands, controls)
+                copied = self._copy_defective(op.defect, node)
             elif (waits or len(operands) < len(op.inputs)) and (
                 cycle := _cycle_before(op, tensors, done)
             ):
-                copied = self._defective(cycle, op, name, operands, controls)
+                copied = self._copy_defective(cycle, node)
             elif binding.is_template:
                 unbound = "has an attr placeholder, but is in no function that binds it"
-                copied = self._defective(
-                    InvalidArgumentError(unbound), op, name, operands, controls
-                )
+                copied = self._copy_defective(InvalidArgumentError(unbound), node)
             elif binding.functions or binding.spec.is_function:
-                copied = yield self.copy_call(op, name, operands, controls)
-            elif not self.is_for_running and _steers_gradient(op, operands):
-                copied = self._as_it_is(op, name, operands, controls)
-            elif kind in _SPECIAL:
-                copied = self.copy_special(op, name, operands, controls)
+                self.scope = scope
+                copied = yield self.copy_call(node)
+            elif not self.options.for_running and _affects_gradient(op, operands):
+                copied = self._copy_with_gradient(node)
+            elif kind in self._passes or kind in _STRUCTURAL or kind == "Const":
+                copied = self._copy_special(node)
                 if len(operands) < len(op.inputs) and copied.done:
                     loop_heads.append((op, copied.done[0]))
             else:
-                copied = self.add(binding, name, operands, controls, op)
+                copied = self.add(node)
                 is_simple = len(op.outputs) == 1 and not override_of(binding.attrs)
                 is_plain[binding] = is_simple and self.is_pure(binding)
                 if copied.done and not (self.is_pure(binding) or copied.done[0].lineage):
-                    own = f"{self.caller}{name}@{function}" if function else name
+                    own = f"{self.caller}{node.name}@{function}" if function else node.name
                     copied.done[0].lineage = op.lineage or own
             is_irregular = self._has_dead_branch or bool(self.kept)
             if op in self.kept:
@@ -151,106 +164,64 @@ class Simplifier(Draft):
         targets = joined(*(done.get(op) or () for op in body.targets))
         return Copied([tensors.get(tensor) for tensor in body.outputs], targets)
 
-    def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
-        """Copy a node that names functions."""
-        raise NotImplementedError
+    def copy_call(self, node: Node, passes: Sequence[Pass] | None = None) -> Walk:
+        """Run the passes for calls on a node that has functions, or else copy it unchanged."""
+        for run in self._call_passes if passes is None else [x.run for x in passes]:
+            if copied := (yield from run(self, node)):
+                return copied
+        return self.emit_with(node, [x.fact.without_value() for x in node.source.outputs])
 
-    def copy_special(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Copied:
-        """Copy a constant, a variable or its read, an identity, a Switch or a Merge."""
-        binding, kind, tidy = op.binding, op.binding.spec.name, self.options.tidy
-        if kind == "Const" and binding.attrs["value"].dtype is binding.attrs["dtype"]:
-            return Copied([self.constant(binding.attrs["value"], name, controls)], controls)
-        if kind == "PlaceholderWithDefault" and op in self.kept:
-            return self.add(binding, name, inputs, controls, op)
+    def _copy_special(self, node: Node) -> Copied:
+        """Copy a constant, a variable, a Switch, a Merge, or an op that has a pass of its own."""
+        kind, attrs = node.binding.spec.name, node.binding.attrs
+        if kind == "Const" and attrs["value"].dtype is attrs["dtype"]:
+            return Copied([self.constant(attrs["value"], node.name, node.controls)], node.controls)
+        for run in self._passes.get(kind, ()):
+            if copied := run(self, node):
+                self._has_dead_branch |= _has_none(copied.outputs)
+                return copied
         if kind in VARIABLE_MAKERS:
-            return self._variable(op, name, controls)
-        if kind in MERGES:
-            return self._merge(op, name, inputs, controls)
-        if kind in _FORWARDED and tidy and not (len(inputs) > 1 and self.liveness):
-            if len(inputs) > 1 and any(x.dtype.is_ref for x in inputs):
-                return self.add(binding, name, inputs, controls, op)
-            return self._forwarded(inputs, name, controls, op)
-        if kind in _READS and (known := _known_contents(inputs[0], binding.attrs["dtype"])):
-            value = self.constant(known, name, joined(controls, self._waits_if_mortal(inputs[0])))
-            return self._read(value, op, name, inputs)
-        predicate = literal_of(inputs[1]) if kind == "Switch" and tidy else None
-        if predicate and predicate.shape.rank == 0:
-            self._has_dead_branch = True
-            controls = joined(controls, self.waits_for(inputs[1:]))
-            (live,), waits = self._forwarded(inputs[:1], name, controls, op)
-            return Copied((None, live) if predicate.array else (live, None), waits)
-        return self.add(binding, name, inputs, controls, op)
+            return self._copy_variable(node)
+        return self._copy_merge(node) if kind in MERGES else self.add(node)
 
-    def _as_it_is(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Copied:
+    def _copy_with_gradient(self, node: Node) -> Copied:
         """Copy a node that must be neither dropped nor shared, with its gradient function."""
         try:
-            facts = infer(op.binding, [tensor.fact for tensor in inputs])
-            self.graph.library.include_gradient_of(op)
+            facts = self.infer(node.binding, node.inputs)
+            self.graph.library.include_gradient_of(node.source)
         except Error as error:
-            return self.failing(error, op.binding, name, inputs, controls, op)
-        copy = self.place(op.binding, name, inputs, facts, controls, op)
-        return Copied(copy.outputs, (copy,))
+            return self.failing(error, node)
+        return self.emit_with(node, facts)
 
-    def _waits_if_mortal(self, tensor: GraphTensor) -> Controls:
-        return self.waits_for([tensor]) if self.liveness.of(tensor) else ()
-
-    def _forwarded(self, inputs: Tensors, name: str, controls: Controls, op: Operation) -> Copied:
-        if len(inputs) > 1:  # Each output waits for all the inputs.
-            controls = joined(controls, self.waits_for(inputs))
-        outputs = [self.forward(tensor, name, controls, op) for tensor in inputs]
-        return Copied(outputs, self.waits_for(outputs))
-
-    def _variable(self, op: Operation, name: str, controls: Controls) -> Copied:
+    def _copy_variable(self, node: Node) -> Copied:
         # An assignment may change a variable's shape, so the declared one is not certain.
-        (tensor,) = op.outputs
-        value = self._variables.get(tensor) or Fact(op.binding.attrs["dtype"], UNKNOWN)
+        (tensor,) = node.source.outputs
+        value = self._variables.get(tensor) or Fact(node.binding.attrs["dtype"], UNKNOWN)
         if tensor.dtype is dtypes.resource:
-            fact = Fact(tensor.dtype, tensor.fact.shape, (value,))
-        elif isinstance(value.origin, Literal):
-            return Copied([self.constant(value.origin, name, controls)], controls)
-        else:
-            fact = Fact(tensor.dtype, value.shape)
-        copy = self.place(op.binding, name, (), [fact], controls, op)
-        return Copied(copy.outputs, (copy,))
+            return self.emit_with(node, [Fact(tensor.dtype, tensor.fact.shape, (value,))])
+        if isinstance(value.origin, Literal):
+            return Copied([self.constant(value.origin, node.name, node.controls)], node.controls)
+        return self.emit_with(node, [Fact(tensor.dtype, value.shape)])
 
-    def _read(self, value: GraphTensor, op: Operation, name: str, inputs: Tensors) -> Copied:
-        """A read of a variable whose value is this constant."""
-        if op.type == "ReadVariableOp":
-            return Copied([value], value.op.control_inputs)
-        batch_dims = op.binding.attrs["batch_dims"]
-        axis = self.constant(Literal.of(batch_dims), f"{name}/axis")
-        types = {"Tparams": value.dtype, "Tindices": inputs[1].dtype.base, "Taxis": axis.dtype}
-        gather = bind_node(registry.get_spec("GatherV2"), {"batch_dims": batch_dims, **types})
-        return self.add(gather, name, (value, inputs[1], axis), (), op)
-
-    def _merge(self, op: Operation, name: str, inputs: Sequence[Any], controls: Controls) -> Copied:
-        live = [(index, tensor) for index, tensor in enumerate(inputs) if tensor is not None]
+    def _copy_merge(self, node: Node) -> Copied:
+        merge, live = node.source, _present(node.inputs)
         if not live:
             return Copied((None, None), None)
-        index, first = live[0]
-        if any(is_back_edge(tensor.op, op) for tensor in op.inputs):
-            facts = [Fact(op.outputs[0].dtype, UNKNOWN), op.outputs[1].fact.without_value()]
-            head = self.place(op.binding, name, tuple(x for _, x in live), facts, controls, op)
-            return Copied(head.outputs, (head,))
-        is_plain = len(live) == 1 and not op.outputs[0].dtype.is_ref
-        if is_plain and self.options.tidy and not self.liveness.of_all(controls):
-            (value,), waits = self._forwarded((first,), name, controls, op)
-            return Copied(
-                (value, self.constant(Literal.of(index), f"{name}/index", waits or ())), waits
-            )
+        if any(is_back_edge(tensor.op, merge) for tensor in merge.inputs):
+            facts = [Fact(merge.outputs[0].dtype, UNKNOWN), merge.outputs[1].fact.without_value()]
+            return self.emit_with(node._replace(inputs=live), facts)
         # A dead input keeps its place, so that the others keep their positions.
-        filled = tuple(self.never_live(first, f"{name}/dead") if x is None else x for x in inputs)
-        return self.add(op.binding, name, filled, controls, op)
+        name = f"{node.name}/dead"
+        filled = tuple(self.never_live(live[0], name) if x is None else x for x in node.inputs)
+        return self.add(node._replace(inputs=filled))
 
-    def _defective(
-        self, defect: Error, op: Operation, name: str, inputs: Sequence[Any], controls: Controls
-    ) -> Copied:
-        if op.type == MISSING_NODE:
-            return Copied((), ())  # A missing node: its readers have the more telling defect.
-        present = tuple(tensor for tensor in inputs if tensor is not None)
-        return self.failing(defect, op.binding, name, present, controls, op)
+    def _copy_defective(self, defect: Error, node: Node) -> Copied:
+        if node.source.type == MISSING_NODE:
+            return Copied((), ())  # Its readers have the more helpful defect.
+        return self.failing(defect, node._replace(inputs=_present(node.inputs)))
 
     def _under_its_name(self, op: Operation, copied: Copied) -> Copied:
+        """Make the copy of a kept operation available under the original name."""
         nodes = self.graph.nodes
         pairs = zip(copied.outputs, op.outputs, strict=True)
         outputs = tuple(self._dead(old) if new is None else new for new, old in pairs)
@@ -284,8 +255,8 @@ def input_name(tensor: GraphTensor) -> str:
     return f"{tensor.op.name}_{tensor.index}" if tensor.index else tensor.op.name
 
 
-def _steers_gradient(op: Operation, inputs: Tensors) -> bool:
-    """Whether a node matters to gradients by more than its value. Constants have none to pass."""
+def _affects_gradient(op: Operation, inputs: Tensors) -> bool:
+    """Whether a node stops or overrides a gradient that one of its inputs could get."""
     kind = op.binding.spec.name
     if kind not in _GRADIENT_BARRIERS and (kind in _STRUCTURAL or not override_of(op.attrs)):
         return False
@@ -312,7 +283,7 @@ def _run(walk: Walk) -> Copied:
 def _cycle_before(
     op: Operation, copied: Container[GraphTensor], done: Container[Operation]
 ) -> Error | None:
-    """Only one node of a cycle has the defect, and another may come first."""
+    """The error for a node that depends on an uncopied one, as only nodes on a cycle do."""
     for tensor in op.inputs:
         if tensor not in copied and not is_back_edge(source := tensor.op, op):
             problem = source.defect or InvalidArgumentError("is on a cycle")
@@ -327,6 +298,5 @@ def _has_none(items: Sequence[Any]) -> bool:
     return any(item is None for item in items)
 
 
-def _known_contents(handle: GraphTensor, dtype: dtypes.DType) -> Literal | None:
-    origin = handle.fact.contents[0].origin if handle.fact.contents else None
-    return origin if isinstance(origin, Literal) and origin.dtype is dtype else None
+def _present(inputs: Sequence[GraphTensor | None]) -> Tensors:
+    return tuple(tensor for tensor in inputs if tensor is not None)

@@ -121,7 +121,7 @@ class Executable:
     def _when_due(self, key: Hashable, inputs: Sequence[Any], now: bool) -> Variant | None:
         backend = self._settings.backend
         compiles = backend not in (None, BACKENDS.interpreter)
-        if not (compiles or self._settings.options.tidy):
+        if not (compiles or self._settings.options.eliminate):
             return None
         is_full = len(self._variants) >= _MAX_VARIANTS
         # A loop may change its shapes on every iteration, and so may a caller on every run.

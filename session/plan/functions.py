@@ -68,7 +68,9 @@ class Functions:
     def finish_loop(self, loop: Binding, values: Sequence[Array]) -> Sequence[Array] | None:
         """Run the rest of a long loop as compiled code, if `auto` may and the compiler can."""
         settings = self.settings
-        if settings.backend or not (settings.options.tidy and BACKENDS.compiler.is_installed()):
+        if settings.backend or not (
+            settings.options.eliminate and BACKENDS.compiler.is_installed()
+        ):
             return None
         graph, types = Graph(), loop.input_dtypes
         inputs = tuple(add_placeholder(graph, Fact(dtype, UNKNOWN), "value") for dtype in types)

@@ -1,9 +1,9 @@
-"""The passes of a plan, in order."""
+"""The optimization pipeline of a plan: simplification, and the whole-graph passes after it."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ...function.compiling import requested_options
 from ...function.functionalize.branches import functionalize_branches
@@ -14,22 +14,21 @@ from ...graph.graph import Graph
 from ...graph.importer import opaque_binding
 from ...graph.liveness import ALWAYS, Liveness
 from ...graph.operation import GraphTensor, Operation
-from ...graph.order import MERGES, VARIABLES
-from ...graph.rewrites.draft import UNCHANGED, Controls, Copied, Options, Tensors
+from ...graph.order import MERGES, VARIABLE_MAKERS, VARIABLES
+from ...graph.rewrites.draft import UNCHANGED, Copied, Draft, Node, Options
 from ...graph.rewrites.linear import rewrites_for
 from ...graph.rewrites.local import apply_rewrites
-from ...graph.rewrites.simplify import VARIABLE_MAKERS, Simplifier, Walk
-from ...opdefs.binding import Binding
+from ...graph.rewrites.simplify import Simplifier
+from ...graph.rewrites.simplify_passes import ALL_NODES, Pass
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_supplied_kernels, is_pure
 from ...schemas.attrs import FunctionRef
 from ...schemas.concurrency import collector_paused
-from ...schemas.errors import Error
 from ..device_types import as_placed
 from .settings import BACKENDS
 from .steps import FAILING, from_a_node
 
-_relaxed: weakref.WeakSet[Graph] = weakref.WeakSet()
+_in_program_order: weakref.WeakSet[Graph] = weakref.WeakSet()
 """The graphs whose effects are ordered by the order of their nodes, and no longer by edges."""
 _MAX_ROUNDS = 4
 
@@ -41,95 +40,85 @@ def optimize(
     variables: Mapping[GraphTensor, Fact] | None = None,
     function: str = "",
 ) -> Body:
-    """A private copy that is ready to run, one operation after another.
+    """An optimized private copy, whose operations are ready to run one after another.
 
-    `function` is the name of the function, if the body is one's.
+    `function` is the function's name, if it is the body of a function.
     """
-    planner = (_PlacingPlanner if has_supplied_kernels() else _Planner)(options, variables)
-    planner.caller = function and f"{function}/"
+    inliner = Inliner(prepare=_prepare, finish=_finish, keeps_call=_is_jit, drops_counters=True)
+    passes = [*inliner.passes]
+    if has_supplied_kernels():
+        passes.append(Pass(_select_kernels, ALL_NODES))
+    simplifier = Simplifier(options._replace(for_running=True), passes, variables)
+    simplifier.caller = function and f"{function}/"
     with collector_paused():
-        copy = planner.simplify(planner.before_copying(body), facts, function)
-        return planner.after_copying(copy)
+        copy = simplifier.simplify(_prepare(simplifier, body), facts, function)
+        return _finish(simplifier, copy)
 
 
 def in_program_order(body: Body) -> Body:
-    """Note that the order of a body's nodes stands for control edges that it lacks."""
-    _relaxed.add(body.graph)
+    """Record that the order of a body's nodes stands for control edges that it lacks."""
+    _in_program_order.add(body.graph)
     return body
 
 
-class _Disguising(Simplifier):
-    """A node that will fail gets a type of its own, so that no pass takes it for a sound one."""
-
-    is_for_running = True
-
-    def mark_failing(self, op: Operation, error: Error, source: Operation) -> None:
-        super().mark_failing(op, error, source)
-        if source.type != FAILING:
-            op.defect = from_a_node(op.failure(error))
-            op.type, op.binding = FAILING, opaque_binding(FAILING, {"op_type": source.type})
+def _is_jit(function: FunctionRef) -> bool:
+    return requested_options(function) is not None and BACKENDS.jit.is_installed()
 
 
-class _Planner(_Disguising, Inliner):
-    _depends_on_order = False
+def _select_kernels(draft: Draft, node: Node) -> Copied | None:
+    """Bind a node to the kernel that a user has supplied for its device, if there is one."""
+    binding = as_placed(node.binding, node.source.device)
+    is_same_op = binding.spec is node.binding.spec
+    return None if is_same_op else draft.add(node._replace(binding=binding))
 
-    def can_copy(self, body: Body) -> bool:
-        return True
 
-    def keeps_call(self, function: FunctionRef) -> bool:
-        return requested_options(function) is not None and BACKENDS.jit.is_installed()
+def _prepare(simplifier: Simplifier, body: Body) -> Body:
+    """What each body goes through before it is copied."""
+    if body.graph in _in_program_order:
+        _in_program_order.add(simplifier.graph)
+    return functionalize_loops(body)
 
-    def before_copying(self, body: Body) -> Body:
-        self._depends_on_order |= body.graph in _relaxed
-        return functionalize_loops(body)
 
-    def after_copying(self, body: Body) -> Body:
-        if not self.options.tidy:
-            return body
-        # Gathering a branch into one node moves its operations.
-        if not (self._depends_on_order and any(op.binding.spec.is_stateful for op in body.graph)):
-            body, has_new_branches = functionalize_branches(body, _extracted)
-            if has_new_branches:
-                body = _again(body, lambda known: _Planner(self.options, known, self))
-        for _ in range(_MAX_ROUNDS):
-            body, has_fewer_edges = _without_needless_controls(body)
-            if not has_fewer_edges:
-                body, was_rewritten = apply_rewrites(body, rewrites_for(body.graph))
-                if not was_rewritten:
-                    break
-            body = _again(body, lambda known: _Tidier(self.options, known, self))
-        _relaxed.add(body.graph)
+def _finish(simplifier: Simplifier, body: Body) -> Body:
+    """What each simplified copy goes through: the request's, and each branch's and loop's."""
+    _isolate_failures(body)
+    if not simplifier.options.eliminate:
         return body
+    # Gathering a branch into one node moves its operations.
+    is_fixed = body.graph in _in_program_order
+    if not (is_fixed and any(op.binding.spec.is_stateful for op in body.graph)):
+        body, has_new_branches = functionalize_branches(body, _extracted)
+        if has_new_branches:
+            body = _simplified_again(body, simplifier, simplifier.extra_passes)
+    for _ in range(_MAX_ROUNDS):
+        body, has_fewer_edges = _without_needless_controls(body)
+        if not has_fewer_edges:
+            body, was_rewritten = apply_rewrites(body, rewrites_for(body.graph))
+            if not was_rewritten:
+                break
+        body = _simplified_again(body, simplifier)
+    return in_program_order(body)
 
 
-class _PlacingPlanner(_Planner):
-    """Ties each node that runs on a user's kernel to it."""
-
-    def add(
-        self, binding: Binding, name: str, inputs: Tensors, controls: Controls, source: Operation
-    ) -> Copied:
-        return super().add(as_placed(binding, source.device), name, inputs, controls, source)
-
-
-class _Tidier(_Disguising):
-    """Copies a body whose calls, branches and loops are already as good as they get."""
-
-    def copy_call(self, op: Operation, name: str, inputs: Tensors, controls: Controls) -> Walk:
-        yield from ()
-        facts = [tensor.fact.without_value() for tensor in op.outputs]
-        copy = self.place(op.binding, name, inputs, facts, controls, op)
-        return Copied(copy.outputs, (copy,))
+def _isolate_failures(body: Body) -> Body:
+    """Give each node that will fail an op type of its own, so that no pass takes it for sound."""
+    for op in body.graph:
+        if op.defect and op.type != FAILING:
+            op.defect = from_a_node(op.failure(op.defect))
+            op.type, op.binding = FAILING, opaque_binding(FAILING, {"op_type": op.type})
+    return body
 
 
 def _extracted(part: Body) -> Body:
-    return _Tidier(UNCHANGED).simplify(part)
+    return _isolate_failures(Simplifier(UNCHANGED._replace(for_running=True)).simplify(part))
 
 
-def _again(body: Body, create: Callable[[dict[GraphTensor, Fact]], Simplifier]) -> Body:
+def _simplified_again(body: Body, outer: Simplifier, passes: Sequence[Pass] = ()) -> Body:
     """Simplify a private body once more, keeping what is known of its inputs and variables."""
     variables = [op for op in body.graph if op.type in VARIABLE_MAKERS and not op.defect]
     known = {op.outputs[0]: _variable_fact(op) for op in variables}
-    return create(known).simplify(body, [tensor.fact for tensor in body.inputs])
+    simplifier = Simplifier(outer.options, passes, known, outer)
+    return _isolate_failures(simplifier.simplify(body, [tensor.fact for tensor in body.inputs]))
 
 
 def _variable_fact(op: Operation) -> Fact:
@@ -140,7 +129,7 @@ def _variable_fact(op: Operation) -> Fact:
 def _without_needless_controls(body: Body) -> tuple[Body, bool]:
     """Drop the control edges that only order operations, which running them in order does too.
 
-    Those that can kill their reader stay. What the others made run becomes a target.
+    An edge from a node that may be dead stays. The sources of dropped edges become targets.
     """
     if not body.targets and not any(op.control_inputs for op in body.graph):
         return body, False

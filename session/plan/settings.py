@@ -53,7 +53,7 @@ class Settings(NamedTuple):
         if optimize and requested.opt_level == _OPT_LEVEL_L0:
             options = Options(
                 fold=requested.do_constant_folding,
-                tidy=requested.do_common_subexpression_elimination,
+                eliminate=requested.do_common_subexpression_elimination,
                 inline=requested.do_function_inlining,
             )
         if requested.max_folded_constant_in_bytes:

@@ -3,14 +3,14 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from opweave.function.inlining import Inliner
+from opweave.function.inlining import simplify
 from opweave.graph.body import Body
 from opweave.graph.rewrites.draft import Options
 from support.graphs import parsed, planned_types, refused
 
 
 def simplified(output, *inputs, **options):
-    return Inliner(Options(**options)).simplify(Body(output.graph, inputs, (output,)))
+    return simplify(Body(output.graph, inputs, (output,)), Options(**options))
 
 
 def types(body):
