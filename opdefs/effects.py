@@ -40,7 +40,7 @@ class Effect(enum.Flag):
     """It uses the console, the clock or something else outside the runtime."""
     COLLECTIVE = enum.auto()
     """It waits for its peers on other devices."""
-    UNKNOWN = 2 * COLLECTIVE - 1
+    UNKNOWN = 2 * COLLECTIVE - 1  # type: ignore[operator]
 
 
 _declared: dict[str, Effect] = {

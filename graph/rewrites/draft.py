@@ -109,7 +109,11 @@ class Draft:
         """Add an operation with inferred facts, and run no pass on it."""
         binding, name, inputs, controls, source = node
         try:
-            facts = self.infer(binding, inputs)
+            given = [tensor.fact for tensor in inputs]
+            facts = infer(binding, given)
+            is_alike = len(facts) == 1 and given and facts[0].shape.dims == given[0].shape.dims
+            if not is_alike and self.options.for_running:
+                check_result_sizes(facts, given)
         except Exception as exception:
             return self.failing(as_error(exception), node)
         op = self.place(binding, name, inputs, facts, controls, source)
@@ -119,14 +123,6 @@ class Draft:
         """Add an operation with these facts, and run no pass on it."""
         op = self.place(node.binding, node.name, node.inputs, facts, node.controls, node.source)
         return Copied(op.outputs, (op,))
-
-    def infer(self, binding: Binding, inputs: Tensors) -> list[Fact]:
-        given = [tensor.fact for tensor in inputs]
-        facts = infer(binding, given)
-        is_alike = len(facts) == 1 and given and facts[0].shape.dims == given[0].shape.dims
-        if not is_alike and self.options.for_running:
-            check_result_sizes(facts, given)
-        return facts
 
     def place(
         self,

@@ -15,6 +15,7 @@ from ...opdefs import registry
 from ...opdefs.binding import Binding, bind_node
 from ...opdefs.effects import effects_of
 from ...opdefs.facts import Fact
+from ...opdefs.rules import infer
 from ...schemas import dtypes
 from ...schemas.errors import Error, InvalidArgumentError
 from ...schemas.shapes import UNKNOWN
@@ -187,7 +188,7 @@ class Simplifier(Draft):
     def _copy_with_gradient(self, node: Node) -> Copied:
         """Copy a node that must be neither dropped nor shared, with its gradient function."""
         try:
-            facts = self.infer(node.binding, node.inputs)
+            facts = infer(node.binding, [tensor.fact for tensor in node.inputs])
             self.graph.library.include_gradient_of(node.source)
         except Error as error:
             return self.failing(error, node)

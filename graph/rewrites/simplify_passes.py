@@ -14,6 +14,7 @@ from ...opdefs import registry
 from ...opdefs.binding import bind_node
 from ...opdefs.families.basic import IDENTITIES
 from ...opdefs.partial import SHAPE_OPS
+from ...opdefs.rules import infer, infer_for_running
 from ...schemas.tensors import Literal
 from ..order import MERGES, is_back_edge
 from .draft import Copied, Draft, Node, joined
@@ -99,11 +100,12 @@ def fold_constants(draft: Draft, node: Node, extra_bytes: int = 0) -> Copied | N
             return None
     if not draft.is_pure(binding):
         return None
+    options, budget = draft.options, draft.budget
     try:
-        facts = draft.infer(binding, inputs)
+        given = [tensor.fact for tensor in inputs]
+        facts = infer_for_running(binding, given) if options.for_running else infer(binding, given)
     except Exception:
         return None  # The node is added with this error as its defect.
-    options, budget = draft.options, draft.budget
     room = max(budget.folded_bytes, _ALWAYS_FOLDED_BYTES)
     literals = fold(binding, inputs, facts, min(options.max_folded_bytes + extra_bytes, room))
     if not literals or not (options.may_fold is None or options.may_fold(source)):

@@ -52,7 +52,9 @@ def optimize(
     simplifier.caller = function and f"{function}/"
     with collector_paused():
         copy = simplifier.simplify(_prepare(simplifier, body), facts, function)
-        return _finish(simplifier, copy)
+        copy = _finish(simplifier, copy)
+        del simplifier  # The collector would scan its tables as soon as it resumes.
+    return copy
 
 
 def in_program_order(body: Body) -> Body:
