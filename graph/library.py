@@ -347,12 +347,16 @@ class FunctionLibrary:
                 raise InvalidArgumentError(f"a function needs a name that no op has, not {name!r}")
             _ = definition.spec  # Refuses a malformed signature.
             return True
-        ours, theirs = existing.function_def, definition.function_def
-        if name in self._without_shapes:
-            theirs = _without_shapes(theirs)
-        if ours is not theirs and ours != theirs and _canonical(ours) != _canonical(theirs):
+        if existing is not definition and self.differs_from(definition.function_def):
             raise InvalidArgumentError(f"a different function named {name!r} is already present")
         return False
+
+    def differs_from(self, theirs: protos.FunctionDef) -> bool:
+        """Whether its function of that name, which it must have, is another."""
+        ours = self._definitions[theirs.signature.name].function_def
+        if theirs.signature.name in self._without_shapes:
+            theirs = _without_shapes(theirs)
+        return ours is not theirs and ours != theirs and _canonical(ours) != _canonical(theirs)
 
     def _link(self, name: str, gradient: str) -> None:
         if self.gradients.setdefault(name, gradient) != gradient:

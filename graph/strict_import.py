@@ -17,6 +17,7 @@ from .library import SHAPE_HINT
 from .nodes import check_name
 from .operation import GraphTensor, Operation
 from .records import CONTROL, Record, Reference, parse_reference, read_records
+from .renaming import rename_clashing_functions
 from .versions import Versions, check_not_removed
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ def import_graph_def(graph: Graph, source: Any, options: Options) -> ImportResul
     graph_def = as_message(protos.GraphDef, source)
     versions = Versions.from_proto(graph_def.versions)
     versions.check_readable()
+    if options.uniquify_names or options.uniquify_prefix:
+        rename_clashing_functions(graph_def, graph.library)
     graph.library.add_proto(graph_def.library)
     importer = _StrictImporter(graph, read_records(graph_def.node), options, versions.producer)
     is_whole = not len(graph) and not options.prefix
