@@ -66,6 +66,11 @@ class Runtime:
         self.planned_bytes = 0
         """About how much the constants and buffers of its plans take."""
 
+    @property
+    def is_eager(self) -> bool:
+        """Whether it is an eager context's, as opposed to a Session's."""
+        return self.rendezvous is not None
+
     def resource(self, kind: type[T], container: str, name: str, create: Callable[[], T]) -> T:
         """The resource of this kind and name, made on first use."""
         if name == ANONYMOUS:

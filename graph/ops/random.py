@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 from ...schemas import dtypes
 from ...schemas.dtypes import DTypeLike, as_dtype
 from ...schemas.errors import InvalidArgumentError
 from ..seam import call
+from ..seeds import seed_attrs
 from ..tensor import Tensor
 from . import math
 from .arrays import as_sizes
-
-# What TensorFlow pairs with an op's own seed when no global one is set.
-_GRAPH_SEED = 87654321
 
 
 def random_uniform(
@@ -26,7 +23,7 @@ def random_uniform(
     name: str | None = None,
 ) -> Tensor:
     """Values spread evenly from minval up to, but not including, maxval (1 for floats)."""
-    sizes, seeds = as_sizes(shape), _seeds(seed)
+    sizes, seeds = as_sizes(shape), seed_attrs(seed)
     if as_dtype(dtype).is_integer:
         if maxval is None:
             raise InvalidArgumentError("random_uniform needs a maxval to draw integers")
@@ -49,7 +46,7 @@ def random_normal(
     name: str | None = None,
 ) -> Tensor:
     """Values from a normal distribution."""
-    standard = call("RandomStandardNormal", as_sizes(shape), dtype=dtype, **_seeds(seed))
+    standard = call("RandomStandardNormal", as_sizes(shape), dtype=dtype, **seed_attrs(seed))
     return math.add(standard * stddev, mean, name)
 
 
@@ -62,16 +59,10 @@ def truncated_normal(
     name: str | None = None,
 ) -> Tensor:
     """Values from a normal distribution, all within two standard deviations of the mean."""
-    standard = call("TruncatedNormal", as_sizes(shape), dtype=dtype, **_seeds(seed))
+    standard = call("TruncatedNormal", as_sizes(shape), dtype=dtype, **seed_attrs(seed))
     return math.add(standard * stddev, mean, name)
 
 
 def random_shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Tensor:
     """The slices along the first axis, in a random order."""
-    return call("RandomShuffle", value, name=name, **_seeds(seed))
-
-
-def _seeds(seed: int | None) -> dict[str, Any]:
-    if not isinstance(seed, numbers.Integral | None):
-        raise InvalidArgumentError(f"a seed should be an integer, not {seed!r:.60}")
-    return {} if seed is None else {"seed": _GRAPH_SEED, "seed2": seed % ((1 << 31) - 1)}
+    return call("RandomShuffle", value, name=name, **seed_attrs(seed))

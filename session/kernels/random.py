@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ...graph import seeds
 from ...opdefs import philox
 from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
@@ -35,13 +36,26 @@ _DISTRIBUTIONS: dict[str, Distribution] = {
 
 
 class _Seeded:
-    def __init__(self, generator: Philox) -> None:
-        self._generator, self._lock = generator, Lock()
+    """In an eager context, `set_seed` starts the sequence again."""
+
+    def __init__(self, generator: Philox, is_eager: bool) -> None:
+        self._start = self._generator = generator
+        self._epoch, self._lock = seeds.eager if is_eager else None, Lock()
 
     def reserve(self, blocks: int) -> Bits:
         with self._lock:
+            if self._epoch and self._epoch is not seeds.eager:
+                self._generator, self._epoch = self._start, seeds.eager
             reserved, self._generator = self._generator, self._generator.skipped(blocks)
         return reserved
+
+
+class _DrawnOnce:
+    def __init__(self, generator: Philox) -> None:
+        self._generator = generator
+
+    def reserve(self, blocks: int) -> Bits:
+        return self._generator
 
 
 class _Unseeded:
@@ -63,11 +77,14 @@ class _Unseeded:
 
 class _RandomKernel:
     def __init__(self, *, site: Site, seed: int, seed2: int) -> None:
-        self._stream: _Seeded | _Unseeded = (
-            site.runtime.state_of(site, lambda: _Seeded(Philox.of_seeds(seed, seed2)))
-            if seed or seed2
-            else _Unseeded()
-        )
+        self._stream: _Seeded | _DrawnOnce | _Unseeded
+        runtime, start = site.runtime, Philox.of_seeds(seed, seed2)
+        if not (seed or seed2):
+            self._stream = _Unseeded()
+        elif site.binding.attrs.get(seeds.DRAWS_ONCE) and not site.name:
+            self._stream = _DrawnOnce(start)
+        else:
+            self._stream = runtime.state_of(site, lambda: _Seeded(start, runtime.is_eager))
         self._op_type = site.binding.spec.name
         (self._dtype,) = site.binding.output_dtypes
 
