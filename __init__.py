@@ -65,6 +65,9 @@ _LAZY_MODULES = {
     "function.custom_op": ("custom_op",),
     "function.decorator": ("TracedFunction", "trace"),
     "function.library_function": ("Function",),
+    "function.assets": ("Asset",),
+    "function.generator": ("Generator",),
+    "graph.seeds": ("set_seed",),
     "function.module": ("Module",),
     "function.specs": ("TensorSpec",),
     "function.variable": ("Variable",),
@@ -82,15 +85,17 @@ _LAZY_MODULES = {
     "session.session": ("Session",),
 }
 if TYPE_CHECKING:
-    from . import devices, eager, edit, monitoring, profiler, remote, workbench, xla
+    from . import devices, eager, edit, lookup, monitoring, profiler, remote, workbench, xla
     from .eager.context import Context
     from .eager.devices.plugins import load_plugin
     from .eager.scope import device
     from .eager.sharing import from_dlpack
+    from .function.assets import Asset
     from .function.concrete import ConcreteFunction
     from .function.control_flow import cond, scan, switch_case, while_loop
     from .function.custom_op import custom_op
     from .function.decorator import TracedFunction, trace
+    from .function.generator import Generator
     from .function.gradients.custom import custom_gradient
     from .function.gradients.graphs import gradients
     from .function.gradients.registry import register_gradient
@@ -99,6 +104,7 @@ if TYPE_CHECKING:
     from .function.module import Module
     from .function.specs import TensorSpec
     from .function.variable import Variable
+    from .graph.seeds import set_seed
     from .models.checkpoints import load_checkpoint, save_checkpoint
     from .models.freezing import freeze
     from .models.loading import load
@@ -111,6 +117,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AbortedError",
     "AlreadyExistsError",
+    "Asset",
     "AttrPlaceholder",
     "CancelledError",
     "Code",
@@ -124,6 +131,7 @@ __all__ = [
     "Function",
     "FunctionLibrary",
     "FunctionRef",
+    "Generator",
     "GradientTape",
     "Graph",
     "InternalError",
@@ -167,6 +175,7 @@ __all__ = [
     "load",
     "load_checkpoint",
     "load_plugin",
+    "lookup",
     "monitoring",
     "ops",
     "profiler",
@@ -179,6 +188,7 @@ __all__ = [
     "save_checkpoint",
     "save_model",
     "scan",
+    "set_seed",
     "switch_case",
     "trace",
     "types",

@@ -12,7 +12,7 @@ from ..graph.memory import Reclaimer, constant_bytes, tensor_bytes
 from ..graph.operands import as_tensor
 from ..graph.operation import Operation
 from ..graph.seam import current_handler
-from ..graph.taping import check_not_recorded
+from ..graph.taping import check_not_recorded, open_tapes
 from ..graph.tensor import Tensor, refusal
 from ..opdefs.facts import Fact
 from ..schemas import protos
@@ -23,9 +23,11 @@ from ..schemas.public import public
 from ..schemas.shapes import Shape
 from . import nest
 from .keys import CallKey, TensorKey, key_of, path_text
+from .lifting import allowing_creation
 from .specs import TensorSpec, fitted
 from .tracing import FunctionGraph, Traced
 from .variable import Variable, VariableHandle
+from .variable_arguments import VariableKey, VariableParameter
 from .writing import argument_names
 
 
@@ -90,18 +92,64 @@ class ConcreteFunction:
             symbolic[position] = graph.add_parameter(
                 Fact(spec.dtype, spec.shape, contents), spec.name or ""
             )
+        parameters = self._add_variables(graph, symbolic)
         values = dict(zip(self._names, nest.pack(key.structure, symbolic), strict=True))
         bound = inspect.BoundArguments(signature, values)
-        with graph.as_default():
-            self._results = Results(function(*bound.args, **bound.kwargs), label)
+        given = dict(zip(graph.parameters, self._operands(leaves), strict=True))
+        try:
+            with allowing_creation(given) as self.created, graph.as_default():  # type: ignore[arg-type]
+                self._results = Results(function(*bound.args, **bound.kwargs), label)
+        finally:
+            for parameter in parameters:
+                parameter.release()
         self._check_unchanged(label, values, symbolic)
         self._traced: Traced = graph.finish(self._results.tensors, self._results.names(), attrs)
         self._results.tensors = []
+        # A context takes a plain resource more quickly. Only tapes need to know its Variable.
+        self._bare_captures = [
+            x.resource if isinstance(x, VariableHandle) and x.is_plain else x
+            for x in self._traced.captures
+        ]
         arguments = [*graph.parameters, *self._traced.captures.values()]
         # The first pass frees the trace, and with it the keys under which contexts keep its plans.
         self._reclaimer = Reclaimer(
             lambda: constant_bytes(graph) + tensor_bytes(arguments), passes=2
         )
+
+    @property
+    def key(self) -> CallKey:
+        return self._key
+
+    @property
+    def python_signature(self) -> inspect.Signature:
+        return self._signature
+
+    def _add_variables(self, graph: FunctionGraph, leaves: list[Any]) -> list[VariableParameter]:
+        """Put a parameter in place of each Variable that the key leaves open."""
+        self._variable_positions = []
+        for position, key in enumerate(self._key.leaves):
+            if type(key) is VariableKey and key.first != position:
+                leaves[position] = leaves[key.first]
+            elif type(key) is VariableKey:
+                variable, name = leaves[position], self._names[self._paths[position][0]]
+                handle = graph.add_parameter(
+                    variable.handle.fact.as_argument(), name.lstrip("_") or "variable"
+                )
+                leaves[position] = VariableParameter(variable, handle, self._key)
+                self._variable_positions.append(position)
+        return [leaves[position] for position in self._variable_positions]
+
+    def _operands(self, leaves: Sequence[Any]) -> list[Any]:
+        operands = [leaves[position] for position in self._positions]
+        for position in self._variable_positions:
+            operands.append(leaves[position].handle)
+        return operands
+
+    def captures_any(self, leaves: Sequence[Any]) -> bool:
+        """Whether it also reaches, as a capture, one of the Variables that it would be passed."""
+        captures = self._traced.captures
+        positions = self._variable_positions
+        return bool(positions) and any(leaves[x].handle in captures for x in positions)
 
     def _check_unchanged(self, label: str, values: dict[str, Any], leaves: list[Any]) -> None:
         """The function was given copies of the containers, so the caller would miss a change."""
@@ -226,13 +274,16 @@ class ConcreteFunction:
 
     def call_with_leaves(self, leaves: Sequence[Any]) -> Any:
         """For arguments that have this trace's key."""
-        return self.call_flat([leaves[position] for position in self._positions])
+        return self.call_flat(self._operands(leaves))
 
     def call_flat(self, tensors: list[Any]) -> Any:
         traced, handler = self._traced, current_handler()
         is_watched = handler.destination is not handler or isinstance(handler, FunctionGraph)
         definition = traced.open_definition if is_watched else traced.definition
-        tensors += traced.all_captures if is_watched else traced.captures
+        if is_watched:
+            tensors += traced.all_captures
+        else:
+            tensors += traced.captures if open_tapes else self._bare_captures
         return self._results.packed(handler.apply(definition, tensors, None, None).outputs)
 
     def __repr__(self) -> str:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextvars
+import copy
 import functools
 import inspect
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,7 +23,10 @@ from .compiling import Options, attrs_for_request
 from .concrete import ConcreteFunction
 from .guards import Guard, may_have_state
 from .keys import CallKey, TensorKey, differences, key_of, path_text
+from .lifting import write_count
 from .specs import TensorSpec
+from .values import OperandKey
+from .variable_arguments import IdentityNeeded, VariableParameter, with_shared_keys
 
 _MAX_TRACES = 64
 _REMEMBERED_REASONS = 32
@@ -97,6 +102,8 @@ class TracedFunction:
         self._last_key: CallKey | None = None
         self._lock = Lock()
         self._guard = Guard(function)
+        self._shares_traces = input_signature is None
+        """Whether Variables of one kind share a trace. It ends if the function tells them apart."""
         self._instance: Callable[[], Any] | None
         self._instance = (lambda: function) if may_have_state(function) else None
         specs = self.input_signature or ()
@@ -112,9 +119,9 @@ class TracedFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._calls += 1
         if self.input_signature is not None:
-            return self._for_signature(args, kwargs)(*args, **kwargs)
+            return self._for_signature(args, kwargs, is_call=True)(*args, **kwargs)
         leaves, structure = nest.flatten(self._values(args, kwargs), all_attributes=True)
-        return self._concrete(leaves, structure).call_with_leaves(leaves)
+        return self._concrete(leaves, structure, is_call=True).call_with_leaves(leaves)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for these arguments, among which a TensorSpec may stand for a tensor."""
@@ -125,10 +132,10 @@ class TracedFunction:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
             return self
-        with self._lock:
-            if id(instance) not in self._methods:
-                self._methods[id(instance)] = self._as_method(instance)
-            return _BoundMethod(self._methods[id(instance)], instance)
+        method = self._methods.get(id(instance))
+        if method is None:
+            method = self._methods.setdefault(id(instance), self._as_method(instance))
+        return _BoundMethod(method, instance)
 
     def _as_method(self, instance: Any) -> TracedFunction:
         """Each instance has traces of its own, which go when it does."""
@@ -160,7 +167,9 @@ class TracedFunction:
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 
-    def _for_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ConcreteFunction:
+    def _for_signature(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], *, is_call: bool = False
+    ) -> ConcreteFunction:
         specs = self.input_signature or ()
         covered = list(self._signature.parameters)[: len(specs)]
         rest = {name: value for name, value in kwargs.items() if name not in covered}
@@ -169,26 +178,54 @@ class TracedFunction:
         if not self._is_flat:  # The function should see each dict in the caller's order.
             given = [*args[: len(specs)], *map(kwargs.get, covered[len(args) :])]
             structure = nest.ordered_like(structure, (*given, *values[len(given) :]))
-        return self._concrete(leaves, structure)
+        return self._concrete(leaves, structure, is_call=is_call)
 
-    def _key(self, leaves: list[Any], structure: nest.Structure) -> CallKey:
+    def _key(self, leaves: list[Any], structure: nest.Structure, may_share: bool) -> CallKey:
         keys = tuple(map(key_of, leaves))
-        roots = [("self", self._instance())] if self._instance else []
-        paths = None
+        roots = [self._instance()] if self._instance else []
+        positions, has_variables = [], False
         for index, key in enumerate(keys):
-            if type(key) is not TensorKey and may_have_state(leaves[index]):
-                paths = paths or nest.paths(structure)
-                roots.append(
-                    (path_text(paths[index], [*self._signature.parameters]), leaves[index])
-                )
-        if not roots:
+            if type(key) is OperandKey:
+                has_variables = True
+            elif type(key) is not TensorKey and may_have_state(leaves[index]):
+                positions.append(index)
+                roots.append(leaves[index])
+        if not (roots or has_variables):
             return CallKey(structure, keys)
-        with self._lock:
-            return CallKey(structure, keys, self._guard.state(roots))
 
-    def _concrete(self, leaves: list[Any], structure: nest.Structure) -> ConcreteFunction:
+        def root_names() -> list[str]:
+            paths, names = nest.paths(structure), [*self._signature.parameters]
+            return ["self"] * bool(self._instance) + [path_text(paths[i], names) for i in positions]
+
+        with self._lock:
+            state = self._guard.state(roots, positions, root_names)
+        if has_variables and may_share and not self._guard.tests_identity:
+            keys = with_shared_keys(leaves, keys)
+        elif has_variables:  # An enclosing trace cannot be shared either.
+            for leaf in leaves:
+                if type(leaf) is VariableParameter:
+                    leaf.identified()
+        return CallKey(structure, keys, state)
+
+    def _concrete(
+        self, leaves: list[Any], structure: nest.Structure, *, is_call: bool = False
+    ) -> ConcreteFunction:
+        """A trace that is handed out captures its Variables, so that it can be saved or frozen."""
+        if is_call and self._shares_traces:
+            concrete = self._find(leaves, structure, is_call, may_share=True)
+            # Its gradients would miss that the argument and the capture are one Variable.
+            if concrete and not concrete.captures_any(leaves):
+                return concrete
+        concrete = self._find(leaves, structure, is_call, may_share=False)
+        assert concrete
+        return concrete
+
+    def _find(
+        self, leaves: list[Any], structure: nest.Structure, is_call: bool, may_share: bool
+    ) -> ConcreteFunction | None:
+        """None if the function turns out to tell its Variables apart."""
         try:
-            key = self._key(leaves, structure)
+            key = self._key(leaves, structure, may_share)
         except Error as error:
             raise error.within(f"an argument of {self._label!r}") from None
         with self._lock:
@@ -197,9 +234,25 @@ class TracedFunction:
                 activity.trace_cache_hits.tick()
                 return known[0]
             with activity.span(self._label, "trace"):
-                return self._trace(key, leaves)
+                first = self._trace(key, leaves, may_share)
+                if first is None or not first.created:
+                    return first
+                # This call runs what the Python did this time, and later ones what it does next.
+                second = self._trace(self._key(leaves, structure, may_share), leaves, may_share)
+                if second and second.created:
+                    raise InvalidArgumentError(
+                        f"{self._label!r} creates {second.created[0]} each time that it is traced",
+                        hint="Create it beforehand, or only once, as under `if self.v is None:`.",
+                    )
+                if second and not is_call and write_count(first.graph) > write_count(second.graph):
+                    raise InvalidArgumentError(
+                        f"{self._label!r} assigns to state when it creates {first.created[0]}, "
+                        "and only a call would run that",
+                        hint="Make that its initial value, or call the function first.",
+                    )
+                return first if is_call else second
 
-    def _trace(self, key: CallKey, leaves: list[Any]) -> ConcreteFunction:
+    def _trace(self, key: CallKey, leaves: list[Any], may_share: bool) -> ConcreteFunction | None:
         if (entry := (id(self), key)) in (in_progress := _in_progress.get()):
             raise InvalidArgumentError(
                 f"{self._label!r} calls itself with the same kind of arguments while it is traced",
@@ -210,13 +263,22 @@ class TracedFunction:
             concrete = ConcreteFunction(
                 self.python_function, self._label, self._signature, key, leaves, self._attrs
             )
+        except IdentityNeeded as signal:
+            if signal.key is not key:
+                raise
+            self._shares_traces = False
+            return None
         finally:
             _in_progress.reset(token)
+        if concrete.created:
+            self.trace_count += 1
+            activity.traces.tick()
+            return concrete
         self._note_trace(key)
         # A trace that reads another graph's tensors is of no use once that graph is done. One that
         # changed an object cannot stand for a later call, which has to change it too.
         is_local = any(isinstance(tensor, GraphTensor) for tensor in concrete.captures)
-        if not is_local and self._key(leaves, key.structure) == key:
+        if not is_local and self._key(leaves, key.structure, may_share) == key:
             traces = self._traces
             traces[key] = concrete, key.when_obsolete(lambda _: traces.pop(key, None))
             if len(traces) > _MAX_TRACES:
@@ -240,8 +302,24 @@ class TracedFunction:
                     f"{self._label!r} keeps being traced again, which is slow. The last time, "
                     f"{self._reasons[-1]}. Pass changing values as tensors or arrays, or give "
                     "trace an input_signature.",
-                    stacklevel=5,
+                    stacklevel=6,
                 )
+
+    def traces(self) -> list[ConcreteFunction]:
+        """Those that it has kept, from the least recently used."""
+        with self._lock:
+            return [concrete for concrete, _ in self._traces.values()]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> TracedFunction:
+        """The copy of a traced bound method belongs to the copy of its object."""
+        function = copy.deepcopy(self.python_function, memo)
+        return TracedFunction(function, self.input_signature, self._jit_compile)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return TracedFunction, (self.python_function, self.input_signature, self._jit_compile)
 
     def __repr__(self) -> str:
         return f"<TracedFunction {self._label}>"
@@ -259,7 +337,18 @@ class _BoundMethod:
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         return self._traced.get_concrete_function(*args, **kwargs)
 
+    def __reduce__(self) -> Any:
+        members = inspect.getmembers_static(type(self.__self__))
+        own = (
+            name
+            for name, x in members
+            if isinstance(x, TracedFunction) and self._traced in x._methods.values()
+        )
+        return getattr, (self.__self__, next(own))
+
     def __getattr__(self, name: str) -> Any:
+        if name == "__deepcopy__":  # The copy is a method of the instance's copy.
+            raise AttributeError(name)
         return getattr(self._traced, name)
 
 

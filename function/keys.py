@@ -29,11 +29,11 @@ class TensorKey(NamedTuple):
 class CallKey(NamedTuple):
     structure: nest.Structure
     leaves: tuple[Hashable, ...]
-    state: guards.State = ()
+    state: guards.State = guards.NO_STATE
 
     def when_obsolete(self, callback: Callable[[Any], object]) -> list[Any]:
         """Weak references that call back when an object that it stands for dies."""
-        found: list[Any] = [*self.leaves, *(key for _, key in self.state)]
+        found: list[Any] = [*self.leaves, *(key for _, key in self.state.entries)]
         for item in found:  # It grows as keys within keys are found.
             found += item if isinstance(item, tuple) else ()
         targets = [x.reference() for x in found if type(x) is ObjectKey]
@@ -74,10 +74,10 @@ def differences(old: CallKey, new: CallKey, names: Sequence[str]) -> list[str]:
         if before.get(path, key) != key:
             found.append(f"{path_text(path, names)} changed from {before[path]!r} to {key!r}")
     if not found:
-        held = dict(old.state)
+        held = dict(old.state.entries)
         found = [
             f"{guards.path_text(path)} changed from {held.get(path, 'nothing')} to {key!r}"
-            for path, key in new.state
+            for path, key in new.state.entries
             if path not in held or held[path] != key
         ][:_MOST_ATTRIBUTES_SHOWN]
     return found

@@ -16,8 +16,12 @@ from .variable import Variable
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
+class Trackable:
+    """An object whose attributes a checkpoint or a SavedModel follows."""
+
+
 @public("__init__ name variables trainable_variables non_trainable_variables submodules")
-class Module:
+class Module(Trackable):
     """A base class for layers and models. It finds the Variables and Modules that it holds.
 
     They may be attributes, or lie at any depth in the lists, tuples, dicts and dataclasses that
@@ -59,6 +63,9 @@ class Module:
         """Each Module that it holds, directly or not, once."""
         return tuple([x for x in members(self) if isinstance(x, Module)])
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
 
 def children(value: Any) -> list[tuple[Any, Any]] | None:
     """A Module's attributes, or a container's items, each with its name, key or index.
@@ -68,7 +75,7 @@ def children(value: Any) -> list[tuple[Any, Any]] | None:
     kind: Any = type(value)
     if kind is list or kind is tuple:
         return list(enumerate(value))
-    if isinstance(value, Module):
+    if isinstance(value, Trackable):
         return sorted(attributes_of(value).items())
     if not _is_container(kind):
         return None
@@ -94,7 +101,10 @@ def members(root: Module) -> Iterator[Any]:
             seen[id(value)] = value
             if isinstance(value, Module):
                 found.append(value)
-            elif not isinstance(value, Variable) and (items := children(value)) is not None:
+            elif (
+                not isinstance(value, Variable | Trackable)
+                and (items := children(value)) is not None
+            ):
                 pending += [x for _, x in reversed(items)]
                 continue
             yield value

@@ -23,6 +23,12 @@ from .nesting import one_level_deeper
 from .writing import GraphFunction
 
 
+class PassedTensor(EagerTensor):
+    """A value that traces take as an input on each call, because a saved model replaces it."""
+
+    __slots__ = ()
+
+
 class FunctionGraph(Graph):
     """Tensors from outside become further inputs, and ops with effects run in program order."""
 
@@ -107,7 +113,8 @@ class FunctionGraph(Graph):
 
     def _capture(self, tensor: Tensor, name: str) -> GraphTensor:
         if isinstance(tensor, EagerTensor):
-            if tensor.is_in_host_memory and not tensor.dtype.is_handle:
+            is_passed = tensor.dtype.is_handle or isinstance(tensor, PassedTensor)
+            if tensor.is_in_host_memory and not is_passed:
                 return add_constant(self, Literal.adopt(tensor.array.view(), tensor.dtype), name)
             return add_placeholder(self, tensor.fact, name)
         assert isinstance(tensor, GraphTensor)

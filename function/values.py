@@ -135,13 +135,13 @@ class Fixed:
 def attributes_of(value: Any) -> dict[str, Any]:
     """What an instance holds in its `__dict__` and its slots."""
     found = dict(getattr(value, "__dict__", ()))
-    for name in _slots(type(value)):  # type: ignore[arg-type]
+    for name in slots_of(type(value)):  # type: ignore[arg-type]
         with contextlib.suppress(AttributeError):
             found[name] = object.__getattribute__(value, name)
     return found
 
 
 @functools.lru_cache(maxsize=256)
-def _slots(kind: type) -> list[str]:
+def slots_of(kind: type) -> list[str]:
     bases = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
     return [name for base in bases for name, x in base.items() if inspect.ismemberdescriptor(x)]

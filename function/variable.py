@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import operator
 import weakref
 from collections.abc import Callable
@@ -9,18 +11,21 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from ..graph import indexing
 from ..graph.graph import Graph
 from ..graph.operands import as_tensor
 from ..graph.operation import GraphTensor, Operation
 from ..graph.seam import apply, call, current_handler
-from ..graph.tensor import EagerTensor, Operand, Tensor, refusal
+from ..graph.tensor import EagerTensor, Operand, Tensor, refusal, slice_assigners
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.dtypes import Array, DTypeLike, as_dtype
 from ..schemas.errors import InvalidArgumentError
 from ..schemas.public import public
-from ..schemas.shapes import SCALAR, Shape
+from ..schemas.shapes import SCALAR, Shape, ShapeLike, as_shape
+from .lifting import creating
 from .tracing import FunctionGraph
+from .values import attributes_of
 
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The shared name that asks for a fresh resource each time."""
@@ -74,12 +79,26 @@ def _augmented(symbol: str, remedy: str = "") -> Callable[[Variable, Any], NoRet
     return refuse
 
 
-@public("__init__ name trainable handle initializer read_value numpy assign assign_add assign_sub")
+def _scatter(op_type: str, effect: str) -> Callable[[Variable, Any, Any], Any]:
+    def scatter(self: Variable, indices: Any, updates: Any) -> Any:
+        return self._write(op_type, as_tensor(indices), as_tensor(updates, self.dtype))
+
+    part = "the slices that the last axis of `indices` picks" if "Nd" in op_type else "some rows"
+    scatter.__doc__ = f"{effect.format(part)}. It returns what `assign` does."
+    return scatter
+
+
+@public(
+    "__init__ name trainable handle initializer device read_value numpy assign assign_add",
+    "assign_sub scatter_update scatter_add scatter_sub scatter_mul scatter_div scatter_min",
+    "scatter_max scatter_nd_update scatter_nd_add scatter_nd_sub scatter_nd_min scatter_nd_max",
+)
 class Variable(Operand):
     """Mutable state of a fixed dtype and shape. Wherever a tensor is expected, it is read.
 
     Outside a graph it holds its value at once. Inside one, each Session has a value of its own,
-    which it sets by running `initializer`.
+    which it sets by running `initializer`. `initial_value` may be a function that gives it, and
+    `shape` may leave sizes open, which assignments can then change.
     """
 
     __slots__ = ("_read", "_shape", "handle", "initializer", "name", "trainable")
@@ -91,19 +110,15 @@ class Variable(Operand):
         *,
         name: str | None = None,
         dtype: DTypeLike | None = None,
+        shape: ShapeLike = None,
     ) -> None:
-        graph = current_handler().destination
-        if isinstance(graph, FunctionGraph):
-            raise InvalidArgumentError(
-                f"a Variable cannot be created while {graph.label!r} is traced",
-                hint="The trace runs once and the function many times. Create it beforehand.",
-            )
+        if callable(initial_value):
+            initial_value = initial_value()
         value = as_tensor(initial_value, None if dtype is None else as_dtype(dtype))
         if dtype is not None and value.dtype.base != dtype:
             raise InvalidArgumentError(
                 f"a {as_dtype(dtype)} Variable cannot hold {value.describe()}"
             )
-        self.dtype, self._shape = value.dtype.base, value.shape
         self.trainable = trainable
         """Whether a tape follows it unasked."""
         self.name = name or "Variable"
@@ -113,6 +128,17 @@ class Variable(Operand):
         self.initializer: Operation | None = None
         """In a graph, the operation that gives it its initial value."""
         self._read: Operation | None = None
+        with creating(f"the Variable {self.name!r}", value) as (value,):
+            self.dtype = value.dtype.base
+            self._shape = value.shape if shape is None else as_shape(shape)
+            if not self._shape.is_compatible_with(value.shape):
+                raise InvalidArgumentError(
+                    f"a Variable of shape {self._shape} cannot hold {value.describe()}"
+                )
+            self._create(value)
+
+    def _create(self, value: Tensor) -> None:
+        graph = current_handler().destination
         attrs: dict[str, Any] = {"dtype": self.dtype, "shape": self._shape}
         if isinstance(graph, Graph):
             with graph.transaction():
@@ -120,7 +146,7 @@ class Variable(Operand):
                 handle = graph.create_op(
                     "VarHandleOp", (), {"shared_name": self.name, **attrs}, name=self.name
                 )
-                self.handle, _owners[handle] = handle.outputs[0], weakref.ref(self)
+                self._own(handle.outputs[0])
                 self.initializer = graph.create_op(
                     "AssignVariableOp",
                     (self.handle, value),
@@ -130,6 +156,15 @@ class Variable(Operand):
             fresh = call("VarHandleOp", shared_name=ANONYMOUS, debug_name=self.name, **attrs)
             self.handle = VariableHandle(fresh, self)  # type: ignore[arg-type]
             graph.apply("AssignVariableOp", (self.handle, value), None, None)
+
+    def _own(self, handle: GraphTensor) -> None:
+        self.handle, _owners[handle.op] = handle, weakref.ref(self)
+
+    @property
+    def device(self) -> str:
+        """The device that holds it, or in a graph the one that it asks for."""
+        handle: Any = self.handle
+        return str(handle.op.device if isinstance(handle, GraphTensor) else handle.device)
 
     @property
     def shape(self) -> Shape:
@@ -156,7 +191,7 @@ class Variable(Operand):
 
     def assign(self, value: Any) -> Any:
         """Replace the value. In a plain graph it returns the Operation to run, else itself."""
-        return self._update("AssignVariableOp", value, validate_shape=True)
+        return self._update("AssignVariableOp", value, validate_shape=self._shape.is_fully_defined)
 
     def assign_add(self, delta: Any) -> Any:
         """Add to the value. It returns what `assign` does."""
@@ -166,11 +201,65 @@ class Variable(Operand):
         """Subtract from the value. It returns what `assign` does."""
         return self._update("AssignSubVariableOp", delta)
 
+    scatter_update = _scatter("ResourceScatterUpdate", "Replace {}")
+    scatter_add = _scatter("ResourceScatterAdd", "Add to {}")
+    scatter_sub = _scatter("ResourceScatterSub", "Subtract from {}")
+    scatter_mul = _scatter("ResourceScatterMul", "Multiply {}")
+    scatter_div = _scatter("ResourceScatterDiv", "Divide {}")
+    scatter_min = _scatter("ResourceScatterMin", "Lower {} to the updates")
+    scatter_max = _scatter("ResourceScatterMax", "Raise {} to the updates")
+    scatter_nd_update = _scatter("ResourceScatterNdUpdate", "Replace {}")
+    scatter_nd_add = _scatter("ResourceScatterNdAdd", "Add to {}")
+    scatter_nd_sub = _scatter("ResourceScatterNdSub", "Subtract from {}")
+    scatter_nd_min = _scatter("ResourceScatterNdMin", "Lower {} to the updates")
+    scatter_nd_max = _scatter("ResourceScatterNdMax", "Raise {} to the updates")
+
+    def __getitem__(self, index: Any) -> Tensor:
+        part = super().__getitem__(index)
+        assigner = functools.partial(self._assign_part, index)
+        forget = functools.partial(slice_assigners.pop, id(part))  # The reference is its default.
+        assigner.__dict__["part"] = weakref.ref(part, forget)
+        slice_assigners[id(part)] = assigner
+        return part
+
+    def __setitem__(self, index: Any, value: Any) -> None:  # type: ignore[override]
+        graph = current_handler().destination
+        is_in_graph = isinstance(graph, Graph) or isinstance(self.handle, GraphTensor)
+        if is_in_graph and not isinstance(graph, FunctionGraph):
+            raise refusal(
+                "in a plain graph, `v[index] = x` would give no operation to run",
+                "Write v[index].assign(x), and run what it returns.",
+            )
+        self._assign_part(index, value)
+
+    def _assign_part(self, index: Any, value: Any) -> Any:
+        items, tensor = (
+            list(index) if isinstance(index, tuple) else [index],
+            as_tensor(value, self.dtype),
+        )
+        if indexing.is_basic(items):
+            columns, attrs = indexing.slice_arguments(items)
+            return self._write("ResourceStridedSliceAssign", *columns, tensor, **attrs)
+        # Indexing the elements' numbers says which of them an array or a mask picks.
+        whole = self.read_value()
+        sizes = call("Shape", whole, out_type=dtypes.int64)
+        numbers = call("Range", np.int64(0), call("Size", whole, out_type=dtypes.int64), 1)
+        numbered = call("EnsureShape", call("Reshape", numbers, sizes), shape=self._shape)
+        picked = numbered[index]
+        updates = call("Reshape", call("BroadcastTo", tensor, call("Shape", picked)), [-1])
+        flat, places = call("Reshape", whole, [-1]), call("Reshape", picked, [-1, 1])
+        return self.assign(
+            call("Reshape", call("TensorScatterUpdate", flat, places, updates), sizes)
+        )
+
     def _update(self, op_type: str, value: Any, **attrs: Any) -> Self | Operation:
         tensor = as_tensor(value, self.dtype)
         if not self._shape.is_compatible_with(tensor.shape):
-            raise InvalidArgumentError(f"cannot update {self!r} with {tensor.describe()}")
-        applied = apply(op_type, (self.handle, tensor), {"dtype": self.dtype, **attrs})
+            raise InvalidArgumentError(f"cannot update {self._label()} with {tensor.describe()}")
+        return self._write(op_type, tensor, dtype=self.dtype, **attrs)
+
+    def _write(self, op_type: str, *inputs: Any, **attrs: Any) -> Self | Operation:
+        applied = apply(op_type, (self.handle, *inputs), attrs)
         # A trace runs its effects in order, so there a later read sees this one.
         is_pending = isinstance(applied, Operation) and not isinstance(applied.graph, FunctionGraph)
         return applied if is_pending else self  # type: ignore[return-value]
@@ -205,13 +294,25 @@ class Variable(Operand):
 
     def __copy__(self) -> Self:
         """A Variable of its own, which starts with the present value."""
-        copy = object.__new__(type(self))
-        Variable.__init__(copy, self.read_value(), self.trainable, name=self.name)
-        getattr(copy, "__dict__", {}).update(getattr(self, "__dict__", {}))
-        return copy
+        return _with(_rebuilt(type(self), self.read_value(), *self._options()), self._extras())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self.__copy__()
+        twin = memo[id(self)] = _rebuilt(type(self), self.read_value(), *self._options())
+        return _with(twin, copy.deepcopy(self._extras(), memo))
+
+    def __reduce__(self) -> Any:
+        if isinstance(self.handle, GraphTensor):
+            raise InvalidArgumentError(f"{self._label()} is part of a graph, and has no value")
+        arguments = type(self), self.numpy(), *self._options()
+        return _rebuilt, arguments, (None, self._extras())
+
+    def _options(self) -> tuple[Any, ...]:
+        return self.trainable, self.name, self.dtype.name, self._shape.dims
+
+    def _extras(self) -> dict[str, Any]:
+        """The attributes that a subclass has added."""
+        own = (*Variable.__slots__, *Operand.__slots__)
+        return {name: x for name, x in attributes_of(self).items() if name not in own}
 
     __iadd__, __isub__ = _augmented("+", "assign_add(x)"), _augmented("-", "assign_sub(x)")
     __imul__, __itruediv__, __ifloordiv__, __imod__ = map(_augmented, ("*", "/", "//", "%"))
@@ -224,5 +325,29 @@ class Variable(Operand):
             return getattr(current_handler().destination, "is_tracing", False)
         return super()._compares_elements(other)
 
+    def _label(self) -> str:
+        return f"the Variable {self.name!r} of {self.dtype}{self._shape}"
+
     def __repr__(self) -> str:
-        return f"<Variable {self.name!r} {self.dtype}{self._shape}>"
+        text = f"<{type(self).__name__} {self.name!r} {self.dtype}{self._shape}"
+        text += "" if self.trainable else " trainable=False"
+        # Looking into the resource adds no op to a trace or a tape, and waits for no device.
+        is_at_hand = isinstance(self.handle, VariableHandle) and self.handle.is_plain
+        value = self.handle.array.item().value if is_at_hand else None  # type: ignore[attr-defined]
+        if value is None:
+            return f"{text}>"
+        shown = np.array2string(value, separator=", ", threshold=100)
+        return f"{text}:{chr(10) if chr(10) in shown else ' '}{shown}>"
+
+
+def _with(variable: Any, attributes: dict[str, Any]) -> Any:
+    for name, value in attributes.items():
+        object.__setattr__(variable, name, value)
+    return variable
+
+
+def _rebuilt(kind: Any, value: Any, trainable: bool, name: str, dtype: str, dims: Any) -> Any:
+    """A subclass's constructor is not run, since its parameters are unknown."""
+    variable = object.__new__(kind)
+    Variable.__init__(variable, value, trainable, name=name, dtype=dtype, shape=Shape(dims))
+    return variable

@@ -40,7 +40,18 @@ def _is_integer(item: Any) -> bool:
     return not (item is None or item is ... or isinstance(item, slice))
 
 
+def is_basic(items: list[Any]) -> bool:
+    """Whether an index has only integers, slices, None and `...`."""
+    return not any(map(_is_array, items))
+
+
 def _strided_slice(tensor: Tensor, items: list[Any]) -> Tensor:
+    columns, attrs = slice_arguments(items)
+    return apply("StridedSlice", (tensor, *columns), attrs).outputs[0]
+
+
+def slice_arguments(items: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The begin, end and strides, and the attrs, with which ops express a basic index."""
     masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
     rows: list[list[Any]] = []
     for position, item in enumerate(items):
@@ -61,7 +72,7 @@ def _strided_slice(tensor: Tensor, items: list[Any]) -> Tensor:
     dtype = dtypes.int64 if is_wide else dtypes.int32
     columns = [[_cast(row[column], dtype) for row in rows] for column in range(3)]
     attrs = {"Index": dtype, **{f"{name}_mask": mask for name, mask in masks.items()}}
-    return apply("StridedSlice", (tensor, *columns), attrs).outputs[0]
+    return columns, attrs
 
 
 def _checked(item: Any) -> Any:

@@ -23,6 +23,8 @@ from .seam import apply, call
 from .taping import check_not_recorded, is_recorded
 
 _QUOTIENT_TYPES = dict.fromkeys(("int8", "uint8", "int16", "uint16"), dtypes.float32)
+slice_assigners: dict[int, Callable[[Any], Any]] = {}
+"""For each live tensor that was indexed from a Variable, by id, what assigns to that part."""
 
 
 class _RefusedError(InvalidArgumentError, TypeError):
@@ -175,7 +177,7 @@ class Operand:
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise refusal(
             "a tensor's elements cannot be assigned to",
-            "Compute a new tensor, with ops.where for example. A Variable can then `assign` it.",
+            "Compute a new tensor, with ops.where for example. A Variable's can be.",
         )
 
     def __len__(self) -> int:
@@ -218,6 +220,13 @@ class Tensor(Operand):
 
     def describe(self) -> str:
         return f"{self.dtype}{self.shape}"
+
+    @property
+    def assign(self) -> Callable[[Any], Any]:
+        """Only `variable[index]` has this, for assigning to that part of the Variable."""
+        if id(self) not in slice_assigners:
+            raise AttributeError("a tensor has no `assign`: only a Variable and its slices do")
+        return slice_assigners[id(self)]
 
     # It is immutable, and another object would be unknown to its graph and to tapes.
     def __copy__(self) -> Self:

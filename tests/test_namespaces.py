@@ -15,6 +15,7 @@ NAMESPACES = [
     "devices",
     "eager",
     "edit",
+    "lookup",
     "monitoring",
     "ops",
     "profiler",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -32,13 +33,19 @@ class Usage(NamedTuple):
 
 
 class Assumption(NamedTuple):
-    variable: Variable
+    reference: weakref.ref[Variable]
+    """Weak, because one function may be called with many variables, and outlive them."""
     value: Any
     """The array that it must still hold, or None where only the shape matters."""
     shape: tuple[int, ...]
 
+    @property
+    def variable(self) -> Variable | None:
+        return self.reference()
+
     def holds(self) -> bool:
-        current = self.variable.value
+        variable = self.reference()
+        current = None if variable is None else variable.value
         if self.value is not None:
             return current is self.value
         return current is not None and current.shape == self.shape
@@ -85,10 +92,10 @@ def assume(
             continue
         if id(variable) not in changing:
             facts[tensor] = Fact.of_literal(Literal.adopt(value, variable.dtype))
-            assumptions.append(Assumption(variable, value, value.shape))
+            assumptions.append(Assumption(weakref.ref(variable), value, value.shape))
         elif not usage.may_reshape:
             facts[tensor] = Fact(variable.dtype, Shape(value.shape))
-            assumptions.append(Assumption(variable, None, value.shape))
+            assumptions.append(Assumption(weakref.ref(variable), None, value.shape))
     return facts, assumptions
 
 

@@ -141,7 +141,7 @@ def test_augmented_assignment_to_a_variable_is_refused(name):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: operator.setitem(x, 0, 1), lambda x: pow(x, 2, 3), lambda x: round(x, 1)],
+    [lambda x: operator.setitem(+x, 0, 1), lambda x: pow(x, 2, 3), lambda x: round(x, 1)],
 )
 def test_what_has_no_op_is_refused(function):
     for run in ways_to_run(function):
