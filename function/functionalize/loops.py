@@ -245,6 +245,7 @@ def _while_binding(frame: Frame, loop: Loop, outer: _Copy) -> Binding:
         "cond": _function("loop_condition", test.body(test_inputs, [test.tensors[condition]])),
         "body": _function("loop_body", step.body(step_inputs, results)),
         "T": tuple(tensor.dtype for tensor in step_inputs),
+        "parallel_iterations": frame.of_kind(ENTERS)[0].attrs["parallel_iterations"],
     }
     return Binding(registry.get_spec("While"), attrs)
 

@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 from ...graph.graph import Graph
 from ...graph.nodes import check_name
-from ...graph.operation import GraphTensor, Operation
-from ...graph.order import needed_by
+from ...graph.operation import GraphTensor
+from ...graph.order import ENTERS, EXITS, needed_by
 from ...graph.seam import current_handler, handled_by
 from ...schemas.concurrency import collector_paused
 from ...schemas.errors import InvalidArgumentError
 from .. import nest
+from .dataflow_loops import replace_loops
 from .recorder import in_graph, source_tensor
 from .seeds import filled, seeds_for
 from .walk import backpropagate, call_of
@@ -38,10 +39,16 @@ def gradients(
     graph = _graph_of(targets)
     nodes = needed_by(y.op for y in targets)
     handler = current_handler() if current_handler().destination is graph else graph
-    with handled_by(handler), _undone_on_failure(graph, nodes), _scope(graph, prefix):
+    with handled_by(handler), _undone_on_failure(graph), _scope(graph, prefix):
         inside = [in_graph(graph, source_tensor(x)) for x in sources]
         stops = {in_graph(graph, source_tensor(x)) for x in nest.flatten(stop_gradients)[0]}
-        grads = backpropagate(list(map(call_of, nodes)), seeds_for(ys, grad_ys), inside, stops)
+        seeds = seeds_for(ys, grad_ys)
+        if any(op.type in ENTERS for op in nodes):
+            replace_loops(graph, targets, inside, stops)
+            nodes = needed_by(y.op for y in targets)
+        # A trace may be differentiated again from another graph, where any name may be in use.
+        name = "" if getattr(graph, "is_tracing", False) else f"{graph.scopes.prefix}{len(graph)}"
+        grads = backpropagate(list(map(call_of, nodes)), seeds, inside, stops, name)
         return filled(grads, sources, unconnected_gradients)
 
 
@@ -72,12 +79,12 @@ def _scope(graph: Graph, prefix: str | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _undone_on_failure(graph: Graph, nodes: list[Operation]) -> Iterator[None]:
-    """Besides adding nodes, gradients give further inputs and outputs to those with functions."""
+def _undone_on_failure(graph: Graph) -> Iterator[None]:
+    """Besides adding nodes, gradients extend those that have functions, and rewire Exits."""
     before = [
         (op, op.binding, op.inputs, op.outputs, op.is_as_loaded)
-        for op in nodes
-        if op.binding.functions or op.binding.spec.is_function
+        for op in graph
+        if op.binding.functions or op.binding.spec.is_function or op.type in EXITS
     ]
     with graph.transaction():
         try:

@@ -20,11 +20,13 @@ from ...opdefs.binding import Binding
 from ...opdefs.facts import Fact
 from ...schemas.attrs import Attrs, FunctionRef
 from ...schemas.errors import UnimplementedError
+from ...schemas.shapes import UNKNOWN
 from ...schemas.tensors import Literal
 from ..bodies import body_of, definition_of
 from ..nesting import one_level_deeper
 from ..writing import GraphFunction
 from .replay import learn, replay
+from .tools import is_array_handle
 from .walk import backpropagate, call_of
 
 _MAX_COPIED_ELEMENTS = 64
@@ -128,9 +130,19 @@ class Backward(Scratch):
         is_small = size is not None and size <= _MAX_COPIED_ELEMENTS and not tensor.dtype.is_handle
         if is_small and (value := known_value(tensor)) is not None:
             return add_constant(self, Literal.adopt(value, tensor.dtype), name)
+        if is_array_handle(tensor.fact) and tensor not in self._at_hand:
+            return self._adopt_in_optional(tensor, name)
         if tensor not in self.captures or self.captures[tensor].op.name not in self:
             self.captures[tensor] = self.argument(tensor.fact, tensor.op.name)
         return self.captures[tensor]
+
+    def _adopt_in_optional(self, handle: GraphTensor, name: str) -> GraphTensor:
+        """TensorFlow cannot pop a handle from a list, but can pop an optional that holds one."""
+        (optional,) = self.forward.apply("OptionalFromValue", [[handle]], None, name).outputs
+        attrs = {"output_types": [handle.dtype], "output_shapes": [UNKNOWN]}
+        (result,) = self.apply("OptionalGetValue", [optional], attrs, name).outputs
+        learn(result, handle.fact)
+        return result
 
 
 def extend(

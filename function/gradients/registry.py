@@ -24,7 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _FAMILIES = (
     *("elementwise", "reductions", "arrays", "indexing", "products", "linalg", "spectral"),
-    *("nn", "windows", "images", "lists", "calls", "loops"),
+    *("nn", "windows", "images", "lists", "tensor_arrays", "calls", "loops"),
 )
 
 # Their results are constant between steps, or do not come from the values of their inputs.
@@ -33,6 +33,7 @@ NO_GRADIENT = frozenset(
         *("StopGradient", "ZerosLike", "OnesLike", "Bitcast"),
         *("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv"),
         *("TensorListElementShape", "TensorListLength", "VariableShape"),
+        *("TensorArrayGradV3", "TensorArrayGradWithShape"),
         *("Assign", "AssignAdd", "AssignSub", "ScatterAdd", "ScatterSub", "ScatterUpdate"),
     )
 )

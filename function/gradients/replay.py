@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...graph.body import Body
-from ...graph.branching import call_type
+from ...graph.branching import LOOPS, LOWERED, call_type
 from ...graph.graph import Graph
 from ...graph.library import FunctionLibrary
 from ...graph.liveness import FRAME
 from ...graph.operation import GraphTensor, Operation
-from ...graph.order import ENTERS, SWITCHES
-from ...graph.overrides import override_attrs
+from ...graph.order import ENTERS, SWITCHES, needed_by
+from ...graph.overrides import GRADIENT_OP_TYPE, override_attrs
 from ...graph.seam import apply, current_handler
 from ...graph.tensor import Tensor
 from ...opdefs.binding import group
@@ -26,7 +26,8 @@ from ..inlining import with_definitions
 from .tools import zeros_for
 
 _DATAFLOW = ENTERS | SWITCHES
-IRREGULAR_LOOP = "is a loop that no While can replace, so it has no gradient"
+STACK_POPS = frozenset({"StackPop", "StackPopV2"})
+THROUGH_STACK = "has no gradient through the stacks that tf.gradients adds to a loop"
 
 
 def replay(
@@ -37,16 +38,33 @@ def replay(
     Enter/Exit loops and Switch/Merge conditionals are applied as While and If.
     `trusts_facts` keeps what the body knows of shapes, which from a file is only a claim.
     """
-    graph = current_handler().destination
     operations = body.operations()
     if not _DATAFLOW.isdisjoint([op.type for op in operations]):
         pairs = zip(inputs, body.inputs, strict=True)
-        body = functionalize(body, [(y if x is None else x).fact.as_argument() for x, y in pairs])
-        operations = body.operations()
+        facts = [(y if x is None else x).fact.as_argument() for x, y in pairs]
+        results, targets = _replay(functionalize(body, facts), inputs, trusts_facts)
+        if any(op.type in STACK_POPS for op in operations):
+            results = [_guarded(y, x, inputs) for y, x in zip(results, body.outputs, strict=True)]
+        return results, targets
+    return _replay(body, inputs, trusts_facts, operations)
+
+
+def _guarded(result: Tensor, original: GraphTensor, inputs: Sequence[Tensor | None]) -> Tensor:
+    """Refuse the gradient of a result that comes off a stack, since no edge leads to the pushes."""
+    if STACK_POPS.isdisjoint(op.type for op in needed_by([original.op])):
+        return result
+    sources = [x for x in inputs if x is not None]
+    return apply("IdentityN", [[result, *sources]], {GRADIENT_OP_TYPE: "StackPopV2"}).outputs[0]
+
+
+def _replay(
+    body: Body, inputs: Sequence[Tensor], trusts_facts: bool, operations: Sequence[Operation] = ()
+) -> tuple[list[Any], list[Any]]:
+    graph = current_handler().destination
     copies: dict[Any, Any] = dict(zip(body.inputs, inputs, strict=True))
-    for op in operations:
+    for op in operations or body.operations():
         if op.defect or op.type == FRAME:
-            raise op.failure(op.defect or UnimplementedError(IRREGULAR_LOOP))
+            raise op.failure(op.defect or UnimplementedError("is a loop that no While can replace"))
         arguments = [copies[x] for x in op.inputs]
         if not isinstance(graph, Graph):
             copy: Any = _applied(op, arguments)
@@ -73,6 +91,8 @@ def _applied(op: Operation, inputs: list[Any]) -> Any:
         return apply("Identity", inputs, None, op.name)
     override = override_attrs(op.binding.attrs)
     attrs = {name: binding.attrs[name] for name in binding.spec.attrs} | override
+    if op.type in LOOPS and LOWERED in binding.attrs:
+        attrs[LOWERED] = binding.attrs[LOWERED]
     arguments = binding.spec.name, group(inputs, binding.input_layout), attrs, op.name
     if override:
         handler: Any = current_handler()

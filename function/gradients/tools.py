@@ -9,6 +9,7 @@ import numpy as np
 from ...graph import ops
 from ...graph.seam import apply, call
 from ...graph.tensor import Tensor
+from ...opdefs.facts import Fact
 from ...schemas import dtypes
 from ...schemas.dtypes import DType
 from ...schemas.errors import InvalidArgumentError
@@ -18,6 +19,11 @@ from ...schemas.shapes import UNKNOWN, Shape
 def is_differentiable(dtype: DType) -> bool:
     """A variable's handle stands for its value, and a list's gradient is a list."""
     return dtype.is_floating or dtype.is_complex or dtype.is_handle
+
+
+def is_array_handle(fact: Fact) -> bool:
+    """Whether it is a TensorArray's. Only those and stacks have handles that are not scalars."""
+    return fact.dtype is dtypes.resource and fact.shape.dims == (2,)
 
 
 def static_shape(x: Tensor) -> Shape:

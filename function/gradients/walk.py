@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Container, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from ...graph import ops
@@ -14,10 +16,16 @@ from ...schemas import dtypes
 from ...schemas.errors import Error, InvalidArgumentError, NotFoundError
 from .overrides import overridden
 from .registry import NO_GRADIENT, Call, Rule, find_rule
-from .tools import is_differentiable, static_shape, zeros_for
+from .tools import is_array_handle, is_differentiable, static_shape, zeros_for
 
 Seeds = Iterable[tuple[Tensor, Tensor | None]]
 """Results, each with its gradient if it has one."""
+_walk_name = ContextVar("walk_name", default="")
+
+
+def walk_name() -> str:
+    """A name for the outermost running walk. A TensorArray has one gradient array for each."""
+    return _walk_name.get()
 
 
 def call_of(op: Operation) -> Call:
@@ -26,9 +34,26 @@ def call_of(op: Operation) -> Call:
 
 
 def backpropagate(
-    calls: Sequence[Call], seeds: Seeds, sources: Sequence[Tensor], stops: Container[Tensor] = ()
+    calls: Sequence[Call],
+    seeds: Seeds,
+    sources: Sequence[Tensor],
+    stops: Container[Tensor] = (),
+    name: str = "",
 ) -> list[Tensor | None]:
-    """The gradient of each source, or None if no seed depends on it. `calls` are in order."""
+    """The gradient of each source, or None if no seed depends on it. `calls` are in order.
+
+    `name` must differ from that of every other walk over these calls. By default it is random.
+    """
+    token = _walk_name.set(walk_name() or name or os.urandom(8).hex())
+    try:
+        return _walk(calls, seeds, sources, stops)
+    finally:
+        _walk_name.reset(token)
+
+
+def _walk(
+    calls: Sequence[Call], seeds: Seeds, sources: Sequence[Tensor], stops: Container[Tensor]
+) -> list[Tensor | None]:
     terms: dict[Tensor, list[Tensor]] = {}
     for y, grad in seeds:
         if grad is not None:
@@ -65,14 +90,20 @@ def affected_calls(
             wanted = [x in varying for x in call.inputs]
             if True in wanted and call.type not in NO_GRADIENT:
                 affected.append(call._replace(wanted=wanted))
-                varying.update([y for y in call.outputs if _may_vary(y) and y not in stops])
+                varying.update([y for y in call.outputs if may_vary(y) and y not in stops])
         # Only a loop's back edge can reach a call that was already passed over.
         if len(varying) == count or all(call.type not in NEXT_ITERATIONS for call in affected):
             return affected
 
 
-def _may_vary(tensor: Tensor) -> bool:
-    return is_differentiable(tensor.dtype) or tensor.dtype is dtypes.invalid
+def may_vary(tensor: Tensor) -> bool:
+    """Whether it can have a gradient. That of a TensorArray goes by its flow, not its handle."""
+    if not tensor.dtype.is_handle:
+        return is_differentiable(tensor.dtype) or tensor.dtype is dtypes.invalid
+    fact = tensor.fact
+    while fact.dtype is dtypes.variant and fact.contents:
+        fact = fact.contents[0]
+    return not is_array_handle(fact)
 
 
 def _input_gradients(call: Call, grads: list[Tensor | None]) -> list[Tensor | None]:
@@ -141,5 +172,5 @@ def _no_gradient(call: Call, which: str) -> Error:
     )
     hint = "Wrap it in opweave.custom_gradient, or its input in ops.stop_gradient."
     if call.type in EXITS:
-        hint = "Loops of Enter and Exit nodes have none. Those that while_loop builds do."
+        hint = "Use opweave.gradients, or put the loop in a function."
     return NotFoundError(f"{_subject(call)}{where} has no gradient{which}", hint=hint)

@@ -91,6 +91,8 @@ class TensorArray:
             gradient = TensorArray(self.dtype, self.size, Shape(leading) + self.element_shape)
             gradient.is_gradient, gradient.has_one_shape = True, self.has_one_shape
             gradient.filled_size = self.filled_size
+            # A second derivative reads an element as often as the forward pass did.
+            gradient.clears_after_read = self.clears_after_read
             gradient._shapes = {index: leading + shape for index, shape in self._shapes.items()}
             self._gradients[source] = gradient
         return self._gradients[source]

@@ -19,6 +19,7 @@ from ..tools import (
     size_along,
     static_shape,
     unbroadcast,
+    zeros_for,
 )
 
 # Each of these undoes the other, given the same parameters. So each is the other's transpose.
@@ -175,9 +176,14 @@ def _strided_slice_grad(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("Switch", "RefSwitch", fills=False)
 def _switch(call: Call, *grads: Tensor | None) -> Gradients:
-    # These zeros must come from the output, so that they are dead whenever it is.
-    pairs = zip(call.outputs, grads, strict=True)
-    return (raw.Merge([ops.zeros_like(y) if grad is None else grad for y, grad in pairs]).output,)
+    def zeros(side: int) -> Tensor:
+        """They must be dead whenever that output is."""
+        if call.inputs[0].dtype is not dtypes.resource:
+            return ops.zeros_like(call.outputs[side])
+        dtype = next(grad.dtype for grad in grads if grad is not None)
+        return raw.Switch(zeros_for(call.inputs[0], dtype), call.inputs[1])[side]
+
+    return (raw.Merge([zeros(i) if grad is None else grad for i, grad in enumerate(grads)]).output,)
 
 
 @gradient("Merge", "RefMerge")

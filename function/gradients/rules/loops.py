@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ....graph import ops
 from ....graph.body import Body
-from ....graph.branching import LOOP_HEADER, LOOPS
+from ....graph.branching import LOOP_HEADER, LOOPS, LOWERED
 from ....graph.operation import GraphTensor, Operation
 from ....graph.ops import raw
 from ....graph.seam import apply, handled_by
@@ -23,8 +23,8 @@ from ...portability import named_together
 from ..passes import Backward, Forward, Scratch, extend
 from ..registry import NO_GRADIENT, Call, Gradients, gradient
 from ..replay import learn, origin_of, replay
-from ..tools import is_differentiable, stated, zeros_for
-from ..walk import affected_calls
+from ..tools import stated, zeros_for
+from ..walk import affected_calls, may_vary
 
 _COUNTER = Fact(dtypes.int32, SCALAR)
 
@@ -68,9 +68,7 @@ def _loop(call: Call, *given: Tensor | None) -> Gradients:
     ]
     facts = [_gradient_fact(forward.inputs[i], grad) for i, grad in results.items()]
     captures = [(outer[x], x in set(saved)) for x in backward.captures]
-    totals = _run_backwards(
-        op.name, forward.label, step, count, starts, facts, len(carried), captures
-    )
+    totals = _run_backwards(op, forward.label, step, count, starts, facts, len(carried), captures)
     by_position = dict(zip(results, totals, strict=True))
     return [by_position.get(i, grads[i] if i in fixed else None) for i in positions]
 
@@ -94,9 +92,7 @@ def _varying(forward: Forward, positions: set[int]) -> set[int]:
             *sources,
             *(y for x in affected_calls(forward.calls, sources) for y in x.outputs),
         }
-        more = {
-            i for i, y in enumerate(forward.outputs) if y in reached and is_differentiable(y.dtype)
-        }
+        more = {i for i, y in enumerate(forward.outputs) if y in reached and may_vary(y)}
         if more <= positions:
             return positions
         positions = positions | more
@@ -108,7 +104,7 @@ def _needed(forward: Forward, positions: set[int]) -> set[int]:
         reached = {forward.outputs[i] for i in positions}
         for call in reversed(forward.calls):
             if call.type not in NO_GRADIENT and not reached.isdisjoint(call.outputs):
-                reached.update(x for x in call.inputs if is_differentiable(x.dtype))
+                reached.update(filter(may_vary, call.inputs))
         more = {i for i, x in enumerate(forward.inputs) if x in reached}
         if more <= positions:
             return positions
@@ -137,7 +133,7 @@ def _keep_steps(op: Operation, forward: Forward, saved: list[GraphTensor]) -> Se
 
 
 def _run_backwards(
-    node: str,
+    op: Operation,
     label: str,
     step: Body,
     count: Tensor,
@@ -171,10 +167,12 @@ def _run_backwards(
         sums = [ops.add_n(pair) for pair in zip(grads[carried:], results[carried:], strict=True)]
         outputs = [counter + 1, limit, steps, *results[:carried], *sums, *kept]
         attrs["body"] = body.function(f"{label}_grad", arguments, outputs)
-    attrs["cond"], attrs["body"] = named_together([x.definition for x in attrs.values()], node)
+    attrs["cond"], attrs["body"] = named_together([x.definition for x in attrs.values()], op.name)
     op_type = "While" if attrs["body"].definition.spec.is_stateful else "StatelessWhile"
     inputs = [ops.constant(0), ops.constant(-1), count, *starts, *(x for x, _ in captures)]
-    ends = apply(op_type, [inputs], {**attrs, "output_shapes": [x.shape for x in facts]}).outputs
+    mark = {LOWERED: True} if op.attrs.get(LOWERED) is True else {}
+    shapes = [x.shape for x in facts]
+    ends = apply(op_type, [inputs], {**attrs, **mark, "output_shapes": shapes}).outputs
     for tensor, fact in zip(ends, facts, strict=True):
         learn(tensor, fact)
     return ends[LOOP_HEADER + 1 :][: len(starts)]
