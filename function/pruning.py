@@ -1,7 +1,8 @@
-"""Prune branches and loops to the part that TensorFlow would run.
+"""Prune calls, branches and loops to the part that TensorFlow would run.
 
-TensorFlow turns a node that is marked for lowering into Switch and Merge, and then prunes those
-like any other nodes. An unmarked node calls its functions, which run every stateful node.
+TensorFlow inlines a PartitionedCall, turns a node that is marked for lowering into Switch and
+Merge, and then prunes the result like any other nodes. An unmarked branch or loop, and a node whose
+type is a function, call their functions, which run every stateful node.
 """
 
 from __future__ import annotations
@@ -10,9 +11,19 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..graph.body import Body
-from ..graph.branching import BRANCHES, LOOP_HEADER, LOOPS, LOWERED, branches_of, function_attrs
+from ..graph.branching import (
+    BRANCHES,
+    CALLS,
+    LOOP_HEADER,
+    LOOPS,
+    LOWERED,
+    branches_of,
+    call_type,
+    function_attrs,
+)
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import ENTERS
+from ..opdefs import registry
 from ..opdefs.binding import Binding
 from ..schemas import dtypes
 from ..schemas.attrs import FunctionRef
@@ -50,11 +61,22 @@ class Pruner:
         try:
             if op.type in LOOPS:
                 return self._loop(op, uses)
-            return self._branch(op, uses) if op.type in BRANCHES else None
+            return self._branch(op, uses) if op.type in BRANCHES else self._call(op, uses)
         except Error:
             return None
         finally:
             self._depth -= 1
+
+    def _call(self, op: Operation, uses: Uses) -> Pruned | None:
+        function = _callee(op)
+        if function is None or _is_explicit(function, op):
+            return None
+        libraries = op.graph.library, definition_of(function, op.graph.library).library
+        if not self._drops_counters and any(function.name in x.gradients for x in libraries):
+            return None  # The copy keeps the call as it is, for the sake of its gradient.
+        is_whole = len(op.outputs) > 1 and op in uses.fetched and not uses.read >= {*op.outputs}
+        binding = call_as_run(op, computes_all_outputs=is_whole)
+        return binding and Pruned(binding, range(len(op.inputs)), range(len(op.outputs)))
 
     def _branch(self, op: Operation, uses: Uses) -> Pruned | None:
         functions, is_lowered = branches_of(op.binding), _is_lowered(op)
@@ -167,8 +189,42 @@ class Uses:
                 needed.update(op.control_inputs)
 
 
+def call_as_run(op: Operation, *, computes_all_outputs: bool = False) -> Binding | None:
+    """An indirect call whose function has as targets just what this call node runs.
+
+    None if the node's own function will do.
+    """
+    function = _callee(op)
+    assert function is not None
+    given, body = body_of(function, op.graph.library), _body_as_run(function, op)
+    if computes_all_outputs:
+        stateful = [x for x in body.operations() if x.binding.spec.is_stateful]
+        body = body._replace(targets=tuple(dict.fromkeys((*body.targets, *stateful))))
+    # Later passes make a direct call indirect, so its function must list its targets.
+    is_implied = op.binding.spec.is_function and body.targets and not _is_explicit(function, op)
+    if not is_implied and (
+        body.targets == given.targets or _needed_targets(body) == _needed_targets(given)
+    ):
+        return None
+    binding, changed = op.binding, _with_body(function, body, op)
+    attrs = {name: x for name, x in op.attrs.items() if name not in binding.spec.attrs}
+    attrs |= {"f": changed, "Tin": binding.input_dtypes, "Tout": binding.output_dtypes}
+    return Binding(registry.get_spec(call_type(is_stateful=True)), attrs)
+
+
+def _callee(op: Operation) -> FunctionRef | None:
+    spec = op.binding.spec
+    if spec.is_function:
+        return FunctionRef(spec.name, {name: op.attrs[name] for name in spec.attrs})
+    return op.attrs["f"] if op.type in CALLS else None
+
+
+def _needed_targets(body: Body) -> set[Operation]:
+    return set(body._replace(outputs=()).operations())
+
+
 def _is_lowered(op: Operation) -> bool:
-    return op.attrs.get(LOWERED) is True
+    return op.type in CALLS or op.attrs.get(LOWERED) is True
 
 
 def _is_explicit(function: FunctionRef, op: Operation) -> bool:

@@ -108,3 +108,79 @@ def test_tensorflow_has_the_same_effects(tf, kinds, is_marked):
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
             tf.import_graph_def(graph_def, name="")
             assert written(ow.Session(graph), fetch) == written(session, fetch), use
+
+
+EFFECTS = ("unread", "control", "behind_second")
+CALL_USES = ("call:0", "first:0", "second:0", "call", "waiting")
+every_call = pytest.mark.parametrize(
+    ("kind", "has_control_output"),
+    list(itertools.product(["PartitionedCall", "StatefulPartitionedCall", "f"], [False, True])),
+)
+
+
+def calling(kind, has_control_output):
+    """A call with two outputs, whose function counts each of the EFFECTS in a variable."""
+    with ow.Graph().as_default() as body:
+        handles = [ops.placeholder("resource", []) for _ in EFFECTS]
+        x = ops.placeholder("float32", [])
+        _, control, behind = (ops.raw.AssignAddVariableOp(h, ops.constant(1.0)) for h in handles)
+        outputs = [x * 2]
+        with body.control_dependencies([behind]):
+            outputs.append(x * 3)
+    controls = [control] * has_control_output
+    function = ow.Function.from_graph(body, "f", [*handles, x], outputs, control_outputs=controls)
+    with ow.Graph().as_default() as graph:
+        graph.add_function(function)
+        handles = [ops.raw.VarHandleOp(dtype="float32", shape=[], shared_name=x) for x in EFFECTS]
+        resets = [ops.raw.AssignVariableOp(h, ops.constant(0.0)) for h in handles]
+        graph.create_op("NoOp", name="reset", control_inputs=resets)
+        for name, handle in zip(EFFECTS, handles, strict=True):
+            ops.raw.ReadVariableOp(handle, dtype="float32", name=name)
+        inputs = [*handles, ops.placeholder("float32", [], "x")]
+        indirect = [inputs], {"f": "f", "Tout": ["float32"] * 2}
+        call = graph.create_op(kind, *([inputs] if kind == "f" else indirect), name="call")
+        ops.identity(call.outputs[0], name="first")
+        ops.identity(call.outputs[1], name="second")
+        graph.create_op("NoOp", name="waiting", control_inputs=[call])
+    return graph
+
+
+def effects_run(session, fetch):
+    session.run("reset")
+    session.run(fetch, {"x:0": 1})
+    counts = session.run([f"{name}:0" for name in EFFECTS])
+    return {name for name, count in zip(EFFECTS, counts, strict=True) if count}
+
+
+def expected_of_call(kind, use, has_control_output):
+    if kind == "f":
+        return set(EFFECTS)
+    return ({"control"} if has_control_output else set()) | (
+        set() if use == "first:0" else {"behind_second"}
+    )
+
+
+@every_call
+def test_a_call_has_the_effects_that_it_has_in_tensorflow(kind, has_control_output):
+    graph = calling(kind, has_control_output)
+    with ow.Session(graph) as session:
+        for use in CALL_USES:
+            assert effects_run(session, use) == expected_of_call(kind, use, has_control_output), use
+        ow.gradients(graph["second:0"], graph["x:0"])
+        assert effects_run(session, "call") == expected_of_call(kind, "call", has_control_output)
+
+
+@pytest.mark.tensorflow
+@every_call
+@pytest.mark.parametrize("uses_grappler", [True, False])
+def test_tensorflow_runs_the_same_effects_of_a_call(tf, kind, has_control_output, uses_grappler):
+    from support import oracle
+
+    config = tf.compat.v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = not uses_grappler
+    graph = oracle.imported(calling(kind, has_control_output))
+    with tf.compat.v1.Session(graph=graph, config=config) as session:
+        for use in CALL_USES:
+            # Grappler changes these two. Each has our effects in one of the two modes.
+            if kind == "f" or use != ("waiting" if uses_grappler else "first:0"):
+                assert effects_run(session, use) == expected_of_call(kind, use, has_control_output)

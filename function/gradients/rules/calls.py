@@ -1,4 +1,4 @@
-"""Gradients of calls and branches. A call is a choice among one."""
+"""Gradients of function calls, If and Case."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from ....graph.branching import BRANCHES, CALLS, branches_of, call_type, functio
 from ....graph.operation import GraphTensor, Operation
 from ....graph.seam import apply, handled_by
 from ....graph.tensor import Tensor
+from ....opdefs.binding import Binding
 from ....opdefs.facts import Fact
 from ....schemas import dtypes
 from ....schemas.attrs import FunctionRef
 from ...inlining import with_definitions
 from ...portability import named_together
+from ...pruning import call_as_run
 from ..composite import defined_as
 from ..passes import Backward, Forward, extend
 from ..registry import Call, Gradients, gradient
@@ -29,7 +31,12 @@ def _call(call: Call, *grads: Tensor | None) -> Gradients:
     binding = with_definitions(op.binding, op.graph.library)
     if link := linked_gradient(binding.attrs["f"], op.graph.library):
         return apply_link(link, call.inputs, call.outputs, grads)
-    if op.binding.spec.is_function:  # A node whose type is its function cannot be extended.
+    # A node whose type is its function cannot be extended, and must keep its effects without it.
+    if (as_run := call_as_run(op)) or op.binding.spec.is_function:
+        if as_run:
+            function = as_run.attrs["f"].definition.as_function_ref()
+            binding = Binding(as_run.spec, {**as_run.attrs, "f": function})
+            op.graph.library.include(function.definition)
         op.type, op.binding = binding.spec.name, binding
         op.graph.nodes.note_edit(op)
     return _through_functions(call, op, [binding.attrs["f"]], grads)

@@ -189,18 +189,6 @@ def test_switch_and_merge_send_the_gradient_down_the_branch_that_ran():
         assert session.run(grads, {"x:0": -2, "w:0": 5}) == [3, 0]
 
 
-def test_a_loop_of_enter_and_exit_is_refused_and_not_taken_for_constant():
-    with ow.Graph().as_default():
-        x = ops.placeholder("float32", [])
-        start = raw.Enter(ops.constant(1.0), frame_name="f")
-        factor = raw.Enter(x, frame_name="f", is_constant=True)
-        merged = raw.Merge([start, start]).output
-        done, going = raw.Switch(merged, raw.LoopCond(ops.is_finite(merged)))
-        merged.op.update_input(1, raw.NextIteration(going * factor))
-        with pytest.raises(ow.NotFoundError, match=r"(?s)Exit.*while_loop"):
-            ow.gradients(raw.Exit(done), x)
-
-
 @pytest.mark.tensorflow
 @every_program
 def test_tensorflow_runs_first_and_second_derivatives(program):

@@ -13,7 +13,8 @@ TESTED_APART = {
     *(f"{kind}{name}" for kind in ("", "Stateless") for name in ("If", "Case", "While")),
     *("PartitionedCall", "StatefulPartitionedCall", "SymbolicGradient", "PreventGradient"),
     *("Switch", "Merge", "RefSwitch", "RefMerge", "RefIdentity"),
-    *("ReadVariableOp", "ResourceGather", "ResourceGatherNd"),
+    *("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "StackPop", "StackPopV2"),
+    *(f"TensorArray{name}V3" for name in ("Read", "Write", "Gather", "Scatter", "Concat", "Split")),
 }
 
 
