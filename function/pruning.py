@@ -76,7 +76,7 @@ class Pruner:
             return None  # The copy keeps the call as it is, for the sake of its gradient.
         is_whole = len(op.outputs) > 1 and op in uses.fetched and not uses.read >= {*op.outputs}
         binding = call_as_run(op, computes_all_outputs=is_whole)
-        return binding and Pruned(binding, range(len(op.inputs)), range(len(op.outputs)))
+        return Pruned(binding, range(len(op.inputs)), range(len(op.outputs))) if binding else None
 
     def _branch(self, op: Operation, uses: Uses) -> Pruned | None:
         functions, is_lowered = branches_of(op.binding), _is_lowered(op)

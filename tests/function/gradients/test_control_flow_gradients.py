@@ -211,7 +211,7 @@ def test_two_derivatives_of_a_loop_that_tensorflow_wrote_equal_its_own():
     @tf.function
     def recurrent(x, w):
         def step(h, row):
-            return tf.cond(row[0] > 0, lambda: tf.tanh(h @ w) * row, lambda: tf.sin(h @ w))
+            return tf.cond(row[0] > 0, lambda: tf.atan(h @ w) * row, lambda: tf.sin(h @ w))
 
         return tf.scan(step, x, w[:1])
 
