@@ -11,7 +11,7 @@ from ..graph.graph import Graph
 from ..graph.library import Definition, FunctionLibrary, as_definition
 from ..graph.operands import bind_operands, call_failure
 from ..graph.operation import GraphTensor, Operation
-from ..graph.seam import apply
+from ..graph.seam import apply, current_handler
 from ..graph.tensor import Tensor
 from ..opdefs.binding import group
 from ..opdefs.effects import Effect, is_known_to
@@ -140,8 +140,14 @@ class Function:
             body = body_of(function, definition.library)
         except Error as error:
             raise call_failure(error, spec, name, inputs) from None
-        call_attrs = {"f": function, "Tout": binding.output_dtypes}
-        outputs = apply(call_type(spec.is_stateful), [list(operands)], call_attrs, name).outputs
+        graph = current_handler().destination
+        if isinstance(graph, Graph) and _has_unlisted_effects(definition, body):
+            # An indirect call would be pruned of them, here and in TensorFlow.
+            graph.library.include(definition)
+            outputs = apply(spec.name, group(operands, binding.input_layout), attrs, name).outputs
+        else:
+            call_attrs = {"f": function, "Tout": binding.output_dtypes}
+            outputs = apply(call_type(spec.is_stateful), [list(operands)], call_attrs, name).outputs
         for tensor, result in zip(outputs, body.outputs, strict=True):
             if isinstance(tensor, GraphTensor):
                 tensor.fact.shape, tensor.fact.contents = result.shape, result.fact.contents
@@ -150,6 +156,13 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<Function {self.name!r}>"
+
+
+def _has_unlisted_effects(definition: Definition, body: Body) -> bool:
+    """Whether it has no control outputs, and stateful nodes that no output needs."""
+    if not body.targets or definition.function_def.signature.control_output:
+        return False
+    return not set(body.targets) <= set(body._replace(targets=()).operations())
 
 
 def check_may_wrap(definition: Definition, owner: Any) -> None:

@@ -170,6 +170,18 @@ def test_a_call_has_the_effects_that_it_has_in_tensorflow(kind, has_control_outp
         assert effects_run(session, "call") == expected_of_call(kind, "call", has_control_output)
 
 
+def test_calling_a_function_object_has_the_same_effects_traced_and_eagerly():
+    function = ow.Function.from_library(calling("f", has_control_output=False), "f")
+    counts = [ow.Variable(0.0) for _ in EFFECTS]
+
+    def first(x):
+        return function(*[count.handle for count in counts], x)[0]
+
+    assert float(first(ops.constant(1.0))) == float(ow.trace(first)(1.0)) == 2
+    assert float(ow.trace(ow.grad(first))(ops.constant(1.0))) == 2
+    assert [float(count) for count in counts] == [3, 3, 3]
+
+
 @pytest.mark.tensorflow
 @every_call
 @pytest.mark.parametrize("uses_grappler", [True, False])
