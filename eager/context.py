@@ -1,8 +1,4 @@
-"""Context: the handler that runs each op as it is applied.
-
-An op on plain tensors, with nothing asked of it, goes straight to its kernel. Any other goes
-through the Dispatcher.
-"""
+"""Context: owns the devices, functions and executors of eager execution."""
 
 from __future__ import annotations
 
@@ -13,22 +9,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from ..function.compiling import Options
-from ..function.gradients.registry import NO_GRADIENT
 from ..function.library_function import Function
 from ..function.variable import Variable
 from ..graph import taping
-from ..graph.library import Definition, FunctionLibrary
-from ..graph.operands import as_tensor, bind_operands, call_failure
-from ..graph.operation import GraphTensor
-from ..graph.seam import Applied, OpType, current_handler, handled_by
+from ..graph.seam import handled_by
 from ..graph.taping import open_tapes
-from ..graph.tensor import EagerTensor, Tensor
-from ..opdefs.binding import Binding, bind_node, group
-from ..opdefs.kernels import Compute, quiet_context, replacement_listeners
-from ..schemas import activity, devices, protos
-from ..schemas.attrs import Attrs, FunctionRef
+from ..graph.tensor import EagerTensor
+from ..opdefs.kernels import replacement_listeners
+from ..schemas import devices, protos
 from ..schemas.concurrency import Lock
-from ..schemas.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from ..schemas.errors import InvalidArgumentError, UnimplementedError
 from ..schemas.providers import provider
 from ..schemas.public import public
 from ..session.device_types import device_types, local_device_names
@@ -42,10 +32,11 @@ from .devices.plugins import type_listeners
 from .devices.protocol import Device, call_hook
 from .dispatch import Dispatcher
 from .executor import Executor
+from .handler import EagerHandler
 from .metadata import Collector
-from .op import Op, as_arguments, as_tuple, signature_of
+from .op import as_tuple
 from .pending import current
-from .scope import NO_SCOPE, Policy, as_policy, changed, current_scope, device_name
+from .scope import Policy, as_policy, current_scope, device_name
 
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
 
@@ -58,37 +49,13 @@ def _forget_kernels() -> None:
 replacement_listeners.append(_forget_kernels)
 
 
-class _Ran:
-    __slots__ = ("binding", "inputs", "outputs")
-
-    def __init__(
-        self, binding: Binding, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-    ) -> None:
-        self.binding, self.inputs, self.outputs = binding, inputs, outputs
-
-
-class _Called:
-    """A traced function is named, and so bound, only if someone asks."""
-
-    __slots__ = ("_definition", "inputs", "outputs")
-
-    def __init__(
-        self, definition: Definition, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-    ) -> None:
-        self._definition, self.inputs, self.outputs = definition, inputs, outputs
-
-    @property
-    def binding(self) -> Binding:
-        return bind_node(self._definition.spec, {})
-
-
 @public(
     "__init__ as_default list_devices add_device remove_device copy_to pack add_function",
     "get_function list_functions remove_function executor placement_policy wait clear_errors",
     "clear_caches collecting_run_metadata export_run_metadata close",
     "set_server_def update_server_def is_alive",
 )
-class Context:
+class Context(EagerHandler):
     """Runs ops eagerly, and owns the devices, resources and functions that they use.
 
     There is a default one. `cpus` and `soft_placement` override the ConfigProto `config`. With
@@ -112,40 +79,28 @@ class Context:
         if soft_placement is None:
             soft_placement = bool(config and config.allow_soft_placement)
         logs = bool(config and config.log_device_placement)
-        self.library = FunctionLibrary()
         self.devices = DeviceSet(is_soft=soft_placement)
         self._settings, self.rendezvous = Settings.of(config, backend, optimize), Rendezvous()
-        self._dispatcher = Dispatcher(
+        dispatcher = Dispatcher(
             self.devices, Executor(asynchronous=asynchronous), as_policy(placement_policy), logs
         )
+        self._allows_fast_path = not (asynchronous or logs)
+        super().__init__(dispatcher, has_fast_path=self._allows_fast_path)
         self._additions: collections.Counter[str] = collections.Counter()
-        self._calls: weakref.WeakKeyDictionary[Definition, Any] = weakref.WeakKeyDictionary()
         self._collector = Collector(self._settings.options)
         self._collectors, self._lock = 0, Lock()
-        self._is_plain = self._starts_plain = not (asynchronous or logs)
-        self._is_closed = False
         self._worker_options = config, backend, optimize
         self._membership: ClusterMembership | None = None
         self._close_devices = weakref.finalize(self, self.devices.close)
         self._cpu, *_ = [self.add_device(name) for name in local_device_names(config, cpus)]
-        self._kernels: dict[Binding, Compute] = self._cpu.kernels
+        self._kernels = self._cpu.kernels
         _contexts.add(self)
-
-    @property
-    def destination(self) -> Self:
-        return self
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator[Self]:
         """Make `ops`, operators and traced functions run in this context."""
         with handled_by(self):
             yield self
-
-    @contextlib.contextmanager
-    def placing_on(self, device: str | Device | None) -> Iterator[None]:
-        """Make ops run in this context, on just this device, and out of sight of any tape."""
-        with handled_by(self), changed(device=device_name(device or "")):
-            yield
 
     def list_devices(self) -> list[devices.DeviceAttributes]:
         """Every device on which it can place ops."""
@@ -216,7 +171,7 @@ class Context:
         finally:
             self._calls.clear()
             with self._lock:
-                self._choose_path()
+                self._update_fast_path()
 
     def _cluster(self) -> ClusterMembership:
         self._check_open()
@@ -293,12 +248,12 @@ class Context:
         with self._lock:
             self._collectors += change
             self._dispatcher.collector = self._collector if self._collectors else None
-            self._choose_path()
+            self._update_fast_path()
 
-    def _choose_path(self) -> None:
+    def _update_fast_path(self) -> None:
         """A plain tensor counts as being on the first CPU of the job localhost."""
         is_watched = self._collectors or self.devices.task != devices.LOCAL_TASK
-        self._is_plain = self._starts_plain and not (is_watched or self._is_closed)
+        self._has_fast_path = self._allows_fast_path and not (is_watched or self._is_closed)
 
     def export_run_metadata(self) -> protos.RunMetadata:
         """Wait for the pending ops, and hand over what has been collected."""
@@ -340,7 +295,7 @@ class Context:
 
     def close(self) -> None:
         """Finish its pending ops and free all it owns. An error that nobody has seen is raised."""
-        self._is_closed, self._is_plain = True, False
+        self._is_closed, self._has_fast_path = True, False
         failures = self._dispatcher.drain()
         self.clear_caches()
         self._close_devices()
@@ -364,115 +319,6 @@ class Context:
             self._dispatcher.abandonment.cancel()
         self.close()
 
-    def execute(self, op: Op) -> list[EagerTensor]:
-        self._check_open()
-        op = op.bound()
-        for tensor in op.inputs:
-            self._eager(tensor)
-        handler = current_handler()
-        if handler is self or handler.destination is not self:
-            return self._run_unrecorded(op)
-        inputs, attrs = op.inputs, None
-        if isinstance(op.callee, str):
-            inputs, attrs = group(inputs, op.binding.input_layout), op.binding.attrs
-        with changed(device=op.device):
-            return list(handler.apply(op.callee, inputs, attrs, op.name).outputs)  # type: ignore[arg-type]
-
-    def _run_unrecorded(self, op: Op) -> list[EagerTensor]:
-        outputs = self._run_on_device(op)
-        if open_tapes and op.callee not in NO_GRADIENT:
-            how = f"{op.type} in another thread or context"
-            taping.note_unrecorded(how, op.inputs, outputs)
-        return outputs
-
-    def _run_on_device(self, op: Op) -> list[EagerTensor]:
-        if not open_tapes:
-            return self._dispatcher.run(op)
-        with handled_by(self), taping.opaque():  # A tape sees the op, and not how a device runs it.
-            return self._dispatcher.run(op)
-
-    def apply(
-        self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
-    ) -> Applied:
-        if not self._is_plain or current_scope.get() is not NO_SCOPE or activity.recording:
-            return self._dispatch(op_type, inputs, attrs, name)
-        if open_tapes and current_handler() is self:  # Tapes must hear of what they do not see.
-            return self._dispatch(op_type, inputs, attrs, name)
-        if not isinstance(op_type, str):
-            return self._call(op_type, inputs, attrs, name)
-        spec = self.library.get_spec(op_type)
-        try:
-            binding, operands = bind_operands(spec, inputs, attrs)
-            arrays = [x.array for x in operands if x.is_plain]  # type: ignore[attr-defined]
-            if len(arrays) == len(operands) and (
-                compute := self._kernels.get(binding) or self._plain_kernel(binding)
-            ):
-                result = quiet_context().run(compute, *arrays)
-                types = binding.output_dtypes
-                if len(types) == 1:
-                    return _Ran(binding, operands, (EagerTensor(result, types[0]),))
-                return _Ran(binding, operands, tuple(map(EagerTensor, result, types)))
-        except Exception as exception:
-            raise call_failure(exception, spec, name, inputs) from exception.__cause__
-        op = Op.of(self, op_type, binding, operands, "", name)
-        return self._run(op, inputs, attrs)
-
-    def _plain_kernel(self, binding: Binding) -> Compute | None:
-        is_call = binding.functions or binding.spec.is_function
-        return None if is_call else self._cpu.kernel(binding)
-
-    def _call(
-        self, definition: Definition, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
-    ) -> Applied:
-        known = self._calls.get(definition)
-        if known is None:
-            function = FunctionRef("", None, definition)
-            if self._dispatcher.stepper.leaves_the_host(function, self.library):
-                return self._dispatch(definition, inputs, attrs, name)
-            types = signature_of(definition)
-            known = self._calls[definition] = self._cpu.prepared(definition), *types
-        run, input_types, output_types = known
-        operands = inputs
-        arrays = [x.array for x in inputs if type(x) is EagerTensor]
-        if len(arrays) < len(inputs):
-            operands = list(map(as_tensor, inputs, input_types))
-            arrays = [x.array for x in operands if x.is_plain]
-            if len(arrays) < len(inputs):
-                given = [*operands, *inputs[len(operands) :]]
-                return self._dispatch(definition, given, attrs, name)
-        if [x.dtype for x in operands] != input_types:
-            as_arguments(definition, inputs)  # It explains the failure.
-        results = quiet_context().run(run, *arrays)
-        return _Called(definition, operands, tuple(map(EagerTensor, results, output_types)))
-
-    def _dispatch(
-        self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
-    ) -> Applied:
-        self._check_open()
-        device = current_scope.get().device
-        if isinstance(op_type, str):
-            spec = self.library.get_spec(op_type)
-            try:
-                binding, operands = bind_operands(spec, inputs, attrs)
-            except Exception as exception:
-                raise call_failure(exception, spec, name, inputs) from exception.__cause__
-            op = Op.of(self, op_type, binding, operands, device, name)
-        else:
-            op = Op.of(self, op_type, None, as_arguments(op_type, inputs), device, name)
-        return self._run(op, inputs, attrs)
-
-    def _run(self, op: Op, inputs: Sequence[Any], attrs: Attrs | None) -> Applied:
-        for tensor in op.inputs:
-            if isinstance(tensor, GraphTensor):
-                # An op on a graph's tensors joins that graph, with or without `as_default`.
-                graph = tensor.graph
-                with graph.as_default(), graph.device(op.device or graph.scopes.device):
-                    return graph.apply(op.callee, inputs, attrs, op.name)
-        outputs = self._run_unrecorded(op) if current_handler() is self else self._run_on_device(op)
-        if isinstance(op.callee, str):
-            return _Ran(op.binding, op.inputs, outputs)
-        return _Called(op.callee, op.inputs, outputs)
-
     def _create_device(self, name: str) -> Device:
         device_type = devices.parse_device(name).type
         known = device_types.get(device_type or "")
@@ -481,18 +327,6 @@ class Context:
         if device_type not in ("CPU", None) and not known:
             raise InvalidArgumentError(f"there is no device type {device_type}")
         return HostDevice(name, self.library, self._settings, self.rendezvous)
-
-    def _eager(self, value: Any) -> EagerTensor:
-        if isinstance(value, Variable):
-            with self.placing_on(value.handle.device):  # type: ignore[attr-defined]
-                value = value.read_value()
-        if not isinstance(tensor := as_tensor(value), EagerTensor):
-            raise InvalidArgumentError(f"{tensor.describe()} is part of a graph, and has no value")
-        return tensor
-
-    def _check_open(self) -> None:
-        if self._is_closed:
-            raise FailedPreconditionError("the context is closed")
 
 
 def default_context() -> Context:

@@ -12,14 +12,15 @@ from ..opdefs.kernels import missing_kernel
 from ..schemas import dtypes
 from ..schemas.concurrency import Lock
 from ..schemas.devices import LOCAL_CPU, LOCAL_TASK, parse_device
-from ..schemas.errors import AlreadyExistsError, InvalidArgumentError, first_few
+from ..schemas.errors import AlreadyExistsError, InvalidArgumentError
+from ..session.placer import DeviceRequest, Placer, PlacerPolicy
 from ..session.plan.functions import Functions
 from .devices.host import HostDevice
 from .devices.packed import PackedTensor
 from .devices.protocol import Device, DeviceTensor, call_hook
 from .op import Op
 
-_SOFT = "With soft_placement, it runs where it can."
+_REMEDY = "With soft_placement, it runs where it can."
 
 
 class DeviceSet:
@@ -29,7 +30,8 @@ class DeviceSet:
         """The name of this process's task, which a ServerDef may change."""
         self._by_name: dict[str, Device] = {}
         """Is replaced and never changed, so that readers need no lock."""
-        self._found: dict[str, Device] = {}
+        self._policy = PlacerPolicy(is_soft, _REMEDY, missing_kernel)
+        self.placer = Placer((), self._policy)
         self._composites: dict[tuple[str, ...], int] = {}
         self._lock = Lock()
 
@@ -53,12 +55,12 @@ class DeviceSet:
                 raise AlreadyExistsError(f"the device name {device.name!r} is taken")
             yield
             device.name = str(parts)
-            self._by_name, self._found = {**self._by_name, device.name: device}, {}
+            self._replace([*self, device])
 
     def remove(self, device: Device) -> None:
         with self._lock:
-            rest = {name: x for name, x in self._by_name.items() if x is not device}
-            was_present, self._by_name, self._found = len(rest) < len(self._by_name), rest, {}
+            was_present = self._by_name.get(device.name) is device
+            self._replace([x for x in self if x is not device])
         if was_present:
             call_hook(device, "close")
 
@@ -76,9 +78,15 @@ class DeviceSet:
                     raise AlreadyExistsError(f"the device name {name!r} is taken")
             for device, name in names.items():
                 device.rename(name)
-            self.task, self._by_name, self._found = task, {x.name: x for x in names}, {}
+            self.task = task
+            self._replace(list(names))
         for device in gone:
             call_hook(device, "close")
+
+    def _replace(self, devices: Sequence[Device]) -> None:
+        self._by_name = {x.name: x for x in devices}
+        custom = [x.name for x in devices if not x.is_physical]
+        self.placer = Placer(list(self._by_name), self._policy, custom)
 
     def close(self) -> None:
         """Close each, the latest first, even if one fails."""
@@ -86,20 +94,11 @@ class DeviceSet:
             for device in self:
                 stack.callback(self.remove, device)
 
-    def find(self, request: str) -> Device | None:
-        """The first to answer to a name: physical ones before custom ones, and near ones first."""
-        found = self._found
-        if request not in found:
-            wanted = parse_device(request)
-            fitting = [x for x in self if wanted.matches(parse_device(x.name))]
-            if not fitting:
-                return None
-            found[request] = min(fitting, key=self._distance)
-        return found[request]
-
-    def _distance(self, device: Device) -> tuple[bool, ...]:
-        here, there = parse_device(self.task), parse_device(device.name)
-        return not device.is_physical, there.job != here.job, not here.matches(there)
+    def find(self, name: str) -> Device | None:
+        """The device that best matches a full or partial name."""
+        placer = self.placer
+        found = placer.devices and placer.matching(name)
+        return self._by_name.get(found[0]) if found else None
 
     def name_of(self, tensor: EagerTensor) -> str:
         """Its device's present name. One in host memory may be older than the task's name."""
@@ -124,10 +123,9 @@ class DeviceSet:
     def first_cpu(self) -> HostDevice:
         return cast(HostDevice, next(iter(self)))
 
-    def get(self, request: str, hint: str = "") -> Device:
-        if (device := self.find(request)) is None:
-            names = first_few(list(self._by_name))
-            raise InvalidArgumentError(f"there is no device {request!r}, only {names}", hint=hint)
+    def get(self, name: str) -> Device:
+        if (device := self._by_name.get(name) or self.find(name)) is None:
+            raise self.placer.no_such_device(name)
         return device
 
     def composite_name(self, tensors: Sequence[EagerTensor]) -> str:
@@ -147,6 +145,7 @@ class DeviceSet:
         return None if tensor.owner.is_physical else tensor.owner
 
     def place(self, op: Op) -> Device:
+        """The custom device that an op names or has inputs on, or else a physical one."""
         owners = dict.fromkeys(filter(None, map(self.custom_owner, op.inputs)))
         if not op.device and len(owners) > 1:
             first, second, *_ = owners
@@ -155,24 +154,24 @@ class DeviceSet:
             )
         if not op.device and owners:
             return next(iter(owners))
-        wanted = self.find(op.device) if op.device else None
-        if wanted and not wanted.is_physical:
+        if op.device and (wanted := self.find(op.device)) and not wanted.is_physical:
             return wanted
-        if op.device and not (wanted or self.is_soft):
-            self.get(op.device, _SOFT)
-        default = self.first_cpu
-        home = self._home_of_resources(op.inputs)
-        device = home or wanted or default
-        if call_hook(device, "can_run", op):
-            return device
-        if self.is_soft and not home and default.can_run(op):
-            return default
-        raise missing_kernel(op.type, parse_device(device.name).type or "")
+        return self.place_physically(op, DeviceRequest(op.device))
 
-    def _home_of_resources(self, inputs: Sequence[EagerTensor]) -> Device | None:
+    def place_physically(self, op: Op, request: DeviceRequest, outer: str = "") -> Device:
+        """The physical device for an op, or for a node inside a call on `outer`."""
+
+        def can_run(name: str) -> bool:
+            return call_hook(self.get(name), "can_run", op)
+
+        resource = self._resource_device(op.inputs)
+        label = op.callee if isinstance(op.callee, str) else "call"
+        return self.get(self.placer.place(request, label, can_run, outer=outer, resource=resource))
+
+    def _resource_device(self, inputs: Sequence[EagerTensor]) -> str:
         for tensor in inputs:
             if tensor.dtype is dtypes.resource and not isinstance(tensor, PackedTensor):
                 home = self.get(self.name_of(tensor))
                 if home.is_physical:
-                    return home
-        return None
+                    return home.name
+        return ""

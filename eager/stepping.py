@@ -15,14 +15,14 @@ from ..graph.operation import Operation
 from ..graph.tensor import EagerTensor
 from ..opdefs.binding import group
 from ..schemas.attrs import FunctionRef
-from ..schemas.errors import Error, InvalidArgumentError, NotFoundError
-from ..session.device_requests import Request, requests_of
+from ..schemas.errors import Error, NotFoundError
+from ..session.placer import DeviceRequest
 from .device_set import DeviceSet
 from .devices.host import HostDevice
 from .devices.packed import PackedTensor
 from .devices.protocol import Device
 from .op import Op
-from .scope import changed, merged
+from .scope import changed
 
 
 class Stepper:
@@ -35,25 +35,25 @@ class Stepper:
             return True
         if not isinstance(device, HostDevice):
             return False  # It takes the call as a whole.
-        is_spread = not all(isinstance(x, HostDevice) for x in self.devices_asked_for(op))
+        is_spread = not all(isinstance(x, HostDevice) for x in self.devices_asked_for(op, device))
         has_far_state = any(x.dtype.is_handle and not x.is_in_host_memory for x in op.inputs)
         return is_spread or has_far_state or device.type != "CPU"
 
-    def devices_asked_for(self, op: Op) -> list[Device]:
+    def devices_asked_for(self, op: Op, outer: Device) -> list[Device]:
         """Raises if a node inside the call asks for a device that it cannot have."""
         library = op.context.library
         if isinstance(op.callee, Definition):
-            return self._all_granted([FunctionRef("", None, op.callee)], library)
-        return self._all_granted(with_definitions(op.binding, library).functions, library)
+            return self._requested([FunctionRef("", None, op.callee)], library, outer.name)
+        return self._requested(with_definitions(op.binding, library).functions, library, outer.name)
 
     def leaves_the_host(self, function: FunctionRef, library: FunctionLibrary) -> bool:
-        return not all(isinstance(x, HostDevice) for x in self._all_granted([function], library))
+        return not all(isinstance(x, HostDevice) for x in self._requested([function], library))
 
-    def _all_granted(
-        self, functions: Sequence[FunctionRef], library: FunctionLibrary
+    def _requested(
+        self, functions: Sequence[FunctionRef], library: FunctionLibrary, outer: str = ""
     ) -> list[Device]:
-        granted = [self._granted(*request) for request in requests_of(functions, library)]
-        return [device for device in granted if device is not None]
+        names = self._devices.placer.requested_inside(functions, library, outer)
+        return list(map(self._devices.get, names))
 
     def run(self, op: Op, device: Device) -> list[EagerTensor]:
         """Nodes that ask for no device run on that of the call, if they can."""
@@ -97,25 +97,10 @@ class Stepper:
         if binding.functions or binding.spec.is_function:
             binding = with_definitions(binding, node.graph.library)
         attrs = {name: binding.attrs[name] for name in binding.spec.attrs}
-        asked = node.device and self._granted(*Request.of(node))
-        device = (self._devices.find(merged(outer.name, node.device)) or asked) if asked else outer
         grouped = group(inputs, binding.input_layout)
         op = Op(binding.spec.name, grouped, attrs, name=node.name, context=call.context).bound()
-        is_firm = asked and node.source is None
-        return op.replace(device=device if is_firm or device.can_run(op) else "").run()
-
-    def _granted(self, name: str, request: str, is_hint: bool) -> Device | None:
         try:
-            device = self._devices.find(request)
-            if device is None and not self._devices.is_soft:
-                self._devices.get(request)
+            device = self._devices.place_physically(op, DeviceRequest.of(node), outer.name)
         except Error as error:
-            if is_hint:
-                return None
-            raise error.within(f"node {name!r}") from None
-        if device is not None and not device.is_physical:
-            raise InvalidArgumentError(
-                f"node {name!r} asks for the custom device {device.name!r}",
-                hint="Only a whole call can be placed on one.",
-            )
-        return device
+            raise node.failure(error) from None
+        return op.replace(device=device).run()

@@ -78,7 +78,7 @@ class Calls:
         devices = self._dispatcher.devices
         tensors = [x for x in op.inputs if x.dtype is dtypes.resource and x.is_plain is False]
         tensors += [y for x in op.inputs if isinstance(x, PackedTensor) for y in x.components]
-        involved = [default, *self._dispatcher.stepper.devices_asked_for(op)]
+        involved = [default, *self._dispatcher.stepper.devices_asked_for(op, default)]
         involved += [devices.find(devices.name_of(x)) for x in tensors]
         return any(isinstance(device, RemoteDevice) for device in involved)
 
@@ -93,7 +93,7 @@ class SpreadCall:
         leases: Mapping[str, Lease],
     ) -> None:
         self._dispatcher, self._devices = dispatcher, dispatcher.devices
-        placement = Placement([x.name for x in self._devices if x.is_physical], default)
+        placement = Placement(self._devices.placer, default)
         body = _as_body(op)
         body = placement.place(body, homes, [tensor.fact for tensor in body.inputs])
         labels = [f"result {index}" for index in range(len(body.outputs))]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping, Sequence
 
 from ..function.compiling import requested_options
@@ -28,9 +27,8 @@ from ..opdefs.effects import effects_of
 from ..opdefs.facts import Fact
 from ..opdefs.families.basic import IDENTITIES
 from ..schemas import dtypes
-from ..schemas.devices import parse_device
 from ..schemas.errors import Error, UnimplementedError
-from ..session.device_requests import requests_of
+from ..session.placer import DeviceRequest, Placer
 from .server_def import task_of
 
 ANYWHERE = ""
@@ -44,9 +42,9 @@ class Placement:
     """Afterwards the `device` of each operation that computes is a full name."""
 
     def __init__(
-        self, devices: Sequence[str], default: str, pinned: Mapping[str, str] | None = None
+        self, placer: Placer, default: str, pinned: Mapping[str, str] | None = None
     ) -> None:
-        """`devices` come in order of preference. `pinned` places top-level nodes, by name."""
+        """`pinned` places top-level nodes, by name."""
         self.homes: dict[GraphTensor, str] = {}
         self.aliases: dict[GraphTensor, GraphTensor] = {}
         """Tensors that only stand for others, as the inputs of a branch do."""
@@ -55,8 +53,7 @@ class Placement:
         self.spread: dict[Operation, list[str]] = {}
         """The branches and loops that are split, each with the devices that take part."""
         self.pinned, self.enclosing, self.followers = pinned or {}, [default], set[Operation]()
-        self._devices = [(name, parse_device(name)) for name in devices]
-        self._granted: dict[tuple[str, str], str | None] = {}
+        self._placer = placer
 
     def place(self, body: Body, homes: Sequence[str], facts: Sequence[Fact]) -> Body:
         flat = _Flattener(self).flatten(body, facts)
@@ -64,19 +61,10 @@ class Placement:
         self._place_all(flat)
         return flat
 
-    def granted(self, request: str, outer: str) -> str | None:
-        """The device for a request that is made inside a call on `outer`."""
-        if request and (request, outer) not in self._granted:
-            self._granted[request, outer] = None
-            with contextlib.suppress(Error):  # A firm request has been checked, so it is a hint.
-                asked = parse_device(request)
-                here = parse_device(outer)
-                choices = here.overridden_by(asked), here._replace(task=None).overridden_by(asked)
-                found = (
-                    name for x in (*choices, asked) for name, y in self._devices if x.matches(y)
-                )
-                self._granted[request, outer] = next(found, None)
-        return self._granted.get((request, outer))
+    def granted(self, op: Operation) -> str | None:
+        """The device that a node asks for, inside the call that is being copied."""
+        request = DeviceRequest.of(op, is_hint=True)  # Firm requests have been checked.
+        return next(iter(self._placer.candidates(request, self.enclosing[-1])), None)
 
     def root_of(self, tensor: GraphTensor) -> GraphTensor:
         while tensor in self.aliases:
@@ -123,7 +111,9 @@ class Placement:
         pairs = zip(op.inputs, op.binding.input_dtypes, strict=False)
         bound = self._homes_of([x for x, y in pairs if y.is_ref or x.dtype is dtypes.resource])
         if op.binding.functions and not op.defect:
-            bound += self._asked_for_inside(op)
+            bound += self._placer.requested_inside(
+                op.binding.functions, op.graph.library, op.device
+            )
             if len(tasks := dict.fromkeys(map(task_of, bound))) > 1:
                 raise op.failure(
                     UnimplementedError(
@@ -135,10 +125,6 @@ class Placement:
         if not bound and (op in self.followers or not op.device):
             bound = self._homes_of(op.inputs) or [x.device for x in op.control_inputs if x.device]
         return bound[0] if bound else op.device or self.enclosing[0]
-
-    def _asked_for_inside(self, op: Operation) -> list[str]:
-        requests = requests_of(op.binding.functions, op.graph.library)
-        return [device for x in requests if (device := self.granted(x.device, op.device))]
 
     def _place_whole_or_spread(self, op: Operation, bodies: Sequence[Body]) -> None:
         is_loop = op.type in LOOPS
@@ -265,7 +251,7 @@ class _Flattener:
     def _asked_by(self, op: Operation) -> str | None:
         placement = self._placement
         pinned = None if self._inliner.active else placement.pinned.get(op.name)
-        return pinned or placement.granted(op.device, placement.enclosing[-1])
+        return pinned or placement.granted(op)
 
     def _device_of(self, op: Operation) -> str:
         return self._asked_by(op) or self._placement.enclosing[-1]

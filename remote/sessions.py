@@ -14,9 +14,9 @@ from ..schemas import dtypes, protos
 from ..schemas.devices import parse_device
 from ..schemas.errors import InvalidArgumentError, NotFoundError
 from ..session.access import FileAccess
+from ..session.colocation import GraphPlacement
 from ..session.explain import counted_kinds
 from ..session.observed import Timing, add_timing, write_partitions
-from ..session.placement import Placer
 from ..session.plan.request import Request, check_runnable
 from .collectives import gather_collectives
 from .leases import DEFAULT_TIMEOUT, Terms, close_leases, open_leases
@@ -68,15 +68,15 @@ class SessionCluster:
         self._settled: dict[str, str] = {}
         """A variable stays where it was first put, whatever nodes are added later."""
 
-    def plan(self, request: Request, placer: Placer) -> RemotePlan:
-        placer.check_functions(request.body)
-        names = [device.name for device in self.devices]
-        placement = Placement(names, names[0], placer.constrained(request.body) | self._settled)
+    def plan(self, request: Request, graph_placement: GraphPlacement) -> RemotePlan:
+        placer = graph_placement.placer
+        default, pinned = placer.devices[0], graph_placement.constrained(request.body)
+        placement = Placement(placer, default, pinned | self._settled)
         facts = [Fact(tensor.dtype.base, tensor.fact.shape) for tensor in request.fed]
         body = placement.place(request.body, [ANYWHERE] * len(facts), facts)
         check_runnable(body)
         labels = [repr(tensor.name) for tensor in request.body.outputs]
-        shares, passed_on = split(body, placement, names[0], _CLIENT, labels)
+        shares, passed_on = split(body, placement, default, _CLIENT, labels)
         self._settled |= {op.name: op.device for op in body.graph if _holds_state(op)}
         return RemotePlan(
             request, Spread(shares, self._leases, DeviceSet(is_soft=False)), passed_on

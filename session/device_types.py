@@ -57,14 +57,19 @@ def runs_on(binding: Binding, device_type: str) -> bool:
     return has_kernel_for(binding, device_type)
 
 
+def requested_type(device: str) -> str:
+    """The type of device in a request, which is CPU if it names none."""
+    try:
+        return parse_device(device).type or "CPU"
+    except Error:
+        return "CPU"  # It is a hint from a file.
+
+
 def as_placed(binding: Binding, device: str) -> Binding:
     """What a plan runs for a node that asks for this device."""
     if binding.spec.name != op_type_of(binding.spec.name):
         return binding
-    try:
-        wanted = parse_device(device).type or "CPU"
-    except Error:
-        wanted = "CPU"  # It is a hint from a file.
+    wanted = requested_type(device)
     for device_type in (wanted, "CPU") if wanted in device_types else ("CPU",):
         if supplied_kernel(binding, device_type):
             return on_device(binding, device_type)

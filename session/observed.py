@@ -12,8 +12,8 @@ from ..opdefs.kernels import op_type_of
 from ..schemas import protos
 from ..schemas.errors import DeadlineExceededError, InvalidArgumentError
 from ..schemas.messages import as_message, is_message
+from .colocation import GraphPlacement
 from .interrupts import check_interrupt, current_check
-from .placement import Placer
 from .plan.program import Program
 from .plan.request import Plan
 from .plan.steps import Step
@@ -51,7 +51,7 @@ def run_observed(
 
 def observe_locally(
     plan: Plan,
-    placer: Placer,
+    placement: GraphPlacement,
     inputs: Sequence[Any],
     options: protos.RunOptions,
     metadata: protos.RunMetadata,
@@ -59,7 +59,7 @@ def observe_locally(
     program = plan.executable.program_for(inputs)
     results, timings = run_timed(program, inputs)
     body = program.body
-    devices = placer.place(body.graph) if options.ByteSize() else {}
+    devices = placement.place(body.graph, as_hints=True) if options.ByteSize() else {}
     for op, timing in timings if options.trace_level else ():
         add_timing(metadata.step_stats, devices[op], timing)
     if options.output_partition_graphs:

@@ -26,11 +26,11 @@ from ..schemas.errors import (
 from ..schemas.providers import provider
 from ..schemas.public import public
 from .access import FileAccess, PathLike
+from .colocation import GraphPlacement
 from .explain import explain, stand_in_feeds
 from .interrupts import current_check
 from .observed import observe_locally, run_observed
 from .partial_run import PartialRun
-from .placement import Placer
 from .plan.functions import Functions
 from .plan.request import Plan, Request
 from .plan.settings import Settings, as_config
@@ -51,7 +51,7 @@ class RemoteCluster(Protocol):
 
     devices: list[DeviceAttributes]
 
-    def plan(self, request: Request, placer: Placer) -> Any:
+    def plan(self, request: Request, placement: GraphPlacement) -> Any:
         """A plan like the Session's own, that also has `observe` and `explain`."""
 
     def close(self) -> None: ...
@@ -99,7 +99,9 @@ class Session:
             self.cluster = provider("session_cluster")(
                 target, self._config, backend, optimize, files
             )
-        self._placer = Placer(graph, self._config, self.cluster.devices if self.cluster else None)
+        self._placement = GraphPlacement(
+            graph, self._config, self.cluster.devices if self.cluster else None
+        )
         self._plans: dict[Hashable, Any] = {}
         self._version: Hashable = None
         self.missing_checkpoint = ""
@@ -147,7 +149,7 @@ class Session:
         if self.cluster:
             raise UnimplementedError("a Session with a target has no partial runs")
         request = Request(self.graph, fetches, _listed_feeds(feeds))
-        self._placer.check(request.body)
+        self._placement.check(request.body)
         return PartialRun(self, request, self._functions)
 
     @explains_arguments
@@ -192,7 +194,7 @@ class Session:
     def list_devices(self) -> list[DeviceAttributes]:
         """Every device on which it can place nodes."""
         self._check_open()
-        return list(self._placer.devices)
+        return list(self._placement.devices)
 
     def close(self) -> None:
         """Free the variables and plans. Closing again does nothing."""
@@ -234,10 +236,10 @@ class Session:
                 self._version = version
             if key not in self._plans:
                 request = Request(graph, fetches, feeds)
-                self._placer.check(request.body)
+                self._placement.check(request.body)
                 with activity.span("plan", "compile"):
                     self._plans[key] = (
-                        self.cluster.plan(request, self._placer)
+                        self.cluster.plan(request, self._placement)
                         if self.cluster
                         else Plan(request, self._functions)
                     )
@@ -251,7 +253,9 @@ class Session:
             is_plain = options is None and self._timeout_ms <= 0
             if is_plain and not activity.recording:
                 return plan.finish(quiet_context().run(plan.executable, *inputs), inputs)
-            observe = plan.observe if self.cluster else partial(observe_locally, plan, self._placer)
+            observe = (
+                plan.observe if self.cluster else partial(observe_locally, plan, self._placement)
+            )
             arguments = observe, inputs, self._timeout_ms, options, run_metadata
             call: Any = (plan.executable, *inputs) if is_plain else (run_observed, *arguments)
             with activity.span("Session.run", "run"):
