@@ -1,4 +1,4 @@
-"""`opweave.profiler`: where the time goes, in ops, calls and spans of one's own."""
+"""`opweave.profiler`: times ops, calls and user-defined spans."""
 
 from .monitoring.profiler import *  # noqa: F403
 from .monitoring.profiler import __all__ as __all__

@@ -1,4 +1,4 @@
-"""Run the shared cases with their nodes dealt at random among three Ray workers.
+"""Run the shared cases with their nodes placed at random on three Ray workers.
 
 Takes the path of the case runner, and then its arguments.
 """
@@ -15,7 +15,7 @@ local_session = ow.Model.session
 
 
 def devices_for(count, tasks, draw):
-    """Runs of neighbours share a task, so that a large model does not take a letter per node."""
+    """Runs of neighbours share a task, so that a large model does not take a message per node."""
     device = ""
     for _ in range(count):
         device = draw.choice(tasks) if draw.random() * count < CHANGES_PER_GRAPH else device

@@ -10,7 +10,7 @@ from ..schemas.public import public
 
 @public("__init__ cancel is_cancelled add_callback remove_callback")
 class Cancellation:
-    """Live until `cancel` is called, and cancelled from then on.
+    """A token that stops the ops tied to it once `cancel` is called.
 
     `opweave.eager.options(cancellation=...)` ties ops and calls to it.
     """
@@ -40,14 +40,14 @@ class Cancellation:
             raise failures[0]
 
     def add_callback(self, callback: Callable[[], object]) -> bool:
-        """Have it called once, on cancellation. False if that is past, and it never will be."""
+        """Register a callback for cancellation. If already cancelled, return False and drop it."""
         with self._lock:
             if not self._is_cancelled:
                 self._callbacks.append(callback)
             return not self._is_cancelled
 
     def remove_callback(self, callback: Callable[[], object]) -> bool:
-        """Take a callback back. False if it was never added, or is being or has been called."""
+        """Unregister a callback. False if it was never added, or is being or has been called."""
         with self._lock:
             if is_waiting := callback in self._callbacks:
                 self._callbacks.remove(callback)

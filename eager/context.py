@@ -33,20 +33,20 @@ from .devices.protocol import Device, call_hook
 from .dispatch import Dispatcher
 from .executor import Executor
 from .handler import EagerHandler
-from .metadata import Collector
 from .op import as_tuple
 from .pending import current
+from .run_metadata import MetadataCollector
 from .scope import Policy, as_policy, current_scope, device_name
 
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
 
 
-def _forget_kernels() -> None:
+def _clear_kernel_caches() -> None:
     for context in list(_contexts):
         context.clear_caches()
 
 
-replacement_listeners.append(_forget_kernels)
+replacement_listeners.append(_clear_kernel_caches)
 
 
 @public(
@@ -87,7 +87,7 @@ class Context(EagerHandler):
         self._allows_fast_path = not (asynchronous or logs)
         super().__init__(dispatcher, has_fast_path=self._allows_fast_path)
         self._additions: collections.Counter[str] = collections.Counter()
-        self._collector = Collector(self._settings.options)
+        self._collector = MetadataCollector(self._settings.options)
         self._collectors, self._lock = 0, Lock()
         self._worker_options = config, backend, optimize
         self._membership: ClusterMembership | None = None
@@ -146,11 +146,11 @@ class Context(EagerHandler):
         keep_alive: float = 600.0,
         clear_existing_contexts: bool = False,
     ) -> None:
-        """Become the ServerDef's own task, and gain the devices of all its others, afresh.
+        """Join a cluster as the ServerDef's own task, and connect to all its other tasks.
 
         Their workers have `timeout` seconds to come up. They drop this context's state after
-        `keep_alive` seconds with no word from this process, or with 0 never.
-        `clear_existing_contexts` makes them drop that of every other client now.
+        `keep_alive` seconds without a request from this process, or with 0 never.
+        `clear_existing_contexts` makes them drop the state of every other client now.
         """
         with self._changing_cluster() as membership:
             membership.set(self, server_def, timeout, keep_alive, clear_existing_contexts)
@@ -182,7 +182,7 @@ class Context(EagerHandler):
             return self._membership
 
     def copy_to(self, tensor: Any, device: str | Device) -> EagerTensor:
-        """The same value on a device. Those in host memory share one buffer."""
+        """Copy a tensor to a device. Devices in host memory share one buffer."""
         self._check_open()
         source = self._eager(tensor)
         copy = self._dispatcher.copy(source, self.devices.get(device_name(device)))
@@ -194,7 +194,7 @@ class Context(EagerHandler):
         return copy
 
     def pack(self, tensors: Sequence[Any]) -> EagerTensor:
-        """One argument for several tensors or Variables: each op reads that on its own device."""
+        """Pack tensors or Variables into one argument. Each op reads the one on its own device."""
         self._check_open()
         tensors = [
             self._eager(x.handle if isinstance(x, Variable) else x) for x in as_tuple(tensors)
@@ -212,12 +212,12 @@ class Context(EagerHandler):
 
     @property
     def executor(self) -> Executor:
-        """The one that this thread's ops go to."""
+        """The executor that runs this thread's ops."""
         return current_scope.get().executor or self._dispatcher.executor
 
     @property
     def placement_policy(self) -> Policy:
-        """The one that this thread's ops follow."""
+        """The placement policy for this thread's ops."""
         return current_scope.get().placement_policy or self._dispatcher.policy
 
     def wait(self) -> None:
@@ -231,13 +231,13 @@ class Context(EagerHandler):
             failures[0].throw()
 
     def clear_errors(self) -> None:
-        """Revive each executor that has failed."""
+        """Clear the error of each executor that has failed."""
         for executor in self._dispatcher.executors():
             executor.clear_error()
 
     @contextlib.contextmanager
     def collecting_run_metadata(self) -> Iterator[None]:
-        """Note the timing of each op inside, in any thread, and the graphs of each function."""
+        """Record the timing of each op inside, in any thread, and the graphs of each function."""
         self._count_collectors(1)
         try:
             yield
@@ -251,12 +251,12 @@ class Context(EagerHandler):
             self._update_fast_path()
 
     def _update_fast_path(self) -> None:
-        """A plain tensor counts as being on the first CPU of the job localhost."""
+        """Recompute whether ops may skip the dispatcher. That assumes the default task name."""
         is_watched = self._collectors or self.devices.task != devices.LOCAL_TASK
         self._has_fast_path = self._allows_fast_path and not (is_watched or self._is_closed)
 
     def export_run_metadata(self) -> protos.RunMetadata:
-        """Wait for the pending ops, and hand over what has been collected."""
+        """Wait for the pending ops, and return and reset the collected metadata."""
         self.wait()
         return self._collector.take()
 
@@ -268,7 +268,7 @@ class Context(EagerHandler):
         return name
 
     def list_functions(self) -> list[str]:
-        """The names of its functions, with those that they call."""
+        """The names of its functions, including those that they call."""
         self._check_open()
         return list(self.library)
 
@@ -278,7 +278,7 @@ class Context(EagerHandler):
         return Function.from_library(self, name)
 
     def remove_function(self, name: str) -> None:
-        """A function that was added several times stays until it is removed as often."""
+        """Remove a function. One that was added several times must be removed as often."""
         self._check_open()
         if self._additions[name] <= 1:
             self._dispatcher.drain()  # Queued calls find it by name.
@@ -287,19 +287,19 @@ class Context(EagerHandler):
         self._additions -= collections.Counter([name])
 
     def clear_caches(self) -> None:
-        """Forget kernels, plans and copies. Functions and variables stay."""
+        """Drop cached kernels, plans and copies. Functions and variables stay."""
         self._calls.clear()
         self._dispatcher.clear_caches()
         for device in self.devices:
             call_hook(device, "clear_caches")
 
     def close(self) -> None:
-        """Finish its pending ops and free all it owns. An error that nobody has seen is raised."""
+        """Finish its pending ops and free all it owns. Raises any error not yet reported."""
         self._is_closed, self._has_fast_path = True, False
         failures = self._dispatcher.drain()
         self.clear_caches()
         self._close_devices()
-        if self._dispatcher.abandonment.is_cancelled:
+        if self._dispatcher.cancellation.is_cancelled:
             for failure in failures:
                 failure.was_raised = True
         self._dispatcher.executor.close()
@@ -316,7 +316,7 @@ class Context(EagerHandler):
 
     def __exit__(self, kind: object, *details: object) -> None:
         if kind is not None:  # Nobody will want the results, and the ops may never end.
-            self._dispatcher.abandonment.cancel()
+            self._dispatcher.cancellation.cancel()
         self.close()
 
     def _create_device(self, name: str) -> Device:
@@ -330,14 +330,14 @@ class Context(EagerHandler):
 
 
 def default_context() -> Context:
-    """Nobody sees when it is made, so it also gains the types of device that come later."""
+    """Create the default context. It also gains device types that are registered later."""
     context = Context()
 
-    def catch_up() -> None:
+    def add_new_devices() -> None:
         for local in local_device_names(None):
             name = context.devices.task + local.removeprefix(devices.LOCAL_TASK)
             if name not in context.devices:
                 context.add_device(name)
 
-    type_listeners.append(catch_up)
+    type_listeners.append(add_new_devices)
     return context

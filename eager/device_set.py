@@ -1,4 +1,4 @@
-"""A context's devices, and the choice of one for each op."""
+"""A context's devices, and its use of the placer."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class DeviceSet:
         self.task = LOCAL_TASK
         """The name of this process's task, which a ServerDef may change."""
         self._by_name: dict[str, Device] = {}
-        """Is replaced and never changed, so that readers need no lock."""
+        """Copied on write, so that readers need no lock."""
         self._policy = PlacerPolicy(is_soft, _REMEDY, missing_kernel)
         self.placer = Placer((), self._policy)
         self._composites: dict[tuple[str, ...], int] = {}
@@ -43,7 +43,7 @@ class DeviceSet:
 
     @contextlib.contextmanager
     def adding(self, device: Device) -> Iterator[None]:
-        """The device is added if its name is free and the block succeeds."""
+        """Add a device, if its name is free and the `with` block succeeds."""
         parts = parse_device(device.name)
         if None in parts:
             raise InvalidArgumentError(
@@ -67,7 +67,7 @@ class DeviceSet:
     def rearrange(
         self, task: str, gone: Sequence[Device] = (), added: Sequence[Device] = ()
     ) -> None:
-        """Move this process's physical devices to `task`, and exchange those of other tasks."""
+        """Rename this process's physical devices to `task`, and replace those of other tasks."""
         with self._lock:
             names = {x: x.name for x in (*self, *added) if x not in gone}
             for device in names.keys() - set(added):
@@ -89,7 +89,7 @@ class DeviceSet:
         self.placer = Placer(list(self._by_name), self._policy, custom)
 
     def close(self) -> None:
-        """Close each, the latest first, even if one fails."""
+        """Close all devices in reverse order, even if one fails."""
         with contextlib.ExitStack() as stack:
             for device in self:
                 stack.callback(self.remove, device)
@@ -101,7 +101,7 @@ class DeviceSet:
         return self._by_name.get(found[0]) if found else None
 
     def name_of(self, tensor: EagerTensor) -> str:
-        """Its device's present name. One in host memory may be older than the task's name."""
+        """The current name of a tensor's device. The task may have been renamed since."""
         return self._renamed(tensor.device) if tensor.is_in_host_memory else tensor.device
 
     def is_in(self, tensor: EagerTensor, memory: str) -> bool:
@@ -115,7 +115,7 @@ class DeviceSet:
         return name if is_current else f"{self.task}/{name.rpartition('/')[2]}"
 
     def functions_of(self, name: str) -> Functions:
-        """What runs plans for a device: for one that is not in host memory, the first CPU's."""
+        """The function cache of a device, or the first CPU's if it is not in host memory."""
         device = self._by_name.get(name)
         return (device if isinstance(device, HostDevice) else self.first_cpu).functions
 

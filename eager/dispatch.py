@@ -1,4 +1,4 @@
-"""The way of any op that is not plain: place it, bring its inputs there, and run or queue it."""
+"""Dispatches ops off the fast path: places each, copies its inputs, and runs or queues it."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ from .devices.host import HostDevice
 from .devices.packed import PackedTensor
 from .devices.protocol import Device, DeviceTensor, call_hook
 from .executor import Executor, Failure
-from .metadata import Collector
 from .op import Op
 from .pending import PendingTensor, current, finished, known_of
+from .run_metadata import MetadataCollector
 from .scope import Policy, current_scope
 from .stepping import Stepper
 
 _Place: TypeAlias = tuple[Device, str]
-"""The device that makes a tensor, and the name of that whose memory holds it."""
+"""The device that produces a tensor, and the name of the device whose memory holds it."""
 _COPYING_OPS = ("Identity", "IdentityN")
 
 
@@ -45,12 +45,12 @@ class Dispatcher:
         self.devices, self.executor, self.policy, self._logs = devices, executor, policy, logs
         self.stepper = Stepper(devices)
         self.calls: CallPlanner | None = None
-        """It splits calls among workers, if the context has any."""
-        self.collector: Collector | None = None
-        self.abandonment = Cancellation()
-        """Every op is tied to it."""
+        """Partitions calls among workers, if the context has any."""
+        self.collector: MetadataCollector | None = None
+        self.cancellation = Cancellation()
+        """Cancels every op of the context."""
         self._executors: list[Executor] = []
-        """Those that may have unfinished ops of this context's, or an error."""
+        """The executors that may have unfinished ops of this context, or an error."""
         self._mirrors: dict[int, dict[Device, EagerTensor]] = {}
         self._lock = Lock()
 
@@ -58,9 +58,9 @@ class Dispatcher:
         return list(self._executors)
 
     def run(self, given: Op) -> list[EagerTensor]:
-        """The op is bound, and its inputs are eager tensors."""
+        """Place and run a bound op whose inputs are eager tensors."""
         check, distributed = self._interrupt_check(), None
-        if self.calls and (remote := self._only_needs_sending(given)):
+        if self.calls and (remote := self._remote_fast_path(given)):
             return _in_own_context(check, functools.partial(remote.execute, given), None)
         op = given.on_tensors(list(map(current, given.inputs)))
         try:
@@ -69,7 +69,7 @@ class Dispatcher:
             distributed = self.calls.plan(op, device) if may_split and self.calls else None
             by_node = may_split and not distributed and self.stepper.is_needed(op, device)
             if device.is_physical and not (by_node or distributed):
-                op = op.on_tensors(self._admitted(op, device))
+                op = op.on_tensors(self._checked_inputs(op, device))
         except Error as error:
             raise call_failure(error, op.binding.spec, op.name, op.inputs) from error.__cause__
         if self._logs:
@@ -80,13 +80,13 @@ class Dispatcher:
                 if by_node:
                     return self.stepper.run(op, device)
                 return _checked(call_hook(device, "execute", op), op, device)
-        return self._carry_out(
+        return self._run_or_queue(
             functools.partial(self._execute, op, device, distributed, self.collector),
             check,
             lambda: (_expected(given), _places(op, device, distributed)),
         )
 
-    def _only_needs_sending(self, op: Op) -> Device | None:
+    def _remote_fast_path(self, op: Op) -> Device | None:
         """The worker's device that an op asks for, if there is nothing to copy, queue or record."""
         device = self.devices.find(op.device)
         if not (device and device.is_remote and all(map(device.holds, op.inputs))):
@@ -110,23 +110,23 @@ class Dispatcher:
         if not device.is_physical:
             with device.context.placing_on(None):
                 return _copied_in(tensor, device)
-        return self._carry_out(
+        return self._run_or_queue(
             lambda: [_copied_in(finished(tensor), device)],
             self._interrupt_check(),
             lambda: ([known_of(tensor).without_value()], [(device, device.name)]),
         )[0]
 
-    def _carry_out(
+    def _run_or_queue(
         self,
         work: Callable[[], list[EagerTensor]],
         check: Callable[[], None],
-        foresee: Callable[[], tuple[list[Fact], list[_Place]]],
+        predict: Callable[[], tuple[list[Fact], list[_Place]]],
     ) -> list[EagerTensor]:
-        """`foresee` tells what is known of each output, and where it will be."""
+        """Run work now or queue it. `predict` gives each pending output's fact and device."""
         executor = current_scope.get().executor or self.executor
         if not executor.defers():
             return _in_own_context(check, work, None)
-        facts, places = foresee()
+        facts, places = predict()
         task = functools.partial(_in_own_context, check, work, user_location())
         future = _in_own_context(check, lambda: executor.submit(task), None, checks_first=False)
         with self._lock:
@@ -142,7 +142,7 @@ class Dispatcher:
         return [failure for executor in self.executors() if (failure := executor.drain())]
 
     def _interrupt_check(self) -> Callable[[], None]:
-        tied = (self.abandonment, *current_scope.get().cancellations)
+        tied = (self.cancellation, *current_scope.get().cancellations)
 
         def check() -> None:
             for cancellation in tied:
@@ -151,10 +151,10 @@ class Dispatcher:
 
         return check
 
-    def _admitted(self, op: Op, device: Device) -> list[EagerTensor]:
-        """The inputs, if the policy lets them go to the device."""
+    def _checked_inputs(self, op: Op, device: Device) -> list[EagerTensor]:
+        """Check the inputs against the placement policy, and unwrap packed and custom tensors."""
         policy = current_scope.get().placement_policy or self.policy
-        is_free = policy == "silent" or op.calls_functions or op.type in _COPYING_OPS
+        may_copy = policy == "silent" or op.calls_functions or op.type in _COPYING_OPS
         inputs = []
         for tensor, place in zip(op.inputs, op.memory_of_inputs(device), strict=True):
             if isinstance(tensor, PackedTensor):
@@ -164,7 +164,7 @@ class Dispatcher:
             elif not isinstance(tensor, Immediate) and not self.devices.is_in(tensor, place):
                 if tensor.dtype is dtypes.resource:
                     _check_shared_memory(tensor, device)
-                elif not is_free:
+                elif not may_copy:
                     _apply_policy(policy, tensor, place, op)
             inputs.append(tensor)
         return inputs
@@ -174,7 +174,7 @@ class Dispatcher:
         op: Op,
         device: Device,
         distributed: DistributedCall | None,
-        collector: Collector | None,
+        collector: MetadataCollector | None,
     ) -> list[EagerTensor]:
         inputs = list(map(finished, op.inputs))
         is_trusted = distributed is not None or isinstance(device, HostDevice)
@@ -191,7 +191,7 @@ class Dispatcher:
         return outputs if is_trusted else _checked(outputs, op, device)
 
     def mirror(self, tensor: EagerTensor, device: Device) -> EagerTensor:
-        """The tensor on the device. A copy is kept for as long as the original lives."""
+        """Copy a tensor to a device. The copy is cached for as long as the original lives."""
         if device.holds(tensor):
             return tensor
         if isinstance(tensor, Immediate):
@@ -217,7 +217,10 @@ def _in_own_context(
     *,
     checks_first: bool = True,
 ) -> Any:
-    """Work under `check`, apart from the caller's scopes. `location` is where it was queued."""
+    """Run work outside the caller's scopes, interruptible by `check`.
+
+    `location` is where it was queued.
+    """
     context = quiet_context()
     context.run(current_check.set, check)
     try:

@@ -25,11 +25,11 @@ _PENDING = object()
 
 
 class Failure:
-    """What a future holds in place of results. Each reader gets an error of its own."""
+    """The error of a queued op. Each reader raises its own copy."""
 
     def __init__(self, exception: BaseException) -> None:
         if isinstance(exception, Error):
-            self._error = _fresh(exception)  # A traceback would keep the op's inputs alive.
+            self._error = _copy_of(exception)  # A traceback would keep the op's inputs alive.
         else:
             self._error = UnknownError(f"an op raised {exception!r}")
             self._error.__cause__ = exception
@@ -37,16 +37,16 @@ class Failure:
 
     def throw(self) -> NoReturn:
         self.was_raised = True
-        raise _fresh(self._error)
+        raise _copy_of(self._error)
 
 
-def _fresh(error: Error) -> Error:
+def _copy_of(error: Error) -> Error:
     try:
-        twin = copy.copy(error)
+        duplicate = copy.copy(error)
     except TypeError:  # A user's subclass with a constructor of its own.
         return error
-    twin.__cause__ = error.__cause__
-    return twin
+    duplicate.__cause__ = error.__cause__
+    return duplicate
 
 
 class Future:
@@ -62,7 +62,7 @@ class Future:
         return self.outcome is not _PENDING
 
     def result(self) -> Any:
-        """Wait in a way that a cancellation can end, and raise the op's error if it failed."""
+        """Wait, interruptibly, and return the results or raise the op's error."""
         if not self.done():
             with self._changed:
                 wait_until(self._changed, self.done)
@@ -100,13 +100,13 @@ class Executor:
 
     @property
     def is_settled(self) -> bool:
-        """Whether waiting on it would have nothing to tell."""
+        """Whether it has no unfinished op and no error to report."""
         with self._changed:
             failure = self._failure
             return not self._queue and (not failure or (self._is_closed and failure.was_raised))
 
     def defers(self) -> bool:
-        """Whether an op of this thread's is queued. One that a running op makes cannot be."""
+        """Whether this thread's ops are queued. Ops that a running op applies are not."""
         self._check_open()
         return self.is_asynchronous and threading.get_ident() != self._worker
 
@@ -138,12 +138,12 @@ class Executor:
         return last.outcome if isinstance(last.outcome, Failure) else None
 
     def clear_error(self) -> None:
-        """Accept ops again. The tensors that have failed stay so."""
+        """Accept ops again. Tensors whose ops failed keep their error."""
         with self._changed:
             self._failure = None
 
     def close(self) -> None:
-        """Finish its ops and accept no more. It raises an error that nobody has yet been given."""
+        """Finish its ops and accept no more. Raises any error not yet reported."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
@@ -167,7 +167,7 @@ class Executor:
             raise FailedPreconditionError("the executor is closed")
 
     def _finish_before_fork(self) -> None:
-        """Let the child see the ops submitted so far. One may need this thread, so wait briefly."""
+        """Wait for queued ops before a fork, but briefly, since one may need this thread."""
         with self._changed:
             if self._queue and threading.get_ident() != self._worker:
                 last = self._queue[-1][0]
@@ -175,7 +175,7 @@ class Executor:
                 self._changed.wait_for(last.done, _SECONDS_BEFORE_FORK)
 
     def _abort_unfinished(self) -> None:
-        """They stay the parent's. Only those from before the fork stop the child's own ops."""
+        """In a forked child, fail the parent's queued ops. Only pre-fork ones block new ops."""
         if threading.get_ident() == self._worker:
             return
         failure = Failure(AbortedError("the op was unfinished when this process was forked"))
@@ -191,7 +191,7 @@ class Executor:
         self._queue.clear()
 
     def _work(self) -> None:
-        """Runs until the queue is empty, so that an idle thread holds nothing."""
+        """Run ops until the queue is empty, so that an idle thread holds no reference."""
         while self._run_first():
             pass
 

@@ -45,7 +45,7 @@ class _AppliedOp:
 
 
 class _AppliedCall:
-    """A traced function is named, and so bound, only if someone asks."""
+    """A finished call. Its binding is made on demand, since naming a trace is costly."""
 
     __slots__ = ("_definition", "inputs", "outputs")
 
@@ -64,7 +64,7 @@ class EagerHandler:
 
     _cpu: HostDevice
     _kernels: dict[Binding, Compute]
-    """Those of `_cpu`."""
+    """The kernel cache of `_cpu`."""
 
     def __init__(self, dispatcher: Dispatcher, *, has_fast_path: bool) -> None:
         self.library = FunctionLibrary()
@@ -77,7 +77,7 @@ class EagerHandler:
 
     @contextlib.contextmanager
     def placing_on(self, device: str | Device | None) -> Iterator[None]:
-        """Make ops run in this context, on just this device, and out of sight of any tape."""
+        """Run ops in this context and on exactly this device, unrecorded by any tape."""
         with handled_by(self), changed(device=device_name(device or "")):
             yield
 

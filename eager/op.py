@@ -35,7 +35,7 @@ class Op:
     """An op or function with its inputs, attrs and device. It never changes, and can run again.
 
     `op_type` is a name or a function. With an entry in `inputs` for each argument, and a list for
-    a list argument, the attrs that they imply are inferred. Where a list's members are spread
+    a list argument, the attrs that they imply are inferred. Where a list's members are flattened
     among the other inputs, none are. That is how a device's `execute` gets its ops.
     """
 
@@ -67,14 +67,14 @@ class Op:
         device: str,
         name: str | None,
     ) -> Op:
-        """One that is already bound, so that nothing needs checking."""
+        """Make an op from a binding and flat tensors, without checks."""
         op = Op.__new__(Op)
         op.context, op.callee, op.name, op._device = context, callee, name, device
         op._inputs, op._attrs, op._binding, op._is_bound = tuple(tensors), {}, binding, True
         return op
 
     def on_tensors(self, tensors: Sequence[Tensor]) -> Op:
-        """A bound op, with stand-ins of the same dtypes for its inputs."""
+        """A copy of a bound op with other inputs of the same dtypes."""
         return Op.of(self.context, self.callee, self._binding, tensors, self._device, self.name)
 
     @property
@@ -84,7 +84,7 @@ class Op:
 
     @property
     def function(self) -> Definition | None:
-        """What it calls, if its type is a function."""
+        """The function that it calls, if its type is one."""
         callee = self.callee
         return self.context.library.find(callee) if isinstance(callee, str) else callee
 
@@ -95,17 +95,17 @@ class Op:
 
     @property
     def inputs(self) -> Sequence[Any]:
-        """As they were given. A device gets them as flat tensors."""
+        """Its inputs, as they were given. A device gets them as flat tensors."""
         return self._inputs
 
     @property
     def attrs(self) -> Attrs:
-        """As `Operation.attrs` gives them. A device also gets the inferred and default ones."""
+        """Its attrs, as in `Operation.attrs`. A device also gets the inferred and default ones."""
         return MappingProxyType(self._binding.attrs if self._binding else self._attrs)
 
     @property
     def device(self) -> str:
-        """As it was requested: maybe in part, and empty for an unplaced op."""
+        """The requested device: maybe a partial name, and empty for an unplaced op."""
         return self._device
 
     @property
@@ -122,7 +122,7 @@ class Op:
         return signature_of(self.callee)[1]
 
     def run(self) -> list[EagerTensor]:
-        """Its flat outputs. A tape records it as it would any op."""
+        """Run it, and return its flat outputs. A tape records it as it would any op."""
         return self.context.execute(self)
 
     def replace(
@@ -142,7 +142,7 @@ class Op:
         return Op(callee, inputs, given, device=device, name=self.name, context=context)
 
     def with_attrs_of(self, other: Op) -> Op:
-        """A copy that also has those of the other's attrs that it takes and does not yet have."""
+        """A copy that adds the other op's attrs, where it accepts them and has no value yet."""
         spec, theirs = self._spec, other._known_attrs()
         merged = {x: y for x, y in theirs.items() if x in spec.attrs or x.startswith("_")}
         return self.replace(attrs=merged | self._known_attrs(with_defaults=False))
@@ -175,7 +175,7 @@ class Op:
         return Op.of(self.context, self.callee, binding, tensors, self._device, self.name)
 
     def memory_of_inputs(self, device: Device) -> list[str]:
-        """Where a physical device wants each flat input."""
+        """The device whose memory must hold each flat input."""
         return self._memory(device, len(self._inputs), lambda x: (x.spec.inputs, x.input_layout))
 
     def memory_of_outputs(self, device: Device) -> list[str]:
@@ -219,7 +219,7 @@ class Op:
         return dict(settled) if with_defaults else given | self._implied_attrs()
 
     def _implied_attrs(self) -> dict[str, Any]:
-        """What the tensors that it has so far say."""
+        """The attrs that its inputs so far imply."""
         implied: dict[str, Any] = {}
         for argument, value in zip(self._spec.inputs, self._inputs, strict=False):
             if argument.is_list != isinstance(value, list | tuple):

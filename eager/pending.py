@@ -15,7 +15,7 @@ from .executor import Future
 
 
 class PendingTensor(EagerTensor):
-    """Its dtype and devices are known at once, and so is a shape that its op's rule can tell."""
+    """The output of a queued op. Its dtype, devices and inferred shape are known at once."""
 
     __slots__ = ("_future", "_index", "backing_device", "device", "expected", "is_in_host_memory")
 
@@ -79,7 +79,7 @@ class PendingTensor(EagerTensor):
 
 
 def current(tensor: EagerTensor) -> EagerTensor:
-    """What a tensor stands for, as far as that is known without waiting."""
+    """Unwrap a variable's handle or a finished op's output, without waiting."""
     if isinstance(tensor, VariableHandle):
         tensor = tensor.resource
     if isinstance(tensor, PendingTensor) and not tensor.is_pending:
@@ -93,7 +93,7 @@ def finished(tensor: EagerTensor) -> EagerTensor:
 
 
 def known_of(tensor: EagerTensor) -> Fact:
-    """What can be said of a tensor without waiting, and without asking its device."""
+    """A tensor's fact, as far as it is known without waiting or asking its device."""
     if isinstance(tensor, VariableHandle):
         return tensor.fact
     if isinstance(tensor := current(tensor), PendingTensor):

@@ -1,4 +1,4 @@
-"""What the enclosing `with` blocks of a thread ask of its eager ops."""
+"""Thread-local `device` and `options` blocks for eager ops."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def options(
     placement_policy: Policy | None = None,
     cancellation: Cancellation | None = None,
 ) -> contextlib.AbstractContextManager[None]:
-    """A block in which this thread's ops use these in place of their context's defaults.
+    """Override the context's defaults for this thread's ops, inside a `with` block.
 
     Ops are tied to the cancellations of all the enclosing blocks.
     """
@@ -88,7 +88,7 @@ def _enter(scope: Scope) -> Token[Scope]:
 
 
 def check_cancellations() -> None:
-    """For a wait in this thread that is no op's."""
+    """Raise if an enclosing block is cancelled. It serves waits that belong to no op."""
     if any(x.is_cancelled for x in current_scope.get().cancellations):
         raise CancelledError("the wait was cancelled")
 

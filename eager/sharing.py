@@ -1,4 +1,4 @@
-"""Tensors over memory that belongs to someone else. It is only ever read."""
+"""Zero-copy tensors over DLPack and buffer memory, which opweave only reads."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ def from_dlpack(source: Any) -> EagerTensor:
     return EagerTensor(*dlpack.import_array(source))
 
 
-class _Loan:
-    """Lives as long as any array that views the buffer."""
+class _BufferOwner:
+    """Kept alive by every array that views the buffer."""
 
 
-def _end_loan(views: list[Any], release: Callable[[], object] | None) -> None:
+def _release_buffer(views: list[Any], release: Callable[[], object] | None) -> None:
     views.clear()  # The callback may close the buffer, which it cannot while an array views it.
     if release is not None:
         release()
@@ -58,8 +58,8 @@ def from_buffer(
         raise InvalidArgumentError(f"needs a contiguous buffer: {error}") from None
     if (size := shape.size * dtype.numpy.itemsize) != given.size:
         raise InvalidArgumentError(f"{dtype}{shape} takes {size} bytes, but got {given.size}")
-    loan = _Loan()
-    array = dlpack.bytes_at(given.ctypes.data, size, loan).view(dtype.numpy).reshape(shape.sizes)
+    owner = _BufferOwner()
+    array = dlpack.bytes_at(given.ctypes.data, size, owner).view(dtype.numpy).reshape(shape.sizes)
     # At exit the memory may still be in use.
-    weakref.finalize(loan, _end_loan, [given], release).atexit = False
+    weakref.finalize(owner, _release_buffer, [given], release).atexit = False
     return EagerTensor(read_only(array), dtype)

@@ -1,4 +1,4 @@
-"""Functions whose nodes cannot all run in one plan, and so are dispatched one at a time."""
+"""Runs a function node by node, when it cannot run as one plan."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ class Stepper:
             return True
         if not isinstance(device, HostDevice):
             return False  # It takes the call as a whole.
-        is_spread = not all(isinstance(x, HostDevice) for x in self.devices_asked_for(op, device))
-        has_far_state = any(x.dtype.is_handle and not x.is_in_host_memory for x in op.inputs)
-        return is_spread or has_far_state or device.type != "CPU"
+        leaves_host = not all(isinstance(x, HostDevice) for x in self.devices_asked_for(op, device))
+        has_device_state = any(x.dtype.is_handle and not x.is_in_host_memory for x in op.inputs)
+        return leaves_host or has_device_state or device.type != "CPU"
 
     def devices_asked_for(self, op: Op, outer: Device) -> list[Device]:
-        """Raises if a node inside the call asks for a device that it cannot have."""
+        """The devices that nodes inside a call ask for. Raises if a request is refused."""
         library = op.context.library
         if isinstance(op.callee, Definition):
             return self._requested([FunctionRef("", None, op.callee)], library, outer.name)
@@ -56,7 +56,7 @@ class Stepper:
         return list(map(self._devices.get, names))
 
     def run(self, op: Op, device: Device) -> list[EagerTensor]:
-        """Nodes that ask for no device run on that of the call, if they can."""
+        """Run a call, branch or loop. Unplaced nodes run on the call's device if they can."""
         inputs, library = list(op.inputs), op.context.library
         if isinstance(op.callee, Definition):
             return self._call(op, FunctionRef("", None, op.callee), inputs, device)

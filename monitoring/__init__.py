@@ -1,4 +1,4 @@
-"""`opweave.monitoring`: metrics of one's own, and opweave's."""
+"""`opweave.monitoring`: user-defined and built-in metrics."""
 
 from . import built_in as built_in
 from .metrics import (

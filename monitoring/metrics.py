@@ -49,7 +49,7 @@ class Snapshot(NamedTuple):
 
 @public("__init__ name description labels cell delete")
 class Metric(Generic[C]):
-    """Its name is taken throughout the process, until it is deleted or collected."""
+    """The base of all metrics. Its name is reserved until it is deleted or garbage-collected."""
 
     kind: ClassVar[str]
 
@@ -131,7 +131,7 @@ class GaugeCell(Cell):
 
     @property
     def value(self) -> Any:
-        """The last that was set."""
+        """The last value that was set."""
         return self._value
 
     def set(self, value: int | str | bool) -> None:

@@ -1,4 +1,4 @@
-"""`opweave.profiler`: where the time goes, in ops, calls and spans of one's own."""
+"""The profiler: times ops, calls and user-defined spans."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ class Profile:
 
     @property
     def spans(self) -> list[Span]:
-        """In the order in which they began, timed from the start of the profile."""
+        """The spans in order of their start, timed from the start of the profile."""
         spans = [x._replace(start_ns=x.start_ns - self._start_ns) for x in self._recording.spans]
         return sorted(spans, key=lambda span: (span.start_ns, -span.duration_ns))
 
     def table(self, rows: int = 20) -> str:
-        """The names that took longest. Own time leaves out that of the spans inside."""
+        """A table of the slowest spans by name. Own time excludes nested spans."""
         totals: dict[tuple[str, str], list[int]] = collections.defaultdict(lambda: [0, 0, 0])
         for span, own in _with_own_time(self.spans):
             entry = totals[span.name, span.category]
@@ -108,7 +108,7 @@ def stop() -> Profile:
 
 @contextlib.contextmanager
 def profile(level: int = activity.OPS, *, max_spans: int = _MAX_SPANS) -> Iterator[Profile]:
-    """`start` and `stop` around a block."""
+    """Profile a `with` block."""
     started = start(level, max_spans=max_spans)
     try:
         yield started

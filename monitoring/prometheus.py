@@ -1,4 +1,4 @@
-"""The metrics as prometheus_client sees them."""
+"""Exports the metrics to prometheus_client."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class PrometheusCollector:
         self._core = import_extra("prometheus_client.core", "prometheus")
 
     def describe(self) -> list[Any]:
-        """Metrics come and go, so none is promised."""
+        """Describe no metric in advance, since the set of metrics changes."""
         return []
 
     def collect(self) -> Iterator[Any]:
@@ -78,7 +78,7 @@ def _allowed(name: str) -> str:
 
 
 def _distinct(names: list[str], taken: str = "") -> list[str]:
-    """Names that Prometheus allows, as close to these as can be."""
+    """Convert names to distinct ones that Prometheus allows."""
     result: list[str] = []
     for name in names:
         fit = _allowed(name)

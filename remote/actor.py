@@ -1,4 +1,4 @@
-"""The Ray actor that is a worker: it keeps a Tenant for each client, and passes requests on."""
+"""The Ray actor behind a worker: it keeps a ClientState for each client, and routes requests."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ from ..schemas.limits import limits
 from ..schemas.machine import cpu_count
 from ..schemas.public import public
 from ..session.runtime import Resources
-from .leases import Terms
-from .link import BUSY
+from .client_state import ClientState
+from .connection import BUSY
+from .leases import ClientOptions
 from .ray_cluster import ray
 from .server_def import own_task
-from .tenant import Tenant
 from .wire import VERSION, Packet, opened, pack, unpack
 
 _SWEEP_SECONDS = 0.2
@@ -50,27 +50,27 @@ class WorkerStatus(NamedTuple):
     tensors: int
     """How many tensors it holds for handles."""
     tensor_bytes: int
-    """The size of those."""
+    """The total size of those tensors."""
     programs: int
-    """How many models, and shares of functions and graphs, are registered with it."""
+    """How many models, and partitions of functions and graphs, are registered with it."""
     running: int
     """How many requests it is working on."""
     requests: dict[str, int]
-    """How many it has had: 'op', 'share' of a function or a graph, 'batch', 'fetch' and others."""
+    """Request counts by kind: 'op', 'share' (a partition's run), 'batch', 'fetch' and others."""
 
 
-class Host:
+class WorkerActor:
     def __init__(self, server_def: bytes) -> None:
         self._server_def = protos.ServerDef.FromString(server_def)
         self._task = own_task(self._server_def)
-        self._tenants: dict[str, Tenant] = {}
+        self._clients: dict[str, ClientState] = {}
         self._shared: dict[str, Resources] = collections.defaultdict(Resources)
         """The named variables and tables of each device, for clients that are not isolated."""
         self._incarnations: dict[str, int] = collections.defaultdict(new_incarnation)
         self._requests: collections.Counter[str] = collections.Counter()
         self._is_prepared = False
-        self._lock, self._quick_turn = Lock(), Lock()
-        start_thread("sweeper", self._sweep_for_ever)
+        self._lock, self._quick_lock = Lock(), Lock()
+        start_thread("sweeper", self._expire_clients)
 
     def work(self, envelope: Packet, *stored: Any) -> Packet:
         try:
@@ -82,13 +82,16 @@ class Host:
         return self.work(envelope)
 
     def quick(self, envelope: Packet) -> Packet:
-        """Its lane has two threads. One stays free to send others away, so none waits in line."""
-        if not self._quick_turn.acquire(blocking=False):
+        """Like `work`, but answers BUSY if occupied.
+
+        Of its two threads, one is kept free for that.
+        """
+        if not self._quick_lock.acquire(blocking=False):
             return pack(BUSY)
         try:
             return self.work(envelope)
         finally:
-            self._quick_turn.release()
+            self._quick_lock.release()
 
     def stream(self, envelope: Packet) -> Iterator[Packet]:
         try:
@@ -98,20 +101,20 @@ class Host:
             yield pack(self._failure(exception))
 
     def _handle(self, envelope: Packet, *stored: Any) -> Any:
-        (name, verb, is_client, freed, meeting_place), request = opened(envelope)
+        (name, kind, is_client, freed, rendezvous_host), request = opened(envelope)
         with self._lock:
-            self._requests[verb] += 1
-        if own := getattr(self, f"_on_{verb}", None):
+            self._requests[kind] += 1
+        if own := getattr(self, f"_on_{kind}", None):
             return own(name, *unpack(request))
-        if (tenant := self._tenants.get(name)) is None:
+        if (client := self._clients.get(name)) is None:
             raise AbortedError(
                 "the worker no longer has this client's state: it was replaced or cleared, or the "
                 "keep-alive period passed with no contact",
                 hint="Connect again, with Context.update_server_def or a new Session.",
             )
         if is_client:
-            tenant.hear(freed, meeting_place)
-        return getattr(tenant, verb)(*unpack(request), *stored)
+            client.note_request(freed, rendezvous_host)
+        return getattr(client, kind)(*unpack(request), *stored)
 
     def _failure(self, exception: Exception) -> Error:
         error = as_error(exception)
@@ -132,27 +135,29 @@ class Host:
         import_extra("threadpoolctl", "ray").threadpool_limits(max(threads, 0) or cpu_count())
         self._is_prepared = True
 
-    def _on_open(self, name: str, version: str, task: str, terms: Terms) -> list[DeviceAttributes]:
+    def _on_open(
+        self, name: str, version: str, task: str, client_options: ClientOptions
+    ) -> list[DeviceAttributes]:
         _check_version(version)
         if task and task != self._task:
             raise InvalidArgumentError(f"{task} is given the address of another task's worker")
         if not self._is_prepared:
             raise UnavailableError(f"{self._task} is still starting")
         config = self._server_def.default_session_config
-        is_isolated = terms.is_isolated or config.isolate_session_state
+        is_isolated = client_options.is_isolated or config.isolate_session_state
         with self._lock:
-            self._tenants[name] = tenant = Tenant(
-                self._task, config, terms, None if is_isolated else self._shared
+            self._clients[name] = client = ClientState(
+                self._task, config, client_options, None if is_isolated else self._shared
             )
-            devices = tenant.context.list_devices()
+            devices = client.context.list_devices()
             return [x._replace(incarnation=self._incarnations[x.name]) for x in devices]
 
     def _on_close(self, name: str) -> None:
-        if tenant := self._tenants.pop(name, None):
-            tenant.close()
+        if client := self._clients.pop(name, None):
+            client.close()
 
     def _on_close_others(self, name: str) -> None:
-        for other in set(self._tenants) - {name}:
+        for other in set(self._clients) - {name}:
             self._on_close(other)
 
     def _on_server_def(self, name: str) -> bytes:
@@ -160,15 +165,15 @@ class Host:
 
     def _on_status(self, name: str) -> WorkerStatus:
         with self._lock:
-            tenants, requests = list(self._tenants.values()), dict(self._requests)
-        loads = [sum(column) for column in zip((0,) * 4, *(x.load() for x in tenants), strict=True)]
+            clients, requests = list(self._clients.values()), dict(self._requests)
+        loads = [sum(column) for column in zip((0,) * 4, *(x.load() for x in clients), strict=True)]
         node = ray().util.get_node_ip_address()
-        return WorkerStatus(self._task, node, os.getpid(), len(tenants), *loads, requests)  # type: ignore[arg-type,call-arg]
+        return WorkerStatus(self._task, node, os.getpid(), len(clients), *loads, requests)  # type: ignore[arg-type,call-arg]
 
-    def _sweep_for_ever(self) -> None:
+    def _expire_clients(self) -> None:
         while True:
             time.sleep(_SWEEP_SECONDS)
-            for name in [name for name, x in self._tenants.copy().items() if x.has_lapsed]:
+            for name in [name for name, x in self._clients.copy().items() if x.has_expired]:
                 self._on_close(name)
 
 

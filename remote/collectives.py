@@ -1,4 +1,4 @@
-"""Collective ops across tasks. All members of one client's meet on one of its workers."""
+"""Collective ops across tasks. One worker hosts the rendezvous for all of a client's."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .link import Link
+from .connection import Connection
 
 
-def gather_collectives(links: Mapping[str, Link]) -> Callable[..., list[Any]] | None:
-    """Make the first worker the meeting place, and give the client's own way there."""
-    if not links:
+def set_rendezvous_host(connections: Mapping[str, Connection]) -> Callable[..., list[Any]] | None:
+    """Make the first worker the rendezvous host, and return the client's function to join it."""
+    if not connections:
         return None
-    first = next(iter(links.values()))
-    for link in links.values():
-        link.meeting_place = first.peer
+    first = next(iter(connections.values()))
+    for connection in connections.values():
+        connection.rendezvous_host = first.peer
     return functools.partial(first.perform, "meet")

@@ -1,4 +1,4 @@
-"""A client's claim on workers: opening it in time, renewing it, and giving it up."""
+"""Leases, which keep a client's state alive on workers: opening, renewing and closing them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..schemas.errors import DeadlineExceededError, Error, InvalidArgumentError,
 from ..session.access import FileAccess
 from ..session.interrupts import check_interrupt
 from . import ray_cluster
-from .link import WAIT_SECONDS, Link, Peer
+from .connection import WAIT_SECONDS, Connection, Peer
 from .server_def import task_of
 from .wire import VERSION
 
@@ -27,11 +27,11 @@ DEFAULT_TIMEOUT = 60.0
 DEFAULT_KEEP_ALIVE = 600.0
 _TICK_SECONDS = 0.1
 _RENEWALS_PER_PERIOD = 5
-_FAREWELL_SECONDS = 2.0
+_EXIT_TIMEOUT_SECONDS = 2.0
 
 
-class Terms(NamedTuple):
-    """How a worker is to run one client's work."""
+class ClientOptions(NamedTuple):
+    """The options with which a worker runs one client's work."""
 
     config: bytes = b""
     backend: Any = "auto"
@@ -42,12 +42,12 @@ class Terms(NamedTuple):
     files: FileAccess | None = None
 
     @staticmethod
-    def of(config: protos.ConfigProto | None, backend: Any, optimize: bool) -> Terms:
-        return Terms(config.SerializeToString() if config else b"", backend, optimize)
+    def of(config: protos.ConfigProto | None, backend: Any, optimize: bool) -> ClientOptions:
+        return ClientOptions(config.SerializeToString() if config else b"", backend, optimize)
 
 
-class Lease(Link):
-    """The link of a client, for whom the worker keeps a context while they stay in touch."""
+class Lease(Connection):
+    """A client's connection. The worker keeps the client's state while it is renewed."""
 
     is_client = True
 
@@ -57,11 +57,11 @@ class Lease(Link):
         self.interval = keep_alive / _RENEWALS_PER_PERIOD or math.inf
 
     def close(self) -> Any:
-        """Gives Ray's reference to the reply, if there will be one."""
-        return self.tell("close") if _open.pop(self.peer.tenant, None) else None
+        """End the lease. Returns Ray's reference to the reply, or None if none will come."""
+        return self.notify("close") if _open.pop(self.peer.client_id, None) else None
 
-    def stands(self, timeout: float) -> bool | None:
-        """Whether the worker lives and has the client's state. None if it is slow to say."""
+    def is_alive(self, timeout: float) -> bool | None:
+        """Whether the worker is alive and has the client's state. None on a timeout."""
         try:
             self.result(self.send("control", "renew"), timeout)
         except TimeoutError:
@@ -78,7 +78,7 @@ after_fork(lambda: _open.clear())  # A child neither renews nor ends its parent'
 
 
 def _open_leases() -> list[Lease]:
-    """Iterating over the table itself would fail if another thread changed it meanwhile."""
+    """A snapshot of the open leases, safe against changes by other threads."""
     return [lease for reference in _open.valuerefs() if (lease := reference())]
 
 
@@ -89,9 +89,12 @@ def as_seconds(value: Any, name: str) -> float:
 
 
 def open_leases(
-    tasks: Mapping[str, str], terms: Terms, timeout: float, deadline: float | None = None
+    tasks: Mapping[str, str],
+    client_options: ClientOptions,
+    timeout: float,
+    deadline: float | None = None,
 ) -> dict[str, Lease]:
-    """A lease for each task, or none at all. Workers may come up until the time is over."""
+    """Open a lease on every task, or on none. It waits for workers until the deadline."""
     if tasks:
         ray_cluster.require_connection()
     deadline = deadline or time.monotonic() + timeout
@@ -101,9 +104,11 @@ def open_leases(
         while missing := [x for x in tasks if x not in leases or x in replies]:
             for task in missing:
                 if task not in leases and (actor := ray_cluster.find_actor(tasks[task])):
-                    leases[task] = lease = Lease(task, tasks[task], actor, terms.keep_alive)
+                    leases[task] = lease = Lease(
+                        task, tasks[task], actor, client_options.keep_alive
+                    )
                     _watch(lease)
-                    replies[task] = lease.send("control", "open", VERSION, task, terms)
+                    replies[task] = lease.send("control", "open", VERSION, task, client_options)
             if not replies:
                 time.sleep(WAIT_SECONDS)
             _collect_devices(leases, replies)
@@ -121,11 +126,13 @@ def open_leases(
     return {task: leases[task] for task in tasks}
 
 
-def lease_on(link: Link, terms: Terms) -> Lease:
-    """A lease on the very worker that a link leads to, whatever its task is."""
-    lease = Lease(link.peer.task, link.peer.address, link.actor, terms.keep_alive)
+def lease_on(connection: Connection, client_options: ClientOptions) -> Lease:
+    """Open a lease on the worker behind a connection, whatever its task is."""
+    lease = Lease(
+        connection.peer.task, connection.peer.address, connection.actor, client_options.keep_alive
+    )
     _watch(lease)
-    lease.devices = lease.ask("open", VERSION, "", terms)
+    lease.devices = lease.ask("open", VERSION, "", client_options)
     lease.peer = lease.peer._replace(task=task_of(lease.devices[0].name))
     return lease
 
@@ -146,7 +153,7 @@ def _collect_devices(leases: dict[str, Lease], replies: dict[str, Any]) -> None:
 
 
 def _watch(lease: Lease) -> None:
-    _open[lease.peer.tenant] = lease
+    _open[lease.peer.client_id] = lease
     _start_renewing()
 
 
@@ -154,26 +161,26 @@ def _start_renewing() -> None:
     global _renewer
     with _renewer_lock:
         if not (_renewer and _renewer.is_alive()):  # A forked child needs its own.
-            _renewer = start_thread("leases", _renew_for_ever)
-            atexit.register(_say_farewell)  # It comes after Ray's, and so runs before it.
+            _renewer = start_thread("leases", _renew_periodically)
+            atexit.register(_close_at_exit)  # It comes after Ray's, and so runs before it.
 
 
-def _renew_for_ever() -> None:
+def _renew_periodically() -> None:
     while True:
         time.sleep(_TICK_SECONDS)
         _renew_those_due()
 
 
 def _renew_those_due() -> None:
-    """Freed keys go with any request, so only an idle lease needs a renewal to carry them."""
+    """Renew idle leases. Any request counts as a renewal, and carries the freed keys."""
     with ray_cluster.lock:
         for lease in _open_leases():
-            patience = min(_TICK_SECONDS, lease.interval) if lease.freed else lease.interval
-            if time.monotonic() - lease.last_contact > patience:
-                lease.tell("renew")
+            period = min(_TICK_SECONDS, lease.interval) if lease.freed else lease.interval
+            if time.monotonic() - lease.last_contact > period:
+                lease.notify("renew")
 
 
-def _say_farewell() -> None:
+def _close_at_exit() -> None:
     with ray_cluster.lock:
         if replies := close_leases(_open_leases()):
-            ray_cluster.ray().wait(replies, num_returns=len(replies), timeout=_FAREWELL_SECONDS)
+            ray_cluster.ray().wait(replies, num_returns=len(replies), timeout=_EXIT_TIMEOUT_SECONDS)

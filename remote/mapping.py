@@ -16,19 +16,19 @@ from ..schemas.arguments import explains_arguments
 from ..schemas.errors import AbortedError, Error, InvalidArgumentError, UnavailableError
 from ..session.plan.request import as_feed, fed_tensor
 from ..session.plan.settings import backend_named
-from .leases import Lease, Terms, close_leases, lease_on
-from .link import Held, first_ready, fresh_key
-from .models import files_of
+from .connection import RemoteHandle, first_ready, fresh_key
+from .leases import ClientOptions, Lease, close_leases, lease_on
+from .model_transfer import files_of
 from .wire import LARGEST_INLINE_BYTES
 from .workers import Cluster, Worker
 
 _BATCHES_PER_WORKER = 2
-"""One runs while the next travels."""
+"""One runs while the next is being sent."""
 _RESULTS_AHEAD_PER_WORKER = 16
-"""How far the others may go past a slow worker's batch, whose result must come first."""
+"""Bounds the results that are buffered while waiting for a slow worker."""
 _LOSSES_PER_BATCH = 3
-"""A batch that ends its worker would otherwise end them all."""
-_PATIENCE_SECONDS = 5.0
+"""A batch that crashes its worker would otherwise crash them all."""
+_LIVENESS_TIMEOUT_SECONDS = 5.0
 _LOADING = -1
 
 
@@ -58,16 +58,22 @@ def map_batches(
     if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
         raise InvalidArgumentError(f"batches is an iterable of batches, not {batches!r:.60}")
     backend_named(backend)
-    return _mapped(signature, batches, chosen, Terms(backend=backend, optimize=optimize), progress)
+    return _mapped(
+        signature, batches, chosen, ClientOptions(backend=backend, optimize=optimize), progress
+    )
 
 
 def _mapped(
-    signature: Signature, batches: Iterable[Any], workers: list[Worker], terms: Terms, shows: bool
+    signature: Signature,
+    batches: Iterable[Any],
+    workers: list[Worker],
+    client_options: ClientOptions,
+    shows: bool,
 ) -> Iterator[dict[str, Any]]:
     total = len(batches) if isinstance(batches, Sized) else None
     pool = _Pool(signature, batches)
     with contextlib.closing(pool), _progress_bar(total, shows) as advance:
-        pool.load(workers, terms)
+        pool.load(workers, client_options)
         for result in pool.results():
             advance(len(pool.models))
             yield result
@@ -76,8 +82,8 @@ def _mapped(
 class _Pool:
     def __init__(self, signature: Signature, batches: Iterable[Any]) -> None:
         self._signature, self._fresh = signature, iter(batches)
-        self.models: dict[Lease, Held] = {}
-        """Those of the workers that are still there."""
+        self.models: dict[Lease, RemoteHandle] = {}
+        """The loaded model of each live worker."""
         self._loading: set[Lease] = set()
         self._sent: dict[Any, tuple[Lease, int]] = {}
         self._feeds: dict[int, Any] = {}
@@ -89,12 +95,14 @@ class _Pool:
         self._is_exhausted = False
         self._last_loss: Error | None = None
 
-    def load(self, workers: list[Worker], terms: Terms) -> None:
-        files = workers[0].link.store(files_of(self._signature.model))  # A node fetches it once.
+    def load(self, workers: list[Worker], client_options: ClientOptions) -> None:
+        files = workers[0].connection.store(
+            files_of(self._signature.model)
+        )  # A node fetches it once.
         for worker in {worker.address: worker for worker in workers}.values():
             try:
-                lease = lease_on(worker.link, terms)
-                self.models[lease] = model = Held(lease)
+                lease = lease_on(worker.connection, client_options)
+                self.models[lease] = model = RemoteHandle(lease)
                 arguments = fresh_key(), model.key, self._signature.name
                 reference = lease.send("work", "load_model", *arguments, stored=files)
                 self._sent[reference] = lease, _LOADING
@@ -105,7 +113,7 @@ class _Pool:
     def results(self) -> Iterator[dict[str, Any]]:
         position = 0
         while True:
-            self._deal()
+            self._send_batches()
             if position in self._done:
                 if isinstance(result := self._done.pop(position), Exception):
                     raise result
@@ -114,9 +122,9 @@ class _Pool:
             elif self._is_exhausted and not self._feeds:
                 return
             elif self._sent:
-                links = {reference: lease for reference, (lease, _) in self._sent.items()}
-                for reference in first_ready(links):
-                    self._hear(reference)
+                connections = {reference: lease for reference, (lease, _) in self._sent.items()}
+                for reference in first_ready(connections):
+                    self._process_reply(reference)
                 check_cancellations()
             else:
                 raise UnavailableError(
@@ -127,7 +135,7 @@ class _Pool:
     def close(self) -> None:
         close_leases(self.models)
 
-    def _deal(self) -> None:
+    def _send_batches(self) -> None:
         busy = [lease for lease, _ in self._sent.values()]
         for depth in range(_BATCHES_PER_WORKER):
             for lease in [x for x in self.models if x not in self._loading]:
@@ -157,7 +165,7 @@ class _Pool:
         return None
 
     def _copy_of(self, batch: Any, index: int, lease: Lease) -> Any:
-        """A reader may fill one buffer again and again."""
+        """Copy a batch, since the iterator may reuse its buffer."""
         given = ((), dict(batch)) if isinstance(batch, Mapping) else ((batch,), {})
         try:
             graph, feeds = self._signature.model.graph, self._signature.feeds(*given)
@@ -168,12 +176,12 @@ class _Pool:
         except Error as error:
             raise error.within(f"batch {index}") from None
 
-    def _hear(self, reference: Any) -> None:
+    def _process_reply(self, reference: Any) -> None:
         lease, index = self._sent.pop(reference)
         try:
             result = lease.result(reference)
         except (UnavailableError, AbortedError) as error:
-            if lease.stands(_PATIENCE_SECONDS) and index != _LOADING:
+            if lease.is_alive(_LIVENESS_TIMEOUT_SECONDS) and index != _LOADING:
                 result = error  # It is the model's own.
             else:
                 self._lose(lease, index, error)

@@ -1,4 +1,4 @@
-"""A context's part in a cluster: which workers it has, and the change from one set to the next."""
+"""A context's cluster: which workers it has, and how that set changes."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from ..schemas import protos
 from ..schemas.concurrency import Lock
 from ..schemas.devices import parse_device
 from ..schemas.errors import DeadlineExceededError, FailedPreconditionError, InvalidArgumentError
-from .calls import Calls
-from .collectives import gather_collectives
-from .device import RemoteDevice
-from .leases import Lease, Terms, as_seconds, close_leases, open_leases
+from .call_planner import RemoteCallPlanner
+from .collectives import set_rendezvous_host
+from .leases import ClientOptions, Lease, as_seconds, close_leases, open_leases
+from .remote_device import RemoteDevice
 from .server_def import as_server_def, own_task, tasks_of
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Membership:
-    """It is given its context for each change, since a context must be free to be collected."""
+    """Holds a context's leases. It does not hold the context, which must stay collectable."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Membership:
         optimize: bool,
     ) -> None:
         self._dispatcher = dispatcher
-        self._terms = Terms.of(config, backend, optimize)._replace(
+        self._client_options = ClientOptions.of(config, backend, optimize)._replace(
             is_soft=dispatcher.devices.is_soft
         )
         self._leases: dict[str, Lease] = {}
@@ -43,9 +43,11 @@ class Membership:
         self, context: Context, value: Any, timeout: float, keep_alive: float, clears: bool
     ) -> None:
         server_def = as_server_def(value)
-        terms = self._terms._replace(keep_alive=as_seconds(keep_alive, "keep_alive"))
+        client_options = self._client_options._replace(
+            keep_alive=as_seconds(keep_alive, "keep_alive")
+        )
         with self._lock:
-            self._change(context, server_def, {}, terms, as_seconds(timeout, "timeout"))
+            self._change(context, server_def, {}, client_options, as_seconds(timeout, "timeout"))
             for lease in self._leases.values() if clears else ():
                 lease.ask("close_others")
 
@@ -58,10 +60,10 @@ class Membership:
                 task: lease
                 for task, address in _others(server_def).items()
                 if (lease := self._leases.get(task)) and lease.peer.address == address
-                if _stands(lease, timeout)
+                if _is_alive(lease, timeout)
             }
             if server_def != self._server_def or kept != self._leases:
-                self._change(context, server_def, kept, self._terms, timeout, deadline)
+                self._change(context, server_def, kept, self._client_options, timeout, deadline)
 
     def is_alive(self, task: str, timeout: float) -> bool:
         server_def = self._require_cluster()
@@ -73,7 +75,7 @@ class Membership:
                 f"{task!r} is not one task of the cluster", hint=f"It has {', '.join(tasks)}."
             )
         lease = self._leases.get(found[0])
-        return lease is None or bool(lease.stands(as_seconds(timeout, "timeout")))
+        return lease is None or bool(lease.is_alive(as_seconds(timeout, "timeout")))
 
     def _require_cluster(self) -> protos.ServerDef:
         if self._server_def is None:
@@ -87,21 +89,23 @@ class Membership:
         context: Context,
         server_def: protos.ServerDef,
         kept: Mapping[str, Lease],
-        terms: Terms,
+        client_options: ClientOptions,
         timeout: float,
         deadline: float | None = None,
     ) -> None:
-        terms = terms._replace(is_isolated=server_def.default_session_config.isolate_session_state)
+        client_options = client_options._replace(
+            is_isolated=server_def.default_session_config.isolate_session_state
+        )
         tasks = _others(server_def)
         wanted = {task: address for task, address in tasks.items() if task not in kept}
-        fresh = open_leases(wanted, terms, timeout, deadline)
+        fresh = open_leases(wanted, client_options, timeout, deadline)
         leases = {task: kept.get(task) or fresh[task] for task in tasks}
         try:
             self._dispatcher.drain()
             gone = [
                 device
                 for device in context.devices
-                if isinstance(device, RemoteDevice) and device.link not in kept.values()
+                if isinstance(device, RemoteDevice) and device.connection not in kept.values()
             ]
             added = [RemoteDevice(x, lease) for lease in fresh.values() for x in lease.devices]
             context.devices.rearrange(own_task(server_def), gone, added)
@@ -110,15 +114,15 @@ class Membership:
             raise
         for device in added:
             device.attach(context)
-        self._server_def, self._leases, self._terms = server_def, leases, terms
+        self._server_def, self._leases, self._client_options = server_def, leases, client_options
         self._dispatcher.clear_caches()
-        self._dispatcher.calls = Calls(self._dispatcher, leases) if leases else None
-        context.rendezvous.elsewhere = gather_collectives(leases)
+        self._dispatcher.calls = RemoteCallPlanner(self._dispatcher, leases) if leases else None
+        context.rendezvous.elsewhere = set_rendezvous_host(leases)
 
 
-def _stands(lease: Lease, timeout: float) -> bool:
-    """A worker that is only slow still has the client's variables, which must not be given up."""
-    if (answer := lease.stands(timeout)) is None:
+def _is_alive(lease: Lease, timeout: float) -> bool:
+    """Whether a lease is alive. A timeout raises, since a slow worker still has the variables."""
+    if (answer := lease.is_alive(timeout)) is None:
         raise DeadlineExceededError(
             f"{lease.peer.task} at {lease.peer.address} did not answer within {timeout:g} s",
             hint="Try again, leave it out of the ServerDef, or stop its worker and start another.",

@@ -1,8 +1,8 @@
-"""What each operation must wait for on other devices, and in which order each device works.
+"""Dependencies between devices, and the order in which each device runs its operations.
 
-A trace chains all its stateful ops, and following each link of that chain would make workers take
-turns. But nothing can tell in which order variables were read or random numbers drawn. So those
-read-only ops wait only for the writes before them, and a write waits for both kinds.
+A trace chains all its stateful ops with control edges, and honouring each edge would make workers
+take turns. But the order of variable reads and random draws is not observable. So those read-only
+ops wait only for the writes before them, and a write waits for both kinds.
 """
 
 from __future__ import annotations
@@ -15,41 +15,41 @@ from ..graph.operation import Operation
 from ..graph.order import MERGES, SWITCHES
 from ..opdefs.effects import Effect, effects_of, has_only
 from ..session.plan.partition import ONLY_VIEWS
-from .placing import Placement, inner_bodies
+from .assignment import DeviceAssignment, inner_bodies
 
 _VARIABLE_ACCESS = Effect.CREATES_VARIABLE | Effect.READS_VARIABLE
 _READ_ONLY = _VARIABLE_ACCESS | Effect.RANDOM | Effect.COLLECTIVE
 """A collective's members must run at the same time, so it is read-only towards other devices."""
-_LIGHT = ONLY_VIEWS | SWITCHES | MERGES | {"Const"}
+_CHEAP = ONLY_VIEWS | SWITCHES | MERGES | {"Const"}
 
 
-class Moment(NamedTuple):
-    """When an operation runs. In each round, the light ops of all devices go before the work.
+class LogicalTime(NamedTuple):
+    """When an operation runs. In each round, all devices run their cheap ops before the others.
 
-    So a server sends all its variables in one letter, and no worker waits for another's work unless
-    it needs the result.
+    So a parameter server sends all its variables in one message, and no worker waits for another's
+    computation unless it needs the result.
     """
 
     wave: float
     """How many collectives lie before it. Those wait for each other, so they end a wave."""
     round: float
     hop: float
-    """How many devices lie before it in this round, or infinity for the work."""
+    """How many devices precede it in this round, or infinity if it is not a cheap op."""
 
-    def elsewhere(self) -> Moment:
-        """The first at which another device can have what is made now."""
+    def elsewhere(self) -> LogicalTime:
+        """The earliest time at which another device can use a value produced now."""
         if self.round == math.inf:
-            return Moment(self.wave + 1, 0, 0)
+            return LogicalTime(self.wave + 1, 0, 0)
         if self.hop == math.inf:
-            return Moment(self.wave, self.round + 1, 0)
+            return LogicalTime(self.wave, self.round + 1, 0)
         return self._replace(hop=self.hop + 1)
 
-    def here(self) -> Moment:
-        """The first at which the same device can."""
+    def here(self) -> LogicalTime:
+        """The earliest time at which the same device can use it."""
         return self.elsewhere() if self.round == math.inf else self
 
 
-EARLIER, START, END = Moment(-1, 0, 0), Moment(0, 0, 0), Moment(math.inf, 0, 0)
+EARLIER, START, END = LogicalTime(-1, 0, 0), LogicalTime(0, 0, 0), LogicalTime(math.inf, 0, 0)
 
 
 class Wait(NamedTuple):
@@ -58,12 +58,12 @@ class Wait(NamedTuple):
 
 
 _Frontier: TypeAlias = dict[tuple[str, Operation | None], Operation]
-"""Writes, by device. Of those that keep their order, the latest stands for the rest."""
+"""The latest writes on each device. Among ordered ones, the last stands for the rest."""
 
 
-class Waits:
-    def __init__(self, operations: Sequence[Operation], placement: Placement) -> None:
-        self._placement = placement
+class ControlDependencies:
+    def __init__(self, operations: Sequence[Operation], assignment: DeviceAssignment) -> None:
+        self._assignment = assignment
         self._positions = {op: position for position, op in enumerate(operations)}
         self._reads = {op for op in operations if _is_read_only(op)}
         self._writes_before: dict[Operation, _Frontier] = {}
@@ -75,20 +75,20 @@ class Waits:
         reads = () if op in self._reads else self._reads_before(op)
         return waits + [Wait(x, device) for x in reads for device in self._devices_of(x)]
 
-    def loud_devices(self) -> list[str]:
-        """Those that have effects."""
-        writes = [x for x in self._positions if keeps_its_order(x) and x not in self._reads]
+    def writing_devices(self) -> list[str]:
+        """The devices that write state."""
+        writes = [x for x in self._positions if is_ordered_op(x) and x not in self._reads]
         return list(dict.fromkeys(device for op in writes for device in self._devices_of(op)))
 
     def _sources(self, op: Operation) -> list[Operation]:
-        passing = [x.op for x in op.inputs if x.op in self._placement.weightless]
+        passing = [x.op for x in op.inputs if x.op in self._assignment.deviceless]
         return [x for x in (*op.control_inputs, *passing) if x in self._writes_before]
 
     def _devices_of(self, op: Operation) -> list[str]:
-        return self._placement.spread.get(op, [op.device])
+        return self._assignment.distributed.get(op, [op.device])
 
     def _is_write(self, op: Operation) -> bool:
-        return op not in self._reads and op not in self._placement.weightless
+        return op not in self._reads and op not in self._assignment.deviceless
 
     def _joined(self, sources: Iterable[Operation]) -> _Frontier:
         frontier: _Frontier = {}
@@ -100,10 +100,10 @@ class Waits:
     def _writes_after(self, op: Operation) -> _Frontier:
         if not self._is_write(op):
             return self._writes_before[op]
-        return {(x, None if keeps_its_order(op) else op): op for x in self._devices_of(op)}
+        return {(x, None if is_ordered_op(op) else op): op for x in self._devices_of(op)}
 
     def _reads_before(self, op: Operation) -> list[Operation]:
-        """A write has waited for those before it, so the search ends there."""
+        """The reads since the previous write, which has itself waited for all earlier ones."""
         seen: dict[Operation, None] = {}
         pending = self._sources(op)
         while pending:
@@ -113,34 +113,34 @@ class Waits:
         return [x for x in seen if x in self._reads]
 
 
-class Timetable:
-    """Add operations in program order."""
+class Scheduler:
+    """Gives each operation its earliest time. Add them in program order."""
 
     def __init__(self) -> None:
-        self.moments: dict[Operation, Moment] = {}
-        self._latest: dict[tuple[str, bool], Moment] = {}
-        """On each device, of all ops that keep their order and of those that none may pass."""
+        self.times: dict[Operation, LogicalTime] = {}
+        self._latest: dict[tuple[str, bool], LogicalTime] = {}
+        """By device: the time of the last ordered op (False), and of the last write (True)."""
 
-    def add(self, op: Operation, sources: Iterable[tuple[Operation, str]]) -> Moment:
-        """`sources` are the operations that it needs first, each with its device."""
+    def add(self, op: Operation, sources: Iterable[tuple[Operation, str]]) -> LogicalTime:
+        """Schedule an op after `sources`, its dependencies, each given with its device."""
         is_ordered, is_collective = (
-            keeps_its_order(op),
+            is_ordered_op(op),
             has_only(op.binding.spec, Effect.COLLECTIVE),
         )
         is_read_only = is_ordered and _is_read_only(op) and not is_collective
-        moment = self._latest.get((op.device, is_read_only), START) if is_ordered else START
+        time = self._latest.get((op.device, is_read_only), START) if is_ordered else START
         for source, device in sources:
-            if made := self.moments.get(source):
-                moment = max(moment, made.here() if device == op.device else made.elsewhere())
-        if not (op.type in _LIGHT or has_only(op.binding.spec, _VARIABLE_ACCESS)):
-            moment = Moment(moment.wave, math.inf if is_collective else moment.round, math.inf)
-        self.moments[op] = moment
+            if made := self.times.get(source):
+                time = max(time, made.here() if device == op.device else made.elsewhere())
+        if not (op.type in _CHEAP or has_only(op.binding.spec, _VARIABLE_ACCESS)):
+            time = LogicalTime(time.wave, math.inf if is_collective else time.round, math.inf)
+        self.times[op] = time
         for key in ((op.device, False), (op.device, not is_read_only)) if is_ordered else ():
-            self._latest[key] = max(moment.here(), self._latest.get(key, START))
-        return moment
+            self._latest[key] = max(time.here(), self._latest.get(key, START))
+        return time
 
 
-def keeps_its_order(op: Operation) -> bool:
+def is_ordered_op(op: Operation) -> bool:
     """Whether moving it past another such op of its device could change a result."""
     takes_state = any(x.dtype.is_ref for x in op.inputs)
     return bool(effects_of(op.binding.spec)) or takes_state or op.defect is not None
@@ -149,5 +149,5 @@ def keeps_its_order(op: Operation) -> bool:
 def _is_read_only(op: Operation) -> bool:
     if bodies := inner_bodies(op):
         inside = (x for body in bodies for x in body.operations())
-        return all(_is_read_only(x) for x in inside if keeps_its_order(x))
+        return all(_is_read_only(x) for x in inside if is_ordered_op(x))
     return not op.defect and has_only(op.binding.spec, _READ_ONLY)

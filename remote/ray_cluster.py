@@ -103,7 +103,7 @@ def find_actor(address: str) -> Any:
 
 
 def hosts() -> list[str]:
-    """The address of each node, as it would stand before a port."""
+    """The host of each Ray node, spelled as in 'host:port'."""
     found = sorted(node["NodeManagerAddress"] for node in ray().nodes() if node["Alive"])
     return [f"[{host}]" if ":" in host else host for host in found]
 
@@ -174,7 +174,7 @@ def _token_required() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _on_loopback_only() -> Iterator[None]:
-    """Ray read this setting from the environment when it was imported."""
+    """Keep Ray on loopback. It reads this setting from the environment only on import."""
     constants = ray()._private.ray_constants
     was_open, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
     try:

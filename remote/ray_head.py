@@ -20,8 +20,11 @@ _POLL_SECONDS = 0.2
 
 class _Head(Node):
     def start_api_server(self, *arguments: Any, **options: Any) -> None:
-        """Start none. With no dashboard its one job is usage statistics, for which it asks the
-        clouds' metadata services where it runs, even when reporting is off."""
+        """Skip the API server.
+
+        With no dashboard it serves only usage statistics, for which it queries the clouds' metadata
+        services even when reporting is off.
+        """
 
 
 def _serve(parent: int) -> None:
@@ -46,7 +49,7 @@ def _serve(parent: int) -> None:
 
 
 def _kill_descendants() -> None:
-    """Ray's agents would outlive the raylet that started them."""
+    """Kill all child processes, since Ray's agents would outlive their raylet."""
     descendants = psutil.Process().children(recursive=True)
     for process in descendants:
         with contextlib.suppress(psutil.NoSuchProcess):

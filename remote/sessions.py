@@ -18,22 +18,22 @@ from ..session.colocation import GraphPlacement
 from ..session.explain import counted_kinds
 from ..session.observed import Timing, add_timing, write_partitions
 from ..session.plan.request import Request, check_runnable
-from .collectives import gather_collectives
-from .leases import DEFAULT_TIMEOUT, Terms, close_leases, open_leases
-from .placing import ANYWHERE, Placement
+from .assignment import ANYWHERE, DeviceAssignment
+from .collectives import set_rendezvous_host
+from .coordinator import Coordinator
+from .leases import DEFAULT_TIMEOUT, ClientOptions, close_leases, open_leases
+from .partitioner import split
+from .partitions import Branch, LivenessGuard, Loop, PartitionStep, Receive, Send, Stage, all_steps
 from .server_def import ADDRESS, as_address, own_task, tasks_of
-from .shares import Branch, Guard, Loop, Receive, Send, Stage, Step, all_steps
-from .splitting import split
-from .spread import Spread
 from .workers import Worker
 
 _CLIENT = "/device:CPU:0"
-"""It belongs to no task."""
+"""The client's device, which belongs to no task."""
 _TARGET = re.compile(f"grpc://({ADDRESS.pattern})")
 
 
 class SessionCluster:
-    """Nodes that ask for no device run on the target. The client only feeds and fetches."""
+    """A Session's workers. Unplaced nodes run on the target; the client only feeds and fetches."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class SessionCluster:
         optimize: bool,
         files: FileAccess,
     ) -> None:
-        terms = Terms.of(config, backend, optimize)._replace(files=files)
+        client_options = ClientOptions.of(config, backend, optimize)._replace(files=files)
         if not isinstance(target, str) or not (match := _TARGET.fullmatch(target)):
             raise NotFoundError(
                 f"there is no Session target {target!r:.60}",
@@ -59,40 +59,42 @@ class SessionCluster:
         wanted = [x for x in tasks if x == first or _passes(x, config.device_filters)]
         self._leases = open_leases(
             {task: tasks[task] for task in sorted(wanted, key=lambda task: task != first)},
-            terms._replace(is_isolated=config.isolate_session_state),
+            client_options._replace(is_isolated=config.isolate_session_state),
             timeout,
         )
         self.close = weakref.finalize(self, close_leases, list(self._leases.values()))
         self.devices = [x for lease in self._leases.values() for x in lease.devices]
-        gather_collectives(self._leases)
-        self._settled: dict[str, str] = {}
+        set_rendezvous_host(self._leases)
+        self._variable_devices: dict[str, str] = {}
         """A variable stays where it was first put, whatever nodes are added later."""
 
     def plan(self, request: Request, graph_placement: GraphPlacement) -> RemotePlan:
         placer = graph_placement.placer
         default, pinned = placer.devices[0], graph_placement.constrained(request.body)
-        placement = Placement(placer, default, pinned | self._settled)
+        assignment = DeviceAssignment(placer, default, pinned | self._variable_devices)
         facts = [Fact(tensor.dtype.base, tensor.fact.shape) for tensor in request.fed]
-        body = placement.place(request.body, [ANYWHERE] * len(facts), facts)
+        body = assignment.place(request.body, [ANYWHERE] * len(facts), facts)
         check_runnable(body)
         labels = [repr(tensor.name) for tensor in request.body.outputs]
-        shares, passed_on = split(body, placement, default, _CLIENT, labels)
-        self._settled |= {op.name: op.device for op in body.graph if _holds_state(op)}
+        partitions, passed_on = split(body, assignment, default, _CLIENT, labels)
+        self._variable_devices |= {op.name: op.device for op in body.graph if _holds_state(op)}
         return RemotePlan(
-            request, Spread(shares, self._leases, DeviceSet(is_soft=False)), passed_on
+            request, Coordinator(partitions, self._leases, DeviceSet(is_soft=False)), passed_on
         )
 
 
 class RemotePlan:
-    def __init__(self, request: Request, spread: Spread, passed_on: Mapping[int, int]) -> None:
-        self.request, self._spread, self._passed_on = request, spread, passed_on
+    def __init__(
+        self, request: Request, coordinator: Coordinator, passed_on: Mapping[int, int]
+    ) -> None:
+        self.request, self._coordinator, self._passed_on = request, coordinator, passed_on
         self.finish = request.packed
 
     def executable(
         self, *inputs: Any, timings: list[tuple[str, Timing]] | None = None
     ) -> list[Any]:
         results = {index: inputs[position] for index, position in self._passed_on.items()}
-        fetched = self._spread.run(lambda port, _: inputs[port.index], timings)
+        fetched = self._coordinator.run(lambda port, _: inputs[port.index], timings)
         results.update({port.index: value for port, value in fetched})
         return [results[index] for index in range(len(results))]
 
@@ -104,19 +106,23 @@ class RemotePlan:
         for device, timing in timings:
             add_timing(metadata.step_stats, device, timing)
         if options.output_partition_graphs:
-            steps = (x for share in self._spread.shares.values() for x in all_steps(share.steps))
+            steps = (
+                x
+                for partition in self._coordinator.partitions.values()
+                for x in all_steps(partition.steps)
+            )
             stages = [step for step in steps if isinstance(step, Stage)]
             write_partitions([(op, x.device) for x in stages for op in x.body.graph], metadata)
         return results
 
     def explain(self) -> str:
         lines = []
-        for task, share in self._spread.shares.items():
-            lines += [f"{task or 'The client'}:", *_described(share.steps, "  ")]
+        for task, partition in self._coordinator.partitions.items():
+            lines += [f"{task or 'The client'}:", *_described(partition.steps, "  ")]
         return "\n".join(lines)
 
 
-def _described(steps: Sequence[Step], indent: str) -> Iterator[str]:
+def _described(steps: Sequence[PartitionStep], indent: str) -> Iterator[str]:
     inner = indent + "  "
     for step in steps:
         match step:
@@ -124,16 +130,16 @@ def _described(steps: Sequence[Step], indent: str) -> Iterator[str]:
                 kinds = counted_kinds(body.operations())
                 yield f"{indent}{device.rpartition('device:')[2]} runs {kinds}"
             case Send(task, number, slots):
-                yield f"{indent}sends {task or 'the client'} letter {number}, of size {len(slots)}"
+                yield f"{indent}sends {task or 'the client'} message {number}, of size {len(slots)}"
             case Receive(number):
-                yield f"{indent}waits for letter {number}"
+                yield f"{indent}waits for message {number}"
             case Branch(branches=branches):
                 for index, branch in enumerate(branches):
                     yield from (f"{indent}in branch {index}:", *_described(branch, inner))
             case Loop(test, _, body):
                 yield from (f"{indent}while:", *_described(test, inner))
                 yield from (f"{indent}it repeats:", *_described(body, inner))
-            case Guard(steps=guarded):
+            case LivenessGuard(steps=guarded):
                 yield from _described(guarded, indent)
 
 

@@ -1,4 +1,4 @@
-"""Runs of one device's operations as bodies of their own, and the slots that pass between them."""
+"""Stages: consecutive operations of one device as a body, and the slots that connect them."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.shapes import UNKNOWN
 from ..schemas.tensors import Literal
-from .ordering import keeps_its_order
-from .placing import ANYWHERE, PACKED, Placement
-from .shares import Stage
+from .assignment import ANYWHERE, PACKED, DeviceAssignment
+from .ordering import is_ordered_op
+from .partitions import Stage
 
 
-class Supply(NamedTuple):
-    """Something that an operation needs first."""
+class Dependency(NamedTuple):
+    """A value or a control edge that an operation depends on."""
 
     key: Hashable
     """A tensor, a component of one, an operation that may not have run, or None for no value."""
@@ -35,20 +35,20 @@ class Supply(NamedTuple):
 
 
 class Slots:
-    """Each value has one number on all tasks."""
+    """Numbers the values. Each has the same slot on all tasks."""
 
-    def __init__(self, placement: Placement) -> None:
-        self.placement = placement
+    def __init__(self, assignment: DeviceAssignment) -> None:
+        self.assignment = assignment
         self.fresh = itertools.count().__next__
         self.of = collections.defaultdict[Hashable, int](self.fresh).__getitem__
 
-    def source(self, tensor: GraphTensor, device: str) -> Supply:
-        """What a reader on this device gets for a tensor."""
-        root, home = self.placement.root_of(tensor), self.placement.home_of(tensor)
+    def source(self, tensor: GraphTensor, device: str) -> Dependency:
+        """The dependency through which a consumer on this device reads a tensor."""
+        root, home = self.assignment.root_of(tensor), self.assignment.home_of(tensor)
         if home == PACKED:
-            return Supply((root, device), root.op, device, root)
+            return Dependency((root, device), root.op, device, root)
         is_constant = home == ANYWHERE and root.op.type == "Const"
-        return Supply(root, root.op, home, root, is_constant)
+        return Dependency(root, root.op, home, root, is_constant)
 
 
 class StageMaker:
@@ -56,11 +56,11 @@ class StageMaker:
         self, body: Body, operations: Sequence[Operation], liveness: Liveness, slots: Slots
     ) -> None:
         self._liveness, self._slots = liveness, slots
-        root_of, weightless = slots.placement.root_of, slots.placement.weightless
+        root_of, deviceless = slots.assignment.root_of, slots.assignment.deviceless
         self._readers: dict[Hashable, list[Operation | None]] = collections.defaultdict(list)
         self._awaited = {*body.targets, *(x for op in operations for x in op.control_inputs)}
         for op in operations:
-            for tensor in () if op in weightless else op.inputs:
+            for tensor in () if op in deviceless else op.inputs:
                 self._readers[root_of(tensor)].append(op)
             for source in filter(liveness.of, op.control_inputs):
                 self._readers[source].append(op)
@@ -68,18 +68,18 @@ class StageMaker:
             self._readers[root_of(tensor)].append(None)
 
     def make(self, device: str, operations: Sequence[Operation]) -> Stage:
-        """Their order stands for the control edges, except for those that can kill their reader."""
+        """Copy operations into a stage. Order replaces control edges, unless these may be dead."""
         draft, members = Draft(UNCHANGED), set(operations)
         inputs: dict[Hashable, GraphTensor] = {}
         outputs: dict[Hashable, GraphTensor] = {}
         tensors: dict[Hashable, GraphTensor] = {}
         copies: dict[Operation, Operation] = {}
 
-        def given(key: Hashable, dtype: dtypes.DType, name: str, is_mortal: bool) -> GraphTensor:
+        def given(key: Hashable, dtype: dtypes.DType, name: str, may_be_dead: bool) -> GraphTensor:
             if key not in tensors:
                 fact = Fact(dtype, UNKNOWN)
                 inputs[key] = tensors[key] = add_placeholder(draft.graph, fact, name)
-                if is_mortal:
+                if may_be_dead:
                     marker = draft.place(maybe_dead(dtype), name, (inputs[key],), [fact], (), None)
                     tensors[key] = marker.outputs[0]
             return tensors[key]
@@ -105,6 +105,6 @@ class StageMaker:
                 if not members.issuperset(self._readers.get(key, ())):
                     ran = Literal.of(True), f"{op.name}/ran", (copy,)
                     outputs[key] = draft.constant(*ran) if key is op else tensors[key]
-        targets = [copies[op] for op in operations if op in self._awaited or keeps_its_order(op)]
+        targets = [copies[op] for op in operations if op in self._awaited or is_ordered_op(op)]
         body = Body(draft.graph, tuple(inputs.values()), tuple(outputs.values()), tuple(targets))
         return Stage(device, body, *([self._slots.of(x) for x in y] for y in (inputs, outputs)))

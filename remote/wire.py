@@ -1,7 +1,7 @@
-"""Requests and replies as Ray carries them.
+"""Serialization of requests and replies.
 
-Ray takes bytes as they are, and would spend longer on the same objects itself. Large arrays stay
-apart from the bytes, so that they go through its object store.
+Ray passes bytes through, and would be slower at serializing the same objects itself. Large arrays
+stay outside the bytes, so that they go through its object store.
 """
 
 from __future__ import annotations
@@ -33,9 +33,9 @@ from ..schemas.tensors import Literal
 Packet: TypeAlias = "bytes | list[Any]"
 
 VERSION: str = sys.modules[__name__.partition(".")[0]].__version__
-"""Both ends must have the same, since what passes between them is no lasting format."""
+"""Client and worker must have the same version, since the wire format is not stable."""
 LARGEST_INLINE_BYTES = 64 << 10
-KEPT_DESCRIPTIONS, _LARGEST_KEPT_DESCRIPTION = 1024, 2048
+OP_CACHE_SIZE, _MAX_CACHED_OP_BYTES = 1024, 2048
 
 
 def pack(value: Any) -> Packet:
@@ -61,13 +61,16 @@ def unpack(packet: Packet) -> Any:
     return pickle.loads(packet[0], buffers=[array.copy() for array in packet[1:]])
 
 
-def is_worth_keeping(description: Packet) -> TypeGuard[bytes]:
-    """Whether a packed op is small. A constant may be of any size."""
-    return isinstance(description, bytes) and len(description) <= _LARGEST_KEPT_DESCRIPTION
+def is_cacheable(description: Packet) -> TypeGuard[bytes]:
+    """Whether a packed op is small enough to cache. A constant may be of any size."""
+    return isinstance(description, bytes) and len(description) <= _MAX_CACHED_OP_BYTES
 
 
 def enveloped(header: tuple[Any, ...], packet: Packet) -> Packet:
-    """One argument costs Ray less than two. The header can be read even if the packet cannot."""
+    """Join a header and a packet, since one argument costs Ray less than two.
+
+    The header can be read even if the packet cannot be unpickled.
+    """
     if isinstance(packet, bytes):
         return pickle.dumps((header, packet))
     return [pickle.dumps((header, packet[0])), *packet[1:]]

@@ -20,10 +20,10 @@ from ..schemas.errors import (
 from ..schemas.limits import limits
 from ..schemas.public import public
 from . import ray_cluster
-from .actor import Host, WorkerStatus
-from .inbound import WORK_THREADS
+from .active_calls import WORK_THREADS
+from .actor import WorkerActor, WorkerStatus
+from .connection import WAIT_SECONDS, Connection, Peer
 from .leases import DEFAULT_TIMEOUT, as_seconds
-from .link import WAIT_SECONDS, Link, Peer
 from .ray_cluster import NAMESPACE, ray
 from .server_def import as_address, as_server_def, host_of, own_task, server_def, tasks_of
 from .wire import VERSION
@@ -40,34 +40,34 @@ class Worker:
 
     def __init__(self, address: str, *, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.address = as_address(address)
-        """Its identity. Nothing listens on that port."""
+        """The 'host:port' that identifies it. Nothing listens on that port."""
         self._timeout = as_seconds(timeout, "timeout")
         ray_cluster.require_connection()
         deadline = time.monotonic() + self._timeout
         while (actor := ray_cluster.find_actor(self.address)) is None:
             if time.monotonic() > deadline:
-                raise self._silence()
+                raise self._timeout_error()
             time.sleep(WAIT_SECONDS)
         self._actor = actor
 
     @property
-    def link(self) -> Link:
-        """To whichever worker has the address now, or else to the last one that had it."""
+    def connection(self) -> Connection:
+        """The connection to the worker now at the address, or else to the last one there."""
         self._actor = ray_cluster.find_actor(self.address) or self._actor
-        return Link(Peer("the task", self.address, ""), self._actor)
+        return Connection(Peer("the task", self.address, ""), self._actor)
 
     @property
     def target(self) -> str:
-        """What a Session is given to run on it."""
+        """The `target` for a Session that runs on it."""
         return f"grpc://{self.address}"
 
     @property
     def server_def(self) -> protos.ServerDef:
-        """The one that it was started with."""
+        """The ServerDef that it was started with."""
         return protos.ServerDef.FromString(self._ask("server_def"))
 
     def status(self) -> WorkerStatus:
-        """What it holds and has done."""
+        """Fetch its current load and request counts."""
         return self._ask("status")
 
     def stop(self) -> None:
@@ -82,14 +82,14 @@ class Worker:
     def prepare(self, plugins: Sequence[str]) -> None:
         self._ask("prepare", VERSION, plugins, {x: getattr(limits, x) for x in limits.__slots__})
 
-    def _ask(self, verb: str, *arguments: Any) -> Any:
-        link = self.link
+    def _ask(self, kind: str, *arguments: Any) -> Any:
+        connection = self.connection
         try:
-            return link.result(link.send("control", verb, *arguments), self._timeout)
+            return connection.result(connection.send("control", kind, *arguments), self._timeout)
         except TimeoutError:
-            raise self._silence() from None
+            raise self._timeout_error() from None
 
-    def _silence(self) -> DeadlineExceededError:
+    def _timeout_error(self) -> DeadlineExceededError:
         return DeadlineExceededError(
             f"no worker at {self.address} answered within {self._timeout:g} s"
         )
@@ -117,14 +117,17 @@ class Cluster:
         self, workers: dict[str, Worker], client: protos.ServerDef, owns_ray: bool
     ) -> None:
         self.workers = workers
-        """Each by the name of its task, such as '/job:worker/replica:0/task:1'."""
+        """The workers by task name, such as '/job:worker/replica:0/task:1'."""
         self.server_def = client
-        """For `Context.set_server_def`. It adds this process, as the job 'localhost'."""
+        """The ServerDef for `Context.set_server_def`.
+
+        It adds this process as the job 'localhost'.
+        """
         self._owns_ray = owns_ray
 
     @property
     def target(self) -> str:
-        """That of the first worker, for a Session."""
+        """The first worker's `target`, for a Session."""
         return next(iter(self.workers.values())).target
 
     def close(self) -> None:
@@ -188,7 +191,7 @@ def _client_def(cluster: Mapping[str, Any], config: Any) -> protos.ServerDef:
 
 
 def _with_addresses(jobs: Mapping[str, Any], hosts: Sequence[str]) -> dict[str, Any]:
-    """The ports only tell workers apart, those of other programs among them."""
+    """Give counted tasks addresses. The ports only tell workers apart, across programs too."""
     counts = {job: count for job, count in jobs.items() if type(count) is int}
     if not all(0 <= count <= 10_000 for count in counts.values()):
         raise InvalidArgumentError(f"a job cannot have so many tasks, or so few: {counts}")
@@ -204,7 +207,7 @@ def _started(
     timeout: float,
     lifetime: str | None,
 ) -> list[Worker]:
-    """They come up at the same time. If one fails, none is left."""
+    """Start workers concurrently. If one fails, all are stopped."""
     if isinstance(plugins, str):
         raise InvalidArgumentError("plugins is a list of names")
     names, timeout = list(plugins), as_seconds(timeout, "timeout")
@@ -237,13 +240,13 @@ def _launch(definition: protos.ServerDef, lifetime: str | None) -> str:
 
 @functools.cache
 def _actor_class() -> Any:
-    """A worker reserves no CPU, so that a cluster may have more tasks than cores."""
-    ray().method(concurrency_group="control")(Host.control)
-    ray().method(concurrency_group="quick")(Host.quick)
+    """The Ray actor class. It reserves no CPU, so a cluster may have more tasks than cores."""
+    ray().method(concurrency_group="control")(WorkerActor.control)
+    ray().method(concurrency_group="quick")(WorkerActor.quick)
     return ray().remote(
         namespace=NAMESPACE,
         num_cpus=0,
         max_concurrency=WORK_THREADS,
         concurrency_groups={"control": _CONTROL_THREADS, "quick": 2},
         enable_task_events=False,
-    )(Host)
+    )(WorkerActor)

@@ -21,7 +21,7 @@ BYPASSES = {
 }
 MECHANISM = {"schemas/concurrency.py", "schemas/machine.py"}
 EXCEPTIONS = {
-    ("remote/inbound.py", "threading.BoundedSemaphore"),  # Only tried, and only in a Ray worker.
+    ("remote/active_calls.py", "threading.BoundedSemaphore"),  # Only tried, in a Ray worker.
     ("remote/ray_head.py", "threading.Thread"),  # A program of its own, which imports no opweave.
 }
 

@@ -1,4 +1,4 @@
-"""What a lowering works with: the arrays that stand for tensors, and the tape."""
+"""Builds a call list. Lowerings use it to find the arrays that stand for tensors."""
 
 from __future__ import annotations
 

@@ -46,14 +46,14 @@ _MAX_COMPILED = 1024
 
 
 def offer(devices: Sequence[Any]) -> None:
-    """Give later contexts and Sessions these devices of jax's as their GPUs."""
+    """Register these jax devices as the GPUs of later contexts and Sessions."""
     if devices:
         gpus[:] = devices
         device_types["GPU"] = DeviceType(len(gpus), Gpu, backend="xla")
 
 
 class Gpu(HostDevice):
-    """Its tensors are jax arrays. What XLA cannot do is done by the host's kernels."""
+    """A GPU whose tensors are jax arrays. Ops that XLA cannot compile run on host kernels."""
 
     def __init__(self, name: str) -> None:
         Device.__init__(self, name)
@@ -117,7 +117,7 @@ class Gpu(HostDevice):
 
 
 def _group_of(callee: Any) -> Group | None:
-    """A whole function, or one op."""
+    """The operations to compile for a function or a single op, or None if XLA cannot."""
     if isinstance(callee, Definition):
         body = body_of(callee.as_function_ref(), FunctionLibrary())
         body = optimize(body, [Fact(x.dtype, UNKNOWN) for x in body.inputs], Rewrites())

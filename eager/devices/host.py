@@ -1,4 +1,4 @@
-"""The physical devices whose tensors are numpy arrays: CPUs, and those that only bring kernels."""
+"""Physical devices whose tensors are numpy arrays: CPUs, and types that only add kernels."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _MAX_KERNELS = 4096
 
 
 class HostTensor(EagerTensor):
-    """An array that counts as being on a device other than the first CPU."""
+    """A host array that is placed on a device other than the first CPU."""
 
     __slots__ = ("backing_device", "device")
 
@@ -50,7 +50,7 @@ class HostTensor(EagerTensor):
 
 
 class HostDevice(Device):
-    """Each has resources and plans of its own. All share their buffers, which never change."""
+    """A device in host memory, with its own resources and plans. Buffers are shared, read-only."""
 
     is_physical = True
     memory_limit_bytes = HOST_MEMORY_BYTES

@@ -1,4 +1,4 @@
-"""A device that notes what passes through it."""
+"""A device that logs the ops and copies that pass through it."""
 
 from __future__ import annotations
 

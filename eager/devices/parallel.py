@@ -44,7 +44,7 @@ class ParallelDevice(Device):
         self._at_once = Executor(asynchronous=False)
 
     def pack(self, tensors: Sequence[Any]) -> EagerTensor:
-        """One tensor from a tensor or value for each component."""
+        """Pack one tensor or value for each component into a parallel tensor."""
         self._check_count(len(as_tuple(tensors)))
         parts = list(map(self.context.copy_to, map(self._foreign, tensors), self.components))
         if len({part.dtype for part in parts}) > 1:

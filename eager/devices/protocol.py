@@ -1,4 +1,4 @@
-"""What a context asks of a device, and the tensors that a device keeps in a form of its own."""
+"""The Device base class, and DeviceTensor for values in a device's own representation."""
 
 from __future__ import annotations
 
@@ -40,16 +40,16 @@ class Device:
     A custom device gets the ops that are placed on it, and the unplaced ops that have an input on
     it. It gets them in the caller's thread, with their inputs as they are.
 
-    A physical device is placed on as a CPU is. It gets the ops that are placed on it or that use
+    A physical device works as a CPU does. It gets the ops that are placed on it or that use
     its resources, in their executor's thread. Their inputs are complete, and have been through
     `copy_in` as the placement policy allows.
     """
 
     is_physical = False
-    """Whether it is placed on as a CPU is."""
+    """Whether it is a physical device, like a CPU, rather than a custom one."""
     is_remote = False
     memory_limit_bytes = 0
-    """What `list_devices` reports."""
+    """The memory limit that `list_devices` reports."""
     dlpack_device: tuple[int, int] | None = None
     """DLPack's type and id for its memory, if its payloads have `__dlpack__`."""
     name = ""
@@ -63,7 +63,7 @@ class Device:
 
     @property
     def context(self) -> Context:
-        """The one that it was added to."""
+        """The context that it was added to."""
         context = self._context() if self._context else None
         if context is None:
             raise FailedPreconditionError(
@@ -81,7 +81,7 @@ class Device:
         self.name = name
 
     def wrap(self, payload: Any, dtype: DTypeLike) -> DeviceTensor:
-        """A tensor on this device. `payload` may be anything, even work that is still pending."""
+        """Wrap a payload as a tensor on this device. It may be anything, even pending work."""
         return DeviceTensor(self, payload, as_dtype(dtype))
 
     def holds(self, value: object) -> TypeGuard[DeviceTensor]:
@@ -89,37 +89,40 @@ class Device:
         return isinstance(value, DeviceTensor) and value.owner is self
 
     def copy_in(self, tensor: EagerTensor) -> EagerTensor:
-        """The same value on this device. The tensor is on a physical device."""
+        """Copy a tensor from a physical device to this one."""
         raise UnimplementedError(f"tensors cannot be copied to {self.name!r}")
 
     def mirror(self, tensor: EagerTensor) -> EagerTensor:
-        """The copy that an op needs. It may be put off until `execute`, which comes next."""
+        """Copy an op's input to this device. The transfer may wait for `execute`, which follows."""
         return self.copy_in(tensor)
 
     def copy_out(self, tensor: DeviceTensor) -> Any:
-        """The value, as an array or as a tensor of another device."""
+        """Copy a tensor's value out, as an array or as a tensor of another device."""
         raise UnimplementedError(f"tensors cannot be copied from {self.name!r}")
 
     def execute(self, op: Op) -> Sequence[EagerTensor]:
-        """The flat outputs of an op or a function call."""
+        """Run an op or a function call, and return its flat outputs."""
         raise UnimplementedError(f"{self.name!r} runs no ops")
 
     def pack(self, tensors: Sequence[EagerTensor]) -> EagerTensor:
-        """One tensor that stands for several."""
+        """Pack several tensors into one."""
         raise UnimplementedError(f"{self.name!r} does not pack tensors")
 
     def shape_of(self, tensor: DeviceTensor) -> ShapeLike:
-        """Is asked once for each tensor at most, and only if its shape is needed."""
+        """A tensor's shape. It is called at most once for each tensor, and only on demand."""
         if not hasattr(tensor.payload, "shape"):
             return tensor.array.shape
         return tensor.payload.shape
 
     def summarize(self, tensor: DeviceTensor) -> str:
-        """What printing the tensor shows of its value."""
+        """The text that printing a tensor shows for its value."""
         return repr(tensor.payload)
 
     def can_run(self, op: Op) -> bool:
-        """Where a physical device cannot, the op is NOT_FOUND, or is moved by soft placement."""
+        """Whether a physical device can run an op.
+
+        If not, that is NOT_FOUND unless placement is soft.
+        """
         return True
 
     def host_arguments(self, op: Op) -> Collection[str]:
@@ -134,10 +137,13 @@ class Device:
         """Finish any work that `execute` only queued, and raise if some has failed."""
 
     def clear_caches(self) -> None:
-        """Forget what it has prepared for ops and functions, some of which may be gone."""
+        """Drop what it has cached for ops and functions, some of which may have been removed."""
 
     def close(self) -> None:
-        """Is called once, when it is removed, or its context is closed or collected."""
+        """Free its resources.
+
+        Called once, when it is removed or its context is closed or collected.
+        """
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -145,7 +151,7 @@ class Device:
 
 @public("owner payload")
 class DeviceTensor(EagerTensor):
-    """A `payload` that only its `owner` understands."""
+    """A tensor whose value is a `payload` that only its `owner` understands."""
 
     __slots__ = ("_copy", "_shape", "owner", "payload")
 
@@ -217,7 +223,7 @@ class DeviceTensor(EagerTensor):
 
 
 def call_hook(device: Device, hook: str, *arguments: Any) -> Any:
-    """An error with a code passes, and any other becomes UNKNOWN."""
+    """Call a device's method. Any exception that is not an opweave Error becomes UNKNOWN."""
     try:
         return getattr(device, hook)(*arguments)
     except Error:

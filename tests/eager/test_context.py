@@ -145,7 +145,7 @@ def test_an_op_object_runs_repeatedly_and_is_reused_by_replacing(context):
         Op("Nope")
 
 
-def test_attrs_are_inferred_unless_a_list_is_spread(context):
+def test_attrs_are_inferred_unless_a_list_is_flattened(context):
     x = ops.constant(2.0)
     assert value(Op("AddN", [[x, x, x]]).run()[0]) == 6
     for attrs in ({}, {"N": 2}, {"N": 3, "T": "float32"}):

@@ -74,13 +74,13 @@ def test_a_loop_across_tasks_gives_back_what_it_does_not_change(graph, session, 
     assert session.run([plain, either], {limit: 2, skips: is_skipped}) == [4, 4 * (not is_skipped)]
 
 
-@pytest.mark.parametrize("is_quiet", [False, True])
-def test_a_write_waits_for_every_one_of_its_control_inputs(graph, session, is_quiet):
+@pytest.mark.parametrize("is_read_only", [False, True])
+def test_a_write_waits_for_every_one_of_its_control_inputs(graph, session, is_read_only):
     table, written = on(SECOND, ow.Variable, [1.0]), on(PS, ow.Variable, 0.0)
     index = ops.placeholder("int32", [])
     late = on(PS, ops.abs, on(FIRST, ops.abs, index))
     with ow.device(SECOND):
-        if is_quiet:
+        if is_read_only:
             gather = ops.raw.ResourceGather(table.handle, late, dtype="float32")
             controls = [gather, table.read_value()]
         else:
@@ -235,7 +235,7 @@ def test_metadata_and_explain_tell_what_ran_on_each_device(session):
     assert timed == {cpu(PS): ["grown"], cpu(SECOND): ["waved"]}
     last = {x.node[-1].device: x.node[-1].op for x in metadata.partition_graphs}
     assert last == {cpu(PS): "Exp", cpu(SECOND): "Sin"}
-    assert f"{PS}:\n  CPU:0 runs 1 Exp\n  sends {SECOND} letter" in session.explain(y)
+    assert f"{PS}:\n  CPU:0 runs 1 Exp\n  sends {SECOND} message" in session.explain(y)
 
 
 def test_a_loaded_model_is_restored_on_the_worker_and_stays_confined(workers, tmp_path):

@@ -156,12 +156,12 @@ def test_one_component_broadcasts_to_the_others(pair, is_old):
             return ops.raw.CollectiveBcastRecv(T=x.dtype, **attrs)
         return ops.raw.CollectiveBcastRecvV2(2, 1, 1, [2], T=x.dtype)
 
-    share = ow.trace(lambda sends, x: ow.cond(sends, lambda: send(x), lambda: receive(x)))
+    broadcast = ow.trace(lambda sends, x: ow.cond(sends, lambda: send(x), lambda: receive(x)))
     x = pair.pack([[1.0, 2.0], [3.0, 4.0]])
     with ow.device(pair):
-        assert values(pair, share(pair.pack([False, True]), x)) == [[3, 4]] * 2
+        assert values(pair, broadcast(pair.pack([False, True]), x)) == [[3, 4]] * 2
         with refused("one sender", "2"):
-            share(pair.pack([True, True]), x)
+            broadcast(pair.pack([True, True]), x)
 
 
 @pytest.mark.parametrize("divisors", [[0, 1], [1, 0]])

@@ -22,7 +22,7 @@ from .devices.protocol import Device
 from .op import Op
 
 
-class Collector:
+class MetadataCollector:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._metadata = protos.RunMetadata()

@@ -1,4 +1,4 @@
-"""Eager calls of functions that involve workers."""
+"""Partitions and runs eager function calls that involve workers."""
 
 from __future__ import annotations
 
@@ -24,28 +24,28 @@ from ..opdefs.facts import Fact
 from ..schemas import activity, dtypes
 from ..schemas.attrs import FunctionRef
 from ..schemas.shapes import UNKNOWN
-from .device import RemoteDevice, held_of
+from .assignment import ANYWHERE, PACKED, DeviceAssignment
+from .connection import Connection, RemoteHandle
+from .coordinator import Coordinator
 from .leases import Lease
-from .link import Held, Link
-from .placing import ANYWHERE, PACKED, Placement
-from .shares import Port
-from .splitting import split
-from .spread import Spread
+from .partitioner import split
+from .partitions import Port
+from .remote_device import RemoteDevice, remote_handle_of
 
 _MAX_PLANS = 256
 
 
-class Calls:
+class RemoteCallPlanner:
     """Plans each function once for each placement of the call and of its resources."""
 
     def __init__(self, dispatcher: Dispatcher, leases: Mapping[str, Lease]) -> None:
         self._dispatcher, self._leases = weakref.proxy(dispatcher), leases
-        self._of_traces: weakref.WeakKeyDictionary[Definition, dict[Hashable, SpreadCall]]
+        self._of_traces: weakref.WeakKeyDictionary[Definition, dict[Hashable, PartitionedCall]]
         self._of_traces = weakref.WeakKeyDictionary()
-        self._of_names: dict[Hashable, SpreadCall] = {}
+        self._of_names: dict[Hashable, PartitionedCall] = {}
 
-    def plan(self, op: Op, placed: Device) -> SpreadCall | None:
-        """None if no part of the call is for a worker."""
+    def plan(self, op: Op, placed: Device) -> PartitionedCall | None:
+        """The partitioned call, or None if it involves no worker."""
         devices = self._dispatcher.devices
         # Unlike an op, a call stays where it is asked for when it uses resources from elsewhere.
         default = (op.device and devices.find(op.device)) or placed
@@ -61,7 +61,9 @@ class Calls:
             if len(table) >= _MAX_PLANS:
                 table.clear()
             with activity.span("split", "compile"):
-                table[key] = SpreadCall(op, default.name, homes, self._dispatcher, self._leases)
+                table[key] = PartitionedCall(
+                    op, default.name, homes, self._dispatcher, self._leases
+                )
         return table[key]
 
     def clear(self) -> None:
@@ -83,7 +85,7 @@ class Calls:
         return any(isinstance(device, RemoteDevice) for device in involved)
 
 
-class SpreadCall:
+class PartitionedCall:
     def __init__(
         self,
         op: Op,
@@ -93,13 +95,15 @@ class SpreadCall:
         leases: Mapping[str, Lease],
     ) -> None:
         self._dispatcher, self._devices = dispatcher, dispatcher.devices
-        placement = Placement(self._devices.placer, default)
+        assignment = DeviceAssignment(self._devices.placer, default)
         body = _as_body(op)
-        body = placement.place(body, homes, [tensor.fact for tensor in body.inputs])
+        body = assignment.place(body, homes, [tensor.fact for tensor in body.inputs])
         labels = [f"result {index}" for index in range(len(body.outputs))]
-        shares, self._passed_on = split(body, placement, default, None, labels)
-        self._spread = Spread(shares, leases, self._devices)
-        self._made_on = {x.index: x.device for share in shares.values() for x in share.results}
+        partitions, self._passed_on = split(body, assignment, default, None, labels)
+        self._coordinator = Coordinator(partitions, leases, self._devices)
+        self._made_on = {
+            x.index: x.device for partition in partitions.values() for x in partition.results
+        }
 
     def places(self, op: Op) -> list[str]:
         """The device of each result."""
@@ -109,9 +113,9 @@ class SpreadCall:
     def run(self, op: Op) -> list[EagerTensor]:
         inputs = list(map(finished, op.inputs))
         results = {index: inputs[position] for index, position in self._passed_on.items()}
-        for port, value in self._spread.run(self._reader_of(inputs)):
+        for port, value in self._coordinator.run(self._reader_of(inputs)):
             device = self._devices.get(port.device)
-            is_remote = isinstance(value, Held)
+            is_remote = isinstance(value, RemoteHandle)
             results[port.index] = (
                 device.wrap(value, port.dtype)
                 if is_remote
@@ -119,17 +123,19 @@ class SpreadCall:
             )
         return [results[index] for index in range(len(results))]
 
-    def _reader_of(self, inputs: list[EagerTensor]) -> Callable[[Port, Link | None], Any]:
-        def value_of(port: Port, link: Link | None) -> Any:
+    def _reader_of(self, inputs: list[EagerTensor]) -> Callable[[Port, Connection | None], Any]:
+        def value_of(port: Port, connection: Connection | None) -> Any:
             tensor = inputs[port.index]
             if isinstance(tensor, PackedTensor):
                 tensor = finished(tensor.component_on(port.device))
                 self._devices.custom_owner(current(tensor))  # It refuses one of a former worker.
-            if link is None:
+            if connection is None:
                 return tensor.array
-            if (held := held_of(tensor)) and held.link is link:
+            if (held := remote_handle_of(tensor)) and held.connection is connection:
                 return held
-            return held_of(self._dispatcher.mirror(tensor, self._devices.get(link.peer.task)))
+            return remote_handle_of(
+                self._dispatcher.mirror(tensor, self._devices.get(connection.peer.task))
+            )
 
         return value_of
 

@@ -1,4 +1,4 @@
-"""What a worker keeps for one client: a context, the values behind its handles, and its calls."""
+"""A worker's state for one client: a context, the values behind its handles, and its calls."""
 
 from __future__ import annotations
 
@@ -17,60 +17,63 @@ from ..schemas.dtypes import Array, DType
 from ..schemas.errors import InvalidArgumentError
 from ..session.rendezvous import Rendezvous
 from ..session.runtime import Resources
-from .inbound import Call, CallTable
-from .leases import Terms
-from .link import Link, Operand, Peer
-from .models import LoadedModel
-from .shares import Letter, Order, Outcome, Runner, Share
-from .wire import KEPT_DESCRIPTIONS, Packet, is_worth_keeping, unpack
+from .active_calls import ActiveCall, CallTable
+from .connection import Connection, Operand, Peer
+from .leases import ClientOptions
+from .model_transfer import LoadedModel
+from .partitions import Message, Partition, PartitionRunner, RunReply, RunRequest
+from .wire import OP_CACHE_SIZE, Packet, is_cacheable, unpack
 
-_unpack_again = functools.lru_cache(KEPT_DESCRIPTIONS)(unpack)
+_unpack_cached = functools.lru_cache(OP_CACHE_SIZE)(unpack)
 
 
-class Tenant:
-    """The methods that have no docstring of their own answer the requests of their names."""
+class ClientState:
+    """Each public method without a docstring serves the request of that name."""
 
     def __init__(
         self,
         task: str,
         config: protos.ConfigProto,
-        terms: Terms,
+        client_options: ClientOptions,
         shared: Mapping[str, Resources] | None,
     ) -> None:
-        self._terms, self._config = terms, _merged(config, terms)
+        self._client_options, self._config = client_options, _merged(config, client_options)
         self.context = Context(
             self._config,
-            soft_placement=terms.is_soft,
-            backend=terms.backend,
-            optimize=terms.optimize,
+            soft_placement=client_options.is_soft,
+            backend=client_options.backend,
+            optimize=client_options.optimize,
         )
         self.context.devices.rearrange(task)
         for device in self.context.devices:
             if isinstance(device, HostDevice):
                 runtime = device.functions.runtime
-                runtime.files = terms.files or runtime.files
+                runtime.files = client_options.files or runtime.files
                 runtime.resources = runtime.resources if shared is None else shared[device.name]
-        self._meetings, self._meeting_place = Rendezvous(), cast(tuple[str, ...], ())
-        self.context.rendezvous.elsewhere = self._go_to_meeting
+        self._rendezvous, self._rendezvous_host = Rendezvous(), cast(tuple[str, ...], ())
+        self.context.rendezvous.elsewhere = self._join_rendezvous
         self._held: dict[int, Any] = {}
         self._calls = CallTable()
-        self._links: dict[Peer, Link] = {}
+        self._connections: dict[Peer, Connection] = {}
         self._last_contact = time.monotonic()
 
-    def hear(self, freed: Iterable[int], meeting_place: tuple[str, ...] | None) -> None:
-        """Every request of the client begins with this."""
+    def note_request(self, freed: Iterable[int], rendezvous_host: tuple[str, ...] | None) -> None:
+        """Renew the lease and free dropped values.
+
+        Every request from the client does this first.
+        """
         self._last_contact = time.monotonic()
-        self._meeting_place = meeting_place or self._meeting_place
+        self._rendezvous_host = rendezvous_host or self._rendezvous_host
         for key in freed:
             self._held.pop(key, None)
 
     @property
-    def has_lapsed(self) -> bool:
-        """Whether the client has been silent for longer than it said that it would be."""
-        return 0 < self._terms.keep_alive < time.monotonic() - self._last_contact
+    def has_expired(self) -> bool:
+        """Whether the keep-alive period has passed with no request."""
+        return 0 < self._client_options.keep_alive < time.monotonic() - self._last_contact
 
     def load(self) -> tuple[int, int, int, int]:
-        """The tensors held, their bytes, the programs held and the calls running."""
+        """Count the stored tensors, their bytes, the stored programs and the running calls."""
         held = list(self._held.values())
         tensors = [x for x in held if isinstance(x, EagerTensor)]
         size = sum((x.shape.size or 0) * x.dtype.numpy.itemsize for x in tensors)
@@ -92,12 +95,12 @@ class Tenant:
     def fetch(self, key: int) -> Array:
         return self._find(key).array
 
-    def deliver(self, number: int, letter: Letter) -> None:
-        self._calls.get(number).put(letter)
+    def deliver(self, number: int, message: Message) -> None:
+        self._calls.get(number).put(message)
 
     def meet(self, number: int, *arguments: Any) -> list[Any]:
         with self._calls.get(number, waits=True) as call:
-            return call.run(self._meetings.exchange, *arguments)
+            return call.run(self._rendezvous.exchange, *arguments)
 
     def copy(self, number: int, device: str, operand: Operand, dtype: DType) -> None:
         with self._calls.get(number) as call:
@@ -112,7 +115,7 @@ class Tenant:
         keys: Sequence[int],
     ) -> list[Any]:
         binding, name, place = (
-            _unpack_again(description) if is_worth_keeping(description) else unpack(description)
+            _unpack_cached(description) if is_cacheable(description) else unpack(description)
         )
         with self._calls.get(number) as call:
             inputs = call.run(list, map(self._tensor, operands, binding.input_dtypes))
@@ -127,44 +130,44 @@ class Tenant:
             self._keep(call, keys, outputs)
             return list(map(_dims, outputs))
 
-    def share(self, order: Order) -> list[Letter | Outcome]:
-        return list(self.share_in_steps(order))
+    def share(self, request: RunRequest) -> list[Message | RunReply]:
+        return list(self.share_in_steps(request))
 
-    def share_in_steps(self, order: Order) -> Iterator[Letter | Outcome]:
-        with self._calls.get(order.call, waits=order.waits) as call:
-            share: Share = self._program(order.share)
-            tensors = map(self._tensor, order.operands, [x.dtype for x in share.inputs])
-            for enclosed in order.letters:
+    def share_in_steps(self, request: RunRequest) -> Iterator[Message | RunReply]:
+        with self._calls.get(request.call, waits=request.waits) as call:
+            partition: Partition = self._program(request.partition)
+            tensors = map(self._tensor, request.operands, [x.dtype for x in partition.inputs])
+            for enclosed in request.messages:
                 call.put(enclosed)
-            runner = Runner(self.context.devices, call.take, order.is_traced)
-            letters = runner.run(share, [x.array for x in call.run(list, tensors)])
-            while letter := call.run(next, letters, None):
-                if letter.task in order.peers:
-                    link = self._link(order.peers[letter.task])
+            runner = PartitionRunner(self.context.devices, call.take, request.is_traced)
+            messages = runner.run(partition, [x.array for x in call.run(list, tensors)])
+            while message := call.run(next, messages, None):
+                if message.task in request.peers:
+                    connection = self._connection(request.peers[message.task])
                     call.deliveries.append(
-                        (link, link.send("control", "deliver", order.call, letter))
+                        (connection, connection.send("control", "deliver", request.call, message))
                     )
                 else:
-                    yield letter
-            for link, reference in call.deliveries:
-                call.run(link.result, reference)
+                    yield message
+            for connection, reference in call.deliveries:
+                call.run(connection.result, reference)
             results = [
                 self.context.devices.get(x.device).copy_in(EagerTensor(array, x.dtype))
-                for x, array in zip(share.results, runner.results(share), strict=True)
+                for x, array in zip(partition.results, runner.results(partition), strict=True)
             ]
-            self._keep(call, order.keys, results)
-            yield Outcome(list(map(_dims, results)), runner.timings)
+            self._keep(call, request.keys, results)
+            yield RunReply(list(map(_dims, results)), runner.timings)
 
     def load_model(self, number: int, key: int, name: str, files: Mapping[str, Array]) -> None:
         with self._calls.get(number) as call:
-            model = LoadedModel(files, name, self._config, self._terms)
+            model = LoadedModel(files, name, self._config, self._client_options)
             self._keep(call, [key], [model])
 
     def batch(self, number: int, key: int, feeds: Mapping[str, Any]) -> Any:
         with self._calls.get(number) as call:
             return self._find(key).run(feeds, call.check)
 
-    def _keep(self, call: Call, keys: Sequence[Any], values: Sequence[Any]) -> None:
+    def _keep(self, call: ActiveCall, keys: Sequence[Any], values: Sequence[Any]) -> None:
         call.check()  # Nobody would free the results of a cancelled call.
         self._held.update(zip(keys, values, strict=True))
 
@@ -185,28 +188,28 @@ class Tenant:
         if dtype is dtypes.resource:
             raise InvalidArgumentError("a resource cannot leave its task")
         tensor = EagerTensor(
-            self._link(origin[0]).ask("fetch", origin[1]) if origin else array, dtype
+            self._connection(origin[0]).ask("fetch", origin[1]) if origin else array, dtype
         )
         return tensor if key is None else self._held.setdefault(key, tensor)
 
-    def _go_to_meeting(self, *arguments: Any) -> list[Any]:
-        return self._link(Peer(*self._meeting_place)).perform("meet", *arguments)
+    def _join_rendezvous(self, *arguments: Any) -> list[Any]:
+        return self._connection(Peer(*self._rendezvous_host)).perform("meet", *arguments)
 
-    def _link(self, peer: Peer) -> Link:
-        if (link := self._links.get(peer)) is None:
-            link = self._links[peer] = Link.to(peer)
-        return link
+    def _connection(self, peer: Peer) -> Connection:
+        if (connection := self._connections.get(peer)) is None:
+            connection = self._connections[peer] = Connection.to(peer)
+        return connection
 
 
 def _dims(tensor: EagerTensor) -> Any:
     return tensor.array.shape if tensor.is_in_host_memory else tensor.shape.dims
 
 
-def _merged(own: protos.ConfigProto, terms: Terms) -> protos.ConfigProto:
-    """The devices are the worker's to say, and how plans are made is the client's."""
-    config, wishes = protos.ConfigProto(), protos.ConfigProto.FromString(terms.config)
+def _merged(own: protos.ConfigProto, client_options: ClientOptions) -> protos.ConfigProto:
+    """The worker's config, with the client's graph options."""
+    config, requested = protos.ConfigProto(), protos.ConfigProto.FromString(client_options.config)
     config.CopyFrom(own)
-    config.graph_options.MergeFrom(wishes.graph_options)
-    threads = own.intra_op_parallelism_threads or wishes.intra_op_parallelism_threads
+    config.graph_options.MergeFrom(requested.graph_options)
+    threads = own.intra_op_parallelism_threads or requested.intra_op_parallelism_threads
     config.intra_op_parallelism_threads = threads
     return config

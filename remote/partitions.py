@@ -1,7 +1,7 @@
-"""One task's share of a function or a graph, and how a task carries it out.
+"""One task's partition of a function or a graph, and the interpreter that runs it.
 
-A share is a list of steps over numbered slots. Every task follows its own in order, and sending
-never waits, so the order in which `splitting` deals them out rules out a deadlock.
+A partition is a list of steps over numbered slots. Every task runs its own in order, and sending
+never blocks, so the order that the partitioner chooses rules out a deadlock.
 """
 
 from __future__ import annotations
@@ -24,10 +24,12 @@ from ..session.plan.executable import Executable
 from ..session.plan.functions import Functions, settled
 from ..session.plan.passes import in_program_order, optimize
 from ..session.plan.steps import DEAD
-from .link import Operand, Peer
+from .connection import Operand, Peer
 
 Slots: TypeAlias = Sequence[int]
-Step: TypeAlias = "Stage | Constant | Send | Receive | Move | Forget | Branch | Loop | Guard"
+PartitionStep: TypeAlias = (
+    "Stage | Constant | Send | Receive | Move | Free | Branch | Loop | LivenessGuard"
+)
 
 
 class Stage:
@@ -52,7 +54,7 @@ class Constant(NamedTuple):
 
 
 class Send(NamedTuple):
-    """With no slots, it only tells that the steps before it are done."""
+    """Sends slots to a task. With none, it only signals that the steps before it are done."""
 
     task: str
     number: int
@@ -71,77 +73,77 @@ class Move(NamedTuple):
     sources: list[int]
 
 
-class Forget(NamedTuple):
+class Free(NamedTuple):
     slots: Slots
 
 
 class Branch(NamedTuple):
     selector: int
     is_case: bool
-    branches: Sequence[Sequence[Step]]
+    branches: Sequence[Sequence[PartitionStep]]
 
 
 class Loop(NamedTuple):
-    test: Sequence[Step]
+    test: Sequence[PartitionStep]
     condition: int
-    body: Sequence[Step]
+    body: Sequence[PartitionStep]
 
 
-class Guard(NamedTuple):
-    """A branch or a loop that lies on one side of a Switch."""
+class LivenessGuard(NamedTuple):
+    """Runs a branch or a loop only if its inputs are not dead."""
 
     inputs: Slots
-    steps: Sequence[Step]
+    steps: Sequence[PartitionStep]
     outputs: Slots
     ran: int
 
 
 class Port(NamedTuple):
-    """An input or a result of the whole computation, as one task has it."""
+    """An input or a result of the whole computation, and its slot on one task."""
 
     index: int  # type: ignore[assignment]
     slot: int
     device: str
     dtype: DType
     label: str = ""
-    """What a message calls it."""
+    """Its name in error messages."""
 
 
-class Share(NamedTuple):
+class Partition(NamedTuple):
     inputs: Sequence[Port]
-    steps: Sequence[Step]
+    steps: Sequence[PartitionStep]
     results: Sequence[Port]
 
 
-class Letter(NamedTuple):
+class Message(NamedTuple):
     task: str
     label: Hashable
     values: Sequence[Any]
 
 
-class Order(NamedTuple):
-    """A client's request to run a share."""
+class RunRequest(NamedTuple):
+    """A client's request to run a partition."""
 
     call: int
-    share: Operand
+    partition: Operand
     operands: Sequence[Operand]
-    letters: Sequence[Letter]
-    """Those that the client had ready."""
+    messages: Sequence[Message]
+    """The messages that the client could send with the request."""
     peers: Mapping[str, Peer]
-    """The workers that it writes to. A letter for any other task is for the client."""
+    """The workers that it sends to. A message for any other task goes to the client."""
     keys: Sequence[int]
-    """What its results are to be held under."""
+    """The keys under which to store its results."""
     waits: bool
     is_traced: bool
 
 
-class Outcome(NamedTuple):
+class RunReply(NamedTuple):
     shapes: Sequence[Any]
     timings: Sequence[tuple[str, Timing]]
 
 
-class Runner:
-    """One run of one share. It yields the letters to send, and asks `receive` for the others."""
+class PartitionRunner:
+    """Runs a partition once. It yields the messages to send, and calls `receive` for the others."""
 
     def __init__(
         self,
@@ -154,15 +156,15 @@ class Runner:
         self._counts: collections.Counter[int] = collections.Counter()
         self.timings: list[tuple[str, Timing]] = []
 
-    def run(self, share: Share, inputs: Sequence[Any]) -> Iterator[Letter]:
-        self._values.update(zip([x.slot for x in share.inputs], inputs, strict=True))
-        return self.follow(share.steps)
+    def run(self, partition: Partition, inputs: Sequence[Any]) -> Iterator[Message]:
+        self._values.update(zip([x.slot for x in partition.inputs], inputs, strict=True))
+        return self.run_steps(partition.steps)
 
-    def results(self, share: Share) -> list[Any]:
-        ports = share.results
+    def results(self, partition: Partition) -> list[Any]:
+        ports = partition.results
         return settled([self._values[x.slot] for x in ports], [x.label for x in ports])
 
-    def follow(self, steps: Sequence[Step]) -> Iterator[Letter]:
+    def run_steps(self, steps: Sequence[PartitionStep]) -> Iterator[Message]:
         values = self._values
         for step in steps:
             match step:
@@ -172,34 +174,34 @@ class Runner:
                     values[slot] = literal.array
                 case Send(task, number, slots, handles):
                     sent = [_alive(values[x]) if x in handles else _read(values[x]) for x in slots]
-                    yield Letter(task, self._label(number), sent)
+                    yield Message(task, self._label(number), sent)
                     del sent
                 case Receive(number, slots):
                     values.update(zip(slots, self._receive(self._label(number)), strict=True))
                 case Move(targets, sources):
                     values.update(zip(targets, [values[x] for x in sources], strict=True))
-                case Forget(slots):
+                case Free(slots):
                     for slot in slots:
                         values.pop(slot, None)
                 case Branch(selector, is_case, branches):
                     choose = functools.partial(case_index, len(branches)) if is_case else _if_index
-                    yield from self.follow(branches[choose(values[selector])])
+                    yield from self.run_steps(branches[choose(values[selector])])
                 case Loop():
                     yield from self._repeat(step)
-                case Guard(inputs, guarded, outputs, ran):
+                case LivenessGuard(inputs, guarded, outputs, ran):
                     if any(values[slot] is DEAD for slot in inputs):
                         values.update(dict.fromkeys((*outputs, ran), DEAD))
                     else:
-                        yield from self.follow(guarded)
+                        yield from self.run_steps(guarded)
                         values[ran] = _alive(None)
 
-    def _repeat(self, loop: Loop) -> Iterator[Letter]:
+    def _repeat(self, loop: Loop) -> Iterator[Message]:
         while True:
             check_interrupt()
-            yield from self.follow(loop.test)
+            yield from self.run_steps(loop.test)
             if not is_true(self._values[loop.condition]):
                 return
-            yield from self.follow(loop.body)
+            yield from self.run_steps(loop.body)
 
     def _compute(self, stage: Stage) -> Sequence[Any]:
         check_interrupt()
@@ -214,13 +216,13 @@ class Runner:
         return results
 
     def _label(self, number: int) -> Hashable:
-        """Both ends count alike, which tells the iterations of a loop apart."""
+        """A message's label. Both ends count its repeats, which tells loop iterations apart."""
         self._counts[number] += 1
         return number, self._counts[number]
 
 
-def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
-    """With those inside branches and loops."""
+def all_steps(steps: Sequence[PartitionStep]) -> Iterator[PartitionStep]:
+    """All steps, including those inside branches and loops."""
     for step in steps:
         yield step
         match step:
@@ -228,28 +230,28 @@ def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
                 yield from all_steps([x for part in parts for x in part])
             case Loop(test, _, body):
                 yield from all_steps([*test, *body])
-            case Guard(steps=guarded):
+            case LivenessGuard(steps=guarded):
                 yield from all_steps(guarded)
 
 
-def with_forgetting(steps: Sequence[Step], kept: Slots) -> list[Step]:
+def with_frees(steps: Sequence[PartitionStep], kept: Slots) -> list[PartitionStep]:
     """The steps, with each value freed after the last that uses it."""
-    seen, backwards = set(kept), list[Step]()
+    seen, backwards = set(kept), list[PartitionStep]()
     for step in reversed(steps):
         if last := {slot for x in all_steps([step]) for slot in _slots_of(x)} - seen:
             seen |= last
-            backwards.append(Forget(sorted(last)))
+            backwards.append(Free(sorted(last)))
         backwards.append(step)
     return backwards[::-1]
 
 
-def _slots_of(step: Step) -> Slots:
+def _slots_of(step: PartitionStep) -> Slots:
     match step:
         case Stage(inputs=inputs, outputs=outputs) | Move(inputs, outputs):
             return (*inputs, *outputs)
-        case Guard(inputs, _, outputs, ran):
+        case LivenessGuard(inputs, _, outputs, ran):
             return (*inputs, *outputs, ran)
-        case Send(slots=slots) | Receive(slots=slots) | Forget(slots):
+        case Send(slots=slots) | Receive(slots=slots) | Free(slots):
             return slots
         case Constant(slot) | Branch(slot) | Loop(condition=slot):
             return (slot,)

@@ -260,14 +260,14 @@ def test_a_call_that_waits_is_cancelled(context, waits_for):
 
 
 @pytest.fixture
-def restless_threads():
+def frequent_thread_switches():
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     yield
     sys.setswitchinterval(interval)
 
 
-@pytest.mark.usefixtures("restless_threads")
+@pytest.mark.usefixtures("frequent_thread_switches")
 def test_many_threads_lose_no_error_do_not_hang_and_leak_nothing():
     ran, arrays = [], []
 

@@ -1,7 +1,7 @@
-"""Deal the operations of a placed body out to the tasks, as a share for each.
+"""Partitions a placed body by task, with sends and receives between the partitions.
 
-A branch or a loop that spans tasks becomes a step in the share of each. The task that computes its
-predicate tells the others, so the client takes no part in the iterations.
+A branch or a loop that spans tasks becomes a step in the partition of each. The task that computes
+its predicate sends it to the others, so the client takes no part in the iterations.
 """
 
 from __future__ import annotations
@@ -17,52 +17,56 @@ from ..graph.liveness import Liveness
 from ..graph.operation import GraphTensor, Operation
 from ..schemas import dtypes
 from ..schemas.errors import InvalidArgumentError
-from .ordering import EARLIER, END, Moment, Timetable, Waits
-from .placing import ANYWHERE, Placement, changing_positions, inner_bodies
-from .server_def import task_of
-from .shares import (
+from .assignment import ANYWHERE, DeviceAssignment, changing_positions, inner_bodies
+from .ordering import EARLIER, END, ControlDependencies, LogicalTime, Scheduler
+from .partitions import (
     Branch,
     Constant,
-    Guard,
+    LivenessGuard,
     Loop,
     Move,
+    Partition,
+    PartitionStep,
     Port,
     Receive,
     Send,
-    Share,
-    Step,
-    with_forgetting,
+    with_frees,
 )
-from .stages import Slots, StageMaker, Supply
+from .server_def import task_of
+from .stages import Dependency, Slots, StageMaker
 
-Steps: TypeAlias = dict[str, list[Step]]
+Steps: TypeAlias = dict[str, list[PartitionStep]]
 """By task."""
 _RECEIVING, _COMPUTING, _SENDING = range(3)
 
 
 class _Need(NamedTuple):
-    source: Supply
+    source: Dependency
     task: str
-    moment: Moment = END
+    time: LogicalTime = END
 
 
 def split(
-    body: Body, placement: Placement, default: str, collector: str | None, labels: Sequence[str]
-) -> tuple[dict[str, Share], dict[int, int]]:
-    """Each task's share, and for any result that is just an input, which input.
+    body: Body,
+    assignment: DeviceAssignment,
+    default: str,
+    collector: str | None,
+    labels: Sequence[str],
+) -> tuple[dict[str, Partition], dict[int, int]]:
+    """Return each task's partition, and the input position of each result that is an input.
 
-    Results go to the device `collector`. With none, each stays where it is made.
+    Results go to the device `collector`. With none, each stays where it is produced.
     """
-    slots = Slots(placement)
+    slots = Slots(assignment)
     block = _Block(body, slots)
     results: dict[str, list[Port]] = collections.defaultdict(list)
     positions = {tensor: index for index, tensor in enumerate(body.inputs)}
     passed_on, needs = {}, []
     for index, tensor in enumerate(body.outputs):
-        if (root := placement.root_of(tensor)) in positions:
+        if (root := assignment.root_of(tensor)) in positions:
             passed_on[index] = positions[root]
             continue
-        device = collector or placement.home_of(tensor) or default
+        device = collector or assignment.home_of(tensor) or default
         needs.append(_Need(source := slots.source(tensor, device), task_of(device)))
         port = Port(index, slots.of(source.key), device, tensor.dtype.base, labels[index])
         results[task_of(device)].append(port)
@@ -73,9 +77,9 @@ def split(
         slot, dtype = slots.of(source.key), source.tensor.dtype
         inputs[task].append(Port(positions[source.tensor], slot, source.device or task, dtype))
     return {
-        task: Share(
+        task: Partition(
             inputs[task],
-            with_forgetting(steps, [port.slot for port in results[task]]),
+            with_frees(steps, [port.slot for port in results[task]]),
             results[task],
         )
         for task, steps in block.steps.items()
@@ -83,14 +87,17 @@ def split(
 
 
 class _Block:
-    """The steps of one body. What it needs from the bodies around it is left to them."""
+    """Builds the steps of one body. Values from enclosing bodies are listed in `outer_needs`."""
 
     def __init__(self, body: Body, slots: Slots, state: Iterable[GraphTensor] = ()) -> None:
         self.steps: Steps = collections.defaultdict(list)
         self.outer_needs: list[_Need] = []
-        self._slots, self._placement = slots, slots.placement
+        self._slots, self._assignment = slots, slots.assignment
         operations = body.operations()
-        self._liveness, self._waits = Liveness(operations), Waits(operations, self._placement)
+        self._liveness, self._waits = (
+            Liveness(operations),
+            ControlDependencies(operations, self._assignment),
+        )
         self._stages = StageMaker(body, operations, self._liveness, slots)
         self._own: set[Hashable] = {
             *operations,
@@ -100,86 +107,88 @@ class _Block:
         self._present: set[tuple[Hashable, str]] = set()
         self._pending: list[Operation] = []
         for op in operations:
-            if op in self._placement.spread:
-                self._add_spread(op)
-            elif op not in self._placement.weightless:
+            if op in self._assignment.distributed:
+                self._add_distributed(op)
+            elif op not in self._assignment.deviceless:
                 self._pending.append(op)
 
     def finish(self, needs: Sequence[_Need], reports: Sequence[_Need] = ()) -> None:
-        """Schedule the operations so far, and then bring some values to some tasks.
+        """Schedule the pending operations, and then send each value in `needs` to its task.
 
-        Each of `reports` tells its task that the device of its source has done all of them.
+        Each of `reports` signals to its task that the device of its source has finished them.
         """
         operations, self._pending = self._pending, []
-        timetable, needs = Timetable(), list(needs)
+        scheduler, needs = Scheduler(), list(needs)
         for op in operations:
             sources = self._sources(op, op.device)
-            moment = timetable.add(op, [(source.op, source.device) for source in sources])
-            needs += [_Need(x, task_of(op.device), moment) for x in sources if not x.is_constant]
-        moments = timetable.moments
-        last = {op.device: op for op in sorted(operations, key=moments.__getitem__)}
+            time = scheduler.add(op, [(source.op, source.device) for source in sources])
+            needs += [_Need(x, task_of(op.device), time) for x in sources if not x.is_constant]
+        times = scheduler.times
+        last = {op.device: op for op in sorted(operations, key=times.__getitem__)}
         for source, task, _ in reports:
             needs.append(_Need(source._replace(op=last.get(source.device, source.op)), task))
-        events = self._letters(needs, moments)
+        events = self._messages(needs, times)
         for op in operations:
-            events[task_of(op.device)].append((moments[op], _COMPUTING, op.device, op))
+            events[task_of(op.device)].append((times[op], _COMPUTING, op.device, op))
         for task, entries in events.items():
             entries.sort(key=lambda entry: entry[:3])
             for device, run in itertools.groupby(entries, key=lambda entry: entry[2]):
                 items = [entry[3] for entry in run]
                 self.steps[task] += [self._stages.make(device, items)] if device else items  # type: ignore[arg-type]
 
-    def _sources(self, op: Operation, device: str) -> list[Supply]:
+    def _sources(self, op: Operation, device: str) -> list[Dependency]:
         sources = [self._slots.source(tensor, device) for tensor in op.inputs]
         return sources + self._control_sources(op)
 
-    def _control_sources(self, op: Operation) -> list[Supply]:
-        mortal = [x for x in op.control_inputs if self._liveness.of(x)]
+    def _control_sources(self, op: Operation) -> list[Dependency]:
+        maybe_dead_inputs = [x for x in op.control_inputs if self._liveness.of(x)]
         waits = self._waits.of(op)
-        return [Supply(x, x, x.device) for x in mortal] + [Supply(None, *x) for x in waits]
+        return [Dependency(x, x, x.device) for x in maybe_dead_inputs] + [
+            Dependency(None, *x) for x in waits
+        ]
 
-    def _letters(
-        self, needs: Sequence[_Need], moments: dict[Operation, Moment]
-    ) -> dict[str, list[tuple[Moment, int, str, Operation | Step]]]:
-        """One letter holds all that a task makes at one moment for another."""
-        events: dict[str, list[tuple[Moment, int, str, Operation | Step]]]
+    def _messages(
+        self, needs: Sequence[_Need], times: dict[Operation, LogicalTime]
+    ) -> dict[str, list[tuple[LogicalTime, int, str, Operation | PartitionStep]]]:
+        """Make the sends and receives: one message for each sender, receiver and time."""
+        events: dict[str, list[tuple[LogicalTime, int, str, Operation | PartitionStep]]]
         events = collections.defaultdict(list)
-        letters: dict[tuple[str, Moment, str], Send] = {}
-        heard: dict[tuple[str, str], Moment] = {}
-        for need in sorted(needs, key=lambda x: (x.moment, x.source.key is None)):
-            source, task, moment = need
+        messages: dict[tuple[str, LogicalTime, str], Send] = {}
+        signalled: dict[tuple[str, str], LogicalTime] = {}
+        for need in sorted(needs, key=lambda x: (x.time, x.source.key is None)):
+            source, task, time = need
             events[task] += []
             if source.key is not None and not self._is_to_be_sent(need, events[task]):
                 continue
-            origin, made = task_of(source.device), moments.get(source.op, EARLIER)
-            is_known = (origin, task) in heard and heard[origin, task] >= made
+            origin, made = task_of(source.device), times.get(source.op, EARLIER)
+            is_known = (origin, task) in signalled and signalled[origin, task] >= made
             if origin == task or (source.key is None and is_known):
                 continue
-            if (origin, made, task) not in letters:
-                letters[origin, made, task] = send = Send(task, self._slots.fresh(), [], set())
+            if (origin, made, task) not in messages:
+                messages[origin, made, task] = send = Send(task, self._slots.fresh(), [], set())
                 events[origin].append((made, _SENDING, "", send))
-                events[task].append((moment, _RECEIVING, "", Receive(send.number, send.slots)))
-                heard[origin, task] = max(made, heard.get((origin, task), made))
+                events[task].append((time, _RECEIVING, "", Receive(send.number, send.slots)))
+                signalled[origin, task] = max(made, signalled.get((origin, task), made))
             if source.key is not None:
-                self._enclose(source, letters[origin, made, task])
+                self._add_to_send(source, messages[origin, made, task])
         return events
 
     def _is_to_be_sent(
-        self, need: _Need, events: list[tuple[Moment, int, str, Operation | Step]]
+        self, need: _Need, events: list[tuple[LogicalTime, int, str, Operation | PartitionStep]]
     ) -> bool:
         """False if the task has the value, can make it, or gets it before this body starts."""
-        source, task, moment = need
+        source, task, time = need
         if (source.key, task) in self._present:
             return False
         self._present.add((source.key, task))
         if source.is_constant:
             constant = Constant(self._slots.of(source.key), source.op.attrs["value"])
-            events.append((moment, _RECEIVING, "", constant))
+            events.append((time, _RECEIVING, "", constant))
         elif source.key not in self._own:
-            self.outer_needs.append(need._replace(moment=END))
+            self.outer_needs.append(need._replace(time=END))
         return not source.is_constant and source.key in self._own
 
-    def _enclose(self, source: Supply, send: Send) -> None:
+    def _add_to_send(self, source: Dependency, send: Send) -> None:
         slot = self._slots.of(source.key)
         send.slots.append(slot)
         if source.tensor is not None and source.tensor.dtype is dtypes.resource:
@@ -190,20 +199,24 @@ class _Block:
                 )
             send.handles.add(slot)
 
-    def _add_spread(self, op: Operation) -> None:
-        devices = self._placement.spread[op]
+    def _add_distributed(self, op: Operation) -> None:
+        devices = self._assignment.distributed[op]
         tasks = list(dict.fromkeys(map(task_of, devices)))
         steps, needs = (self._loop if op.type in LOOPS else self._branch)(op, tasks)
-        mortal = [
+        maybe_dead_inputs = [
             self._slots.source(x, op.device)._replace(is_for_liveness=True)
             for x in op.inputs
             if self._liveness.of(x)
         ]
         controls = self._control_sources(op)
-        self.finish([*needs, *(_Need(x, task) for x in (*mortal, *controls) for task in tasks)])
-        if guards := [self._slots.of(x.key) for x in (*mortal, *controls) if x.key is not None]:
+        self.finish(
+            [*needs, *(_Need(x, task) for x in (*maybe_dead_inputs, *controls) for task in tasks)]
+        )
+        if guards := [
+            self._slots.of(x.key) for x in (*maybe_dead_inputs, *controls) if x.key is not None
+        ]:
             outputs, ran = [self._slots.of(x) for x in op.outputs], self._slots.of(op)
-            steps = {task: [Guard(guards, steps[task], outputs, ran)] for task in tasks}
+            steps = {task: [LivenessGuard(guards, steps[task], outputs, ran)] for task in tasks}
         for task in tasks:
             self.steps[task] += steps[task]
 
@@ -224,13 +237,13 @@ class _Block:
         state = [op.outputs[index] for index in changing]
         test, step = _Block(cond, self._slots, state), _Block(body, self._slots, state)
         condition = self._slots.source(cond.outputs[0], op.device)
-        loud = test._waits.loud_devices()
-        test.finish([_Need(condition, task) for task in tasks], _reports(op, loud, tasks))
-        # No task runs ahead of the others, or their letters would pile up.
-        leaders = [task_of(x) for x in (condition.device or op.device, *loud)]
-        reports = _reports(op, self._placement.spread[op], leaders)
+        writers = test._waits.writing_devices()
+        test.finish([_Need(condition, task) for task in tasks], _reports(op, writers, tasks))
+        # No task runs ahead of the others, or their messages would pile up.
+        leaders = [task_of(x) for x in (condition.device or op.device, *writers)]
+        reports = _reports(op, self._assignment.distributed[op], leaders)
         step.finish_into(state, [body.outputs[index] for index in changing], reports)
-        kept = [x for x in op.outputs if x not in self._placement.aliases]
+        kept = [x for x in op.outputs if x not in self._assignment.aliases]
         needs, steps = self._moves(kept, [op.inputs[x.index] for x in kept])
         for task in tasks:
             slot = self._slots.of(condition.key)
@@ -255,7 +268,7 @@ class _Block:
         needs = []
         moves: dict[str, Move] = collections.defaultdict(lambda: Move([], []))
         for target, value in zip(targets, values, strict=True):
-            home = self._placement.home_of(target)
+            home = self._assignment.home_of(target)
             assert home != ANYWHERE
             needs.append(need := _Need(self._slots.source(value, home), task_of(home)))
             moves[need.task].targets.append(self._slots.of(target))
@@ -264,4 +277,4 @@ class _Block:
 
 
 def _reports(op: Operation, devices: Sequence[str], tasks: Sequence[str]) -> list[_Need]:
-    return [_Need(Supply(None, op, device), task) for device in devices for task in tasks]
+    return [_Need(Dependency(None, op, device), task) for device in devices for task in tasks]

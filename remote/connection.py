@@ -1,4 +1,4 @@
-"""The way to one worker: requests, their replies, and what the worker holds for the asker."""
+"""A connection to one worker: requests, replies, and handles to the values that it stores."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from .ray_cluster import find_actor, is_connected, ray
 from .wire import Packet, enveloped, pack, unpack
 
 WAIT_SECONDS = 0.05
-"""How long Ray waits for a reply before a deadline or a cancellation is looked at."""
+"""How long to wait for a reply between checks for a deadline or a cancellation."""
 BUSY = "busy"
-_SECONDS_AWAY_FROM_A_BUSY_LANE = 1.0
+_BUSY_BACKOFF_SECONDS = 1.0
 _keys = itertools.count(secrets.randbits(62))
 
 
@@ -34,24 +34,25 @@ after_fork(_leave_keys_to_the_parent)
 
 
 def fresh_key() -> int:
-    """A number for a call or a held value. No other has it, in this process or in another."""
+    """A key for a call or a stored value, unique across processes."""
     return next(_keys)
 
 
 class Peer(NamedTuple):
-    """How anyone finds what one worker holds for one client."""
+    """The address of one client's state on one worker."""
 
     task: str
     address: str
-    tenant: str
+    client_id: str
 
 
-class Link:
-    """A request names a method of the worker's `Tenant`, and one of the actor's lanes.
+class Connection:
+    """Sends requests. Each names a method of `ClientState`, and the actor method that serves it.
 
-    `work` may take any time, and `stream` replies several times. Neither holds up `control`.
-    `quick` is `work` for one request at a time: Ray wakes a lane's threads in turn, and one of a
-    large lane is so cold that a small op takes a twentieth longer.
+    `work` may take any time, and `stream` replies several times. `control` has a Ray concurrency
+    group of its own, so neither blocks it. `quick` is `work` for one request at a time: Ray wakes a
+    group's threads in turn, and those of a large group are so cold that a small op takes a
+    twentieth longer.
     """
 
     is_client = False
@@ -60,33 +61,36 @@ class Link:
     def __init__(self, peer: Peer, actor: Any) -> None:
         self.peer, self.actor = peer, actor
         self.freed: collections.deque[int] = collections.deque()
-        """Keys that go with the next request. Finalizers add to it, so it must take no lock."""
-        self.meeting_place: Peer | None = None
-        """Where the worker is to take collective ops. Every request tells it."""
+        """Keys to free with the next request. Finalizers add to it, so it must take no lock."""
+        self.rendezvous_host: Peer | None = None
+        """The worker that hosts the rendezvous of collective ops. Every request carries it."""
         self.last_contact = time.monotonic()
         self._found_busy = -math.inf
-        self._lane = functools.cache(functools.partial(getattr, actor))
+        self._method = functools.cache(functools.partial(getattr, actor))
 
     @staticmethod
-    def to(peer: Peer) -> Link:
-        link = Link(peer, find_actor(peer.address))
-        if link.actor is None:
-            raise link.unavailable("its worker has stopped")
-        return link
+    def to(peer: Peer) -> Connection:
+        connection = Connection(peer, find_actor(peer.address))
+        if connection.actor is None:
+            raise connection.unavailable("its worker has stopped")
+        return connection
 
-    def send(self, lane: str, verb: str, *arguments: Any, stored: Any = None) -> Any:
-        """Ray's reference to the reply. `stored` is a last argument, as `store` gave it."""
-        return self._post(lane, self._envelope(verb, arguments), *[stored] * (stored is not None))
+    def send(self, method: str, kind: str, *arguments: Any, stored: Any = None) -> Any:
+        """Send a request, and return Ray's reference to the reply.
+
+        `stored` is a last argument, as `store` returned it.
+        """
+        return self._post(method, self._envelope(kind, arguments), *[stored] * (stored is not None))
 
     def store(self, value: Any) -> Any:
-        """A copy in Ray's object store, whose arrays any worker reads where they lie."""
+        """Put a value in Ray's object store, where workers read its arrays without a copy."""
         self.check_connected()
         try:
             return ray().put(value)
         except Exception as error:
             raise self._failure(error) from None
 
-    def _envelope(self, verb: str, arguments: tuple[Any, ...]) -> Packet:
+    def _envelope(self, kind: str, arguments: tuple[Any, ...]) -> Packet:
         request = pack(arguments)
         freed = []
         try:
@@ -94,21 +98,21 @@ class Link:
                 freed.append(self.freed.popleft())
         except IndexError:
             pass  # Another thread took the last.
-        place = self.meeting_place and tuple(self.meeting_place)
-        return enveloped((self.peer.tenant, verb, self.is_client, freed, place), request)
+        place = self.rendezvous_host and tuple(self.rendezvous_host)
+        return enveloped((self.peer.client_id, kind, self.is_client, freed, place), request)
 
-    def _post(self, lane: str, *arguments: Any) -> Any:
+    def _post(self, method: str, *arguments: Any) -> Any:
         self.check_connected()
         self.last_contact = time.monotonic()
         try:
-            return self._lane(lane).remote(*arguments)
+            return self._method(method).remote(*arguments)
         except Exception as error:
             raise self._failure(error) from None
 
-    def tell(self, verb: str, *arguments: Any) -> Any:
-        """Send what matters only if the worker lives. The reference may be None."""
+    def notify(self, kind: str, *arguments: Any) -> Any:
+        """Send a control request, ignoring a dead worker. Returns Ray's reference, or None."""
         try:
-            return self.send("control", verb, *arguments)
+            return self.send("control", kind, *arguments)
         except UnavailableError:
             return None
 
@@ -132,26 +136,26 @@ class Link:
                     raise reply
                 return reply
 
-    def ask(self, verb: str, *arguments: Any) -> Any:
-        return self.result(self.send("control", verb, *arguments))
+    def ask(self, kind: str, *arguments: Any) -> Any:
+        return self.result(self.send("control", kind, *arguments))
 
-    def perform(self, verb: str, *arguments: Any) -> Any:
-        """Work that the worker gives up if the wait for it is interrupted."""
+    def perform(self, kind: str, *arguments: Any) -> Any:
+        """Run a request and wait for its reply. If the wait is interrupted, cancel it."""
         call = fresh_key()
-        envelope = self._envelope(verb, (call, *arguments))
-        is_calm = time.monotonic() > self._found_busy + _SECONDS_AWAY_FROM_A_BUSY_LANE
+        envelope = self._envelope(kind, (call, *arguments))
+        may_be_free = time.monotonic() > self._found_busy + _BUSY_BACKOFF_SECONDS
         try:
-            if is_calm and isinstance(envelope, bytes):  # Sending that twice costs little.
+            if may_be_free and isinstance(envelope, bytes):  # Sending that twice costs little.
                 if (reply := self.result(self._post("quick", envelope))) != BUSY:
                     return reply
                 self._found_busy = time.monotonic()
             return self.result(self._post("work", envelope))
         except BaseException:
-            self.tell("cancel", call)
+            self.notify("cancel", call)
             raise
 
     def check_connected(self) -> None:
-        """A call to Ray after it has stopped would start it again."""
+        """Raise if Ray has stopped, since calling it would start it again."""
         if "ray" in lost_runtimes:
             raise self.unavailable("this process was forked, and the connection is its parent's")
         if not is_connected():
@@ -173,38 +177,40 @@ class Link:
         return self.unavailable(str(error).strip().partition("\n")[0])
 
 
-def first_ready(replies: Mapping[Any, Link], timeout: float = WAIT_SECONDS) -> list[Any]:
-    """The first of Ray's references whose reply comes in time, or none."""
+def first_ready(replies: Mapping[Any, Connection], timeout: float = WAIT_SECONDS) -> list[Any]:
+    """Wait for one reply. Returns a list with its reference, or an empty one on a timeout."""
     next(iter(replies.values())).check_connected()
     return ray().wait(list(replies), timeout=timeout)[0]
 
 
 class Operand(NamedTuple):
-    """An input of a request: the worker has it, is given it, or gets it from another worker."""
+    """An input of a request: already on the worker, sent along, or fetched from another worker."""
 
     key: int | None
-    """What it is held under, from now on if it is new. None is for this request alone."""
+    """The key that it is stored under. With None it is not stored."""
     value: Any = None
     origin: tuple[Peer, int] | None = None
 
 
-class Held:
-    """A tensor or a program that a worker keeps for as long as this object lives."""
+class RemoteHandle:
+    """A handle to a tensor or a program on a worker. Collecting the handle frees it."""
 
-    __slots__ = ("key", "link", "shape", "source")
+    __slots__ = ("connection", "key", "shape", "source")
 
-    def __init__(self, link: Link, source: Any = None, shape: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, connection: Connection, source: Any = None, shape: tuple[int, ...] = ()
+    ) -> None:
         """A `source` is sent with the first request that needs it. It may be another worker's."""
-        self.link, self.key, self.source, self.shape = link, fresh_key(), source, shape
+        self.connection, self.key, self.source, self.shape = connection, fresh_key(), source, shape
 
     def operand(self) -> Operand:
         source = self.source
-        if isinstance(source, Held):
-            return Operand(self.key, None, (source.link.peer, source.key))
+        if isinstance(source, RemoteHandle):
+            return Operand(self.key, None, (source.connection.peer, source.key))
         return Operand(self.key, source)
 
     def mark_arrived(self) -> None:
         self.source = None
 
     def __del__(self) -> None:
-        self.link.freed.append(self.key)
+        self.connection.freed.append(self.key)

@@ -1,4 +1,4 @@
-"""The calls that a worker has in hand for one client, each with its letters from other tasks."""
+"""A worker's active calls for one client, each with a mailbox for messages from other tasks."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from ..opdefs.kernels import quiet_context
 from ..schemas.concurrency import Lock
 from ..schemas.errors import CancelledError, ResourceExhaustedError
 from ..session.interrupts import POLL_SECONDS, current_check
-from .link import Link
-from .shares import Letter
+from .connection import Connection
+from .partitions import Message
 
 WORK_THREADS = 128
 # Calls that wait for other tasks must leave threads over, or two workers could wait for each other.
@@ -22,21 +22,21 @@ _waiting_calls = threading.BoundedSemaphore(WORK_THREADS - 16)
 _REMEMBERED_CANCELLATIONS = 4096
 
 
-class Call:
-    """Its letters may come before its request does. The request is served in a `with` block."""
+class ActiveCall:
+    """One call on a worker, served in a `with` block. Messages may arrive before its request."""
 
     waits = False
     """Whether it may wait for other tasks."""
 
-    def __init__(self, number: int, table: dict[int, Call]) -> None:
+    def __init__(self, number: int, table: dict[int, ActiveCall]) -> None:
         self._number, self._table = number, table
         self.cancellation, self.is_running = Cancellation(), False
-        self.deliveries: list[tuple[Link, Any]] = []
-        """Ray's references to the receipts of the letters that it has sent."""
-        self._arriving: queue.SimpleQueue[Letter] = queue.SimpleQueue()
-        self._letters: dict[Hashable, Sequence[Any]] = {}
+        self.deliveries: list[tuple[Connection, Any]] = []
+        """Ray's references to the acknowledgements of the messages that it has sent."""
+        self._arriving: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._messages: dict[Hashable, Sequence[Any]] = {}
         self.run = quiet_context().run
-        """Calls a function where the cancellation is seen."""
+        """Calls a function in a context that checks for cancellation."""
 
     def __enter__(self) -> Self:
         self.check()
@@ -57,37 +57,37 @@ class Call:
         if self.cancellation.is_cancelled:
             raise CancelledError("the call was cancelled")
 
-    def put(self, letter: Letter) -> None:
-        self._arriving.put(letter)
+    def put(self, message: Message) -> None:
+        self._arriving.put(message)
 
     def take(self, label: Hashable) -> Sequence[Any]:
-        while label not in self._letters:
+        while label not in self._messages:
             self.check()
             self._check_deliveries()
             with contextlib.suppress(queue.Empty):
-                letter = self._arriving.get(timeout=POLL_SECONDS)
-                self._letters[letter.label] = letter.values
-        return self._letters.pop(label)
+                message = self._arriving.get(timeout=POLL_SECONDS)
+                self._messages[message.label] = message.values
+        return self._messages.pop(label)
 
     def _check_deliveries(self) -> None:
-        """A letter that was lost would leave its reader waiting, so its sender must raise."""
+        """Raise if a sent message was lost, since its receiver would wait forever."""
         with contextlib.suppress(TimeoutError):
             while self.deliveries:
-                link, reference = self.deliveries[0]
-                link.result(reference, 0)
+                connection, reference = self.deliveries[0]
+                connection.result(reference, 0)
                 del self.deliveries[0]
 
 
 class CallTable:
     def __init__(self) -> None:
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, ActiveCall] = {}
         self._cancelled: dict[int, None] = {}
-        """A request or a letter may come after the word to cancel it."""
+        """Recent cancellations, since a request or a message may arrive after one."""
         self._is_closed = False
         self._lock = Lock()
 
-    def get(self, number: int, *, waits: bool = False) -> Call:
-        call = Call(number, self._calls)
+    def get(self, number: int, *, waits: bool = False) -> ActiveCall:
+        call = ActiveCall(number, self._calls)
         with self._lock:
             if number in self._cancelled or self._is_closed:
                 call.cancellation.cancel()

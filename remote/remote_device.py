@@ -1,4 +1,4 @@
-"""A worker's device as its client sees it. Its tensors hold only keys to the worker's values."""
+"""The client's proxy for a worker's device. Its tensors hold keys to values on the worker."""
 
 from __future__ import annotations
 
@@ -15,38 +15,38 @@ from ..schemas import dtypes
 from ..schemas.devices import DeviceAttributes
 from ..schemas.dtypes import Array
 from ..schemas.errors import Error, InvalidArgumentError
+from .connection import RemoteHandle
 from .leases import Lease
-from .link import Held
-from .wire import KEPT_DESCRIPTIONS, Packet, is_worth_keeping, pack
+from .wire import OP_CACHE_SIZE, Packet, is_cacheable, pack
 
 
 class RemoteDevice(Device):
-    """It gets single ops. A function goes to the tasks that it needs by way of `calls`."""
+    """Runs single ops on a worker. Function calls are partitioned by `call_planner` instead."""
 
     is_physical = is_remote = True
 
-    def __init__(self, attributes: DeviceAttributes, link: Lease) -> None:
+    def __init__(self, attributes: DeviceAttributes, connection: Lease) -> None:
         super().__init__(attributes.name)
         self.incarnation = attributes.incarnation
         self.memory_limit_bytes = attributes.memory_limit_bytes
-        self.link = link
+        self.connection = connection
         self._is_closed = False
         self._descriptions: dict[tuple[Binding, str | None], Packet] = {}
 
     def mirror(self, tensor: EagerTensor) -> EagerTensor:
-        """The value travels with the op that needs it, and from another worker directly."""
-        held = held_of(tensor)
+        """Defer the copy: the value goes with the op that needs it, or comes from its worker."""
+        held = remote_handle_of(tensor)
         if held is None:
-            held = Held(self.link, tensor.array, tensor.array.shape)
-        elif held.link is not self.link:
-            held = Held(self.link, held, held.shape)
+            held = RemoteHandle(self.connection, tensor.array, tensor.array.shape)
+        elif held.connection is not self.connection:
+            held = RemoteHandle(self.connection, held, held.shape)
         return self.wrap(held, tensor.dtype)
 
     def copy_in(self, tensor: EagerTensor) -> EagerTensor:
         source: Any = self.mirror(tensor)
         copy = source.payload
         if copy.source is not None:
-            self.link.perform("copy", self.name, copy.operand(), tensor.dtype)
+            self.connection.perform("copy", self.name, copy.operand(), tensor.dtype)
             copy.mark_arrived()
         return source
 
@@ -57,13 +57,13 @@ class RemoteDevice(Device):
             raise InvalidArgumentError(
                 f"the tensor was on {self.name!r}, which has been replaced, removed or closed"
             )
-        return self.link.ask("fetch", tensor.payload.key)
+        return self.connection.ask("fetch", tensor.payload.key)
 
     def execute(self, op: Op) -> Sequence[EagerTensor]:
         inputs = [tensor.payload for tensor in op.inputs]
-        outputs = [Held(self.link) for _ in op.output_dtypes]
+        outputs = [RemoteHandle(self.connection) for _ in op.output_dtypes]
         operands, keys = [tuple(x.operand()) for x in inputs], [x.key for x in outputs]
-        shapes = self.link.perform("op", self._described(op), operands, keys)
+        shapes = self.connection.perform("op", self._described(op), operands, keys)
         for held in inputs:
             held.mark_arrived()
         for held, shape in zip(outputs, shapes, strict=True):
@@ -71,12 +71,12 @@ class RemoteDevice(Device):
         return list(map(self.wrap, outputs, op.output_dtypes))
 
     def _described(self, op: Op) -> Packet:
-        """Most ops come again and again, and pickling one takes longer than running it."""
+        """The pickled op, cached, since pickling one takes longer than running it."""
         key = op.binding, op.name
         if (packet := self._descriptions.get(key)) is None:
             packet = pack((*key, self.name))
-            if is_worth_keeping(packet):
-                if len(self._descriptions) >= KEPT_DESCRIPTIONS:
+            if is_cacheable(packet):
+                if len(self._descriptions) >= OP_CACHE_SIZE:
                     self._descriptions.clear()
                 self._descriptions[key] = packet
         return packet
@@ -91,9 +91,9 @@ class RemoteDevice(Device):
 
     def close(self) -> None:
         self._is_closed = True
-        self.link.close()
+        self.connection.close()
 
 
-def held_of(tensor: EagerTensor) -> Held | None:
+def remote_handle_of(tensor: EagerTensor) -> RemoteHandle | None:
     is_remote = isinstance(tensor, DeviceTensor) and isinstance(tensor.owner, RemoteDevice)
     return tensor.payload if is_remote else None  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""A private copy of a body, with its calls inlined and a device for each of its operations."""
+"""Inlines a body's calls into a private copy, and assigns a device to each operation."""
 
 from __future__ import annotations
 
@@ -32,14 +32,14 @@ from ..session.placer import DeviceRequest, Placer
 from .server_def import task_of
 
 ANYWHERE = ""
-"""The home of constants and of the caller's inputs, which any task can be given at the start."""
+"""The home of constants and of the caller's inputs, which can be sent to any task up front."""
 PACKED = "packed"
 _FOLLOWING = frozenset({*IDENTITIES, "NoOp", *SWITCHES, *MERGES})
 """Unless one of these asks for a device, it goes where its input is."""
 
 
-class Placement:
-    """Afterwards the `device` of each operation that computes is a full name."""
+class DeviceAssignment:
+    """The device of each operation and tensor. `place` sets each `op.device` to a full name."""
 
     def __init__(
         self, placer: Placer, default: str, pinned: Mapping[str, str] | None = None
@@ -47,10 +47,10 @@ class Placement:
         """`pinned` places top-level nodes, by name."""
         self.homes: dict[GraphTensor, str] = {}
         self.aliases: dict[GraphTensor, GraphTensor] = {}
-        """Tensors that only stand for others, as the inputs of a branch do."""
-        self.weightless: set[Operation] = set()
-        """Operations that run nowhere: constants, and those that only pass on values or edges."""
-        self.spread: dict[Operation, list[str]] = {}
+        """Tensors that are aliases of others, as the inputs of a branch are."""
+        self.deviceless: set[Operation] = set()
+        """Operations that need no device: constants, and those that forward values or edges."""
+        self.distributed: dict[Operation, list[str]] = {}
         """The branches and loops that are split, each with the devices that take part."""
         self.pinned, self.enclosing, self.followers = pinned or {}, [default], set[Operation]()
         self._placer = placer
@@ -75,30 +75,30 @@ class Placement:
         return self.homes.get(self.root_of(tensor), ANYWHERE)
 
     def _place_all(self, body: Body) -> list[str]:
-        """The devices that it uses."""
+        """Place a body's operations, and return the devices that they use."""
         operations = body.operations()
         liveness = Liveness(operations)
         used: list[str] = []
         reads: dict[tuple[GraphTensor, Controls], GraphTensor] = {}
         for op in operations:
             _check_constant(op)
-            if not liveness.of(op) and self._is_weightless(op):
-                self.weightless.add(op)
+            if not liveness.of(op) and self._needs_no_device(op):
+                self.deviceless.add(op)
                 self.aliases.update(zip(op.outputs, op.inputs, strict=False))
                 continue
             if bodies := inner_bodies(op):
-                self._place_whole_or_spread(op, bodies)
-                if op.type in LOOPS and op in self.spread:
-                    self._pass_on_invariants(op, is_mortal=bool(liveness.of(op)))
+                self._place_control_flow(op, bodies)
+                if op.type in LOOPS and op in self.distributed:
+                    self._pass_on_invariants(op, may_be_dead=bool(liveness.of(op)))
             else:
                 op.device = self._device_for(op)
             for tensor in op.outputs:
                 self.homes.setdefault(tensor, op.device)
-            used += self.spread.get(op, [op.device])
+            used += self.distributed.get(op, [op.device])
             used += self._read_refs_at_home(op, reads)
         return list(dict.fromkeys(used))
 
-    def _is_weightless(self, op: Operation) -> bool:
+    def _needs_no_device(self, op: Operation) -> bool:
         if op.defect or op.type in ("Const", "NoOp"):
             return not op.defect
         is_passing = op.type in IDENTITIES and (op in self.followers or _is_handle(op.inputs[0]))
@@ -126,7 +126,7 @@ class Placement:
             bound = self._homes_of(op.inputs) or [x.device for x in op.control_inputs if x.device]
         return bound[0] if bound else op.device or self.enclosing[0]
 
-    def _place_whole_or_spread(self, op: Operation, bodies: Sequence[Body]) -> None:
+    def _place_control_flow(self, op: Operation, bodies: Sequence[Body]) -> None:
         is_loop = op.type in LOOPS
         changing = changing_positions(op) if is_loop else []
         for body in bodies:
@@ -146,13 +146,13 @@ class Placement:
         for index in changing if is_loop else range(len(op.outputs)):
             homes = self._homes_of([body.outputs[index] for body in results]) or used
             used.append(self.homes.setdefault(op.outputs[index], homes[0]))
-        op.device, self.spread[op] = used[0], list(dict.fromkeys(used))
+        op.device, self.distributed[op] = used[0], list(dict.fromkeys(used))
 
-    def _pass_on_invariants(self, loop: Operation, *, is_mortal: bool) -> None:
-        """The result is the input itself, unless it must be dead when the loop is skipped."""
+    def _pass_on_invariants(self, loop: Operation, *, may_be_dead: bool) -> None:
+        """Alias loop invariants to their inputs, unless they must be dead when the loop is."""
         for index in unchanged_positions(inner_bodies(loop)[1]):
             home = self.home_of(loop.inputs[index])
-            if home == PACKED or not is_mortal:
+            if home == PACKED or not may_be_dead:
                 self.aliases[loop.outputs[index]] = loop.inputs[index]
             elif _is_handle(loop.inputs[index]):
                 self.homes[loop.outputs[index]] = home
@@ -160,11 +160,13 @@ class Placement:
     def _read_refs_at_home(
         self, op: Operation, reads: dict[tuple[GraphTensor, Controls], GraphTensor]
     ) -> list[str]:
-        """A ref stays on its task. Its value is read there, when the reader would have read it."""
+        """Insert a read on a ref's own task, timed as its remote consumer would read it."""
         inputs, used = list(op.inputs), []
         for index, tensor in enumerate(inputs):
             home = self.home_of(tensor)
-            if tensor.dtype.is_ref and (op in self.spread or task_of(home) != task_of(op.device)):
+            if tensor.dtype.is_ref and (
+                op in self.distributed or task_of(home) != task_of(op.device)
+            ):
                 key = tensor, op.control_inputs
                 if key not in reads:
                     name = op.graph.nodes.free_name(f"{tensor.op.name}/read")
@@ -196,10 +198,10 @@ def changing_positions(loop: Operation) -> list[int]:
 
 
 class _Flattener:
-    """Inlines calls. Each copy gets the device that it asks for, or that of the call around it."""
+    """Inlines calls, giving each node the device that it asks for, or else that of its call."""
 
-    def __init__(self, placement: Placement) -> None:
-        self._placement = placement
+    def __init__(self, assignment: DeviceAssignment) -> None:
+        self._assignment = assignment
         self._inliner = Inliner(
             prepare=lambda _, body: functionalize_loops(body),
             keeps_call=lambda function: requested_options(function) is not None,
@@ -215,8 +217,8 @@ class _Flattener:
         return simplifier.simplify(functionalize_loops(body), facts)
 
     def _inline_on_device(self, copy: Simplifier, node: Node) -> Walk:
-        """What follows a call waits for its effects alone, so calls on two tasks can overlap."""
-        enclosing = self._placement.enclosing
+        """Inline so that later nodes wait only for the call's effects, and calls can overlap."""
+        enclosing = self._assignment.enclosing
         enclosing.append(self._device_of(node.source))
         try:
             outputs, done = yield copy.copy_call(node, self._inliner.passes)
@@ -246,19 +248,19 @@ class _Flattener:
     def _assign_device(self, op: Operation, source: Operation) -> None:
         op.device = self._device_of(source)
         if op.type in _FOLLOWING and not (source.type in _FOLLOWING and self._asked_by(source)):
-            self._placement.followers.add(op)
+            self._assignment.followers.add(op)
 
     def _asked_by(self, op: Operation) -> str | None:
-        placement = self._placement
-        pinned = None if self._inliner.active else placement.pinned.get(op.name)
-        return pinned or placement.granted(op)
+        assignment = self._assignment
+        pinned = None if self._inliner.active else assignment.pinned.get(op.name)
+        return pinned or assignment.granted(op)
 
     def _device_of(self, op: Operation) -> str:
-        return self._asked_by(op) or self._placement.enclosing[-1]
+        return self._asked_by(op) or self._assignment.enclosing[-1]
 
 
 def _check_constant(op: Operation) -> None:
-    """Its value travels as an array, and on the way nothing would know its name."""
+    """Decode a constant now, while an error can still name its node."""
     if op.type == "Const" and not op.defect:
         try:
             _ = op.attrs["value"].array
