@@ -25,6 +25,9 @@ from .folding import DEFAULT_MAX_BYTES, literal_of
 Tensors: TypeAlias = tuple[GraphTensor, ...]
 Controls: TypeAlias = tuple[Operation, ...]
 
+new_tuple = tuple.__new__
+"""Makes a NamedTuple in half the time of its constructor, on the path that each node takes."""
+
 _MAX_COMPARED_ELEMENTS = 64
 _MAX_INHERITED_CONTROLS = 32
 
@@ -92,8 +95,11 @@ class Draft:
         """The original operations that must keep their names, to be fed or fetched."""
         self.available: dict[Hashable, Copied] = {}
         """The expressions that are already computed, for common-subexpression elimination."""
+        self.failed: list[Operation] = []
+        """The nodes that will raise an error if they run."""
         self.is_pure = functools.cache(is_pure)
         self._node_passes: Sequence[Callable[[Any, Node], Copied | None]] = ()
+        self._on_place = options.on_place
         self._may_be_dead = False
         self._constants: dict[Hashable, Operation] = {}
         self._effects: dict[Operation, Controls] = {}
@@ -108,8 +114,10 @@ class Draft:
     def emit(self, node: Node) -> Copied:
         """Add an operation with inferred facts, and run no pass on it."""
         binding, name, inputs, controls, source = node
+        given = []
+        for tensor in inputs:  # Before Python 3.12, a comprehension costs twice as much.
+            given.append(tensor.fact)
         try:
-            given = [tensor.fact for tensor in inputs]
             facts = infer(binding, given)
             is_alike = len(facts) == 1 and given and facts[0].shape.dims == given[0].shape.dims
             if not is_alike and self.options.for_running:
@@ -117,7 +125,7 @@ class Draft:
         except Exception as exception:
             return self.failing(as_error(exception), node)
         op = self.place(binding, name, inputs, facts, controls, source)
-        return tuple.__new__(Copied, (op.outputs, (op,)))  # The constructor costs twice as much.
+        return new_tuple(Copied, (op.outputs, (op,)))
 
     def emit_with(self, node: Node, facts: Sequence[Fact]) -> Copied:
         """Add an operation with these facts, and run no pass on it."""
@@ -139,8 +147,8 @@ class Draft:
         op = Operation(self.graph, name, binding, inputs, facts, controls)
         if source is not None:
             op.device, op.location = source.device, source.location
-            if self.options.on_place:
-                self.options.on_place(op, source)
+            if self._on_place:
+                self._on_place(op, source)
         nodes.add(op)
         if self._may_be_dead or binding.spec.name in SOURCES_OF_DEATH:
             self._may_be_dead = True
@@ -153,6 +161,7 @@ class Draft:
         facts = [Fact(tensor.dtype, UNKNOWN) for tensor in source.outputs]
         op = self.place(binding, name, inputs, facts, controls, source)
         op.type, op.defect = source.type, error
+        self.failed.append(op)
         return Copied(op.outputs, (op,))
 
     def constant(self, literal: Literal, name: str, controls: Controls = ()) -> GraphTensor:

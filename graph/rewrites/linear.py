@@ -90,9 +90,10 @@ def merge_transposes(outer: Operation) -> Tensor | None:
 
 
 def rewrites_for(graph: Graph) -> list[Rewrite]:
-    """In the order in which they are tried."""
-    has_weights = not _LINEAR.isdisjoint([op.type for op in graph.nodes.by_name.values()])
-    return [fold_padding, fold_batch_norm, fold_channel_scale] * has_weights + [merge_transposes]
+    """The rewrites that may match in this graph, in the order in which they are tried."""
+    kinds = {op.type for op in graph.nodes.by_name.values()}
+    rewrites = [fold_padding, fold_batch_norm, fold_channel_scale] if kinds & _LINEAR else []
+    return [x for x in (*rewrites, merge_transposes) if x.op_types & kinds]
 
 
 def is_fixed_point(weights: Array) -> bool:

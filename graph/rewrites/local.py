@@ -46,7 +46,7 @@ def apply_rewrites(body: Body, rewrites: Sequence[Rewrite]) -> tuple[Body, bool]
     """Rewrite a private graph in place, and say whether anything changed."""
     graph, nodes = body.graph, body.graph.nodes
     wanted = frozenset().union(*(rule.op_types for rule in rewrites))
-    if wanted.isdisjoint([op.type for op in nodes.by_name.values()]):
+    if not wanted or wanted.isdisjoint([op.type for op in nodes.by_name.values()]):
         return body, False
     operations = body.operations()
     for op in set(graph) - {*operations, *(tensor.op for tensor in body.inputs)}:

@@ -15,6 +15,7 @@ from ...opdefs import registry
 from ...opdefs.binding import Binding, bind_node
 from ...opdefs.effects import effects_of
 from ...opdefs.facts import Fact
+from ...opdefs.partial import SHAPE_OPS
 from ...opdefs.rules import infer
 from ...schemas import dtypes
 from ...schemas.errors import Error, InvalidArgumentError
@@ -26,9 +27,16 @@ from ..importer import MISSING_NODE
 from ..operation import GraphTensor, Operation
 from ..order import MERGES, PLACEHOLDERS, SWITCHES, VARIABLE_MAKERS, is_back_edge
 from ..overrides import override_of
-from .draft import Controls, Copied, Draft, Node, Options, Tensors, joined
+from .draft import Controls, Copied, Draft, Node, Options, Tensors, joined, new_tuple
 from .folding import literal_of
-from .simplify_passes import ALL_NODES, CALL_NODES, PASSES, Pass
+from .simplify_passes import (
+    ALL_NODES,
+    CALL_NODES,
+    PASSES,
+    Pass,
+    eliminate_common_subexpressions,
+    fold_constants,
+)
 
 _GRADIENT_BARRIERS = frozenset({"StopGradient", "PreventGradient"})
 _STRUCTURAL = VARIABLE_MAKERS | SWITCHES | MERGES
@@ -108,6 +116,9 @@ class Simplifier(Draft):
         is_plain: dict[Binding, bool] = {}
         is_irregular = False
         copy_of = tensors.__getitem__
+        # Of the standard passes for all nodes, only one applies unless the inputs are constants.
+        is_standard = self._node_passes == [fold_constants, eliminate_common_subexpressions]
+        add_unfolded = eliminate_common_subexpressions if is_standard else Draft.add
         for op in body.operations():
             binding = op.binding
             try:
@@ -116,8 +127,9 @@ class Simplifier(Draft):
                 operands = tuple([tensors[x] for x in op.inputs if x in tensors])
                 is_irregular = True
             if is_plain.get(binding) and not (op.control_inputs or op.defect or is_irregular):
-                node = tuple.__new__(Node, (binding, prefix + op.name, operands, (), op))
-                outputs, done[op] = self.add(node)
+                node = new_tuple(Node, (binding, prefix + op.name, operands, (), op))
+                may_fold = not operands or type(operands[0].fact.origin) is Literal
+                outputs, done[op] = self.add(node) if may_fold else add_unfolded(self, node)
                 tensors.setdefault(op.outputs[0], outputs[0])
                 continue
             kind = binding.spec.name
@@ -150,7 +162,7 @@ class Simplifier(Draft):
             else:
                 copied = self.add(node)
                 is_simple = len(op.outputs) == 1 and not override_of(binding.attrs)
-                is_plain[binding] = is_simple and self.is_pure(binding)
+                is_plain[binding] = is_simple and kind not in SHAPE_OPS and self.is_pure(binding)
                 if copied.done and not (self.is_pure(binding) or copied.done[0].lineage):
                     own = f"{self.caller}{node.name}@{function}" if function else node.name
                     copied.done[0].lineage = op.lineage or own

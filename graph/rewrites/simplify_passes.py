@@ -94,10 +94,10 @@ def fold_constants(draft: Draft, node: Node, extra_bytes: int = 0) -> Copied | N
 
     `extra_bytes` raises the options' limit on the size of a result.
     """
-    binding, name, inputs, controls, source = node
-    for tensor in inputs:
-        if type(tensor.fact.origin) is not Literal and binding.spec.name not in SHAPE_OPS:
+    for tensor in node.inputs:
+        if type(tensor.fact.origin) is not Literal and node.binding.spec.name not in SHAPE_OPS:
             return None
+    binding, name, inputs, controls, source = node
     if not draft.is_pure(binding):
         return None
     options, budget = draft.options, draft.budget
@@ -126,9 +126,9 @@ def eliminate_common_subexpressions(draft: Draft, node: Node) -> Copied:
     key = (binding.key, inputs, controls)
     copied = draft.available.get(key)
     if copied is None:
-        copied = draft.emit(node)
-        if not copied.done[0].defect:  # type: ignore[index]
-            draft.available[key] = copied
+        copied = draft.available[key] = draft.emit(node)
+        if draft.failed and copied.done == (draft.failed[-1],):
+            del draft.available[key]  # Each node fails under its own name.
     return copied
 
 

@@ -236,7 +236,7 @@ def unchanged(x: Fact) -> Shape:
 
 @shape_rule(*BINARY)
 def broadcast(x: Fact, y: Fact) -> Shape:
-    return x.shape.broadcast(y.shape)
+    return x.shape if x.shape is y.shape else x.shape.broadcast(y.shape)
 
 
 @shape_rule(*_GRADIENTS)

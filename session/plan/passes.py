@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 from ...function.compiling import requested_options
 from ...function.functionalize.branches import functionalize_branches
@@ -83,7 +84,7 @@ def _prepare(simplifier: Simplifier, body: Body) -> Body:
 
 def _finish(simplifier: Simplifier, body: Body) -> Body:
     """What each simplified copy goes through: the request's, and each branch's and loop's."""
-    _isolate_failures(body)
+    _isolate_failures(simplifier)
     if not simplifier.options.eliminate:
         return body
     # Gathering a branch into one node moves its operations.
@@ -102,17 +103,19 @@ def _finish(simplifier: Simplifier, body: Body) -> Body:
     return in_program_order(body)
 
 
-def _isolate_failures(body: Body) -> Body:
+def _isolate_failures(simplifier: Simplifier) -> None:
     """Give each node that will fail an op type of its own, so that no pass takes it for sound."""
-    for op in body.graph:
+    for op in simplifier.failed:
         if op.defect and op.type != FAILING:
             op.defect = from_a_node(op.failure(op.defect))
             op.type, op.binding = FAILING, opaque_binding(FAILING, {"op_type": op.type})
-    return body
 
 
 def _extracted(part: Body) -> Body:
-    return _isolate_failures(Simplifier(UNCHANGED._replace(for_running=True)).simplify(part))
+    simplifier = Simplifier(UNCHANGED._replace(for_running=True))
+    copy = simplifier.simplify(part)
+    _isolate_failures(simplifier)
+    return copy
 
 
 def _simplified_again(body: Body, outer: Simplifier, passes: Sequence[Pass] = ()) -> Body:
@@ -120,7 +123,9 @@ def _simplified_again(body: Body, outer: Simplifier, passes: Sequence[Pass] = ()
     variables = [op for op in body.graph if op.type in VARIABLE_MAKERS and not op.defect]
     known = {op.outputs[0]: _variable_fact(op) for op in variables}
     simplifier = Simplifier(outer.options, passes, known, outer)
-    return _isolate_failures(simplifier.simplify(body, [tensor.fact for tensor in body.inputs]))
+    copy = simplifier.simplify(body, [tensor.fact for tensor in body.inputs])
+    _isolate_failures(simplifier)
+    return copy
 
 
 def _variable_fact(op: Operation) -> Fact:
@@ -133,7 +138,7 @@ def _without_needless_controls(body: Body) -> tuple[Body, bool]:
 
     An edge from a node that may be dead stays. The sources of dropped edges become targets.
     """
-    if not body.targets and not any(op.control_inputs for op in body.graph):
+    if not body.targets and not any(map(attrgetter("control_inputs"), body.graph)):
         return body, False
     operations = body.operations()
     liveness = Liveness(operations)
