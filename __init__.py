@@ -61,9 +61,18 @@ _LAZY_MODULES = {
     "function.gradients.registry": ("register_gradient",),
     "function.gradients.tape": ("GradientTape", "grad", "value_and_grad"),
     "function.concrete": ("ConcreteFunction",),
-    "function.control_flow": ("cond", "scan", "switch_case", "while_loop"),
+    "function.control_flow": ("cond", "map_fn", "scan", "switch_case", "while_loop"),
     "function.custom_op": ("custom_op",),
-    "function.decorator": ("TracedFunction", "trace"),
+    "function.decorator": (
+        "TracedFunction",
+        "functions_run_eagerly",
+        "run_functions_eagerly",
+        "trace",
+    ),
+    "function.autograph.loops": ("set_loop_options",),
+    "function.debugging": ("print",),
+    "function.scopes": ("control_dependencies", "name_scope"),
+    "function.tensor_array": ("TensorArray",),
     "function.library_function": ("Function",),
     "function.assets": ("Asset",),
     "function.generator": ("Generator",),
@@ -85,16 +94,35 @@ _LAZY_MODULES = {
     "session.session": ("Session",),
 }
 if TYPE_CHECKING:
-    from . import devices, eager, edit, lookup, monitoring, profiler, remote, workbench, xla
+    from . import (
+        debugging,
+        devices,
+        eager,
+        edit,
+        lookup,
+        monitoring,
+        nest,
+        profiler,
+        remote,
+        workbench,
+        xla,
+    )
     from .eager.context import Context
     from .eager.devices.plugins import load_plugin
     from .eager.scope import device
     from .eager.sharing import from_dlpack
     from .function.assets import Asset
+    from .function.autograph.loops import set_loop_options
     from .function.concrete import ConcreteFunction
-    from .function.control_flow import cond, scan, switch_case, while_loop
+    from .function.control_flow import cond, map_fn, scan, switch_case, while_loop
     from .function.custom_op import custom_op
-    from .function.decorator import TracedFunction, trace
+    from .function.debugging import print
+    from .function.decorator import (
+        TracedFunction,
+        functions_run_eagerly,
+        run_functions_eagerly,
+        trace,
+    )
     from .function.generator import Generator
     from .function.gradients.custom import custom_gradient
     from .function.gradients.graphs import gradients
@@ -102,7 +130,9 @@ if TYPE_CHECKING:
     from .function.gradients.tape import GradientTape, grad, value_and_grad
     from .function.library_function import Function
     from .function.module import Module
+    from .function.scopes import control_dependencies, name_scope
     from .function.specs import TensorSpec
+    from .function.tensor_array import TensorArray
     from .function.variable import Variable
     from .graph.seeds import set_seed
     from .models.checkpoints import load_checkpoint, save_checkpoint
@@ -146,6 +176,7 @@ __all__ = [
     "Session",
     "ShapeError",
     "Tensor",
+    "TensorArray",
     "TensorShape",
     "TensorSpec",
     "TracedFunction",
@@ -157,14 +188,17 @@ __all__ = [
     "apply",
     "as_dtype",
     "cond",
+    "control_dependencies",
     "custom_gradient",
     "custom_op",
+    "debugging",
     "device",
     "devices",
     "eager",
     "edit",
     "freeze",
     "from_dlpack",
+    "functions_run_eagerly",
     "get_op_def",
     "grad",
     "gradients",
@@ -176,18 +210,24 @@ __all__ = [
     "load_checkpoint",
     "load_plugin",
     "lookup",
+    "map_fn",
     "monitoring",
+    "name_scope",
+    "nest",
     "ops",
+    "print",
     "profiler",
     "protos",
     "register_gradient",
     "register_kernel",
     "register_op",
     "remote",
+    "run_functions_eagerly",
     "save",
     "save_checkpoint",
     "save_model",
     "scan",
+    "set_loop_options",
     "set_seed",
     "switch_case",
     "trace",

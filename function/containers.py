@@ -33,11 +33,19 @@ class Parts(NamedTuple):
 class UnorderedDict(dict[Any, Any]):
     """A dict that branches, or a loop and its start, fill in different orders."""
 
-    def values(self) -> NoReturn:
+    def _refuse(self) -> NoReturn:
         raise refusal(
-            "the order of this dict's values depends on a branch or a loop",
+            "the order of this dict's entries depends on a branch or a loop",
             "Look them up by key, or give the keys the same order everywhere.",
         )
+
+    __iter__ = __reversed__ = keys = values = items = popitem = _refuse
+
+    def copy(self) -> UnorderedDict:
+        return UnorderedDict(dict.items(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnorderedDict, (list(dict.items(self)),)
 
 
 def is_container(kind: type) -> bool:

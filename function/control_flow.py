@@ -7,11 +7,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..graph.branching import LOOP_HEADER, function_attrs
+from ..graph import ops
+from ..graph.branching import LOOP_HEADER
 from ..graph.graph import Graph
 from ..graph.operands import as_tensor
 from ..graph.operation import GraphTensor
-from ..graph.seam import apply, call, current_handler
+from ..graph.seam import call, current_handler
 from ..graph.tensor import Tensor
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
@@ -19,10 +20,15 @@ from ..schemas.arguments import explains_arguments
 from ..schemas.errors import Error, InvalidArgumentError, ShapeError
 from ..schemas.shapes import SCALAR, Shape, as_shape
 from . import nest
+from .autograph.conversion import call_converted, converted
 from .concrete import Results
-from .portability import Block, named_together, own_results
-from .specs import TensorSpec
-from .tracing import Traced
+from .control_nodes import branch_node, while_node
+from .portability import Block
+from .specs import TensorSpec, fitted
+from .tensor_lists import Rows, reserved, stacked, with_length
+from .tracing import FunctionGraph
+
+_HEADER = "loop_counter", "maximum_iterations"
 
 
 @explains_arguments
@@ -95,17 +101,13 @@ def scan(
     Both may be nested. With no `initializer`, the first element is the first state.
     """
     with _building(elems):
-        leaves, structure = nest.flatten(elems)
-        sources = [as_tensor(leaf) for leaf in leaves]
-        lengths = (x.shape.with_rank_at_least(1, "elements to scan")[:1] for x in sources)
-        length = functools.reduce(lambda a, b: a.merge_with(b, "lengths to scan"), lengths)[0]
-        count = call("Shape", sources[0])[0] if length is None else as_tensor(length)
-        lists = [call("TensorListFromTensor", x, _shape_vector(x.shape[1:])) for x in sources]
+        sources, structure = _sources(elems, "scan")
+        rows, fn = [Rows(x) for x in sources], converted(fn)
+        count = rows[0].count
 
         def element(step: Tensor) -> Any:
             index = count - 1 - step if reverse else step
-            pairs = zip(lists, sources, strict=True)
-            return nest.pack(structure, [_item(items, index, x) for items, x in pairs])
+            return nest.pack(structure, [x.at(index) for x in rows])
 
         def stored(outputs: Sequence[Tensor], step: Tensor, state: Any) -> list[Tensor]:
             pairs = zip(
@@ -120,35 +122,99 @@ def scan(
         step = as_tensor(0)
         first = element(step) if initializer is None else nest.map_leaves(as_tensor, initializer)
         first_leaves, state_structure = nest.flatten(first)
-        outputs = [
-            call("TensorListReserve", _shape_vector(x.shape), count, element_dtype=x.dtype)
-            for x in first_leaves
-        ]
+        outputs = [reserved(x, count) for x in first_leaves]
         if initializer is None:
             step, outputs = as_tensor(1), stored(outputs, step, first)
         _, _, outputs = while_loop(
             lambda i, *_: i < count, advance, (step, first, outputs), name="scan"
         )
-        pairs = zip(outputs, first_leaves, strict=True)
-        states = [_stacked(items, x, length) for items, x in pairs]
+        states = [stacked(items, x, count) for items, x in zip(outputs, first_leaves, strict=True)]
         if reverse:  # tf2onnx stacks a loop's states in the order of its steps, whatever the index.
             states = [call("ReverseV2", x, as_tensor([0])) for x in states]
         return nest.pack(state_structure, states)
 
 
-def _shape_vector(shape: Shape) -> Tensor:
-    sizes = -1 if shape.dims is None else [-1 if size is None else size for size in shape.dims]
-    return as_tensor(sizes, dtypes.int32)
+@explains_arguments
+def map_fn(
+    fn: Callable[[Any], Any],
+    elems: Any,
+    *,
+    name: str | None = None,
+    fn_output_signature: Any = None,
+) -> Any:
+    """`fn(element)` for each element along the first axis of `elems`, stacked.
+
+    Both may be nested. `fn_output_signature`, nested like the result, gives dtypes or TensorSpecs
+    that the result must have. It is never needed.
+    """
+
+    def step(element: Any) -> Results:
+        returned = converted(fn)(element)
+        if fn_output_signature is not None:
+            specs, nesting = nest.flatten(fn_output_signature)
+            specs = [x if isinstance(x, TensorSpec) else TensorSpec(None, x) for x in specs]
+            try:
+                values = nest.flatten_like(nesting, returned)
+                returned = nest.pack(nesting, map(fitted, values, specs))
+            except Error as error:
+                raise error.within("the result of map_fn's function") from None
+        return Results(returned, "map_fn")
+
+    with _building(elems) as graph:
+        sources, structure = _sources(elems, "map over")
+        if graph is not None:
+            return _map_op(step, sources, structure, name or "map")
+        rows = zip(*sources, strict=True) if len(sources[0]) else ()
+        steps = [step(nest.pack(structure, row)) for row in rows]
+        if not steps:  # Only a trace can tell the dtypes and shapes.
+            with FunctionGraph("map_fn").as_default() as trace:
+                facts = [Fact(x.dtype, x.shape[1:]) for x in sources]
+                element = nest.pack(structure, [trace.add_parameter(x, "x") for x in facts])
+                first = call_converted(step, None, element)
+            shapes = [[0, *(size or 0 for size in x.shape.dims or ())] for x in first.tensors]
+            return first.packed([*map(ops.zeros, shapes, [x.dtype for x in first.tensors])])
+        if other := next((x for x in steps if _form(x) != _form(steps[0])), None):
+            raise InvalidArgumentError(
+                f"map_fn's function returns both {_shown(steps[0])} and {_shown(other)}"
+            )
+        columns = zip(*(x.tensors for x in steps), strict=True)
+        return steps[0].packed([call("Pack", column) for column in columns])
 
 
-def _item(items: Tensor, index: Tensor, source: Tensor) -> Tensor:
-    shape = _shape_vector(source.shape[1:])
-    return call("TensorListGetItem", items, index, shape, element_dtype=source.dtype)
+def _map_op(
+    step: Callable[[Any], Results], sources: list[Tensor], structure: nest.Structure, name: str
+) -> Any:
+    """The lists that it fills are added once the body has shown what they hold."""
+    rows = [Rows(x) for x in sources]
+    count, start = rows[0].count, [as_tensor(0), as_tensor(-1), as_tensor(0)]
+    cond, body = Block("while_cond", name), Block("while_body", name)
+    counter, limit, index = map(body.add_parameter, [x.fact for x in start], (*_HEADER, "index"))
+    with body.as_default():
+        results = step(nest.pack(structure, [x.at(index) for x in rows]))
+    lists = [reserved(x, count) for x in results.tensors]
+    with body.as_default():
+        outputs = [counter + 1, limit, index + 1]
+        for items, x in zip(lists, results.tensors, strict=True):
+            outputs.append(
+                call("TensorListSetItem", body.add_parameter(items.fact, "list"), index, x)
+            )
+    with cond.as_default():
+        test = [cond.add_parameter(x.fact, x.op.name) for x in body.parameters][2] < count
+    filled = while_node(cond, test, body, outputs, [*start, *lists], name)[len(start) :]
+    return results.packed(
+        [stacked(x, y, count) for x, y in zip(filled, results.tensors, strict=True)]
+    )
 
 
-def _stacked(items: Tensor, like: Tensor, length: int | None) -> Tensor:
-    attrs = {"element_dtype": like.dtype, "num_elements": -1 if length is None else length}
-    return apply("TensorListStack", (items, _shape_vector(like.shape)), attrs).outputs[0]
+def _sources(elems: Any, verb: str) -> tuple[list[Tensor], nest.Structure]:
+    """The tensors to loop over, whose lengths are equal or else fail the run."""
+    leaves, structure = nest.flatten(elems)
+    if not leaves:
+        raise InvalidArgumentError(f"there are no tensors to {verb}")
+    first, *rest = sources = [as_tensor(leaf) for leaf in leaves]
+    lengths = (x.shape.with_rank_at_least(1, f"elements to {verb}")[:1] for x in sources)
+    functools.reduce(lambda a, b: a.merge_with(b, f"lengths to {verb}"), lengths)
+    return [first, *(with_length(x, call("Shape", first)[0]) for x in rest)], structure
 
 
 @contextlib.contextmanager
@@ -172,25 +238,14 @@ def _scalar(value: Any, dtype: dtypes.DType, need: str) -> Tensor:
     return tensor
 
 
-def _all_captures(traces: Sequence[Traced]) -> list[Tensor]:
-    return list(dict.fromkeys(tensor for traced in traces for tensor in traced.all_captures))
-
-
-def _op_type(kind: str, traces: Sequence[Traced]) -> str:
-    """Nodes are not marked for lowering, which prunes effects and breaks nested loops in ONNX."""
-    return kind if any(traced.body.targets for traced in traces) else f"Stateless{kind}"
-
-
 def _branch(
     kind: str, selector: Tensor, branches: Mapping[str, Callable[[], Any]], name: str
 ) -> Any:
-    traces, results = [], []
+    results = []
     blocks = [Block(label, name) for label in branches]
     for graph, (label, function) in zip(blocks, branches.items(), strict=True):
         with graph.as_default():
-            results.append(Results(function(), label))
-            tensors = own_results(graph, results[-1].tensors)
-        traces.append(graph.finish(tensors))
+            results.append(Results(converted(function)(), label))
         if _form(results[-1]) != _form(results[0]):
             first = next(iter(branches))
             raise InvalidArgumentError(
@@ -198,21 +253,8 @@ def _branch(
                 f"returns {_shown(results[0])} and {label} returns {_shown(results[-1])}"
             )
         results[0].structure = nest.either(results[0].structure, results[-1].structure)
-    captures = _all_captures(traces)
-    functions = [traced.taking(traced.stand_ins(captures)) for traced in traces]
-    for graph in blocks:
-        graph.move_under_scope()
-    columns = zip(*(function.output_facts for function in functions), strict=True)
-    facts = [functools.reduce(Fact.generalize, column) for column in columns]
-    attrs: dict[str, Any] = {
-        "Tout": [x.dtype for x in facts],
-        "output_shapes": [x.shape for x in facts],
-    }
-    attrs |= function_attrs(kind, named_together(functions, name))
-    outputs = apply(_op_type(kind, traces), (selector, captures), attrs, name).outputs
-    for tensor, fact in zip(outputs, facts, strict=True):
-        tensor.fact.contents = fact.contents
-    return results[0].packed(outputs)
+    tensors = [x.tensors for x in results]
+    return results[0].packed(branch_node(kind, selector, blocks, tensors, name))
 
 
 def _form(results: Results) -> Any:
@@ -239,7 +281,7 @@ class _Loop:
         limit: Any,
         graph: Graph | None,
     ) -> None:
-        self._cond, self._body, self._is_eager = cond, body, graph is None
+        self._cond, self._body, self._is_eager = converted(cond), converted(body), graph is None
         leaves, self.structure = nest.flatten(loop_vars)
         self._paths = nest.paths(self.structure)
         self.start = [as_tensor(leaf) for leaf in leaves]
@@ -305,34 +347,21 @@ def _while_op(loop: _Loop, name: str) -> Sequence[Tensor]:
     start = [as_tensor(0), maximum, *loop.start]
     shapes = [SCALAR, maximum.shape, *loop.shapes]
     facts = [Fact(x.dtype.base, y, x.fact.contents) for x, y in zip(start, shapes, strict=True)]
-    names = ["loop_counter", "maximum_iterations", *["value"] * len(loop.start)]
+    names = [*_HEADER, *["value"] * len(loop.start)]
 
-    def test(counter: Tensor, limit: Tensor, *values: Tensor) -> list[Tensor]:
+    def test(counter: Tensor, limit: Tensor, *values: Tensor) -> Tensor:
         result = loop.test(values)
-        return [result if loop.maximum is None else (counter < limit) & result]
+        return result if loop.maximum is None else (counter < limit) & result
 
     def step(counter: Tensor, limit: Tensor, *values: Tensor) -> list[Tensor]:
         return [counter + 1, limit, *loop.step(values)]
 
     structure = loop.structure
-    traces, blocks = [], [Block("while_cond", name), Block("while_body", name)]
-    for graph, function in zip(blocks, (test, step), strict=True):
-        with graph.as_default():
-            results = function(*map(graph.add_parameter, facts, names))
-            tensors = own_results(graph, results, graph.parameters if function is step else ())
-        traces.append(graph.finish(tensors))
+    cond, body = Block("while_cond", name), Block("while_body", name)
+    with cond.as_default():
+        condition = test(*map(cond.add_parameter, facts, names))
+    with body.as_default():
+        results = step(*map(body.add_parameter, facts, names))
     if loop.structure != structure:  # They were traced for an order that does not last.
         return _while_op(loop, name)
-    captures = _all_captures(traces)
-    cond, body = traces
-    passed = body.stand_ins(captures)
-    body.body = body.body._replace(outputs=(*body.body.outputs, *passed))
-    functions = [cond.taking(cond.stand_ins(captures)), body.taking(passed)]
-    for graph in blocks:
-        graph.move_under_scope()
-    attrs: dict[str, Any] = dict(
-        zip(("cond", "body"), named_together(functions, name), strict=True)
-    )
-    attrs["output_shapes"] = [*shapes, *(tensor.shape for tensor in captures)]
-    outputs = apply(_op_type("While", traces), ([*start, *captures],), attrs, name).outputs
-    return outputs[LOOP_HEADER : len(start)]
+    return while_node(cond, condition, body, results, start, name)[LOOP_HEADER:]

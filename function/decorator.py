@@ -13,18 +13,24 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+import numpy as np
+
+from ..graph.graph import Graph
+from ..graph.operands import as_tensor
 from ..graph.operation import GraphTensor
+from ..graph.seam import current_handler
 from ..schemas import activity
 from ..schemas.concurrency import Lock
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.public import public
 from . import nest
+from .autograph.conversion import call_converted, call_plainly, converted
 from .compiling import Options, attrs_for_request
-from .concrete import ConcreteFunction
+from .concrete import ConcreteFunction, Results
 from .guards import Guard, may_have_state
-from .keys import CallKey, TensorKey, differences, key_of, path_text
+from .keys import CallKey, TensorKey, differences, key_of, path_text, relaxed
 from .lifting import write_count
-from .specs import TensorSpec
+from .specs import TensorSpec, fitted
 from .values import OperandKey
 from .variable_arguments import IdentityNeeded, VariableParameter, with_shared_keys
 
@@ -33,6 +39,7 @@ _REMEMBERED_REASONS = 32
 # The traces that enclose this one. A forked child must not take another thread's for its own.
 _in_progress = contextvars.ContextVar[tuple[tuple[int, CallKey], ...]]("opweave traces", default=())
 _WARNING_TRACES, _WARNING_CALLS = 6, 12  # So many traces within so many calls are worth a warning.
+_runs_eagerly = False
 
 
 @overload
@@ -42,10 +49,16 @@ def trace(
     *,
     input_signature: Sequence[Any] | None = None,
     jit_compile: bool | Options = False,
+    autograph: bool = True,
+    reduce_retracing: bool = False,
 ) -> TracedFunction: ...
 @overload
 def trace(
-    *, input_signature: Sequence[Any] | None = None, jit_compile: bool | Options = False
+    *,
+    input_signature: Sequence[Any] | None = None,
+    jit_compile: bool | Options = False,
+    autograph: bool = True,
+    reduce_retracing: bool = False,
 ) -> Callable[[Callable[..., Any]], TracedFunction]: ...
 def trace(
     function: Callable[..., Any] | None = None,
@@ -53,17 +66,32 @@ def trace(
     *,
     input_signature: Sequence[Any] | None = None,
     jit_compile: bool | Options = False,
+    autograph: bool = True,
+    reduce_retracing: bool = False,
 ) -> Any:
     """Run a Python function once on symbolic tensors, and from then on run the graph it built.
 
     Tensors and arrays are its inputs. Any other argument is fixed in the trace, so a new value,
     like a new dtype or shape, makes a new trace. `input_signature` gives nested TensorSpecs for
     the first parameters, and one trace then serves every value that fits them. With
-    `jit_compile`, XLA compiles the function.
+    `jit_compile`, XLA compiles the function. With `autograph`, Python's control flow on tensors
+    becomes the graph's. With `reduce_retracing`, a size that differs between calls is left unknown.
     """
+    options = input_signature, jit_compile, autograph, reduce_retracing
     if function is None:
-        return lambda function: TracedFunction(function, input_signature, jit_compile)
-    return TracedFunction(function, input_signature, jit_compile)
+        return lambda function: TracedFunction(function, *options)
+    return TracedFunction(function, *options)
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """Make every call of a traced function, outside a graph, run its Python, for debugging."""
+    global _runs_eagerly
+    _runs_eagerly = bool(run_eagerly)
+
+
+def functions_run_eagerly() -> bool:
+    """What `run_functions_eagerly` last set."""
+    return _runs_eagerly
 
 
 @public("get_concrete_function python_function input_signature trace_count retrace_reasons")
@@ -75,6 +103,8 @@ class TracedFunction:
         function: Callable[..., Any],
         input_signature: Sequence[Any] | None,
         jit_compile: bool | Options = False,
+        autograph: bool = True,
+        reduce_retracing: bool = False,
     ) -> None:
         if not callable(function):
             raise InvalidArgumentError(f"trace needs a function, not {function!r:.60}")
@@ -85,7 +115,9 @@ class TracedFunction:
         """The function that it traces."""
         self.input_signature = None if input_signature is None else tuple(input_signature)
         """As given to `trace`."""
-        self._jit_compile, self._attrs = jit_compile, attrs_for_request(jit_compile)
+        self._options = self.input_signature, jit_compile, autograph, reduce_retracing
+        self._attrs = attrs_for_request(jit_compile)
+        self._converts, self._relaxes = autograph, reduce_retracing
         self.trace_count = 0
         """How many traces it has made."""
         self._label = getattr(function, "__name__", type(function).__name__)
@@ -117,11 +149,33 @@ class TracedFunction:
         return list(self._reasons)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _runs_eagerly and not isinstance(current_handler().destination, Graph):
+            return self._call_eagerly(args, kwargs)
         self._calls += 1
         if self.input_signature is not None:
             return self._for_signature(args, kwargs, is_call=True)(*args, **kwargs)
         leaves, structure = nest.flatten(self._values(args, kwargs), all_attributes=True)
         return self._concrete(leaves, structure, is_call=True).call_with_leaves(leaves)
+
+    def _call_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The function gets tensors and gives them, as it does in a trace."""
+        values = list(self._values(args, kwargs))
+        for index, (name, specs) in enumerate(
+            zip(self._signature.parameters, self.input_signature or (), strict=False)
+        ):
+            leaves, structure = nest.flatten(specs)
+            try:
+                given = nest.flatten_like(structure, values[index])
+                ordered = nest.ordered_like(structure, values[index])
+                values[index] = nest.pack(ordered, map(fitted, given, leaves))
+            except Error as error:
+                raise error.within(f"argument {name} of {self._label!r}") from None
+        leaves, structure = nest.flatten(values, all_attributes=True)
+        leaves = [as_tensor(x) if isinstance(x, np.ndarray | np.generic) else x for x in leaves]
+        named = dict(zip(self._signature.parameters, nest.pack(structure, leaves), strict=True))
+        bound = inspect.BoundArguments(self._signature, named)
+        results = Results(self.python_function(*bound.args, **bound.kwargs), self._label)
+        return results.packed(results.tensors)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for these arguments, among which a TensorSpec may stand for a tensor."""
@@ -148,11 +202,11 @@ class TracedFunction:
             ) from None
 
         def method(*args: Any, **kwargs: Any) -> Any:
-            return function(reference(), *args, **kwargs)
+            return converted(function)(reference(), *args, **kwargs)
 
         method.__name__, method.__doc__ = self._label, function.__doc__
         method.__signature__ = inspect.signature(function.__get__(object()))  # type: ignore[attr-defined]
-        traced = TracedFunction(method, self.input_signature, self._jit_compile)
+        traced = TracedFunction(method, *self._options)
         traced._guard, traced._instance = Guard(function), reference
         return traced
 
@@ -229,7 +283,11 @@ class TracedFunction:
         except Error as error:
             raise error.within(f"an argument of {self._label!r}") from None
         with self._lock:
-            if known := self._traces.get(key):
+            known = self._traces.get(key)
+            if not known and self._relaxes and is_call:
+                key = relaxed(key, self._traces)
+                known = self._traces.get(key)
+            if known:
                 self._traces.move_to_end(key)
                 activity.trace_cache_hits.tick()
                 return known[0]
@@ -261,7 +319,7 @@ class TracedFunction:
         token = _in_progress.set((*in_progress, entry))
         try:
             concrete = ConcreteFunction(
-                self.python_function, self._label, self._signature, key, leaves, self._attrs
+                self._call_python, self._label, self._signature, key, leaves, self._attrs
             )
         except IdentityNeeded as signal:
             if signal.key is not key:
@@ -278,12 +336,19 @@ class TracedFunction:
         # A trace that reads another graph's tensors is of no use once that graph is done. One that
         # changed an object cannot stand for a later call, which has to change it too.
         is_local = any(isinstance(tensor, GraphTensor) for tensor in concrete.captures)
-        if not is_local and self._key(leaves, key.structure, may_share) == key:
+        latest = self._key(leaves, key.structure, may_share)
+        if not is_local and (relaxed(latest, [key]) if self._relaxes else latest) == key:
             traces = self._traces
             traces[key] = concrete, key.when_obsolete(lambda _: traces.pop(key, None))
             if len(traces) > _MAX_TRACES:
                 traces.popitem(last=False)
         return concrete
+
+    def _call_python(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._converts:
+            return call_plainly(self.python_function, *args, **kwargs)
+        owner = self._instance() if self._instance else None
+        return call_converted(self.python_function, owner, *args, **kwargs)
 
     def _note_trace(self, key: CallKey) -> None:
         self.trace_count += 1
@@ -313,13 +378,13 @@ class TracedFunction:
     def __deepcopy__(self, memo: dict[int, Any]) -> TracedFunction:
         """The copy of a traced bound method belongs to the copy of its object."""
         function = copy.deepcopy(self.python_function, memo)
-        return TracedFunction(function, self.input_signature, self._jit_compile)
+        return TracedFunction(function, *self._options)
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return TracedFunction, (self.python_function, self.input_signature, self._jit_compile)
+        return TracedFunction, (self.python_function, *self._options)
 
     def __repr__(self) -> str:
         return f"<TracedFunction {self._label}>"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,31 @@ def key_of(leaf: Any) -> Hashable:
     if isinstance(leaf, Tensor | TensorSpec):
         return TensorKey(leaf.dtype.base, leaf.shape.dims)
     return value_key(leaf)
+
+
+def relaxed(key: CallKey, known: Iterable[CallKey]) -> CallKey:
+    """A known key that covers this one, or else one that covers all that differ only in sizes."""
+    similar = [other for other in known if _without_sizes(other) == _without_sizes(key)]
+    covering = [other for other in similar if _generalized(other, key) == other]
+    return covering[-1] if covering else functools.reduce(_generalized, similar, key)
+
+
+def _without_sizes(key: CallKey) -> CallKey:
+    leaves = (
+        TensorKey(x.dtype, (None,) * len(x.dims)) if type(x) is TensorKey and x.dims else x
+        for x in key.leaves
+    )
+    return key._replace(leaves=tuple(leaves))
+
+
+def _generalized(key: CallKey, other: Any) -> CallKey:
+    leaves = (
+        TensorKey(x.dtype, Shape(x.dims).generalize(Shape(y.dims)).dims)
+        if type(x) is TensorKey
+        else x
+        for x, y in zip(key.leaves, other.leaves, strict=True)
+    )
+    return key._replace(leaves=tuple(leaves))
 
 
 def path_text(path: Sequence[Any], names: Sequence[str]) -> str:

@@ -38,34 +38,37 @@ _LOOSE_KINDS: dict[type, type] = {list: tuple, containers.UnorderedDict: dict}
 _is_container = functools.lru_cache(maxsize=256)(containers.is_container)
 
 
-def flatten(value: Any, *, all_attributes: bool = False) -> tuple[list[Any], Structure]:
+def flatten(
+    value: Any, *, all_attributes: bool = False, opaque: tuple[type, ...] = ()
+) -> tuple[list[Any], Structure]:
     """The leaves of a value, and how they nest.
 
     In the attributes that a container has besides its items or fields, only tensors and arrays
     are leaves, and the structure keeps the rest as it is. With `all_attributes`, all are leaves.
+    So are containers of the `opaque` types.
     """
     leaves: list[Any] = []
     try:
-        return leaves, _flatten(value, leaves, all_attributes, False)
+        return leaves, _flatten(value, leaves, all_attributes, False, opaque)
     except RecursionError:
         raise InvalidArgumentError(
             f"a {type(value).__name__} holds a container that contains itself, or nests too deeply"
         ) from None
 
 
-def _flatten(value: Any, leaves: list[Any], is_all: bool, is_fixed: bool) -> Structure:
+def _flatten(value: Any, leaves: list[Any], is_all: bool, is_fixed: bool, opaque: Any) -> Structure:
     kind: Any = type(value)
     if kind is tuple or kind is list:
-        nodes = tuple([_flatten(x, leaves, is_all, is_fixed) for x in value])
+        nodes = tuple([_flatten(x, leaves, is_all, is_fixed, opaque) for x in value])
         return tuple.__new__(_Node, (kind, None, nodes, None, (), None))  # Every call comes here.
-    if not _is_container(kind):
+    if not _is_container(kind) or kind in opaque:
         if is_fixed and not (hasattr(kind, "dtype") and hasattr(kind, "shape")):
             return _Node(Fixed, None, (), detail=Fixed(value))
         leaves.append(value)
         return None
     if kind is dict and _TEXT.issuperset(map(type, value)):
         names = tuple(sorted(value))
-        nodes = tuple([_flatten(value[name], leaves, is_all, is_fixed) for name in names])
+        nodes = tuple([_flatten(value[name], leaves, is_all, is_fixed, opaque) for name in names])
         return _Node(dict, names, nodes, _order(tuple(value)))
     kind, keys, items, attributes, detail = containers.take_apart(value)
     order = None
@@ -75,9 +78,9 @@ def _flatten(value: Any, leaves: list[Any], is_all: bool, is_fixed: bool) -> Str
         order = tuple(sorted(range(len(keys)), key=positions.__getitem__))
         items = [items[i] for i in positions]
         keys = tuple([keys[i] if type(keys[i]) is str else Fixed(keys[i]) for i in positions])
-    children = [_flatten(item, leaves, is_all, is_fixed) for item in items]
+    children = [_flatten(item, leaves, is_all, is_fixed, opaque) for item in items]
     names = tuple(sorted(attributes))
-    children += [_flatten(attributes[name], leaves, is_all, not is_all) for name in names]
+    children += [_flatten(attributes[name], leaves, is_all, not is_all, opaque) for name in names]
     return _Node(kind, keys, tuple(children), order, names, detail)
 
 

@@ -272,7 +272,7 @@ class GraphTensor(Tensor):
 
     def _refuse(self, use: str, hint: str) -> NoReturn:
         location = user_location()
-        raise _SymbolicError(
+        raise SymbolicError(
             f"{self.name!r} has no value until its graph runs, so it cannot be {use}"
             + (f" at {location[0]}:{location[1]}" if location else ""),
             hint=hint,
@@ -281,6 +281,8 @@ class GraphTensor(Tensor):
     def __bool__(self) -> bool:
         self._refuse(
             "a Python condition",
+            "A trace converts control flow only in functions, methods and lambdas, and not in "
+            "properties, operators, `any`, `all` or a comprehension's `if`. "
             "For `if`, write opweave.cond(pred, true_fn, false_fn); for `while`, "
             "opweave.while_loop(cond, body, loop_vars); for `and`, `or` and `not`, &, | and ~.",
         )
@@ -292,13 +294,17 @@ class GraphTensor(Tensor):
         return self.numpy()
 
     def __index__(self) -> int:
-        self._refuse("a Python number", "To loop over a tensor's value, use opweave.while_loop.")
+        self._refuse(
+            "a Python number",
+            "Convert it with ops.cast, index with ops.gather, and loop with opweave.while_loop "
+            "or, in a traced function, `for i in range(n)`.",
+        )
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r} {self.dtype}{self.shape}>"
 
 
-class _SymbolicError(InvalidArgumentError, TypeError):
+class SymbolicError(InvalidArgumentError, TypeError):
     """A TypeError too, which is what Python expects of a failed conversion."""
 
 

@@ -12,11 +12,13 @@ import opweave as ow
 
 ROOT = Path(__file__).parents[1]
 NAMESPACES = [
+    "debugging",
     "devices",
     "eager",
     "edit",
     "lookup",
     "monitoring",
+    "nest",
     "ops",
     "profiler",
     "protos",

@@ -177,6 +177,10 @@ def test_dicts_in_other_orders_are_matched_by_key():
     for function in (lambda x: joined(choose(x["a"] > 0)), lambda x: joined(count(x)), swap):
         with refused("depends on a branch or a loop", "test_python_containers.py:"):
             ow.trace(function)({"a": ONE, "b": TWO})
+    for read in (list, dict, reversed, lambda d: d.items(), lambda d: [*d.copy()]):
+        with refused("depends on a branch or a loop", "test_python_containers.py:"):
+            ow.trace(lambda x: read(choose(x > 0)))(ONE)  # noqa: B023
+    assert len(ow.trace(lambda x: [choose(x > 0)[k] for k in sorted(choose(x > 0))])(ONE)) == 2
     x = ops.constant(1.0)
     with ow.GradientTape() as tape:
         tape.watch(x)

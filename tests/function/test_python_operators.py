@@ -112,17 +112,21 @@ def test_protocols_that_need_no_value(function, holder):
         lambda x: f"{x:03d}",
         lambda x: "abcd"[x],
         lambda x: list(range(x)),
-        lambda x: x in [1, 2],
-        lambda x: x in (1, 3),
-        lambda x: 2 in x,
-        lambda x: 3 in x,
-        lambda x: max(x, 1) + 0,
     ],
 )
 def test_protocols_that_need_a_value_name_the_line_in_a_trace(function, holder):
     assert function(holder(2)) == function(np.array(2))
     with refused("test_python_operators.py:"):
         ow.trace(lambda x: function(x))(holder(2))
+
+
+@pytest.mark.parametrize("holder", [ops.constant, ow.Variable])
+def test_membership_and_extremes_are_converted(holder):
+    def function(x):
+        return [x in [1, 2], x in (1, 3), 2 in x, 3 in x, max(x, 1) + 0]
+
+    for run in (function, ow.trace(function)):
+        assert [int(y) for y in run(holder(2))] == [1, 0, 1, 0, 2]
 
 
 @pytest.mark.parametrize("name", AUGMENTED)

@@ -147,8 +147,8 @@ def test_a_tensor_cannot_outlive_its_trace():
             use()
 
 
-def test_python_control_flow_on_a_tensor_names_the_line_and_the_remedy():
-    @ow.trace
+def test_unconverted_control_flow_on_a_tensor_names_the_line_and_the_remedy():
+    @ow.trace(autograph=False)
     def branch(x):
         return x if x > 0 else -x
 
