@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .backends.xla.module import Module, exporting
+from .backends.xla.stablehlo_function import Module, jax_export
 from .function.compiling import Options
 from .workbench.converting import exportable
 
@@ -17,12 +17,12 @@ def export(source: Any, *, shapes: Mapping[str, str] | None = None) -> Module:
 
     Unknown sizes become symbolic. `shapes` can name them: {'image': 'batch, 2 * h, 2 * w, 3'}.
     """
-    return Module(exporting().exported(exportable(source), shapes or {}))
+    return Module(jax_export().exported(exportable(source), shapes or {}))
 
 
 def as_jax(source: Any) -> Callable[..., Any]:
     """A traced function, a signature or a model as a pure function of jax arrays."""
-    return exporting().as_jax(exportable(source))
+    return jax_export().as_jax(exportable(source))
 
 
 def __dir__() -> list[str]:

@@ -13,7 +13,7 @@ from ..schemas.dtypes import Array, DType
 from ..schemas.errors import Error, UnimplementedError
 from ..session.kernels.handles import behind
 from ..session.kernels.hash_tables import Table
-from ..session.kernels.variables import Variable, variable_of
+from ..session.kernels.variables import VariableResource, variable_of
 
 if TYPE_CHECKING:
     from ..session.session import Session
@@ -31,7 +31,7 @@ def holds_state(op: Operation) -> bool:
     return not op.defect and (op.type in VARIABLES or op.type in MUTABLE_TABLE_OPS)
 
 
-def variable_in(session: Session, op: Operation) -> Variable:
+def variable_in(session: Session, op: Operation) -> VariableResource:
     """The cell itself, since fetching would copy every weight."""
     return variable_of(_handle(session, op), op.attrs["dtype"])
 

@@ -21,7 +21,7 @@ from ..opdefs.binding import group
 from ..schemas import protos
 from ..schemas.errors import InvalidArgumentError
 from ..session.kernels.hash_tables import StaticTable, Table
-from ..session.kernels.variables import Variable
+from ..session.kernels.variables import VariableResource
 from .metadata import Metadata
 from .model import Model
 from .state import table_in, variable_in
@@ -57,7 +57,7 @@ def _state_behind(handle: Tensor) -> Any:
     """A variable that is outside host memory is read into one that stands in for it."""
     if not isinstance(handle, VariableHandle) or handle.resource.is_in_host_memory:
         return handle.array.flat[0] if isinstance(handle, EagerTensor) else None
-    stand_in = Variable(getattr(handle.variable, "name", ""), handle.fact.contents[0].dtype)
+    stand_in = VariableResource(getattr(handle.variable, "name", ""), handle.fact.contents[0].dtype)
     stand_in.adopt(ops.raw.ReadVariableOp(handle, dtype=stand_in.dtype).numpy())
     return stand_in
 
@@ -68,7 +68,7 @@ class _Builder:
         self._states = states
         self.graph, self._proto = Graph(), protos.MetaGraphDef()
         self._model = Model(self.graph, Metadata(self._proto))
-        self._nodes: dict[Variable | Table, Operation] = {}
+        self._nodes: dict[VariableResource | Table, Operation] = {}
 
     def add_signature(self, name: Any, function: ConcreteFunction) -> None:
         scope = name if is_valid_name(str(name)) else "signature"
@@ -99,7 +99,7 @@ class _Builder:
     def finish(self) -> Model:
         session = self._model.shared_session()
         for held, op in self._nodes.items():
-            if isinstance(held, Variable):
+            if isinstance(held, VariableResource):
                 variable_in(session, op).adopt(held.read())
             elif type(held) is Table:
                 table_in(session, op).load(*held.export())
@@ -107,17 +107,17 @@ class _Builder:
 
     def _captured(self, handle: Tensor) -> Tensor:
         held = self._states[id(handle)]
-        if not isinstance(held, Variable) and type(held) not in (Table, StaticTable):
+        if not isinstance(held, VariableResource) and type(held) not in (Table, StaticTable):
             raise InvalidArgumentError(
                 f"the function uses {handle.describe()}, which is no eager variable or hash table",
                 hint="For a graph, use opweave.Model(graph).add_signature, and pass its session.",
             )
         if held not in self._nodes:
-            is_variable = isinstance(held, Variable)
+            is_variable = isinstance(held, VariableResource)
             self._nodes[held] = self._variable(held, handle) if is_variable else self._table(held)
         return self._nodes[held].outputs[0]
 
-    def _variable(self, held: Variable, handle: Tensor) -> Operation:
+    def _variable(self, held: VariableResource, handle: Tensor) -> Operation:
         name = self.graph.nodes.free_name(held.name if is_valid_name(held.name) else "Variable")
         attrs = {"dtype": held.dtype, "shape": held.read().shape, "shared_name": name}
         listed = protos.VariableDef(variable_name=f"{name}:0").SerializeToString()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..backends.xla import module as xla
+from ..backends.xla import stablehlo_function as xla
 from ..graph.editing.cutting import cut
 from ..graph.editing.roles import NameList, listed
 from ..graph.graph import Graph
@@ -83,7 +83,7 @@ def convert(
         )
     if (suffix := target.suffix.lower()) in (".mlir", ".mlirbc"):
         entry = exportable(ports_of(model, signature, inputs, outputs))
-        module = xla.Module(xla.exporting().exported(entry, {}))
+        module = xla.Module(xla.jax_export().exported(entry, {}))
         with replacing(target) as file:
             file.write(module.text.encode() if suffix == ".mlir" else module.artifact)
     elif suffix in _GRAPH_SUFFIXES:

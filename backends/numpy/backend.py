@@ -19,8 +19,8 @@ from ...schemas.concurrency import collector_paused, no_fork
 from ...schemas.dtypes import Array
 from ...schemas.errors import Error
 from ...session.plan.backend import Planning, Region, Schedule
+from .call_builder import CallBuilder
 from .lowering import VIEWS, lowering_for
-from .recorder import Recorder
 
 # Costs are counted in bytes copied. A call from Python takes about as long as this many.
 _CALL = 8192
@@ -152,11 +152,11 @@ class _Runner:
             self._idle.append(recording)
 
     def _record(self) -> _Recording:
-        recorder = Recorder([*self._outputs, *(x for op in self._operations for x in op.inputs)])
-        inputs = [recorder.allocate(tensor) for tensor in self._inputs]
-        recorder.arrays.update(zip(self._inputs, inputs, strict=True))
+        builder = CallBuilder([*self._outputs, *(x for op in self._operations for x in op.inputs)])
+        inputs = [builder.allocate(tensor) for tensor in self._inputs]
+        builder.arrays.update(zip(self._inputs, inputs, strict=True))
         for op in self._operations:
-            recorder.record(op, lowering_for(op))
-        recorder.tape.flush()
-        outputs = [recorder.arrays[tensor] for tensor in self._outputs]
-        return _Recording(inputs, recorder.tape.calls, outputs, recorder.tape.nbytes)
+            builder.record(op, lowering_for(op))
+        builder.call_list.flush()
+        outputs = [builder.arrays[tensor] for tensor in self._outputs]
+        return _Recording(inputs, builder.call_list.calls, outputs, builder.call_list.nbytes)

@@ -18,8 +18,8 @@ from ...opdefs.families.windows import Windows
 from ...opdefs.kernels import evaluate
 from ...schemas import dtypes
 from ...schemas.dtypes import Array
-from .recorder import Lowering, Recorder
-from .tape import Tape, constant, copy, is_constant
+from .call_builder import CallBuilder, Lowering
+from .call_list import CallList, constant, copy, is_constant
 
 _PLAIN_TYPES = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64, dtypes.bool_)
 _ELEMENTWISE = {**UNARY, **BINARY, **ACTIVATIONS, "Erf": erf, "Erfc": erfc}
@@ -39,27 +39,27 @@ def lowering_for(op: Operation) -> Lowering | None:
     return _LOWERINGS.get(op.type) if all(x.dtype in _PLAIN_TYPES for x in op.inputs) else None
 
 
-def _view(recorder: Recorder, op: Operation, *inputs: Array) -> Sequence[Array] | None:
+def _view(builder: CallBuilder, op: Operation, *inputs: Array) -> Sequence[Array] | None:
     """The kernel runs once, now. Its results then show whatever their source holds."""
-    tape, position = recorder.tape, int(op.type == "Split")
+    call_list, position = builder.call_list, int(op.type == "Split")
     before, source, after = inputs[:position], inputs[position], inputs[position + 1 :]
     if is_constant(source) or not all(map(is_constant, before + after)):
         return None
     results = evaluate(op.binding, inputs)
     if op.type == "Reshape" and results[0].base is not source.base:
-        source = recorder.tape.map(copy, recorder.scratch(source.shape, source.dtype), source)
+        source = builder.call_list.map(copy, builder.scratch(source.shape, source.dtype), source)
         results = evaluate(op.binding, (source, *after))
     if not all(x.base is source.base and x.flags.writeable for x in results):
         return None
-    tape.flush()
-    return [tape.hold(result) for result in results]
+    call_list.flush()
+    return [call_list.hold(result) for result in results]
 
 
-def _elementwise(recorder: Recorder, op: Operation, *inputs: Array) -> Sequence[Array]:
+def _elementwise(builder: CallBuilder, op: Operation, *inputs: Array) -> Sequence[Array]:
     function: Callable[..., Array] = _ELEMENTWISE[op.type]
     if op.type == "LeakyRelu":
         function = functools.partial(function, alpha=op.attrs["alpha"])
-    return [recorder.tape.map(function, recorder.overwrite(op.outputs[0], *inputs), *inputs)]
+    return [builder.call_list.map(function, builder.overwrite(op.outputs[0], *inputs), *inputs)]
 
 
 # Each step is a ufunc and its operands, where None stands for the value so far.
@@ -71,11 +71,13 @@ _FORMULAS: dict[str, list[tuple[Any, ...]]] = {
 
 
 def _formula(
-    recorder: Recorder, op: Operation, x: Array, steps: Sequence[tuple[Any, ...]] = ()
+    builder: CallBuilder, op: Operation, x: Array, steps: Sequence[tuple[Any, ...]] = ()
 ) -> list[Array]:
-    out = recorder.overwrite(op.outputs[0], x)
+    out = builder.overwrite(op.outputs[0], x)
     for function, *operands in steps or _FORMULAS[op.type]:
-        x = recorder.tape.map(function, out, *(x if item is None else item for item in operands))
+        x = builder.call_list.map(
+            function, out, *(x if item is None else item for item in operands)
+        )
     return [out]
 
 
@@ -84,64 +86,66 @@ def _per_channel(op: Operation, x: Array, vector: Array) -> Array:
     return vector[(slice(None), *[np.newaxis] * (x.ndim - 2))] if is_first else vector
 
 
-def _bias_add(recorder: Recorder, op: Operation, x: Array, bias: Array) -> Sequence[Array]:
-    return _formula(recorder, op, x, [(np.add, None, _per_channel(op, x, bias))])
+def _bias_add(builder: CallBuilder, op: Operation, x: Array, bias: Array) -> Sequence[Array]:
+    return _formula(builder, op, x, [(np.add, None, _per_channel(op, x, bias))])
 
 
-def _batch_norm(recorder: Recorder, op: Operation, x: Array, *vectors: Array) -> list[Array] | None:
-    has_more_readers = any(map(recorder.is_read, op.outputs[1:]))
+def _batch_norm(
+    builder: CallBuilder, op: Operation, x: Array, *vectors: Array
+) -> list[Array] | None:
+    has_more_readers = any(map(builder.is_read, op.outputs[1:]))
     if op.attrs["is_training"] or has_more_readers or not all(map(is_constant, vectors)):
         return None
     scale, offset, mean, variance = (_per_channel(op, x, vector) for vector in vectors)
     gain = constant(scale / np.sqrt(variance + op.attrs["epsilon"]))
     steps = [(np.subtract, None, mean), (np.multiply, None, gain), (np.add, None, offset)]
-    return _formula(recorder, op, x, steps)
+    return _formula(builder, op, x, steps)
 
 
-def _softmax(recorder: Recorder, op: Operation, x: Array) -> Sequence[Array]:
-    tape, per_row = recorder.tape, recorder.scratch((*x.shape[:-1], 1), x.dtype)
-    tape.call(np.maximum.reduce, x, axis=-1, keepdims=True, out=per_row)
-    (out,) = _formula(recorder, op, x, [(np.subtract, None, per_row), (np.exp, None)])
-    tape.call(np.add.reduce, out, axis=-1, keepdims=True, out=per_row)
-    return [recorder.tape.map(np.divide, out, out, per_row)]
+def _softmax(builder: CallBuilder, op: Operation, x: Array) -> Sequence[Array]:
+    call_list, per_row = builder.call_list, builder.scratch((*x.shape[:-1], 1), x.dtype)
+    call_list.call(np.maximum.reduce, x, axis=-1, keepdims=True, out=per_row)
+    (out,) = _formula(builder, op, x, [(np.subtract, None, per_row), (np.exp, None)])
+    call_list.call(np.add.reduce, out, axis=-1, keepdims=True, out=per_row)
+    return [builder.call_list.map(np.divide, out, out, per_row)]
 
 
-def _concatenate(recorder: Recorder, op: Operation, *inputs: Array) -> Sequence[Array] | None:
+def _concatenate(builder: CallBuilder, op: Operation, *inputs: Array) -> Sequence[Array] | None:
     if not is_constant(inputs[-1]):
         return None
-    out = recorder.allocate(op.outputs[0])
-    recorder.tape.call(np.concatenate, inputs[:-1], inputs[-1].item(), out)
+    out = builder.allocate(op.outputs[0])
+    builder.call_list.call(np.concatenate, inputs[:-1], inputs[-1].item(), out)
     return [out]
 
 
-def _product(recorder: Recorder, op: Operation, a: Array, b: Array) -> Sequence[Array]:
+def _product(builder: CallBuilder, op: Operation, a: Array, b: Array) -> Sequence[Array]:
     flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
     a, b = (x.mT if op.attrs[flag] else x for x, flag in zip((a, b), flags, strict=True))
-    recorder.tape.flush()
-    out = recorder.allocate(op.outputs[0])
-    recorder.tape.call(np.matmul, a, b, out)
+    builder.call_list.flush()
+    out = builder.allocate(op.outputs[0])
+    builder.call_list.call(np.matmul, a, b, out)
     return [out]
 
 
-def _surround(recorder: Recorder, x: Array, padded: Array, inside: Sequence[slice]) -> Array:
+def _surround(builder: CallBuilder, x: Array, padded: Array, inside: Sequence[slice]) -> Array:
     for axis, part in enumerate(inside):
         for margin in (slice(0, part.start or 0), slice(part.stop or padded.shape[axis], None)):
             if (border := padded[(*inside[:axis], margin)]).size:
-                recorder.tape.call_early(border.fill, 0)
+                builder.call_list.call_early(border.fill, 0)
     interior: Any = (*inside, ...)
-    recorder.tape.map(copy, padded[interior], x)
+    builder.call_list.map(copy, padded[interior], x)
     return padded
 
 
-def _pad(recorder: Recorder, op: Operation, x: Array, paddings: Array) -> Sequence[Array] | None:
+def _pad(builder: CallBuilder, op: Operation, x: Array, paddings: Array) -> Sequence[Array] | None:
     if not is_constant(paddings):
         return None
     pairs = zip(paddings.tolist(), x.shape, strict=True)
     inside = [slice(before, before + size) for (before, _), size in pairs]
-    return [_surround(recorder, x, recorder.allocate(op.outputs[0]), inside)]
+    return [_surround(builder, x, builder.allocate(op.outputs[0]), inside)]
 
 
-def _convolve(recorder: Recorder, op: Operation, x: Array, filters: Array) -> list[Array] | None:
+def _convolve(builder: CallBuilder, op: Operation, x: Array, filters: Array) -> list[Array] | None:
     convolution = Convolution.of(op.type, op.attrs)
     layout, windows = convolution.sliding.layout, convolution.windows(x.shape, filters.shape)
     x, (inputs, outputs) = layout.to_last(x), filters.shape[-2:]
@@ -149,40 +153,44 @@ def _convolve(recorder: Recorder, op: Operation, x: Array, filters: Array) -> li
     if not is_constant(filters) or inputs != x.shape[-1] or (is_depthwise and outputs > 1):
         return None
     if windows.padded_sizes != windows.sizes or not x.flags.c_contiguous:
-        padded = recorder.scratch((len(x), *windows.padded_sizes, inputs), x.dtype)
-        x = _surround(recorder, x, padded, windows.interior)
-    recorder.tape.flush()
+        padded = builder.scratch((len(x), *windows.padded_sizes, inputs), x.dtype)
+        x = _surround(builder, x, padded, windows.interior)
+    builder.call_list.flush()
     shape = (len(x), *windows.counts, inputs if is_depthwise else outputs)
-    out = recorder.tape.allocate(shape, x.dtype)
+    out = builder.call_list.allocate(shape, x.dtype)
     if is_depthwise:
-        _correlate_channels(recorder.tape, windows, x, filters, out)
+        _correlate_channels(builder.call_list, windows, x, filters, out)
     else:
-        _correlate(recorder, windows, x, filters, out)
+        _correlate(builder, windows, x, filters, out)
     return [layout.from_last(out)]
 
 
-def _correlate(recorder: Recorder, windows: Windows, x: Array, filters: Array, out: Array) -> None:
+def _correlate(
+    builder: CallBuilder, windows: Windows, x: Array, filters: Array, out: Array
+) -> None:
     """As products of the filters and rows of patches."""
-    tape, weights = recorder.tape, filters.reshape(-1, filters.shape[-1])
+    call_list, weights = builder.call_list, filters.reshape(-1, filters.shape[-1])
     patches, (depth, outputs) = windows.view(x), weights.shape
     if patches.flags.c_contiguous and weights.size <= _FEW_WEIGHTS and out.shape[-2] >= _LONG_ROW:
         # Moving the data costs more than the product, so it joins the passes that follow it.
         rows = patches.reshape(*out.shape[:-1], depth)
-        tape.map_rows(lambda rows, out: np.matmul(rows, weights, out), out, rows)
+        call_list.map_rows(lambda rows, out: np.matmul(rows, weights, out), out, rows)
         return
     if patches.flags.c_contiguous:
-        tape.call(np.matmul, patches.reshape(-1, depth), weights, out.reshape(-1, outputs))
+        call_list.call(np.matmul, patches.reshape(-1, depth), weights, out.reshape(-1, outputs))
         return
     # BLAS repacks the weights for each product, so a block is never much smaller than they are.
     parts = list(blocks(patches, max(_PATCH_BYTES, weights.nbytes)))
-    scratch = recorder.scratch([patches[parts[0]].size], x.dtype)
+    scratch = builder.scratch([patches[parts[0]].size], x.dtype)
     for block in parts:
         rows = scratch[: patches[block].size]
-        tape.call(copy, patches[block], rows.reshape(patches[block].shape))
-        tape.call(np.matmul, rows.reshape(-1, depth), weights, out[block].reshape(-1, outputs))
+        call_list.call(copy, patches[block], rows.reshape(patches[block].shape))
+        call_list.call(np.matmul, rows.reshape(-1, depth), weights, out[block].reshape(-1, outputs))
 
 
-def _correlate_channels(tape: Tape, windows: Windows, x: Array, filters: Array, out: Array) -> None:
+def _correlate_channels(
+    call_list: CallList, windows: Windows, x: Array, filters: Array, out: Array
+) -> None:
     """Where windows are adjacent, a whole row is one long inner loop."""
     patches, weights = windows.view(x).transpose(0, 1, 3, 4, 2, 5), filters[..., 0]
     if windows.strides[1] == 1:
@@ -193,7 +201,7 @@ def _correlate_channels(tape: Tape, windows: Windows, x: Array, filters: Array, 
         out = out.reshape(*out.shape[:2], *patches.shape[4:])
         np.einsum("nhijwc,ijc->nhwc", patches, weights, out=out)
 
-    tape.map_rows(correlate, out, patches)
+    call_list.map_rows(correlate, out, patches)
 
 
 _LOWERINGS: dict[str, Lowering] = {

@@ -19,9 +19,9 @@ from ...schemas.devices import DeviceName, parse_device
 from ...schemas.errors import Error
 from ...session.plan.backend import Planning, Region, Schedule
 from ...session.plan.partition import ONLY_VIEWS, Group, partition
-from . import devices
+from .gpus import gpus
+from .jax_config import tensorflow_semantics
 from .region import CompiledGroup, refusal, variable_in
-from .settings import tensorflow_semantics
 from .tracer import Tracer, foreign, has_lowering, reason_of
 from .values import ELEMENT_TYPES, Cell, UnsupportedError
 
@@ -57,7 +57,7 @@ def schedule(body: Body, planning: Planning) -> Schedule:
 
 def _device_for(group: Group, planning: Planning) -> Any:
     """The first GPU that a node asks for. Else that of the plan, unless a node asks for a CPU."""
-    if "GPU" in planning.hidden_types or not (gpus := devices.gpus):
+    if "GPU" in planning.hidden_types or not gpus:
         return jax.devices("cpu")[0]
     requests = [x for op in group.operations if (x := _parsed(op.device)) is not None]
     asked = [x.number or 0 for x in requests if x.type == "GPU" and (x.number or 0) < len(gpus)]

@@ -18,10 +18,10 @@ from ...schemas.arrays import read_only
 from ...schemas.concurrency import Lock, lost_runtimes
 from ...schemas.dtypes import Array
 from ...schemas.errors import Error, InvalidArgumentError, check_not_forked
-from ...session.kernels.variables import Variable
+from ...session.kernels.variables import VariableResource
 from ...session.plan.partition import Group
 from ...session.plan.steps import from_a_node
-from .settings import running, tensorflow_semantics
+from .jax_config import running, tensorflow_semantics
 from .tracer import MAX_PARAMETER_SIZE, Tracer, foreign, reason_of, value_of
 from .values import ELEMENT_TYPES, Cell, Items, UnsupportedError
 
@@ -68,7 +68,7 @@ class CompiledGroup:
             return None
         if not self._handles:
             return self._run(inputs, {})
-        variables: dict[Variable, list[int]] = {}
+        variables: dict[VariableResource, list[int]] = {}
         for index in self._handles:
             if (variable := variable_in(inputs[index])) is not None:
                 variables.setdefault(variable, []).append(index)
@@ -82,7 +82,7 @@ class CompiledGroup:
         errors = [x for x in list(self._executables.values()) if isinstance(x, UnsupportedError)]
         return list(dict.fromkeys(f"some runs were left to numpy: {error}" for error in errors))
 
-    def _run(self, inputs: Sequence[Array], variables: dict[Variable, list[int]]) -> Any:
+    def _run(self, inputs: Sequence[Array], variables: dict[VariableResource, list[int]]) -> Any:
         executable = self._executables.get(self._key(inputs, variables))
         executable = executable or self._compiled(inputs, variables)
         if isinstance(executable, UnsupportedError):
@@ -111,7 +111,9 @@ class CompiledGroup:
             results.insert(index, inputs[result] if isinstance(result, int) else result)
         return results
 
-    def _key(self, inputs: Sequence[Array], variables: dict[Variable, list[int]]) -> Hashable:
+    def _key(
+        self, inputs: Sequence[Array], variables: dict[VariableResource, list[int]]
+    ) -> Hashable:
         key: list[Any] = [value.shape for value in inputs]
         key += [(index, inputs[index].tobytes()) for index in self._pinned]
         for variable, positions in variables.items():
@@ -119,7 +121,7 @@ class CompiledGroup:
         return tuple(key)
 
     def _compiled(
-        self, inputs: Sequence[Array], variables: dict[Variable, list[int]]
+        self, inputs: Sequence[Array], variables: dict[VariableResource, list[int]]
     ) -> _Executable | UnsupportedError:
         with self._lock:
             while (key := self._key(inputs, variables)) not in self._executables:
@@ -148,7 +150,7 @@ class CompiledGroup:
         return [index for index in found if inputs[index].dtype.kind in "biu"] or found
 
     def _compile(
-        self, inputs: Sequence[Array], variables: dict[Variable, list[int]]
+        self, inputs: Sequence[Array], variables: dict[VariableResource, list[int]]
     ) -> _Executable:
         group, fixed, written = self._group, {}, list[int]()
         tracer = Tracer(self._device.platform)
@@ -211,10 +213,10 @@ def compile_on(device: Any, traced: Any, arrays: Sequence[Any]) -> tuple[Any, li
         return jax.jit(region).lower(weights, specs).compile(), weights
 
 
-def variable_in(handle: Any) -> Variable | None:
+def variable_in(handle: Any) -> VariableResource | None:
     """The variable behind a handle, if XLA can hold its values."""
     held = handle.flat[0] if isinstance(handle, np.ndarray) and handle.size else None
-    return held if isinstance(held, Variable) and held.dtype in ELEMENT_TYPES else None
+    return held if isinstance(held, VariableResource) and held.dtype in ELEMENT_TYPES else None
 
 
 def refusal(error: UnsupportedError, hint: str = _WITHOUT_INSISTING) -> Error:

@@ -28,7 +28,7 @@ from ...schemas.errors import (
     UnimplementedError,
 )
 from ...schemas.shapes import Shape
-from .settings import tensorflow_semantics
+from .jax_config import tensorflow_semantics
 
 _ARTIFACT_MAGIC = b"ML\xefR"
 _TOKEN = "!stablehlo.token"

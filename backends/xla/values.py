@@ -19,7 +19,7 @@ from ...opdefs.facts import Fact
 from ...schemas import dtypes
 from ...schemas.dtypes import DType
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape
-from ...session.kernels.variables import Variable
+from ...session.kernels.variables import VariableResource
 from .standin import unwrapped
 
 _INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -48,12 +48,12 @@ class Foreign:
     reason: str
 
 
-class Cell(Variable):
+class Cell(VariableResource):
     """A variable that holds a traced value. The kernels for variables take it as a ref."""
 
     __slots__ = ("is_written",)
 
-    def __init__(self, variable: Variable, value: Any) -> None:
+    def __init__(self, variable: VariableResource, value: Any) -> None:
         super().__init__(variable.name, variable.dtype)
         self.value, self.is_written = value, False
 

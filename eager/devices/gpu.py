@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from ...backends.registry import XLA
-from ...backends.xla.devices import gpus
+from ...backends.xla.gpus import gpus
+from ...backends.xla.jax_config import running
 from ...backends.xla.region import CompiledGroup
-from ...backends.xla.settings import running
 from ...backends.xla.tracer import has_lowering
 from ...backends.xla.values import ELEMENT_TYPES
 from ...function.bodies import body_of

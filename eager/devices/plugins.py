@@ -73,7 +73,7 @@ def discover_gpus() -> None:
     if all(map(importlib.util.find_spec, ("jax_plugins", "jax"))):
         try:
             XLA.load()
-            found = import_module("...backends.xla.devices", __package__).visible_gpus()
+            found = import_module("...backends.xla.gpus", __package__).visible_gpus()
         except Exception as error:
             XLA.warn_of_failure(error)
         else:

@@ -24,7 +24,7 @@ from ...schemas import dtypes
 from ...schemas.dtypes import HALVES, Array, DType
 from ...schemas.errors import InvalidArgumentError
 from ...schemas.shapes import UNKNOWN, Shape
-from .variables import Variable, existing_variable, value_shape
+from .variables import VariableResource, existing_variable, value_shape
 
 Values: TypeAlias = tuple[Array, ...]
 Formula: TypeAlias = Callable[..., Values]
@@ -247,7 +247,7 @@ class _Step:
         is_narrow = self._dtype in HALVES
         self._working = np.dtype(np.float32) if is_narrow else self._dtype.numpy
 
-    def __call__(self, *inputs: Any) -> Variable:
+    def __call__(self, *inputs: Any) -> VariableResource:
         slots = [existing_variable(x, self._dtype) for x in inputs[: -len(self._names)]]
         given = dict(zip(self._names, map(self._widened, inputs[len(slots) :]), strict=True))
         indices, grad = given.pop("indices", None), given.pop("grad")

@@ -16,9 +16,9 @@ from ...schemas import dtypes
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, OutOfRangeError, ShapeError
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape
-from .effects import read_file
 from .handles import PAIR, Handle, behind, handle_of
 from .hash_tables import DenseTable, StaticTable, Table
+from .io_ops import read_file
 
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 _KINDS: dict[str, type[Table]] = {

@@ -19,7 +19,7 @@ from ...opdefs.rules import shape_rule
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, OutOfRangeError, ShapeError
 from ...schemas.shapes import SCALAR, Shape
-from .variables import Target, Variable, existing_variable, value_shape
+from .variables import Target, VariableResource, existing_variable, value_shape
 
 _COMBINERS: dict[str, Any] = {
     "Update": None,
@@ -33,7 +33,7 @@ _COMBINERS: dict[str, Any] = {
 _OPERAND_SHAPES = "shapes for the variable and the value"
 
 
-def _variable_for(site: Site, target: Target) -> Variable:
+def _variable_for(site: Site, target: Target) -> VariableResource:
     """The variable that an op updates with its last input."""
     return existing_variable(target, site.binding.input_dtypes[-1])
 
@@ -42,7 +42,7 @@ def _dense_shape(target: Fact, value: Fact) -> Shape:
     return value_shape(target, value.dtype.base).merge_with(value.shape, _OPERAND_SHAPES)
 
 
-def _dense(combine: np.ufunc, target: Target, value: Array, *, site: Site) -> Variable:
+def _dense(combine: np.ufunc, target: Target, value: Array, *, site: Site) -> VariableResource:
     variable = _variable_for(site, target)
     with variable.lock:
         current = variable.read()
@@ -66,7 +66,7 @@ def _rows_shape(target: Fact, indices: Fact, updates: Fact) -> Shape:
 
 def _rows(
     combine: np.ufunc | None, target: Target, indices: Array, updates: Array, *, site: Site
-) -> Variable:
+) -> VariableResource:
     def scattered(current: Array) -> Array:
         _check_rows(Shape(current.shape), Shape(indices.shape), Shape(updates.shape))
         if combine is np.divide and updates.dtype.kind in "iu":
@@ -101,7 +101,7 @@ def _slices(
     *,
     site: Site,
     bad_indices_policy: str,
-) -> Variable:
+) -> VariableResource:
     def scattered(current: Array) -> Array:
         check_scatter_nd(Shape(current.shape), Shape(indices.shape), Shape(updates.shape))
         return scatter_nd(current, indices, updates, combine, bad_indices_policy)
@@ -136,7 +136,7 @@ def _slice_assign_shape(
 @kernel("StridedSliceAssign", "ResourceStridedSliceAssign", effects=Effect.WRITES_VARIABLE)
 def _slice_assign(
     target: Target, begin: Array, end: Array, strides: Array, value: Array, **attrs: Any
-) -> Variable:
+) -> VariableResource:
     def assigned(current: Array) -> Array:
         start, stop, step = (Fact.of_array(x, attrs["Index"]) for x in (begin, end, strides))
         selected = strided_shape(Shape(current.shape), start, stop, step, attrs)

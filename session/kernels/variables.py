@@ -27,7 +27,7 @@ from ...schemas.shapes import SCALAR, UNKNOWN, Shape
 from ...schemas.tensors import check_expansion
 
 
-class Variable:
+class VariableResource:
     """A cell whose value is replaced and never changed, so that reading it needs no copy.
 
     Plans rely on that: while `value` is the same array, they may treat it as a constant.
@@ -74,12 +74,12 @@ class Variable:
             self.adopt(change(self.read()))
 
 
-Target: TypeAlias = Array | Variable
+Target: TypeAlias = Array | VariableResource
 """A resource handle or a ref."""
 
 
-def variable_of(target: Target, dtype: DType) -> Variable:
-    variable = target if isinstance(target, Variable) else held(target, Variable)
+def variable_of(target: Target, dtype: DType) -> VariableResource:
+    variable = target if isinstance(target, VariableResource) else held(target, VariableResource)
     if variable.dtype is not dtype:
         raise InvalidArgumentError(
             f"the variable {variable.name!r} is {variable.dtype}, not {dtype}"
@@ -87,7 +87,7 @@ def variable_of(target: Target, dtype: DType) -> Variable:
     return variable
 
 
-def existing_variable(target: Target, dtype: DType) -> Variable:
+def existing_variable(target: Target, dtype: DType) -> VariableResource:
     variable = variable_of(target, dtype)
     if variable is not target:
         variable.require_existing()
@@ -121,7 +121,7 @@ def _var_handle(
 ) -> Array:
     label = debug_name or shared_name or site.name
     variable = site.runtime.resource(
-        Variable, container, shared_name, lambda: Variable(label, dtype)
+        VariableResource, container, shared_name, lambda: VariableResource(label, dtype)
     )
     if variable.dtype is not dtype:
         with variable.lock:
@@ -144,19 +144,19 @@ def _legacy_shape(*, shape: Shape) -> Shape:
 @kernel("Variable", "VariableV2", effects=Effect.CREATES_VARIABLE)
 def _ref_variable(
     *, site: Site, container: str, shared_name: str, dtype: DType, shape: Shape
-) -> Variable:
+) -> VariableResource:
     name = shared_name or site.name
     if site.binding.spec.name == "Variable":
         shape = _legacy_shape(shape=shape)
     variable = site.runtime.resource(
-        Variable, container, name, lambda: Variable(name, dtype, shape)
+        VariableResource, container, name, lambda: VariableResource(name, dtype, shape)
     )
     return variable_of(variable, dtype)
 
 
 @kernel("TemporaryVariable", effects=Effect.CREATES_VARIABLE)
-def _temporary_variable(*, site: Site, dtype: DType, shape: Shape) -> Variable:
-    variable = Variable(site.name, dtype, shape)
+def _temporary_variable(*, site: Site, dtype: DType, shape: Shape) -> VariableResource:
+    variable = VariableResource(site.name, dtype, shape)
     check_expansion(dtype, shape.sizes)
     variable.adopt(np.broadcast_to(zeros((), dtype), shape.sizes))
     return variable
@@ -211,7 +211,7 @@ def _assign_ref_shape(ref: Fact, value: Fact, *, validate_shape: bool) -> Shape:
 
 
 @kernel("Assign", effects=Effect.WRITES_VARIABLE)
-def _assign_ref(ref: Target, value: Array, *, T: DType, validate_shape: bool) -> Variable:
+def _assign_ref(ref: Target, value: Array, *, T: DType, validate_shape: bool) -> VariableResource:
     variable = variable_of(ref, T)
     variable.assign(value, validate_shape=validate_shape)
     return variable
@@ -225,8 +225,8 @@ def _scalar(target: Fact) -> Shape:
 
 @kernel("VarIsInitializedOp", "IsVariableInitialized", effects=Effect.READS_VARIABLE)
 def _is_initialized(target: Target) -> Array:
-    variable = target if isinstance(target, Variable) else target.item(0)
-    return np.array(isinstance(variable, Variable) and variable.value is not None)
+    variable = target if isinstance(target, VariableResource) else target.item(0)
+    return np.array(isinstance(variable, VariableResource) and variable.value is not None)
 
 
 @kernel(
@@ -235,7 +235,7 @@ def _is_initialized(target: Target) -> Array:
 )
 def _destroy(handle: Array, *, ignore_lookup_error: bool) -> None:
     item = held(handle, object)
-    if isinstance(item, Variable):
+    if isinstance(item, VariableResource):
         with item.lock:
             if not ignore_lookup_error:
                 item.require_existing()
@@ -247,7 +247,7 @@ def _destroy(handle: Array, *, ignore_lookup_error: bool) -> None:
 @kernel("DisableCopyOnRead", effects=Effect.READS_VARIABLE)
 def _disable_copy_on_read(handle: Array) -> None:
     """No read ever copies."""
-    held(handle, Variable).read()
+    held(handle, VariableResource).read()
 
 
 @shape_rule("VariableShape")
@@ -257,7 +257,7 @@ def _one_size_per_axis(handle: Fact) -> Shape:
 
 @kernel("VariableShape", effects=Effect.READS_VARIABLE)
 def _variable_shape(handle: Array, *, out_type: DType) -> Array:
-    variable = held(handle, Variable)
+    variable = held(handle, VariableResource)
     variable.require_existing()
     return np.array(variable.read().shape, out_type.numpy)
 

@@ -17,7 +17,7 @@ from ...opdefs.kernels import instantiate
 from ...schemas import dtypes
 from ...schemas.shapes import SCALAR, Shape
 from ...schemas.tensors import Literal
-from ..kernels.variables import Variable
+from ..kernels.variables import VariableResource
 from ..runtime import Runtime
 
 _OTHER_HANDLES = Effect.CREATES_TABLE | Effect.CREATES_RESOURCE
@@ -33,14 +33,14 @@ class Usage(NamedTuple):
 
 
 class Assumption(NamedTuple):
-    reference: weakref.ref[Variable]
+    reference: weakref.ref[VariableResource]
     """Weak, because one function may be called with many variables, and outlive them."""
     value: Any
     """The array that it must still hold, or None where only the shape matters."""
     shape: tuple[int, ...]
 
     @property
-    def variable(self) -> Variable | None:
+    def variable(self) -> VariableResource | None:
         return self.reference()
 
     def holds(self) -> bool:
@@ -82,7 +82,7 @@ def assume(
         op = tensor.op
         handle = given[tensor] if tensor in given else instantiate(op.binding, op.name, runtime)()
         variable = handle if tensor.dtype.is_ref else handle.flat[0] if handle.size else None
-        if isinstance(variable, Variable):
+        if isinstance(variable, VariableResource):
             variables[tensor] = variable
     changing = restless | {id(x) for tensor, x in variables.items() if tensor in usage.written}
     facts, assumptions = {}, []

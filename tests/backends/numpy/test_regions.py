@@ -7,7 +7,8 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from opweave.backends.numpy import backend, lowering, tape
+from opweave.backends.numpy import backend, lowering
+from opweave.backends.numpy import call_list as tape
 from opweave.graph.body import Body
 from opweave.ops import raw
 from opweave.session.plan.backend import Planning, Region

@@ -13,7 +13,7 @@ X = np.arange(6, dtype=np.float64).reshape(2, 3)
 
 @pytest.fixture(params=["real", "stand-in"])
 def gpu(request, jax):
-    from opweave.backends.xla import devices
+    from opweave.backends.xla import gpus as devices
     from opweave.eager.devices.gpu import offer
 
     found = devices.visible_gpus() if request.param == "real" else jax.devices("cpu")

@@ -1,4 +1,4 @@
-"""Module: a function in its MLIR form."""
+"""`xla.Module`: a function that holds a StableHLO module."""
 
 from __future__ import annotations
 
@@ -95,9 +95,9 @@ class Module(Function):
         return f"<Module {self.name!r}>"
 
 
-def exporting() -> Any:
+def jax_export() -> Any:
     import_extra("jax", "xla")
-    return import_extra(f"{__package__}.exporting", "xla")
+    return import_extra(f"{__package__}.jax_export", "xla")
 
 
 def stablehlo() -> Any:

@@ -27,7 +27,7 @@ class _Pass(NamedTuple):
     out: Array
 
 
-class Tape:
+class CallList:
     """Records calls, and lends out the memory that they use. Constants are read-only arrays."""
 
     def __init__(self) -> None:

@@ -12,19 +12,19 @@ from ...graph.operation import GraphTensor, Operation
 from ...graph.rewrites.folding import literal_of
 from ...opdefs.kernels import instantiate
 from ...schemas.dtypes import Array
-from .tape import Tape, constant
+from .call_list import CallList, constant
 
 Lowering: TypeAlias = Callable[..., Sequence[Array] | None]
-"""Takes the recorder, the operation and its inputs' arrays, and records calls.
+"""Takes the builder, the operation and its inputs' arrays, and records calls.
 
 It returns arrays for the outputs, each with a holder of its own, or None if it recorded nothing.
 """
 
 
-class Recorder:
+class CallBuilder:
     def __init__(self, reads: Iterable[GraphTensor]) -> None:
         """`reads` has an entry for every use of a tensor."""
-        self.tape = Tape()
+        self.call_list = CallList()
         self.arrays: dict[GraphTensor, Array] = {}
         self._reads = Counter(reads)
         self._expiring: list[Array] = []
@@ -42,17 +42,17 @@ class Recorder:
                 self.arrays[tensor] = array
             else:
                 self._expiring.append(array)
-        self.tape.drop(self._expiring)
+        self.call_list.drop(self._expiring)
 
     def is_read(self, tensor: GraphTensor) -> bool:
         return self._reads[tensor] > 0
 
     def allocate(self, tensor: GraphTensor) -> Array:
-        return self.tape.allocate(tensor.fact.shape.sizes, tensor.dtype.numpy)
+        return self.call_list.allocate(tensor.fact.shape.sizes, tensor.dtype.numpy)
 
     def scratch(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
         """An array that lasts until the end of the current operation."""
-        self._expiring.append(self.tape.allocate(shape, dtype))
+        self._expiring.append(self.call_list.allocate(shape, dtype))
         return self._expiring[-1]
 
     def overwrite(self, tensor: GraphTensor, *operands: Array) -> Array:
@@ -60,7 +60,7 @@ class Recorder:
         kind = tensor.fact.shape.sizes, tensor.dtype.numpy
         for index, array in enumerate(self._expiring):
             fits = (array.shape, array.dtype) == kind and any(array is x for x in operands)
-            if fits and self.tape.has_one_holder(array) and _is_dense(array):
+            if fits and self.call_list.has_one_holder(array) and _is_dense(array):
                 return self._expiring.pop(index)
         return self.allocate(tensor)
 
@@ -72,7 +72,7 @@ class Recorder:
         return self.arrays[tensor]
 
     def _call_kernel(self, op: Operation, inputs: Sequence[Array]) -> list[Array]:
-        self.tape.flush()
+        self.call_list.flush()
         compute, nowhere = instantiate(op.binding), constant(())
         outputs = [self.allocate(x) if self.is_read(x) else nowhere for x in op.outputs]
 
@@ -82,7 +82,7 @@ class Recorder:
                 if output is not nowhere:
                     output[...] = result
 
-        self.tape.call(call)
+        self.call_list.call(call)
         return outputs
 
 

@@ -27,10 +27,10 @@ from ...schemas.errors import InvalidArgumentError, ShapeError, did_you_mean
 from ...schemas.shapes import Shape
 from ...session.plan import variables
 from ...session.plan.passes import optimize
-from .module import EntryPoint
+from .jax_config import tensorflow_semantics
 from .region import refusal, variable_in
-from .settings import tensorflow_semantics
 from .stablehlo import without_locations
+from .stablehlo_function import EntryPoint
 from .tracer import Tracer, foreign, value_of
 from .values import ELEMENT_TYPES, Cell, UnsupportedError, as_data, static_shape
 
