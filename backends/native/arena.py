@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import heapq
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from .launch import Launch
-from .memory import Array, Buffer, ceil_div
+from .memory import Array, Buffer
+from .sizes import any_open, ceil_div, estimate, maximum
 
 ALIGNMENT = 128
 _ENDLESS = 1 << 62
@@ -34,26 +36,51 @@ def _lifetimes(
         for buffer in launch.buffers():
             if buffer.contents is None and buffer not in external:
                 lives[buffer] = lives.get(buffer, (position,))[0], position
-        if launch.jump < 0:  # What enters a loop from outside must last for all its turns.
-            top = position + 1 + launch.jump
-            for buffer in {x for inside in launches[top:position] for x in inside.buffers()}:
-                if buffer in lives and lives[buffer][0] < top:
-                    lives[buffer] = lives[buffer][0], position
-    return lives
+    # What enters a loop or leaves it must last for all its turns.
+    for end, launch in enumerate(launches):
+        top = end + 1 + launch.jump
+        for buffer in {x for inside in launches[top : end + 1] for x in inside.buffers()}:
+            if buffer in lives and not top <= lives[buffer][0] <= lives[buffer][1] <= end:
+                lives[buffer] = min(lives[buffer][0], top), max(lives[buffer][1], end)
+    return dict(sorted(lives.items(), key=lambda item: item[1][0]))
 
 
 def plan_arena(
     launches: Sequence[Launch], external: Collection[Buffer]
 ) -> tuple[dict[Buffer, int], int]:
     """Return each temporary buffer's byte offset, and the arena's size."""
+    lives = _lifetimes(launches, external)
+    offsets, size = _first_fit(lives)
+    return _stacked(lives, offsets) if any_open(x.size for x in lives) else (offsets, size)
+
+
+def _stacked(
+    lives: Mapping[Buffer, tuple[int, int]], typical: Mapping[Buffer, int]
+) -> tuple[dict[Buffer, int], int]:
+    """Keep the order of a plan for typical sizes: each buffer rests on those that were below it."""
+    offsets: dict[Buffer, int] = {}
+    # The top of the stack over time: tops[i] holds from times[i] until the next of the times.
+    times, tops = [0], [0]
+    for buffer in sorted(lives, key=typical.__getitem__):
+        first, last = lives[buffer]
+        start, stop = bisect.bisect(times, first) - 1, bisect.bisect(times, last)
+        offsets[buffer] = functools.reduce(maximum, dict.fromkeys(tops[start:stop]))
+        top = offsets[buffer] + aligned_size(buffer.nbytes)
+        pieces = [(times[start], tops[start])] * (times[start] < first) + [(first, top)]
+        pieces += [(last + 1, tops[stop - 1])] * (times[stop : stop + 1] != [last + 1])
+        times[start:stop], tops[start:stop] = zip(*pieces, strict=True)
+    return offsets, functools.reduce(maximum, dict.fromkeys(tops))
+
+
+def _first_fit(lives: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
     offsets: dict[Buffer, int] = {}
     gaps = [(0, _ENDLESS)]  # (start, stop), by address
     occupied: list[tuple[int, int, int]] = []  # A heap of (last use, start, stop).
     size = 0
-    for buffer, (first, last) in _lifetimes(launches, external).items():
+    for buffer, (first, last) in lives.items():
         while occupied and occupied[0][0] < first:
             _free(gaps, *heapq.heappop(occupied)[1:])
-        needed = aligned_size(buffer.nbytes)
+        needed = aligned_size(estimate(buffer.nbytes))
         index = next(i for i, (start, stop) in enumerate(gaps) if start + needed <= stop)
         start, stop = gaps[index]
         gaps[index : index + 1] = [(start + needed, stop)] if start + needed < stop else []

@@ -2,42 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ...graph.body import Body
 from ...graph.operation import GraphTensor, Operation
+from ...opdefs.facts import Fact
+from ...opdefs.rules import infer
 from ...schemas.errors import Error
+from ...schemas.shapes import Shape
 from ...session.plan.backend import Planning, Region, Schedule
 from ...session.plan.partition import Group, partition
-from .builder import Builder
-from .lowering import Scope, obstacle
-from .lowering.scope import element_type, static_shape
-from .memory import UnsupportedError, View, allocate
-from .program import Program
-from .steps import Step
-from .target import host_target
-
-_ON_NUMPY = "it takes a list or resource that numpy holds"
-
-
-class _Lowered(NamedTuple):
-    steps: list[Step]
-    inputs: list[View]
-    outputs: list[View]
+from .lowering import Example, Lowering, lower_group, may_hold_sizes, obstacle
+from .memory import UnsupportedError
+from .region import NativeRegion
 
 
 def schedule(body: Body, planning: Planning) -> Schedule:
     operations = body.operations()
     reasons = {op: why for op in operations if op.type != "Const" and (why := obstacle(op))}
-    lowered: dict[tuple[Operation, ...], _Lowered] = {}
+    lowered: dict[tuple[Operation, ...], Lowering] = {}
+    examples = _Examples(body, operations, planning)
     # Only lowering an operation shows whether it can be done, and a failure moves the borders.
     while True:
         parts = partition(body, operations, reasons)
         count = len(reasons)
         for group in (part for part in parts if isinstance(part, Group)):
-            if group.operations not in lowered and (result := _lower(group, reasons)):
-                lowered[group.operations] = result
+            if group.operations not in lowered:
+                given = list(map(examples.of, group.inputs))
+                if result := lower_group(group, given, reasons, planning.compiler.check):
+                    lowered[group.operations] = result
         if len(reasons) == count:
             break
     steps: list[Operation | Region] = []
@@ -49,54 +43,47 @@ def schedule(body: Body, planning: Planning) -> Schedule:
     return Schedule(steps, reasons)
 
 
-def _lower(group: Group, reasons: dict[Operation, str]) -> _Lowered | None:
-    """Lower a group, or else add to `reasons` every operation that stands in the way."""
-    builder, count = Builder(host_target()), len(reasons)
-    scope = Scope(builder, group.operations)
-    inputs = _stand_ins(scope, group.inputs)
-    for op in group.operations:
-        try:
-            scope.lower(op)
-        except UnsupportedError as error:
-            reasons[op] = str(error)
-            _stand_ins(scope, op.outputs)
-    outputs = []
-    for tensor in group.outputs:
-        if isinstance(view := scope.values.get(tensor), View):
-            outputs.append(view)
-        else:
-            reasons.setdefault(
-                tensor.op, "an operation on numpy needs a result that has no native form"
-            )
-    if len(reasons) > count:
-        return None
-    fresh = [builder.copy(view, allocate(view.dtype, view.shape)) for view in outputs]
-    return _Lowered(builder.steps, inputs, fresh)
+class _Examples:
+    """The shapes that tensors have in the run that the plan is made for, as far as they follow."""
 
+    def __init__(self, body: Body, operations: Sequence[Operation], planning: Planning) -> None:
+        self._pending = iter(operations)
+        self._facts: dict[GraphTensor, Fact] = {
+            tensor: Fact.of_array(value, tensor.dtype)
+            if may_hold_sizes(tensor)
+            else Fact(tensor.dtype, Shape(value.shape), tensor.fact.contents)
+            for tensor, value in zip(body.inputs, planning.inputs, strict=False)
+            if value.shape is not None and value.size
+        }
 
-def _stand_ins(scope: Scope, tensors: Sequence[GraphTensor]) -> list[View]:
-    """Make room for tensors that are computed elsewhere. One that has no view stops its readers."""
-    views = []
-    for tensor in tensors:
-        try:
-            views.append(allocate(element_type(tensor), static_shape(tensor)))
-            scope.values[tensor] = views[-1]
-        except UnsupportedError as error:
-            scope.missing[tensor] = _ON_NUMPY if tensor.dtype.is_handle else str(error)
-    return views
+    def of(self, tensor: GraphTensor) -> Example:
+        if tensor.fact.shape.is_fully_defined and not may_hold_sizes(tensor):
+            return Example()
+        while tensor not in self._facts and (op := next(self._pending, None)):
+            self._infer(op)
+        fact = self._facts.get(tensor, tensor.fact)
+        return Example(fact.shape.dims, fact.elements() if may_hold_sizes(tensor) else None)
+
+    def _infer(self, op: Operation) -> None:
+        facts = [tensor.fact for tensor in op.outputs]
+        if op.inputs and not op.defect:
+            with contextlib.suppress(Error):
+                facts = infer(op.binding, [self._facts.get(x, x.fact) for x in op.inputs])
+        for tensor, fact in zip(op.outputs, facts, strict=True):
+            self._facts.setdefault(tensor, fact)
 
 
 def _compile(
-    group: Group, lowered: _Lowered, planning: Planning, reasons: dict[Operation, str]
+    group: Group, lowering: Lowering, planning: Planning, reasons: dict[Operation, str]
 ) -> Sequence[Operation | Region]:
     try:
-        program = Program(*lowered, host_target(), planning.threads)
+        region = NativeRegion(group, lowering, planning)
     except (Error, UnsupportedError, MemoryError, OSError) as error:  # A damaged constant, say.
         if planning.is_optional and isinstance(error, OSError):  # The user should hear of it.
             raise
         reasons.update(dict.fromkeys(group.operations, f"its region failed to compile: {error}"))
         return group.operations
-    label = f"native: {len(group.operations)} operations as {program.summary()}"
+    label = f"native: {len(group.operations)} operations as {region.programs[0].summary()}"
     return [
-        Region(group.operations, group.inputs, group.outputs, program.run, label, program.profile)
+        Region(group.operations, group.inputs, group.outputs, region.run, label, region.describe)
     ]

@@ -11,10 +11,12 @@ from .fusion import append_fused
 from .kernels.border import Border
 from .kernels.elementwise import Map, copy
 from .kernels.indexed import IndexedCopy, Marks
+from .kernels.packing import Packing
 from .kernels.product import Product
 from .kernels.tiling import choose_tile, pack_constant, packed_shape, packing_copies, split_depth
 from .kernels.window import Slide, Window
-from .memory import Buffer, Recipe, UnsupportedError, View, allocate, allocate_in_order, inverse
+from .memory import Buffer, MisfitError, Recipe, View, allocate, allocate_in_order, inverse
+from .sizes import estimate, is_open, same_shape
 from .steps import Step
 from .target import Target
 
@@ -76,7 +78,7 @@ class Builder:
         return self.copy(view, allocate(view.dtype, view.shape))
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
-        return view.try_reshape(shape) or self.contiguous(view).reshaped(shape)
+        return view.reshaped_in_place(shape) or self.contiguous(view).reshaped(shape)
 
     def with_dense_rows(self, view: View) -> View:
         """Copy a view unless its last axis is contiguous."""
@@ -84,7 +86,7 @@ class Builder:
 
     def pad(self, view: View, margins: Margins, number: float) -> View:
         """Surround a view. Once fused, its producer writes straight into the interior."""
-        if not any(before or after for before, after in margins):
+        if all(margin == (0, 0) for margin in margins):
             return view
         key = view, tuple(margins), repr(number)  # Zeros of either sign are equal as numbers.
         if key not in self._padded:
@@ -117,22 +119,23 @@ class Builder:
         The right operand's batch axes may have one element, and are then broadcast.
         """
         batch_rank, row_rank = right.rank - 2, result.rank - 1
-        if (
-            left.shape[:row_rank] != result.shape[:-1]
-            or (math.prod(left.shape[row_rank:]), result.shape[-1]) != right.shape[-2:]
-        ):
-            raise UnsupportedError("its operands' sizes do not fit together")
+        needed = (*left.shape[:row_rank], math.prod(left.shape[row_rank:]), result.shape[-1])
+        if not same_shape(needed, result.shape[:-1] + right.shape[-2:]):
+            raise MisfitError
         *batch, depth, columns = right.shape
         rows = math.prod(result.shape[batch_rank:-1])
         tile = choose_tile(rows, columns, self.target)
-        lefts = split_depth(left, row_rank) if rows > tile.rows else [left]
+        lefts = [left] if is_open(depth) else split_depth(left, row_rank)
         right = right.reshaped([*batch, len(lefts), depth // len(lefts), columns])
         if right.is_constant:
             packed = pack_constant(right, tile)
         else:
             packed = allocate("float32", packed_shape(right, tile))
-            for source, destination in packing_copies(right, packed, tile):
-                self.copy(source, destination)
+            if is_open(columns):
+                self.add(Packing(right, packed, tile))
+            else:
+                for source, destination in packing_copies(right, packed, tile):
+                    self.copy(source, destination)
         packed = packed.broadcast(result.shape[:batch_rank] + packed.shape[batch_rank:])
         total: Node = PRODUCED
         for number, part in enumerate(lefts):
@@ -145,7 +148,7 @@ class Builder:
     def matmul(self, left: View, right: View, result: View) -> None:
         """Multiply matrices, broadcasting over their leading axes."""
         left = self.with_dense_rows(left).broadcast(result.shape[:-1] + left.shape[-1:])
-        if right.shape[-1] == 1 and right.shape[-2] >= self.target.lanes:
+        if right.shape[-1] == 1 and estimate(right.shape[-2]) >= self.target.lanes:
             # With one column, vectors must run along the depth.
             column = self.with_dense_rows(right.axes(range(right.rank - 1)))
             row = column.reshaped([*column.shape[:-1], 1, column.shape[-1]])
@@ -169,12 +172,13 @@ class Builder:
     ) -> None:
         """Combine each two-dimensional window of an NHWC image, channel by channel."""
         window = tuple(slide.size for slide in slides)
-        if image.shape[::3] != result.shape[::3]:
-            raise UnsupportedError("its operands' sizes do not fit together")
+        if not same_shape(image.shape[::3], result.shape[::3]):
+            raise MisfitError
         for slide, extent in zip(slides, image.shape[1:3], strict=True):
-            if min(slide[:3]) < 1 or slide.span(1) > extent + _MAX_OVERHANG:
-                raise UnsupportedError("its window is empty, or far larger than its image")
-        image = self.contiguous(image) if min(image.strides) < 0 else self.with_dense_rows(image)
+            if any(n < 1 for n in slide[:3]) or slide.span(1) > extent + _MAX_OVERHANG:
+                raise MisfitError("its window is empty, or far larger than its image")
+        is_reversed = any(stride < 0 for stride in image.strides)
+        image = self.contiguous(image) if is_reversed else self.with_dense_rows(image)
         weights = weights and weights.broadcast(window + image.shape[3:])
         self.add(Window([Store(result, PRODUCED)], image, slides, weights, combiner, label))
 
@@ -186,10 +190,10 @@ class Builder:
         runs = [
             (reduced, math.prod(view.shape[axis] for axis in run))
             for reduced, run in itertools.groupby(
-                (axis for axis in order if view.shape[axis] > 1), lambda axis: axis in axes
+                (axis for axis in order if view.shape[axis] != 1), lambda axis: axis in axes
             )
         ]
-        if [axis for axis in axes if view.shape[axis] > 1] == [view.rank - 1] == order[-1:]:
+        if [axis for axis in axes if view.shape[axis] != 1] == [view.rank - 1] == order[-1:]:
             return self._reduce_rows(view, combiner)
         partial = self.reshape(view.transposed(order), [extent for _, extent in runs])
         for axis, (reduced, _) in enumerate(runs):
@@ -207,8 +211,10 @@ class Builder:
     def _reduce_columns(self, view: View, axis: int, combiner: str) -> View:
         before, length, after = view.shape[:axis], view.shape[axis], view.shape[axis + 1 :]
         # Two stages share a long, narrow reduction among threads, and round less.
-        parts = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
-        stages = [parts, length // parts] if length >= _LONG_COLUMN and parts > 1 else [length]
+        stages = [length]
+        if not is_open(length) and length >= _LONG_COLUMN:
+            parts = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
+            stages = [parts, length // parts] if parts > 1 else stages
         outer, inner = math.prod(before), view.size // math.prod(before)
         for count in stages:
             inner //= count

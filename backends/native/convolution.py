@@ -14,7 +14,8 @@ from .formulas import REQUIRE_FINITE
 from .kernels.accuracy import channel_scales
 from .kernels.window import Slide
 from .kernels.winograd import Winograd, choose_scheme
-from .memory import UnsupportedError, View, allocate, ceil_div, constant
+from .memory import MisfitError, UnsupportedError, View, allocate, constant
+from .sizes import ceil_div, example_of, is_guess, is_open, maximum, same
 
 
 def _cover(
@@ -23,10 +24,10 @@ def _cover(
     """Pad an image to what the windows cover. A negative margin crops."""
     margins = [(0, 0)]
     for axis, (slide, count) in enumerate(zip(slides, positions, strict=True), 1):
-        if slide.before < 0:
-            image = image.sliced(axis, -slide.before, image.shape[axis] + slide.before)
-        before = max(slide.before, 0)
-        margins.append((before, max(slide.span(count) - before - image.shape[axis], 0)))
+        before = maximum(slide.before, 0)
+        cropped = before - slide.before
+        image = image.sliced(axis, cropped, image.shape[axis] - cropped)
+        margins.append((before, maximum(slide.span(count) - before - image.shape[axis], 0)))
     return builder.with_dense_rows(builder.pad(image, [*margins, (0, 0)], 0))
 
 
@@ -52,9 +53,11 @@ def convolve(
 ) -> None:
     """Convolve with weights of shape (*window, channels of a group, filters), in any rank."""
     *window, group_channels, filters = weights.shape
-    groups, uneven = divmod(image.shape[-1], group_channels)
-    if uneven or filters % groups or filters != result.shape[-1]:
-        raise UnsupportedError("its channels do not divide into groups")
+    groups = example_of(image.shape[-1]) // example_of(group_channels)
+    groups = 1 if is_guess(image.shape[-1]) else groups
+    fits = same(image.shape[-1], groups * group_channels) and same(filters % groups, 0)
+    if not (fits and same(filters, result.shape[-1])):
+        raise MisfitError("its channels do not divide into groups")
     if groups > 1 and group_channels == 1 and len(slides) == 2:
         multiplied = builder.reshape(weights, [*window, groups, filters // groups])
         convolve_depthwise(builder, image, multiplied, slides, result)
@@ -78,8 +81,8 @@ def _try_winograd(
 ) -> bool:
     if not weights.is_constant or [slide[:3] for slide in slides] != [(3, 1, 1)] * 2:
         return False
-    scheme = choose_scheme(result.shape, image.shape[-1], builder.target)
-    if scheme is None or image.shape[0] != result.shape[0]:
+    scheme = choose_scheme(result.shape, weights.shape[2], builder.target)
+    if scheme is None or image.shape[0] != result.shape[0] or is_open(image.shape[-1]):
         return False
     if (scales := channel_scales(weights.read())) is None:
         return False
@@ -95,7 +98,7 @@ def convolve_depthwise(
 ) -> None:
     """Convolve each channel with its own weights, of shape (rows, columns, channels, copies)."""
     rows, columns, channels, copies = weights.shape
-    if copies > 1:
+    if copies != 1:
         repeated = image.reshaped([*image.shape, 1]).broadcast([*image.shape, copies])
         image = builder.reshape(repeated, [*image.shape[:-1], channels * copies])
     taps = builder.with_dense_rows(builder.reshape(weights, [rows, columns, channels * copies]))
@@ -121,8 +124,9 @@ def convolve_transposed(
     result is an ordinary convolution, and no zeros are multiplied.
     """
     rank = len(slides)
+    slides = [slide._replace(before=int(slide.before)) for slide in slides]  # It decides the taps.
     weights = _finite(builder, weights).transposed([*range(rank), rank + 1, rank])
-    if weights.shape[rank] != image.shape[-1]:
+    if not same(weights.shape[rank], image.shape[-1]):
         raise UnsupportedError("it has groups")
     phases = [
         range(min(slide.stride, n)) for slide, n in zip(slides, result.shape[1:], strict=False)

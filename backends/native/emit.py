@@ -10,9 +10,11 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
+
+from .sizes import is_open
 
 ENTRY = "entry_point"  # The compiler renames it after the text's digest.
 Operand: TypeAlias = "Value | float"
@@ -46,11 +48,14 @@ def _spelling(type: Type) -> str:
     return f"<{type.lanes} x {name}>" if type.lanes else name
 
 
+def _suffix(type: Type) -> str:
+    return f"{f'v{type.lanes}' if type.lanes else ''}{'f' if type.kind == 'f' else 'i'}{type.bits}"
+
+
 @functools.cache
 def _intrinsic(name: str, type: Type, arity: int) -> tuple[str, str]:
     """Spell an intrinsic over one type: for a call, and for its declaration."""
-    suffix = f"{f'v{type.lanes}' if type.lanes else ''}{type.kind}{type.bits}"
-    callee = f"{type} @llvm.{name}.{suffix}"
+    callee = f"{type} @llvm.{name}.{_suffix(type)}"
     return callee, f"{callee}({', '.join([str(type)] * arity)})"
 
 
@@ -253,6 +258,21 @@ class Pointer:
     def store(self, value: Value) -> None:
         self.code.do(f"store {value.convert(self._stored().element)}, ptr {self.name}, align 1")
 
+    def load_where(self, mask: Value, otherwise: Value) -> Value:
+        """Load a vector, without touching the memory of the lanes that are masked off."""
+        stored = self._stored(mask.type.lanes)
+        callee = f"{stored} @llvm.masked.load.{_suffix(stored)}.p0"
+        self.code.declare(f"{callee}(ptr, i32, {mask.type}, {stored})")
+        rest = otherwise.convert(stored.element)
+        loaded = self.code.value(stored, f"call {callee}(ptr {self.name}, i32 1, {mask}, {rest})")
+        return loaded.convert(self.element)
+
+    def store_where(self, mask: Value, value: Value) -> None:
+        stored = value.convert(self._stored().element)
+        callee = f"void @llvm.masked.store.{_suffix(stored.type)}.p0"
+        self.code.declare(f"{callee}({stored.type}, ptr, i32, {mask.type})")
+        self.code.do(f"call {callee}({stored}, ptr {self.name}, i32 1, {mask})")
+
     def prefetch(self) -> None:
         """Start bringing this line into the second-level cache. Any address is allowed."""
         self.code.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
@@ -315,6 +335,9 @@ class Code:
         return Value(self, type, self.assign(instruction))
 
     def literal(self, type: Type, number: float) -> Value:
+        if is_open(number):
+            scalar = self.index(cast(int, number)).convert(type.element)
+            return scalar.splat(type.lanes) if type.lanes else scalar
         return Value(self, type, _literal(type, number, math.copysign(1, number)))
 
     def vector(self, element: str, integers: Sequence[int]) -> Value:
@@ -323,14 +346,19 @@ class Code:
     def index(self, number: Value | int) -> Value:
         if isinstance(number, Value):
             return number.convert("int64")
-        return Value(self, INDEX, f"{number:d}")
+        return self.size(number) if is_open(number) else Value(self, INDEX, f"{number:d}")
+
+    def size(self, number: int) -> Value:
+        """Pass a number at run time. Only a kernel can."""
+        raise NotImplementedError
 
     def pointer_at(self, address: Value, element: str) -> Pointer:
         return Pointer(self, element, self.assign(f"inttoptr {address} to ptr"))
 
     def scratch(self, element: str, count: int) -> Pointer:
         """Reserve a small array on the stack."""
-        slot = self.assign_at_entry(f"alloca [{count:d} x {Type(element)}], align 64")
+        stored = Type("uint8" if element == "bool" else element)
+        slot = self.assign_at_entry(f"alloca [{count:d} x {stored}], align 64")
         return Pointer(self, element, slot)
 
     def call_address(self, address: Value, *arguments: Value) -> Value:

@@ -13,6 +13,7 @@ from .expressions import Load, Store, cost_of, replace_loads, replace_views, wal
 from .kernels.elementwise import Map
 from .kernels.indexed import IndexedCopy
 from .memory import View, inverse
+from .sizes import estimate
 from .steps import FusingStep, Step
 
 _LOOK_BACK = 48
@@ -61,7 +62,7 @@ def _fuse_backwards(steps: list[Step], new: Map) -> bool:
 def _belong_together(step: Map, new: Map) -> bool:
     if step.shape != new.shape or step.reduces != new.reduces:
         return False
-    if new.size <= _SMALL_ELEMENTS:
+    if estimate(new.size) <= _SMALL_ELEMENTS:
         return True
     return not step.reads().isdisjoint(new.reads()) and _same_order(step.views()[0], new.views()[0])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import llvmlite
@@ -17,34 +17,39 @@ from .target import LLVM_LOCK, Target
 _addresses: dict[str, int] = {}
 
 
-def load(texts: Iterable[str], target: Target) -> dict[str, int]:
+def load(texts: Iterable[str], target: Target, check: Callable[[], None]) -> dict[str, int]:
     """Return the address of each text's function. Code stays loaded until the process ends."""
     compiler = f"{target} {llvmlite.__version__} {llvm.llvm_version_info}"
     keys = {x: hashlib.sha256(f"{compiler} {x}".encode()).hexdigest() for x in dict.fromkeys(texts)}
-    with LLVM_LOCK:
-        if missing := {key: text for text, key in keys.items() if key not in _addresses}:
-            _load_missing(missing, target)
-        return {text: _addresses[key] for text, key in keys.items()}
-
-
-def _load_missing(texts: dict[str, str], target: Target) -> None:
-    engine, directory = _engine(target), cache.private_directory()
-    objects, compiled_any = [], False
-    for key, text in texts.items():
-        code = cache.read(directory, key) if directory else None
-        if code is None:
-            machine = target_machine(target)
-            code = machine.emit_object(optimised(text.replace(ENTRY, f"opweave_{key}"), machine))
-            compiled_any = True
+    if missing := {key: text for text, key in keys.items() if key not in _addresses}:
+        directory = cache.private_directory()
+        objects = {key: cache.read(directory, key) if directory else None for key in missing}
+        absent = [key for key, code in objects.items() if code is None]
+        for key in absent:
+            check()
+            objects[key] = code = _compile(missing[key].replace(ENTRY, f"opweave_{key}"), target)
             if directory:
                 cache.write(directory, key, code)
-        objects.append(code)
-    for code in objects:  # Only now, so that an interrupt leaves no symbol half loaded.
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    _addresses.update({key: engine.get_function_address(f"opweave_{key}") for key in texts})
-    if directory and compiled_any:
-        cache.trim(directory)
+        _link(objects, target)
+        if directory and absent:
+            cache.trim(directory)
+    return {text: _addresses[key] for text, key in keys.items()}
+
+
+def _compile(text: str, target: Target) -> bytes:
+    with LLVM_LOCK:  # For one kernel at a time, so that a fork or another thread waits little.
+        machine = target_machine(target)
+        code: bytes = machine.emit_object(optimised(text, machine))
+        return code
+
+
+def _link(objects: Mapping[str, bytes | None], target: Target) -> None:
+    with LLVM_LOCK:
+        engine, new = _engine(target), [key for key in objects if key not in _addresses]
+        for key in new:  # All at once, so that an interrupt leaves no symbol half loaded.
+            engine.add_object_file(llvm.ObjectFileRef.from_data(objects[key]))
+        engine.finalize_object()
+        _addresses.update({key: engine.get_function_address(f"opweave_{key}") for key in new})
 
 
 def optimised(text: str, machine: Any) -> Any:

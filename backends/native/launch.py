@@ -12,13 +12,18 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from .emit import Code, Pointer, Value
 from .memory import Buffer, Dims, Recipe, View, allocate, offsets
+from .sizes import highest, is_open, least_extent, lowest, minimum
 from .target import Target
 
-# The words of a frame. The bases of the inputs and outputs follow them.
-DECLINED, CONSTANTS_BASE, ARENA_BASE, FIRST_EXTERNAL_BASE = range(4)
+# The words of a frame. The base ABSOLUTE is always 0. While launches are repeated, TURN counts the
+# turns and the cursors are bases that move. The bases of the inputs and outputs come last.
+DECLINED, ABSOLUTE, ARENA_BASE, TURN, FIRST_CURSOR = range(5)
+CURSORS = 64
+FIRST_EXTERNAL_BASE = FIRST_CURSOR + CURSORS
 
 _FLUSHING_BITS = 0x8040  # In MXCSR: flush results to zero, and read operands as zero.
 
@@ -29,8 +34,8 @@ class Launch:
 
     text: str
     arguments: Sequence[int | View]  # A view takes two words: which base, and a byte offset.
-    items: range
-    cycles: float  # A rough cost on one core.
+    items: int  # With none, the launch is skipped.
+    cycles: int  # A rough cost on one core.
     label: str
     jump: int = 0  # Added to the position in the program if the kernel returns non-zero.
     alternates: bool = False  # Whether each call takes the items in the opposite order to the last.
@@ -52,7 +57,8 @@ class Kernel(Code):
         self._word_count = 0
         self._item_count = 1
         self._words = self.pointer_at_entry(self.arguments[0])
-        self._frame = self.pointer_at_entry(self.arguments[1])
+        self._passed: dict[int, Value] = {}
+        self.frame = self.pointer_at_entry(self.arguments[1])
 
     def pointer_at_entry(self, address: Value) -> Pointer:
         with self.at_entry():
@@ -60,15 +66,24 @@ class Kernel(Code):
 
     def size(self, number: int) -> Value:
         """Pass a number at run time instead of writing it into the code."""
+        if number in self._passed:
+            return self._passed[number]
         self._bound.append(number)
         with self.at_entry():
-            return self._next_word()
+            word = self._next_word()
+        if is_open(number):  # Fixed sizes may be equal by chance, which must not change the text.
+            self._passed[number] = word
+        return word
 
-    def pointer(self, view: View) -> Pointer:
+    def address(self, view: View) -> Value:
         """Pass the address of a view's first element."""
         self._bound.append(view)
         with self.at_entry():
-            return self.pointer_at(self._frame[self._next_word()] + self._next_word(), view.dtype)
+            return self.frame[self._next_word()] + self._next_word()
+
+    def pointer(self, view: View) -> Pointer:
+        with self.at_entry():
+            return self.pointer_at(self.address(view), view.dtype)
 
     def offset_table(self, shape: Dims, strides: Dims) -> Pointer:
         """Pass the offsets of all positions in a shape, in row-major order."""
@@ -80,7 +95,7 @@ class Kernel(Code):
         """Address a position along a view's leading axes."""
         pointer = self.pointer(view)
         for coordinate, stride in zip(position, view.strides, strict=False):
-            if stride:
+            if stride != 0:
                 pointer += coordinate * self.size(stride)
         return pointer
 
@@ -132,7 +147,7 @@ class Kernel(Code):
     @contextlib.contextmanager
     def block(self, number: Value, length: int, total: int, step: int = 1) -> Iterator[Value]:
         """Loop over one of the blocks of `length` that make up range(total)."""
-        if total <= step:
+        if highest(total) <= lowest(step):
             yield self.index(0)
             return
         size = self.size(length)
@@ -160,10 +175,10 @@ class Kernel(Code):
         """Hand the whole run back to numpy unless the condition holds in every lane."""
         holds = condition.in_all_lanes() if condition.type.lanes else condition
         with self.when(~holds):
-            (self._frame + DECLINED).store(self.index(1))
+            (self.frame + DECLINED).store(self.index(1))
 
-    def launch(self, label: str, cycles: float) -> Launch:
-        return Launch(self.text(), self._bound, range(self._item_count), cycles, label)
+    def launch(self, label: str, cycles: int) -> Launch:
+        return Launch(self.text(), self._bound, self._item_count, cycles, label)
 
     def _next_word(self) -> Value:
         self._word_count += 1
@@ -175,7 +190,8 @@ class Strip:
     """How vectors cover an axis.
 
     The last vector steps back to end with the axis, so nothing needs a mask: a few elements
-    are computed twice instead. An axis shorter than a vector fills the first `count` lanes.
+    are computed twice instead. An axis shorter than a vector fills the first `count` lanes, and
+    the others repeat one of those. For an open axis that may be so short, `count` is open too.
     """
 
     lanes: int
@@ -183,29 +199,67 @@ class Strip:
 
     @staticmethod
     def covering(extent: int, lanes: int) -> Strip:
-        if extent >= lanes:
+        if least_extent(extent) >= lanes:
             return Strip(lanes, lanes)
+        if is_open(extent):
+            return Strip(lanes, minimum(extent, lanes))
         return Strip(1 << (extent - 1).bit_length(), extent)
+
+    def mask(self, code: Code) -> Value:
+        """Which lanes are in use."""
+        return code.vector("int32", range(self.lanes)) < self.count
 
     def load(self, row: Pointer, column: Value | int, stride: int = 1) -> Value:
         if stride == 0:
             return row.load().splat(self.lanes)
         first = row + (column if stride == 1 else column * stride)
-        if stride == 1:
-            vector = first.load(self.count)
-        else:
-            vector = first.load().splat(self.count)
-            for lane in range(1, self.count):
-                vector = vector.with_lane(lane, first[lane * stride])
+        if stride != 1:
+            vector = first.load().splat(self.lanes)
+            for lane, offset in self._offsets(stride)[1:]:
+                vector = vector.with_lane(lane, first[offset])
+            return vector
+        if is_open(self.count):
+            return self._load_some(first)
+        vector = first.load(self.count)
         if self.count == self.lanes:
             return vector
         return vector.shuffle([min(lane, self.count - 1) for lane in range(self.lanes)])
 
     def store(self, vector: Value, row: Pointer, column: Value | int, stride: int = 1) -> None:
-        if stride == 1:
+        if stride == 0:
+            row.store(vector.lane(0))
+        elif stride != 1:
+            first = row + column * stride
+            # Spare lanes land on the last element, whose own lane is therefore stored after them.
+            for lane, offset in reversed(self._offsets(stride)):
+                (first + offset).store(vector.lane(lane))
+        elif is_open(self.count):
+            self._store_some(vector, row + column)
+        else:
             whole = self.count == self.lanes
             (row + column).store(vector if whole else vector.shuffle(range(self.count)))
+
+    def _offsets(self, stride: int) -> list[tuple[int, int]]:
+        if not is_open(self.count):
+            return [(lane, lane * stride) for lane in range(self.count)]
+        last = self.count - 1
+        return [(lane, minimum(lane, last) * stride) for lane in range(self.lanes)]
+
+    def _load_some(self, first: Pointer) -> Value:
+        kernel = cast(Kernel, first.code)
+        if kernel.target.has_masks:
+            return first.load_where(self.mask(kernel), first.load().splat(self.lanes))
+        count, short = kernel.size(self.count), kernel.scratch(first.element, self.lanes)
+        with kernel.when(count < self.lanes), kernel.loop(0, self.lanes) as lane:
+            (short + lane).store(first[lane.at_most(count - 1)])
+        return short.if_else(count < self.lanes, first).load(self.lanes)
+
+    def _store_some(self, vector: Value, first: Pointer) -> None:
+        kernel = cast(Kernel, first.code)
+        if kernel.target.has_masks:
+            first.store_where(self.mask(kernel), vector)
             return
-        first = row + column * stride
-        for lane in range(self.count if stride else 1):
-            (first + lane * stride).store(vector.lane(lane))
+        count, short = kernel.size(self.count), kernel.scratch(first.element, self.lanes)
+        short.if_else(count < self.lanes, first).store(vector)
+        with kernel.when(count < self.lanes), kernel.loop(0, count) as lane:
+            (first + lane).store(short[lane])

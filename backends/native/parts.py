@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .kernels.border import Border
-from .launch import Launch
+from .launch import CURSORS, Launch
 from .memory import Buffer, View
+from .repetition import repeated
+from .sizes import estimate, is_open, maximum
 from .steps import Step, launches_of
 from .target import Target
 
@@ -44,14 +46,15 @@ class InParts(Step):
             shift = 0
             if not whole:
                 length, rest = divmod(view.shape[0], self.count)
-                fits.append(not rest)
-                view, shift = view.sliced(0, 0, max(length, 1)), length * view.strides[0]
+                fits.append(rest == 0)
+                length = length if rest == 0 else 1
+                view, shift = view.sliced(0, 0, length), length * view.strides[0]
             fits.append(shifts.setdefault(view.buffer, shift) == shift)
-            reach[view.buffer] = max(reach.get(view.buffer, 0), view.reach)
+            reach[view.buffer] = maximum(reach.get(view.buffer, 0), view.reach)
             return view
 
         part = step.divided(first_part)
-        if part is None or not all(fits):
+        if part is None or not all(fits) or len(shifts) > CURSORS:
             return False
         passed_on = (self.writes() | part.writes()) & (self.reads() | part.reads())
         if any(reach[buffer] > shifts[buffer] for buffer in passed_on):
@@ -67,20 +70,7 @@ class InParts(Step):
             buffer.size, self.shifts[buffer] = self.shifts[buffer], 0
 
     def launches(self, target: Target) -> list[Launch]:
-        def moved(argument: int | View, part: int) -> int | View:
-            if isinstance(argument, int):
-                return argument
-            shift = part * self.shifts.get(argument.buffer, 0)
-            return (
-                argument.restrided(argument.shape, argument.strides, shift) if shift else argument
-            )
-
-        first = launches_of(self.steps, target)
-        return [
-            dataclasses.replace(launch, arguments=[moved(x, part) for x in launch.arguments])
-            for part in range(self.count)
-            for launch in first
-        ]
+        return repeated(launches_of(self.steps, target), self.count, target, self.shifts)
 
 
 class _Traffic(NamedTuple):
@@ -94,7 +84,7 @@ class _Traffic(NamedTuple):
 
         def count(view: View, *, whole: bool = False) -> View:
             nonlocal extent, divided, repeated
-            if whole or not view.strides[0]:
+            if whole or view.strides[0] == 0:
                 repeated += view.nbytes
             else:
                 extent, divided = view.shape[0], divided + view.nbytes
@@ -104,9 +94,13 @@ class _Traffic(NamedTuple):
         return _Traffic(extent, divided, repeated)
 
     def allows(self, count: int) -> bool:
-        return self.extent % count == 0 and self.repeated * count * _DATA_PER_WEIGHT < self.divided
+        rereading = self.repeated * estimate(count) * _DATA_PER_WEIGHT
+        return rereading < self.divided and self.extent % count == 0
 
     def part_count(self, budget: int) -> int:
+        if is_open(self.extent):  # Only single items divide every batch.
+            is_large = 2 * self.divided > budget * estimate(self.extent)
+            return self.extent if is_large and self.allows(self.extent) else 1
         most = min(_MAX_PARTS, 4 * self.divided // budget)  # Smaller parts only add waiting.
         counts = list(filter(self.allows, range(1, most + 1)))
         return next((n for n in counts if self.divided <= budget * n), max(counts, default=1))
@@ -120,7 +114,7 @@ def in_parts(steps: Sequence[Step], outputs: set[Buffer], threads: int) -> list[
     start = 0
     while start < len(steps):
         stretch = InParts(_Traffic.of(steps[start]).part_count(budget))
-        for step in steps[start:] if stretch.count > 1 else ():
+        for step in steps[start:] if stretch.count != 1 else ():
             traffic = _Traffic.of(step)
             is_large = traffic.divided * 2 > budget
             if not (

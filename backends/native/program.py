@@ -1,21 +1,27 @@
-"""Assemble steps into a program, and run it."""
+"""Assemble steps into a program, lay out its calls for given sizes, and run them."""
 
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schemas.concurrency import no_fork
+from ...schemas.limits import limits
+from ...schemas.machine import memory_bytes
 from ...session.interrupts import check_interrupt
-from . import jit, runtime
-from .arena import aligned_bytes, aligned_size, plan_arena
-from .launch import ARENA_BASE, CONSTANTS_BASE, DECLINED, FIRST_EXTERNAL_BASE, Launch
-from .memory import Array, Buffer, View
+from . import constants, jit, runtime
+from .arena import plan_arena
+from .kernels.tables import with_tables
+from .launch import ABSOLUTE, ARENA_BASE, FIRST_EXTERNAL_BASE, Launch
+from .lowering import Lowering
+from .memory import Array, Buffer, Recipe, View
 from .parts import in_parts
-from .steps import Step, launches_of, prune
+from .sizes import MAX_SIZE, example_of, is_open
+from .steps import launches_of, prune
 from .target import Target
 from .thinning import thinned
 from .threads import POOL, available_threads
@@ -23,106 +29,137 @@ from .threads import POOL, available_threads
 _Driver = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 
 
-def _address(array: Array) -> int:
-    if array.flags.writeable:  # Several times quicker, but only for writable arrays.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-    return array.ctypes.data
+class Calls(NamedTuple):
+    """A program's table of kernel calls, for one set of sizes."""
 
-
-def _gather_constants(launches: Sequence[Launch]) -> tuple[dict[Buffer, int], Array]:
-    """Compute the constants into one block. Return each one's byte offset, and the block."""
-    buffers = [buffer for launch in launches for buffer in launch.buffers()]
-    places: dict[Callable[[], Array], int] = {}
-    offsets: dict[Buffer, int] = {}
-    size = 0
-    for buffer in buffers:
-        if buffer.contents is not None:
-            if buffer.contents not in places:
-                places[buffer.contents] = size
-                size += aligned_size(buffer.nbytes)
-            offsets[buffer] = places[buffer.contents]
-    block = aligned_bytes(size)
-    for contents, start in places.items():
-        with no_fork.lock:  # Transforming weights may call BLAS.
-            array = contents()
-        block[start : start + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
-    return offsets, block
-
-
-class _Workspace:
-    """The memory of one run at a time."""
-
-    def __init__(self, arena_size: int, constants: Array, external_count: int) -> None:
-        self._arena = aligned_bytes(arena_size)
-        self.frame = (ctypes.c_int64 * (FIRST_EXTERNAL_BASE + external_count))()
-        self.frame[CONSTANTS_BASE] = constants.ctypes.data
-        self.frame[ARENA_BASE] = self._arena.ctypes.data
-        self.address = ctypes.addressof(self.frame)
+    program: Program
+    start: int
+    shapes: Sequence[Sequence[int]]  # Of the outputs.
+    arena_size: int
+    is_parallel: bool
+    memory: Sequence[Array]  # What its addresses point into.
 
 
 class Program:
-    """Compiled steps. `inputs` and `outputs` are row-major views of whole buffers."""
+    """Compiled steps, which serve every shape that passes the guards of their symbols."""
 
     def __init__(
-        self,
-        steps: Sequence[Step],
-        inputs: Sequence[View],
-        outputs: Sequence[View],
-        target: Target,
-        thread_limit: int = 0,
+        self, lowering: Lowering, target: Target, thread_limit: int, check: Callable[[], None]
     ) -> None:
-        self._inputs = [(view.shape, np.dtype(view.dtype)) for view in inputs]
-        self._outputs = [(view.shape, np.dtype(view.dtype)) for view in outputs]
+        """`check` is called now and then, and raises to abandon the work."""
         self._thread_limit = thread_limit
-        self._idle: list[_Workspace] = []
+        self._ranks = [view.rank for view in lowering.inputs]
+        self._size_inputs = lowering.size_inputs
+        self._fixed = [None if is_open(size) else size for size in lowering.parameters]
 
-        results = {view.buffer for view in outputs}
-        steps = thinned(prune(steps, set(results)), results)
+        results = {view.buffer for view in lowering.outputs}
+        steps = thinned(prune(lowering.steps, set(results)), results)
         steps = in_parts(steps, results, self._count_threads())
-        launches = launches_of(steps, target)
+        launches = with_tables(launches_of(steps, target), target)
         self.labels = [(launch.label, launch.origin) for launch in launches]
-        self._is_parallel = any(
-            launch.cycles >= 2 * runtime.CYCLES_PER_THREAD and len(launch.items) > 1
-            for launch in launches
-        )
+        self._ticks = np.zeros(len(launches), np.int64)
         driver, worker = runtime.driver_text(target), runtime.worker_text(target)
-        addresses = jit.load([driver, worker, *(launch.text for launch in launches)], target)
+        texts = [driver, worker, *(launch.text for launch in launches)]
+        addresses = jit.load(texts, target, check)
         self._driver, self._worker_address = _Driver(addresses[driver]), addresses[worker]
-        self._assemble(launches, addresses, [view.buffer for view in (*inputs, *outputs)])
+        buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers())
+        stored = constants.gather([buffer for buffer in buffers if buffer.is_constant], check)
+        self._constants = list(stored.values())
+        self._assemble(lowering, launches, addresses, stored)
 
     def _assemble(
-        self, launches: Sequence[Launch], addresses: dict[str, int], external: Sequence[Buffer]
+        self,
+        lowering: Lowering,
+        launches: Sequence[Launch],
+        addresses: dict[str, int],
+        stored: dict[Buffer, Array],
     ) -> None:
+        """Write the instructions, their arguments and some totals as one list of words."""
+        external = [view.buffer for view in (*lowering.inputs, *lowering.outputs)]
         places = {buffer: (base, 0) for base, buffer in enumerate(external, FIRST_EXTERNAL_BASE)}
-        temporaries, self.arena_size = plan_arena(launches, places)
-        constants, self._constants = _gather_constants(launches)
+        temporaries, arena_size = plan_arena(launches, places)
         places |= {buffer: (ARENA_BASE, start) for buffer, start in temporaries.items()}
-        places |= {buffer: (CONSTANTS_BASE, start) for buffer, start in constants.items()}
+        places |= {buffer: (ABSOLUTE, array.ctypes.data) for buffer, array in stored.items()}
 
-        words: list[int] = []
-        rows = []
-        for launch in launches:
-            items = launch.items
-            kernel, cycles = addresses[launch.text], int(launch.cycles)
-            row = [kernel, len(words) * 8, items.start, items.stop, cycles, launch.jump]
-            rows.append([*row, launch.alternates, 0, 0])
+        words = [0] * runtime.INSTRUCTION_WORDS * (len(launches) + 1)
+        self._recipes: dict[Recipe, list[int]] = {}  # Those of each shape, and who points at them.
+        for number, launch in enumerate(launches):
+            row = [addresses[launch.text], len(words) * 8, launch.items, launch.cycles, launch.jump]
+            row += [int(launch.alternates), 0, self._ticks.ctypes.data + 8 * number]
+            words[number * len(row) : (number + 1) * len(row)] = row
             for argument in launch.arguments:
-                if isinstance(argument, View):
-                    base, start = places[argument.buffer]
-                    words += base, start + argument.offset * np.dtype(argument.dtype).itemsize
-                else:
+                if not isinstance(argument, View):
                     words.append(argument)
-        self._arguments = np.array(words, np.int64)
-        self._instructions = np.array([*rows, [0] * runtime.INSTRUCTION_WORDS], np.int64)
-        self._instructions[:, runtime.ARGUMENTS] += self._arguments.ctypes.data
-        self._start: int = self._instructions.ctypes.data
+                    continue
+                base, start = places.get(argument.buffer, (ABSOLUTE, 0))
+                words += base, start + argument.offset * np.dtype(argument.dtype).itemsize
+                if argument.buffer not in places:
+                    assert isinstance(argument.buffer.contents, Recipe)
+                    self._recipes.setdefault(argument.buffer.contents, []).append(len(words) - 1)
+        self.arena_size = example_of(arena_size)  # For the example.
+        self._output_ranks = [view.rank for view in lowering.outputs]
+        self._totals = len(words)
+        words += [arena_size, *(size for view in lowering.outputs for size in view.shape)]
+
+        counts = lowering.symbols.counts
+        wanted = [*filter(is_open, words), *(x for y in self._recipes for x in y.open_sizes())]
+        self._numbers = {size: n for n, size in enumerate(dict.fromkeys([*counts, *wanted]))}
+        self._most = [min(MAX_SIZE, limits.tensor_bytes // each) for each in counts.values()]
+        self._evaluate = lowering.symbols.compiled(list(self._numbers))
+        self._words = np.array([0 if is_open(word) else word for word in words], np.int64)
+        open_words = [(n, self._numbers[word]) for n, word in enumerate(words) if is_open(word)]
+        self._positions, self._sources = np.array(open_words, np.intp).reshape(-1, 2).T.copy()
+
+    def sizes_for(self, arrays: Sequence[Array]) -> Sequence[int] | None:
+        """Evaluate the open sizes, or return None if the code is not right for these inputs."""
+        given = [size for array in arrays for size in array.shape]
+        if [array.ndim for array in arrays] != self._ranks:
+            return None
+        for position in self._size_inputs:
+            given += arrays[position].ravel().tolist()
+        if len(given) != len(self._fixed):
+            return None
+        pairs = list(zip(given, self._fixed, strict=True))
+        if any(fixed is not None and size != fixed for size, fixed in pairs):
+            return None
+        return self._evaluate(*[size for size, fixed in pairs if fixed is None])
+
+    def calls(self, sizes: Sequence[int]) -> Calls | None:
+        """Lay out the calls, unless a tensor would be too large."""
+        if any(map(int.__gt__, sizes, self._most)):
+            return None
+        words = self._words.copy()
+        try:
+            words[self._positions] = np.array(sizes, np.int64)[self._sources]
+        except OverflowError:
+            return None
+        arena_size, *extents = words[self._totals :].tolist()
+        if arena_size > limits.tensor_bytes and arena_size > memory_bytes() / 2:
+            return None
+        memory, start = [words], words.ctypes.data
+        for recipe, pointers in self._recipes.items():
+            values: dict[Any, int] = {x: sizes[self._numbers[x]] for x in recipe.open_sizes()}
+            memory.append(np.ascontiguousarray(recipe.for_values(values)))
+            words[pointers] += memory[-1].ctypes.data
+        rows = words[: len(self.labels) * runtime.INSTRUCTION_WORDS]
+        rows = rows.reshape(-1, runtime.INSTRUCTION_WORDS)
+        rows[:, runtime.ARGUMENTS] += start
+        is_long = rows[:, runtime.CYCLES] >= 2 * runtime.CYCLES_PER_THREAD
+        is_parallel = bool((is_long & (rows[:, runtime.ITEMS] > 1)).any())
+        rest = iter(extents)
+        shapes = [tuple(itertools.islice(rest, rank)) for rank in self._output_ranks]
+        return Calls(self, start, shapes, arena_size, is_parallel, memory)
 
     def summary(self) -> str:
-        return f"{len(self.labels)} kernel calls in {self.arena_size:,} bytes of workspace"
+        text = f"{len(self.labels)} kernel calls in {self.arena_size:,} bytes of workspace"
+        return text + ", for open sizes" * (None in self._fixed)
+
+    def ticks(self) -> int:
+        return int(self._ticks.sum())
 
     def profile(self, limit: int = 12) -> list[str]:
         """Say where the runs so far spent their time: by kind of kernel, then by operation."""
-        ticks = self._instructions[:-1, runtime.TICKS].tolist()
+        ticks = self._ticks.tolist()
         if not (total := sum(ticks)):
             counts = Counter(label for label, _ in self.labels)
             return [", ".join(f"{count} {label}" for label, count in counts.most_common())]
@@ -135,40 +172,13 @@ class Program:
             *(f"{n / total:6.1%} {place}" for place, n in places.most_common(limit) if n),
         ]
 
-    def run(self, *arrays: Array) -> list[Array] | None:
-        """Compute fresh outputs, or return None if these inputs are better left to numpy."""
-        held = []
-        for array, (shape, dtype) in zip(arrays, self._inputs, strict=True):
-            if array.shape != shape or array.dtype != dtype:
-                return None
-            held.append(np.ascontiguousarray(array))
-        try:
-            outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-            workspace = self._take_workspace()
-        except MemoryError:
-            return None
-        frame = workspace.frame
-        frame[DECLINED] = 0
-        frame[FIRST_EXTERNAL_BASE:] = [_address(array) for array in held + outputs]
-        self._execute(workspace.address)
-        declined = frame[DECLINED]
-        self._idle.append(workspace)
-        return None if declined else outputs
-
-    def _take_workspace(self) -> _Workspace:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            count = len(self._inputs) + len(self._outputs)
-            return _Workspace(self.arena_size, self._constants, count)
-
     def _count_threads(self) -> int:
         available = available_threads()
         return min(available, self._thread_limit or available)
 
-    def _execute(self, frame: int) -> None:
-        threads = self._count_threads() if self._is_parallel else 1
-        position = self._start
+    def execute(self, calls: Calls, frame: int) -> None:
+        threads = self._count_threads() if calls.is_parallel else 1
+        position = calls.start
         while position := self._run_slice(position, frame, threads):
             check_interrupt()
 

@@ -16,9 +16,9 @@ from .emit import INDEX, Code, Pointer, Value, Variable
 from .launch import DECLINED
 from .target import Target
 
-# The words of an instruction. One with no kernel ends the program.
-KERNEL, ARGUMENTS, FIRST, LAST, CYCLES, JUMP, ALTERNATES, BACKWARDS, TICKS = range(9)
-INSTRUCTION_WORDS = 9
+# The words of an instruction. One with no kernel ends the program. TICKS is a counter's address.
+KERNEL, ARGUMENTS, ITEMS, CYCLES, JUMP, ALTERNATES, BACKWARDS, TICKS = range(8)
+INSTRUCTION_WORDS = 8
 
 # The words of a pool. Those that different threads write are on different cache lines.
 LINE_WORDS = 16
@@ -117,7 +117,7 @@ def _share(
     pool: Pointer, instruction: Pointer, frame: Value, threads: Value, target: Target
 ) -> None:
     code = pool.code
-    first, count = instruction[FIRST], instruction[LAST] - instruction[FIRST]
+    count = instruction[ITEMS]
     (pool + _JOB_KERNEL).store(instruction[KERNEL])
     (pool + _JOB_ARGUMENTS).store(instruction[ARGUMENTS])
     (pool + _JOB_FRAME).store(frame)
@@ -126,7 +126,7 @@ def _share(
     (instruction + BACKWARDS).store(instruction[BACKWARDS] ^ instruction[ALTERNATES])
     _store(pool + _PENDING, count)
     with code.loop(0, threads) as thread:
-        start, stop = (first + count * (thread + end) // threads for end in (0, 1))
+        start, stop = (count * (thread + end) // threads for end in (0, 1))
         _store(_range_of(pool, thread), start + (stop << 32))
     started = _ticks(code)
     _drain(pool, code.index(0))
@@ -153,22 +153,23 @@ def driver_text(target: Target) -> str:
         leave_if(instruction[KERNEL].equals(0) | declined.differs(0))
         with code.when(spent.get() > _CYCLES_PER_SLICE):
             code.finish(address.get())
-        first, last, cycles = instruction[FIRST], instruction[LAST], instruction[CYCLES]
+        items, cycles = instruction[ITEMS], instruction[CYCLES]
         spent.set(spent.get() + cycles + _CYCLES_PER_CALL)
         address.set(address.get() + INSTRUCTION_WORDS * 8)
         with code.when((allowed.get() > 1) & (clock.get() < pool[_CROWDED_UNTIL])):
             allowed.set(allowed.get().at_most(pool[_CROWDED_THREADS]))
             _store(pool + RUNNING, allowed.get())
-        threads = (cycles // CYCLES_PER_THREAD).at_most(allowed.get()).at_most(last - first)
-        with code.when(threads <= 1):
-            job = instruction[ARGUMENTS], frame, first, last
+        threads = (cycles // CYCLES_PER_THREAD).at_most(allowed.get()).at_most(items)
+        with code.when((threads <= 1) & (items > 0)):
+            job = instruction[ARGUMENTS], frame, code.index(0), items
             with code.when(code.call_address(instruction[KERNEL], *job).differs(0)):
                 address.set(address.get() + instruction[JUMP] * (INSTRUCTION_WORDS * 8))
         with code.when(threads > 1):
             _share(pool, instruction, frame, threads, target)
         with code.when(cycles >= _CYCLES_WORTH_TIMING):
             now = _ticks(code)
-            (instruction + TICKS).store(instruction[TICKS] + (now - clock.get()))
+            counter = code.pointer_at(instruction[TICKS], "int64")
+            counter.store(counter.load() + (now - clock.get()))
             clock.set(now)
     return code.text()
 

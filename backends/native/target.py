@@ -32,6 +32,11 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def has_masks(self) -> bool:
+        """Whether a masked load or store costs about as much as a plain one."""
+        return "+avx512bw" in self.features and self.lanes == 16
+
+    @property
     def is_arm(self) -> bool:
         return self.triple.startswith(_ARM)
 

@@ -11,6 +11,7 @@ from .kernels.elementwise import Map
 from .kernels.product import Product
 from .kernels.winograd import Winograd
 from .memory import Buffer, View
+from .sizes import estimate, is_open
 from .steps import FusingStep, Step
 
 _Selection = tuple[tuple[int, int], ...]  # For each axis, a count and a step.
@@ -36,18 +37,22 @@ def thinned(steps: Sequence[Step], outputs: set[Buffer]) -> list[Step]:
 
 def _selection(stored: View, read: View | None) -> _Selection | None:
     """Describe a view that takes whole rows of another, at intervals."""
-    if read is None or read.offset != stored.offset or 2 * read.size > stored.size:
+    if (
+        read is None
+        or read.offset != stored.offset
+        or 2 * estimate(read.size) > estimate(stored.size)
+    ):
         return None
     ours, theirs = (
-        [axis for axis in zip(*x[2:], strict=True) if axis[0] > 1] for x in (stored, read)
+        [axis for axis in zip(*x[2:], strict=True) if axis[0] != 1] for x in (stored, read)
     )
     if len(ours) != len(theirs) or stored.shape[-1] == 1 or ours[-1] != theirs[-1]:
         return None
     selection, remaining = [], iter(theirs)
     for extent, stride in zip(stored.shape, stored.strides, strict=True):
-        count, skip = next(remaining) if extent > 1 else (1, 1)
+        count, skip = next(remaining) if extent != 1 else (1, 1)
         step, rest = divmod(skip, stride) if stride > 0 else (int(extent == 1), 0)
-        if rest or step < 1 or (count - 1) * step >= extent:
+        if rest != 0 or is_open(step) or step < 1 or (count - 1) * step >= extent:
             return None
         selection.append((count, step))
     return tuple(selection)

@@ -1,9 +1,10 @@
 """What passes between a plan and a back end.
 
 A back end turns a body into a Schedule. The body is pruned, inlined and folded, and its facts are
-as exact as the shapes of this run's feeds make them. The functions of its If, Case and While nodes
-are prepared likewise: `function.bodies.body_of` gives them. A back end takes the operations that it
-can do better, and leaves the rest to their kernels.
+as exact as the shapes of this run's feeds make them, except that the compiler's have the sizes that
+may change left open. The functions of its If, Case and While nodes are prepared likewise:
+`function.bodies.body_of` gives them. A back end takes the operations that it can do better, and
+leaves the rest to their kernels.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from ...function.compiling import Options
 from ...graph.body import Body
 from ...graph.operation import GraphTensor, Operation
 from ...schemas.dtypes import Array
+from .background import Compiler
 
 
 class Planning(NamedTuple):
@@ -31,6 +33,8 @@ class Planning(NamedTuple):
     runtime: Any = None
     is_optional: bool = False
     """Whether the user named no compiler. If `schedule` then raises, the interpreter runs."""
+    compiler: Compiler = Compiler()
+    """What a region hands any later compilation to, and what tells long work to stop."""
 
     @property
     def must_compile(self) -> bool:

@@ -58,11 +58,12 @@ class Functions:
             # To name a traced function would mean writing it out, and a serial is as distinct.
             name = function.name or next((f"#{op.serial}" for op in body.graph), "")
             planned = optimize(body, facts, settings.options, function=name)
+            declared = [tensor.fact.shape for tensor in body.inputs]
             if may_be_dead:
                 program = Executable(planned, self.settings, self.runtime).general
                 table[key] = lambda *inputs: program.run(*inputs)
             else:
-                table[key] = self._callable(planned, function.name, settings)
+                table[key] = self._callable(planned, function.name, settings, declared=declared)
         return table[key]
 
     def finish_loop(self, loop: Binding, values: Sequence[Array]) -> Sequence[Array] | None:
@@ -93,10 +94,8 @@ class Functions:
     def clear(self) -> None:
         self._prepared.clear()
 
-    def _callable(
-        self, body: Body, name: str, settings: Settings, *, is_nested: bool = False
-    ) -> Function:
-        executable = Executable(body, settings, self.runtime, is_nested=is_nested)
+    def _callable(self, body: Body, name: str, settings: Settings, **traits: Any) -> Function:
+        executable = Executable(body, settings, self.runtime, **traits)
         if not needs_settling(body):
             return executable
         labels = [f"result {index} of the function {name!r}" for index in range(len(body.outputs))]

@@ -12,7 +12,8 @@ from unittest import mock
 
 import numpy as np
 
-from opweave.backends.native import arena, program
+from opweave.backends.native import arena, program, region, workspace
+from opweave.backends.native.sizes import any_open
 
 _PAGE = mmap.PAGESIZE
 _libc = ctypes.CDLL(None)
@@ -60,13 +61,25 @@ def guarded(at_end):
         return result
 
     def plan_arena(launches, external):
-        buffers = list(arena.plan_arena(launches, external)[0])
-        layout = _Layout([arena.aligned_size(buffer.nbytes) for buffer in buffers], at_end)
-        return dict(zip(buffers, layout.starts, strict=True)), layout
+        """With open sizes, the buffers are where the program would put them."""
+        offsets, size = arena.plan_arena(launches, external)
+        if any_open(buffer.size for buffer in offsets):
+            return offsets, size
+        layout = _Layout([arena.aligned_size(buffer.nbytes) for buffer in offsets], at_end)
+        size = 2 * len(layouts) + 1  # It only names the layout: no real size is odd.
+        layouts[size] = layout
+        return dict(zip(offsets, layout.starts, strict=True)), size
 
-    def aligned_bytes(count):
-        return count.allocate() if isinstance(count, _Layout) else block_of(count)
+    def take(workspaces, size):
+        block = layouts[size].allocate() if size in layouts else block_of(size)
+        with mock.patch.object(workspace, "aligned_bytes", lambda _: block):
+            return workspace.Workspace(size, workspaces._external_count)
 
+    layouts = {}
     numpy = SimpleNamespace(**{**vars(np), "empty": empty, "ascontiguousarray": copy})
-    with mock.patch.multiple(program, np=numpy, plan_arena=plan_arena, aligned_bytes=aligned_bytes):
+    with (
+        mock.patch.object(region, "np", numpy),
+        mock.patch.object(program, "plan_arena", plan_arena),
+        mock.patch.object(workspace.Workspaces, "take", take),
+    ):
         yield

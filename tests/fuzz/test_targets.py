@@ -64,10 +64,10 @@ def test_guard_pages_catch_an_access_one_byte_outside(at_end, position):
     script = (
         f"import sys; sys.path[:] = {sys.path}\n"
         "import ctypes, resource\n"
-        "from fuzz.guard_pages import guarded, program\n"
+        "from fuzz.guard_pages import guarded, np, region\n"
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
         f"with guarded({at_end}):\n"
-        "    block = program.aligned_bytes(10)\n"
+        "    block = region.np.empty([10], np.dtype('uint8'))\n"
         "    print(block.sum(), flush=True)\n"
         f"    ctypes.string_at(block.ctypes.data + {position}, 1)\n"
     )

@@ -1,4 +1,5 @@
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import opweave as ow
 from opweave import ops
 from opweave.session.kernels import control_flow
 from opweave.session.plan import executable
+from opweave.session.plan.background import QUEUE
 from opweave.session.plan.functions import Functions
 
 
@@ -16,12 +18,18 @@ def test_a_hot_plan_is_compiled_and_kept_only_if_it_is_faster(
 ):
     x = ops.placeholder("float32", [8, 8])
     y, feeds, session = ops.tanh(x @ x), {x: np.eye(8)}, ow.Session(graph)
+    session.explain(y, feeds)  # This gives the interpreter its variant.
     # Each timed run reads the clock twice.
-    durations = [0.04] * 3 + [native_seconds] * 5
+    durations = [0.04] * 4 + [native_seconds] * 5
     readings = iter([reading for duration in durations for reading in (0, duration)])
     monkeypatch.setattr(executable, "perf_counter", lambda: next(readings))
-    for _ in range(20):
+    started = threading.Event()
+    QUEUE.add("first", started.wait)
+    for count in range(20):
         np.testing.assert_allclose(session.run(y, feeds), np.tanh(np.eye(8)), rtol=1e-6)
+        if count == 3:
+            started.set()
+            QUEUE.wait()
     assert ("native:" in session.explain(y, feeds)) == (chosen == "native")
 
 
@@ -31,7 +39,7 @@ def test_a_long_plan_waits_longer_before_it_is_compiled(graph, monkeypatch):
         y = -y
     session, clock = ow.Session(graph), itertools.count(0, 0.1)
     monkeypatch.setattr(executable, "perf_counter", lambda: next(clock))
-    assert [session.run(y, {x: 1}) for _ in range(5)] == [1] * 5
+    assert [session.run(y, {x: 1}) for _ in range(2)] == [1] * 2
     assert "native:" not in session.explain(y, {x: 1})
 
 

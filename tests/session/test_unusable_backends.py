@@ -14,12 +14,13 @@ from opweave import ops
 from opweave.backends import registry
 from opweave.backends.native import jit
 from opweave.session.plan import executable
+from opweave.session.plan.background import QUEUE
 
 _SCRIPT = """
 import sys, warnings
 sys.path.insert(0, sys.argv[1])
 import opweave as ow
-from opweave.session.plan import executable
+from opweave.session.plan import background, executable
 
 warnings.simplefilter("always")
 executable.SECONDS_BEFORE_COMPILING = executable._SHORTEST_RUN_WORTH_COMPILING = 0
@@ -33,6 +34,7 @@ for config in (None, jit, None, jit):
     session = ow.Session(graph, config=config)
     for _ in range(50):
         assert session.run(y, {x: [2, 3]}).tolist() == [5, 10]
+background.QUEUE.wait()
 for backend in ("native", "xla"):
     try:
         ow.Session(graph, backend=backend).run(y, {x: [2, 3]})
@@ -75,6 +77,7 @@ def warnings_of_many_runs(graph, config=None):
         for n, y in enumerate(fetches, 1):
             for _ in range(100):
                 assert session.run(y, {x: np.zeros(8)}).tolist() == [n] * 8
+        QUEUE.wait()
     return [str(warning.message) for warning in caught]
 
 

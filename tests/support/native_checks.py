@@ -8,7 +8,7 @@ import numpy as np
 
 import opweave as ow
 from opweave import ops
-from opweave.backends.native import backend, program
+from opweave.backends.native import backend, region, workspace
 from support.rounding import assert_within_rounding
 
 
@@ -21,7 +21,7 @@ def noise(*shape, seed=0, scale=1.0):
 def watching():
     """Record what is left to numpy and how each native run ends. Fresh memory holds NaNs."""
     seen = SimpleNamespace(reasons={}, completed=[], programs=[])
-    schedule, run, allocate = backend.Schedule, program.Program.run, program.aligned_bytes
+    schedule, run, allocate = backend.Schedule, region.NativeRegion.run, workspace.aligned_bytes
 
     def record_schedule(steps, reasons):
         seen.reasons.update({op.type: reason for op, reason in reasons.items()})
@@ -30,7 +30,7 @@ def watching():
     def record_run(self, *arrays):
         results = run(self, *arrays)
         seen.completed.append(results is not None)
-        seen.programs.append(self)
+        seen.programs += [x for x in self.programs if x not in seen.programs]
         return results
 
     def poisoned(count):
@@ -40,8 +40,8 @@ def watching():
 
     with (
         mock.patch.object(backend, "Schedule", record_schedule),
-        mock.patch.object(program.Program, "run", record_run),
-        mock.patch.object(program, "aligned_bytes", poisoned),
+        mock.patch.object(region.NativeRegion, "run", record_run),
+        mock.patch.object(workspace, "aligned_bytes", poisoned),
     ):
         yield seen
 

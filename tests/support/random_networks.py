@@ -198,3 +198,104 @@ class RandomLoops(RandomNetwork):
                 lambda: ops.softmax(a)[::-1],
             ]
         return self.pick(*options)()
+
+
+class OpenNetwork(RandomNetwork):
+    """A network whose batch, height and width are open. No tensor of it is ever empty."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.channels = self.image.shape[3]
+
+    def build(self, x):
+        layers = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
+        self.tensors, self.growths = [x], 0
+        for _ in range(self.between(3, 9)):
+            source = self.tensors[-1] if self.rng.random() < 0.8 else self.pick(*self.tensors)
+            result = self.pick(*layers)(source)
+            if result.shape[3] <= 150:
+                self.tensors.append(result)
+        return [self.tensors[-1] * 2.0, self.pick(*self.tensors) + 1.0]
+
+    def images(self, count):
+        sizes = [(1, 1, 1), (2, 2, 2), (1, 17, 33)]
+        sizes += [
+            (self.between(1, 3), self.between(1, 20), self.between(1, 20)) for _ in range(count)
+        ]
+        return [self.noise(*sizes[n], self.channels) for n in self.rng.permutation(len(sizes))]
+
+    def may_grow(self):
+        self.growths += 1
+        return self.growths <= 2
+
+    def window(self, x, dilates=True):
+        sizes, attrs = super().window(np.empty((1, 0, 0, 1)), dilates)
+        return sizes, attrs
+
+    def add_valid_convolution(self, x):
+        padded = ops.pad(x, [[0, 0], [1, 1], [2, 0], [0, 0]])
+        weights = self.weights(3, 3, x.shape[3], self.pick(*_CHANNELS))
+        return ops.conv2d(padded, weights, self.pick(1, 2), "VALID")
+
+    def add_transposed_convolution(self, x):
+        if not self.may_grow():
+            return x
+        size, filters = ops.shape(x), self.pick(*_CHANNELS)
+        down, across = self.between(1, 3), self.between(1, 2)
+        shape = ops.stack([size[0], size[1] * down, size[2] * across, filters])
+        weights = self.weights(self.between(1, 4), self.between(1, 4), filters, x.shape[3])
+        return ops.conv2d_transpose(x, weights, shape, [down, across], "SAME")
+
+    def add_broadcast(self, x):
+        combine = self.pick(ops.add, ops.multiply, ops.maximum, ops.subtract)
+        return combine(x, self.noise(self.pick(1, x.shape[3])))
+
+    def add_residual(self, x):
+        return x + self.add_activation(x)
+
+    def add_concatenation(self, x):
+        return ops.concat([self.add_activation(x), x], self.pick(3, 3, 2, 1, 0))
+
+    def add_product(self, x):
+        y = self.add_activation(x)
+        return self.pick(
+            lambda: x @ self.weights(x.shape[3], self.pick(*_CHANNELS)),
+            lambda: ops.softmax(ops.matmul(x, y, transpose_b=True) / x.shape[3]) @ x,
+            lambda: ops.matmul(x, y, transpose_a=True) / ops.cast(ops.shape(x)[2], "float32"),
+            lambda: ops.einsum("bhij,bjhc->bihc", ops.tanh(ops.einsum("bihc,bjhc->bhij", x, y)), x),
+        )()
+
+    def add_transpose(self, x):
+        return ops.transpose(x, [*self.rng.permutation(3).tolist(), 3])
+
+    def add_reshape(self, x):
+        size = ops.shape(x)
+        first = self.pick([size[0], -1, 1], [size[2], size[0], size[1]], [1, size[1] * size[0], -1])
+        return ops.reshape(x, ops.stack([*first, x.shape[3]]))
+
+    def add_slice(self, x):
+        half = ops.shape(x)[1] // 2
+        parts = slice(None), slice(None, None, 2), slice(None, None, -1), slice(5), slice(-3, None)
+        return self.pick(x, x[:, half:])[tuple(self.pick(*parts) for _ in range(4))]
+
+    def add_padding(self, x):
+        margins = [[self.between(0, 1) for _ in range(2)] for _ in range(4)]
+        return ops.pad(x, margins, self.pick("CONSTANT", "CONSTANT", "SYMMETRIC"))
+
+    def add_mask(self, x):
+        size = ops.shape(x)
+        below = ops.range(size[1])[:, None] >= ops.range(size[2])
+        return ops.where(below[..., None], x, ops.fill(size, 0.5))
+
+    def add_tile(self, x):
+        first = ops.tanh(x[:1, :, :1])
+        return x * ops.tile(first, ops.stack([ops.shape(x)[0], 1, ops.shape(x)[2], 1]))
+
+    def add_gather(self, x):
+        axis = self.between(0, 2)
+        return ops.gather(x, ops.range(ops.shape(x)[axis] - 1, -1, -2), axis=axis)
+
+    def add_resize(self, x):
+        size = ops.shape(x)[1:3] * self.pick(2, 3) if self.may_grow() else [21, 4]
+        attrs = self.pick({}, {"align_corners": True}, {"half_pixel_centers": True})
+        return self.pick(raw.ResizeBilinear, raw.ResizeNearestNeighbor)(x, size, **attrs)

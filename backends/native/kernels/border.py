@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from ..emit import Type
-from ..launch import Kernel, Launch, Strip
-from ..memory import Array, Buffer, View, coalesce, constant, offsets
+from ..emit import Type, Value
+from ..launch import Kernel, Launch
+from ..memory import Buffer, View, coalesce
 from ..steps import Cut, Step
 from ..target import Target
 
@@ -33,24 +31,26 @@ class Border(Step):
         return Border(cut(self.padded), cut(self.interior), self.number)
 
     def launches(self, target: Target) -> list[Launch]:
-        gaps, whole = self._gaps(), self.padded
-        lengths = gaps[:, 1] - gaps[:, 0]
-        shortest = int(lengths.min())
-        lanes = min(target.lanes, 1 << (shortest.bit_length() - 1))
-        kernel, strip = Kernel(target), Strip(lanes, lanes)
-        filler = kernel.literal(Type(whole.dtype, lanes), self.number)
-        with kernel.grid(len(gaps)) as (number,):
-            gap = kernel.pointer(constant(gaps)) + number * 2
-            with kernel.loop(gap[0], gap[1], lanes) as start:
-                strip.store(filler, kernel.pointer(whole), start.at_most(gap[1] - lanes))
-        return [kernel.launch("border", float(lengths.sum()) / lanes * 3)]
-
-    def _gaps(self) -> Array:
-        """List the (start, stop) of each stretch between the interior's contiguous runs."""
+        # The gaps are the stretches before, between and after the interior's contiguous runs.
         (box,) = coalesce([self.interior])
         contiguous = box.strides[-1:] == (1,)
-        outer = range(box.rank - contiguous)
-        starts = box.offset + offsets(*box.axes(outer)[2:]).astype(np.int64)
-        stops = starts + (box.shape[-1] if contiguous else 1)
-        gaps = np.stack([np.append(0, stops), np.append(starts, self.padded.size)], axis=1)
-        return gaps[gaps[:, 1] > gaps[:, 0]]
+        runs, length = box.axes(range(box.rank - contiguous)), box.shape[-1] if contiguous else 1
+        kernel, lanes = Kernel(target), target.lanes
+        filler = kernel.literal(Type(box.dtype, lanes), self.number)
+
+        def start_of(run: Value) -> Value:
+            position = zip(kernel.unravel(run, runs.shape), runs.strides, strict=True)
+            first = kernel.size(runs.offset - self.padded.offset)
+            return sum((index * kernel.size(stride) for index, stride in position), first)
+
+        with kernel.grid(runs.size + 1) as (gap,):
+            whole = kernel.pointer(self.padded)
+            start = (gap > 0).choose(start_of((gap - 1).at_least(0)) + kernel.size(length), 0)
+            is_last = gap.equals(kernel.size(runs.size))
+            stop = is_last.choose(kernel.size(self.padded.size), start_of(gap))
+            with kernel.when(stop - start >= lanes), kernel.loop(start, stop, lanes) as at:
+                (whole + at.at_most(stop - lanes)).store(filler)
+            is_short = (start < stop) & (stop - start < lanes)
+            with kernel.when(is_short), kernel.loop(start, stop) as at:
+                (whole + at).store(filler.lane(0))
+        return [kernel.launch("border", (self.padded.size - box.size) * 3 // lanes)]

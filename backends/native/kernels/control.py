@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ..emit import Variable
 from ..launch import Kernel, Launch
 from ..memory import Buffer, View
+from ..sizes import estimate, maximum
 from ..steps import Step, launches_of, prune
 from ..target import Target
 from .elementwise import Map
@@ -46,7 +47,8 @@ class Loop(Step):
     def launches(self, target: Target) -> list[Launch]:
         small = [step for step in self.body if isinstance(step, Map | IndexedCopy)]
         cycles = sum(step.cycles(target) for step in small)
-        if len(self.body) == len(small) <= _MAX_INLINED_STEPS and cycles <= _MAX_INLINED_CYCLES:
+        is_short = len(self.body) == len(small) <= _MAX_INLINED_STEPS
+        if is_short and estimate(cycles) <= _MAX_INLINED_CYCLES:
             turn = [self._as_one_kernel(Kernel(target), small, cycles)]
         else:
             # What one turn read last is what the next is likeliest to find in the cache.
@@ -55,11 +57,11 @@ class Loop(Step):
         return [_jump(target, self.proceed, 1, len(turn)), *turn]
 
     def _as_one_kernel(
-        self, kernel: Kernel, steps: Sequence[Map | IndexedCopy], cycles: float
+        self, kernel: Kernel, steps: Sequence[Map | IndexedCopy], cycles: int
     ) -> Launch:
         """Run a burst of turns in one call, and ask to be called again if there are more."""
         kernel.runs_alone = True
-        turns = Variable(kernel.size(int(_CYCLES_PER_BURST / (cycles + 1))))
+        turns = Variable(kernel.size(maximum(_CYCLES_PER_BURST // (cycles + 1), 1)))
         with kernel.repeat() as leave_if:
             for step in steps:
                 step.emit(kernel)

@@ -19,7 +19,8 @@ from ..expressions import (
 )
 from ..formulas import COMBINERS, identity_of
 from ..launch import Kernel, Launch, Strip
-from ..memory import View, ceil_div, coalesce
+from ..memory import View, coalesce
+from ..sizes import ceil_div, highest, least_extent, lowest, maximum, scaled
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
 
@@ -35,10 +36,10 @@ class Map(FusingStep):
     def divided(self, cut: Cut) -> Step | None:
         return self.with_views(cut) if len(self.shape) > 1 else None
 
-    def cycles(self, target: Target) -> float:
+    def cycles(self, target: Target) -> int:
         *rows, length = next(iter(self._row_views().values())).shape
         vectors = math.prod(rows) * ceil_div(length, target.lanes)
-        return vectors * (cost_of(self.nodes) / 2 + 2 * len(self.views()))
+        return scaled(vectors, cost_of(self.nodes) / 2 + 2 * len(self.views()))
 
     def emit(self, kernel: Kernel) -> None:
         _RowWriter(kernel, Map(replace_views(self.stores, self._row_views()))).emit()
@@ -71,23 +72,25 @@ class _RowWriter:
         self._length = step.shape[-1]
         lanes = kernel.target.lanes
         # Two registers at a time keep more of the processor busy.
-        self._strip = Strip.covering(self._length, lanes * (2 if self._length >= 8 * lanes else 1))
+        is_long = least_extent(self._length) >= 8 * lanes
+        self._strip = Strip.covering(self._length, lanes * (2 if is_long else 1))
         self._row_values: dict[Node, Value] = {}  # Those that do not change along the row.
         self._remembered: dict[Node, Pointer] = {}
 
     def emit(self) -> None:
         kernel, step = self._kernel, self._step
         *outer, rows, length = step.shape
-        chunk = length if step.reduces else min(length, _ITEM_ELEMENTS)
-        block = max(1, _ITEM_ELEMENTS // length)
-        with kernel.grid(*outer, ceil_div(rows, block), ceil_div(length, chunk)) as position:
+        chunk = length if step.reduces else _ITEM_ELEMENTS
+        chunks = 1 if step.reduces else ceil_div(length, chunk)
+        block = maximum(1, _ITEM_ELEMENTS // length)
+        with kernel.grid(*outer, ceil_div(rows, block), chunks) as position:
             *plane, row_block, chunk_number = position
             with kernel.block(row_block, block, rows) as row_number:
                 row = {view: kernel.locate(view, [*plane, row_number]) for view in step.views()}
                 self._evaluate_row_values(row)
                 once = [store for store in step.stores if store.view.strides[-1] == 0]
                 self._evaluator(row, kernel.index(0), remembered=False).store(once)
-                if others := [store for store in step.stores if store.view.strides[-1]]:
+                if others := [store for store in step.stores if store.view.strides[-1] != 0]:
                     with kernel.block(chunk_number, chunk, length, self._strip.count) as column:
                         self._evaluator(row, self._stepped_back(column)).store(others)
 
@@ -101,8 +104,30 @@ class _RowWriter:
     ) -> Evaluator:
         known = dict(self._row_values)
         if remembered:
-            known |= {node: self._strip.load(at, column) for node, at in self._remembered.items()}
+            for node, memory in self._remembered.items():
+                known[node] = self._recalled(node, memory, row, column, known)
         return Evaluator(self._kernel, self._strip, row, column, known)
+
+    def _slot(self, memory: Pointer, column: Value) -> Pointer:
+        """Where a vector is remembered. Those of a row that is too long land anywhere."""
+        if highest(self._length) > _MAX_REMEMBERED_ROW:
+            column = column.at_most(_MAX_REMEMBERED_ROW - self._strip.lanes)
+        return memory + column
+
+    def _recalled(
+        self,
+        node: Node,
+        memory: Pointer,
+        row: Mapping[View, Pointer],
+        column: Value,
+        known: Mapping[Node, Value],
+    ) -> Value:
+        kernel = self._kernel
+        value = Variable(self._slot(memory, column).load(self._strip.lanes))
+        if highest(self._length) > _MAX_REMEMBERED_ROW:
+            with kernel.when(kernel.size(self._length) > _MAX_REMEMBERED_ROW):
+                value.set(Evaluator(kernel, self._strip, row, column, known).value(node))
+        return value.get()
 
     def _evaluate_row_values(self, row: Mapping[View, Pointer]) -> None:
         for node in self._step.nodes:
@@ -125,7 +150,7 @@ class _RowWriter:
         )
         memory = self._memory_for(node)
         parts = ceil_div(self._length, _PARTIAL_SUM_ELEMENTS)
-        drifts = parts > 1 and (node.combiner, node.dtype) == ("Add", "float32")
+        drifts = parts != 1 and (node.combiner, node.dtype) == ("Add", "float32")
         wide = "float64" if drifts else node.dtype
         total = Variable(identity.convert(wide))
         with kernel.block(kernel.index(0), parts, parts) as part:
@@ -134,10 +159,10 @@ class _RowWriter:
                 column = self._stepped_back(start)
                 value = self._evaluator(row, column).value(node.operand)
                 if memory:
-                    strip.store(value, memory, column)
+                    self._slot(memory, column).store(value)
                 partial.set(combine(partial.get(), self._masked(value, start - column, identity)))
             term = partial.get().convert(wide)
-            total.set(combine(total.get(), term) if parts > 1 else term)
+            total.set(combine(total.get(), term) if parts != 1 else term)
         if memory:
             self._remembered[node.operand] = memory
         return total.get().across_lanes(combine).convert(node.dtype)
@@ -146,7 +171,7 @@ class _RowWriter:
         """Reserve a row for a costly operand that a later pass may need, such as softmax's."""
         operand = node.operand
         costly = isinstance(operand, Apply) and operand.formula.cost > _WORTH_REMEMBERING
-        if costly and node.dtype == "float32" and self._length <= _MAX_REMEMBERED_ROW:
+        if costly and node.dtype == "float32" and lowest(self._length) <= _MAX_REMEMBERED_ROW:
             return self._kernel.scratch(node.dtype, _MAX_REMEMBERED_ROW)
         return None
 
@@ -154,8 +179,8 @@ class _RowWriter:
         """Blank the lanes that are beyond the row, or that an earlier vector has covered."""
         strip = self._strip
         lane = self._kernel.vector("int32", range(strip.lanes))
-        if strip.count < strip.lanes:
-            return (lane < strip.count).choose(value, identity)
-        if self._length % strip.count:
-            return (lane >= repeated.convert("int32").splat(strip.lanes)).choose(value, identity)
+        if strip.count != strip.lanes:
+            value = strip.mask(self._kernel).choose(value, identity)
+        if self._length % strip.count != 0:
+            value = (lane >= repeated.convert("int32").splat(strip.lanes)).choose(value, identity)
         return value

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..launch import Kernel, Launch, Strip
-from ..memory import Buffer, View, ceil_div
+from ..memory import Buffer, View
+from ..sizes import ceil_div
 from ..steps import Step
 from ..target import Target
 
@@ -43,7 +44,7 @@ class IndexedCopy(Step):
     def keep_only(self, needed: set[Buffer]) -> bool:
         return self.marks is not None or super().keep_only(needed)
 
-    def cycles(self, target: Target) -> float:
+    def cycles(self, target: Target) -> int:
         outer, count, length = self.rows.shape
         return outer * count * (10 + 3 * ceil_div(length, target.lanes))
 

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
 from ..launch import Kernel, Launch
-from ..memory import View, ceil_div, coalesce
+from ..memory import View, coalesce
+from ..sizes import ceil_div, estimate, highest, is_open, minimum, one_if_at_least, scaled
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
 from .sums import Carry
@@ -22,6 +23,7 @@ from .tiling import Tile, choose_blocks
 _LINE_ELEMENTS = 16
 _MAX_UNROLLED_EPILOGUE = 12  # A costlier one loops over the tile, to keep the code small.
 _MIN_PREFETCHED_ELEMENTS = 16 * 1024
+_OPEN_PREFETCH = 3 * _LINE_ELEMENTS
 _MAX_PLAIN_DEPTH = 4096
 _TURNS_PER_CARRY = 256
 
@@ -62,9 +64,10 @@ class _ProductWriter:
         self._batches = math.prod(batch)
         self._rows = math.prod(step.shape[len(batch) : -1])
         self._columns = step.shape[-1]
-        # The step may have lost rows since its tile was chosen.
-        height = ceil_div(self._rows, ceil_div(self._rows, step.tile.rows))
-        self._tile = step.tile._replace(rows=height)
+        self._tile = step.tile
+        if not is_open(self._rows):  # The step may have lost rows since its tile was chosen.
+            height = ceil_div(self._rows, ceil_div(self._rows, step.tile.rows))
+            self._tile = step.tile._replace(rows=height)
 
         # The depth is a list of taps, each the start of a contiguous run.
         (taps,) = coalesce([step.left.axes(range(self._row_rank, step.left.rank))])
@@ -73,17 +76,17 @@ class _ProductWriter:
         self._taps = taps.axes(range(taps.rank - contiguous))
         self._unroll = next(count for count in (2, 3, 1) if self._run % count == 0)
 
-        covered = ceil_div(step.left.nbytes // 4, self._batches * self._rows)
+        covered = ceil_div(step.left.nbytes // 4, estimate(self._batches) * estimate(self._rows))
         self._blocks = choose_blocks(
             self._batches,
             self._rows,
             self._panels,
             self._tile,
             self._depth,
-            min(covered, self._depth),
+            self._depth if is_open(self._depth) else min(covered, self._depth),
         )
 
-    def emit(self) -> float:
+    def emit(self) -> int:
         """Write the kernel, and estimate its cycles."""
         kernel, step, tile, blocks = self._kernel, self._step, self._tile, self._blocks
         panel_size = kernel.size(self._depth * tile.width)
@@ -91,9 +94,9 @@ class _ProductWriter:
         with kernel.grid(self._batches, *grid) as (batch, row_block, panel_block):
             right = kernel.locate(step.right, kernel.unravel(batch, step.shape[: self._batch_rank]))
             ahead = Variable((panel_block + 1) * kernel.size(blocks.panels) * panel_size)
-            if grid[1] == 1:  # The next layer's weights follow, and each item fetches a share.
-                share = self._panels * self._depth * tile.width // grid[0]
-                ahead.set(ahead.get() + row_block * kernel.size(share))
+            # With one block of panels, the next layer's weights follow. Each item fetches a share.
+            share = self._panels * self._depth * tile.width // grid[0] * one_if_at_least(1, grid[1])
+            ahead.set(ahead.get() + row_block * kernel.size(share))
             first_of_batch = batch * kernel.size(self._rows)
             last_row = first_of_batch + kernel.size(self._rows - 1)
             with kernel.block(row_block, blocks.rows, self._rows, tile.rows) as row_in_batch:
@@ -109,13 +112,14 @@ class _ProductWriter:
                         count = (last_row - first_row + 1).at_most(tile.rows)
                         for row, values in kernel.each_row(sums, count):
                             self._finish([first_row + row], panel, [values])
-        return self._batches * tile.cycles(self._rows, self._columns) * (self._depth + 4)
+        tiles = self._batches * tile.needed(self._rows, self._columns)
+        return scaled(tiles * (self._depth + 4), tile.cycles_per_turn)
 
     def _row_pointers(self, view: View, rows: Sequence[Value]) -> list[Pointer]:
         kernel = self._kernel
         base = kernel.pointer(view)
         (merged,) = coalesce([view.axes(range(self._row_rank))])
-        if not any(merged.strides):
+        if all(stride == 0 for stride in merged.strides):
             return [base] * len(rows)
         table = kernel.offset_table(merged.shape, merged.strides)
         return [base + table[row] for row in rows]
@@ -128,11 +132,12 @@ class _ProductWriter:
         sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in lefts]
         cursor = Variable(start)
         taps, carry = self._taps, None
-        if self._depth > _MAX_PLAIN_DEPTH:
-            carry = Carry(kernel, [total for row in sums for total in row], _TURNS_PER_CARRY)
+        if highest(self._depth) > _MAX_PLAIN_DEPTH:
+            is_long = one_if_at_least(self._depth, _MAX_PLAIN_DEPTH + 1)
+            carry = Carry(kernel, [x for row in sums for x in row], _TURNS_PER_CARRY, is_long)
         with kernel.block(kernel.index(0), taps.size, taps.size) as tap:
             first = kernel.index(0)
-            if taps.size > 1:
+            if taps.size != 1:
                 first = kernel.index(kernel.offset_table(taps.shape, taps.strides)[tap])
             with kernel.loop(first, first + kernel.size(self._run), self._unroll) as position:
                 self._prefetch(right, ahead)
@@ -157,12 +162,14 @@ class _ProductWriter:
 
     def _prefetch(self, right: Pointer, ahead: Variable) -> None:
         """Fetch the panels that come next, at a pace that ends with the use of these."""
-        rows = self._rows if self._blocks.panels >= self._panels else self._blocks.rows
-        row_tiles = ceil_div(rows, self._tile.rows)
-        if row_tiles == 1 or self._step.right.buffer.size < _MIN_PREFETCHED_ELEMENTS:
+        row_tiles = ceil_div(minimum(self._rows, self._blocks.rows), self._tile.rows)
+        row_tiles += one_if_at_least(self._blocks.panels, self._panels) * (
+            ceil_div(self._rows, self._tile.rows) - row_tiles
+        )
+        if row_tiles == 1 or estimate(self._step.right.buffer.size) < _MIN_PREFETCHED_ELEMENTS:
             return
         pace = ceil_div(self._unroll * self._tile.width, row_tiles)
-        for line in range(0, pace, _LINE_ELEMENTS):
+        for line in range(0, _OPEN_PREFETCH if is_open(pace) else pace, _LINE_ELEMENTS):
             (right + ahead.get() + line).prefetch()
         ahead.set(ahead.get() + self._kernel.size(pace))
 
@@ -170,7 +177,7 @@ class _ProductWriter:
         kernel, step, tile = self._kernel, self._step, self._tile
         first = panel * tile.width
         columns = [first + lane for lane in range(0, tile.width, tile.strip.lanes)]
-        if self._columns % tile.width:
+        if self._columns % tile.width != 0:
             last = kernel.size(self._columns - tile.strip.count)
             columns = [column.at_most(last) for column in columns]
         pointers = {view: self._row_pointers(view, rows) for view in step.views()}

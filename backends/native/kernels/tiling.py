@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..launch import Strip
-from ..memory import Array, Recipe, View, allocate, ceil_div
+from ..memory import Array, Recipe, View, allocate
+from ..sizes import any_open, ceil_div, estimate, is_open, maximum, minimum, one_if_at_least
 from ..target import Target
 
 _MAX_TILE_ROWS = 8  # Each needs a pointer in a register.
@@ -20,6 +21,8 @@ _CYCLES_PER_VECTOR = 1.5  # To load it from the second-level cache.
 _RIGHT_BLOCK_ELEMENTS = 32 * 1024  # With the left block, well inside a second-level cache.
 _LEFT_BLOCK_ELEMENTS = 56 * 1024
 _DEPTHS = range(256, 1025)  # Of the parts of a deep product.
+_MANY_ROWS = 840  # Every height of tile divides it.
+_OPEN_VECTORS = 2  # A narrow tile wastes little on few columns.
 _ITEMS_WANTED = 32  # Enough for threads to finish together.
 
 
@@ -34,21 +37,38 @@ class Tile(NamedTuple):
     def width(self) -> int:
         return self.vectors * self.strip.lanes
 
-    def cycles(self, rows: int, columns: int) -> float:
-        """Estimate the cost of a product for each element of its depth."""
+    @property
+    def cycles_per_turn(self) -> float:
+        """Estimate the cost of one tile for each element of the depth."""
         each = max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, _FMA_LATENCY)
         each = max(each, self.vectors * _CYCLES_PER_VECTOR)
-        each += self.rows / 16 + self.vectors / 2  # The right operand comes from a further cache.
-        return ceil_div(rows, self.rows) * ceil_div(columns, self.width) * each
+        return each + self.rows / 16 + self.vectors / 2  # The right operand is in a further cache.
+
+    def needed(self, rows: int, columns: int) -> int:
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.width)
+
+    def cycles(self, rows: int, columns: int) -> float:
+        """Estimate the cost of a product for each element of its depth."""
+        return estimate(self.needed(rows, columns)) * self.cycles_per_turn
+
+
+def choose_tile(rows: int, columns: int, target: Target) -> Tile:
+    """The width depends on the columns alone, so that one packing of weights serves all sizes."""
+    typical = _OPEN_VECTORS * target.lanes if is_open(columns) else columns
+    widths = range(1, _MAX_TILE_VECTORS + 1)
+    tile = _best_tile(_MANY_ROWS, typical, widths, target)
+    if not is_open(rows):
+        tile = _best_tile(rows, typical, range(tile.vectors, tile.vectors + 1), target)
+    return tile._replace(strip=Strip.covering(columns, target.lanes))
 
 
 @functools.lru_cache(maxsize=1024)
-def choose_tile(rows: int, columns: int, target: Target) -> Tile:
+def _best_tile(rows: int, columns: int, widths: range, target: Target) -> Tile:
     strip = Strip.covering(columns, target.lanes)
     tiles = [
         Tile(height, vectors, strip)
         for height in range(1, min(rows, _MAX_TILE_ROWS) + 1)
-        for vectors in range(1, min(ceil_div(columns, strip.lanes), _MAX_TILE_VECTORS) + 1)
+        for vectors in widths[: ceil_div(columns, strip.lanes)]
         if (height + (height > 1)) * vectors + 1 <= target.registers
     ]
     return min(tiles, key=lambda tile: tile.cycles(rows, columns))
@@ -66,14 +86,16 @@ def choose_blocks(
 ) -> Blocks:
     """Fit blocks to the cache. Each row adds `row_elements` to what the left operand covers."""
     row_tiles = ceil_div(rows, tile.rows)
-    panel_blocks = ceil_div(panels, max(1, _RIGHT_BLOCK_ELEMENTS // (depth * tile.width)))
-    row_blocks = ceil_div(row_tiles, max(4, _LEFT_BLOCK_ELEMENTS // (row_elements * tile.rows)))
+    panel_blocks = ceil_div(panels, maximum(1, _RIGHT_BLOCK_ELEMENTS // (depth * tile.width)))
+    row_blocks = ceil_div(row_tiles, maximum(4, _LEFT_BLOCK_ELEMENTS // (row_elements * tile.rows)))
     wanted = ceil_div(_ITEMS_WANTED, batches)
     # Threads divide the rows or the panels, whichever bring more data, and share the other.
-    if rows * (row_elements + panels * tile.width) >= panels * tile.width * depth:
-        row_blocks = max(row_blocks, min(row_tiles, ceil_div(wanted, panel_blocks)))
-    else:
-        panel_blocks = max(panel_blocks, min(panels, ceil_div(wanted, row_blocks)))
+    columns = panels * tile.width
+    by_rows = one_if_at_least(rows * (row_elements + columns), columns * depth)
+    row_blocks, panel_blocks = (
+        maximum(row_blocks, by_rows * minimum(row_tiles, ceil_div(wanted, panel_blocks))),
+        maximum(panel_blocks, (1 - by_rows) * minimum(panels, ceil_div(wanted, row_blocks))),
+    )
     return Blocks(ceil_div(row_tiles, row_blocks) * tile.rows, ceil_div(panels, panel_blocks))
 
 
@@ -83,7 +105,7 @@ def split_depth(left: View, axis: int) -> list[View]:
     The depth is made of `axis` and those after it.
     """
     depth, extent = math.prod(left.shape[axis:]), left.shape[axis]
-    if depth <= 1.5 * _DEPTHS[-1]:
+    if any_open(left.shape[axis:]) or depth <= 1.5 * _DEPTHS[-1]:
         return [left]
     if depth // extent > _DEPTHS[-1]:
         slices = [left.sliced(axis, start, 1) for start in range(extent)]

@@ -16,7 +16,18 @@ from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
 from ..formulas import COMBINERS, FLOATS, identity_of
 from ..launch import Kernel, Launch, Strip
-from ..memory import Recipe, View, allocate, ceil_div
+from ..memory import Recipe, View, allocate
+from ..sizes import (
+    any_open,
+    ceil_div,
+    estimate,
+    highest,
+    least_extent,
+    lowest,
+    maximum,
+    one_if_at_least,
+    scaled,
+)
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
 from .sums import Carry
@@ -69,8 +80,9 @@ class Window(FusingStep):
         with kernel.flushing_subnormals() if self.weights else nullcontext():
             _WindowWriter(kernel, self).emit()
         vectors = math.prod(self.shape[:-1]) * ceil_div(self.shape[-1], target.lanes)
-        work = math.prod(slide.size for slide in self.slides) + cost_of(self.nodes) / 2 + 4
-        return [kernel.launch(self.label, vectors * work)]
+        taps = math.prod(slide.size for slide in self.slides)
+        cycles = vectors * taps + scaled(vectors, cost_of(self.nodes) / 2 + 4)
+        return [kernel.launch(self.label, cycles)]
 
 
 class _Axis(NamedTuple):
@@ -81,6 +93,17 @@ class _Axis(NamedTuple):
     positions: int  # Of the result.
     tile: int
     unrolled: int  # How many taps.
+
+    @property
+    def may_overhang(self) -> bool:
+        """Whether the tile may be longer than the result, which only an open axis allows."""
+        return least_extent(self.positions) < self.tile
+
+    @property
+    def last_start(self) -> int:
+        """The position of the last tile, which steps back to end with the result."""
+        last = self.positions - self.tile
+        return maximum(last, 0) if self.may_overhang else last
 
     def readers(self) -> dict[int, list[tuple[int, int]]]:
         """Map each source offset in a tile to the (position, tap) pairs that read it."""
@@ -93,9 +116,10 @@ class _Axis(NamedTuple):
     def inside(self, start: Value, offset: int) -> Value | None:
         """Test whether start + offset is in the source, unless it is for every tile."""
         slide = self.slide
-        last = (self.positions - self.tile) * slide.stride
+        last = self.last_start * slide.stride
         last += (slide.size - self.unrolled) * slide.dilation
-        if 0 <= offset - slide.before < self.extent - last:
+        first = offset - slide.before
+        if lowest(first) >= 0 and highest(first + last - self.extent) < 0:
             return None
         return (start + offset).convert("uint64") < self.extent
 
@@ -103,10 +127,12 @@ class _Axis(NamedTuple):
 def _choose_axes(step: Window, registers: int) -> tuple[_Axis, _Axis]:
     """Pick the tile that does the least work, among those that fit in the registers."""
     down, across = step.slides
-    taps_across = across.size if across.size <= _MAX_UNROLLED_TAPS else 1
-    whole = taps_across == across.size and down.size * across.size <= _MAX_UNROLLED_WINDOW
-    taps_down = down.size if whole else 1
+    is_fixed = not any_open((down.size, across.size))
+    taps_across = across.size if is_fixed and across.size <= _MAX_UNROLLED_TAPS else 1
+    is_small = is_fixed and down.size * across.size <= _MAX_UNROLLED_WINDOW
+    taps_down = down.size if taps_across == across.size and is_small else 1
     _, height, width, _ = step.shape
+    typical = estimate(height), estimate(width)
 
     def axes(tile: tuple[int, int]) -> tuple[_Axis, _Axis]:
         return (
@@ -118,10 +144,10 @@ def _choose_axes(step: Window, registers: int) -> tuple[_Axis, _Axis]:
         held = min(tile[0], taps_down) * taps_across if step.weights else 0
         loads = math.prod(len(axis.readers()) for axis in axes(tile)) + taps_down * taps_across
         work = math.prod(tile) * (taps_down * taps_across + 6) / 2 + 2 * loads + 8
-        count = ceil_div(height, tile[0]) * ceil_div(width, tile[1])
+        count = math.prod(map(ceil_div, typical, tile))
         return math.prod(tile) + held + 2 > registers, count * work
 
-    sides = (range(1, min(n, most) + 1) for n, most in zip((height, width), _MAX_TILE, strict=True))
+    sides = (range(1, min(n, most) + 1) for n, most in zip(typical, _MAX_TILE, strict=True))
     return axes(min(((rows, n) for rows, n in itertools.product(*sides)), key=cost))
 
 
@@ -140,11 +166,11 @@ class _WindowWriter:
         tiles = images, ceil_div(height, down.tile), ceil_div(width, across.tile)
         blocks = ceil_div(channels, _ITEM_CHANNELS)
         # Threads divide a small image by channels, as the products around it do.
-        by_channels = images * height * width * 8 < channels
+        by_channels = estimate(images * height * width) * 8 < estimate(channels)
         with kernel.grid(*((blocks, *tiles) if by_channels else (*tiles, blocks))) as position:
             image, y, x, block = position[1:] + position[:1] if by_channels else position
-            y = (y * down.tile).at_most(kernel.size(height - down.tile))
-            x = (x * across.tile).at_most(kernel.size(width - across.tile))
+            y = (y * down.tile).at_most(kernel.size(down.last_start))
+            x = (x * across.tile).at_most(kernel.size(across.last_start))
             source = kernel.locate(step.source, [image])
             top = y * down.slide.stride - down.slide.before
             left = x * across.slide.stride - across.slide.before
@@ -152,7 +178,7 @@ class _WindowWriter:
             lines = self._address(source, top, left) if is_unrolled else None
             corners = {view: kernel.locate(view, [image, y, x]) for view in step.views()}
             with kernel.block(block, _ITEM_CHANNELS, channels, self._strip.count) as channel:
-                if channels % self._strip.count:
+                if channels % self._strip.count != 0:
                     channel = channel.at_most(channels - self._strip.count)
                 start = kernel.literal(Type(step.source.dtype, self._strip.lanes), self._identity)
                 totals = [[Variable(start) for _ in range(across.tile)] for _ in range(down.tile)]
@@ -169,9 +195,9 @@ class _WindowWriter:
 
     def _carry_for(self, totals: Sequence[Sequence[Variable]]) -> Carry | None:
         step = self._step
-        is_long = math.prod(slide.size for slide in step.slides) > _MAX_PLAIN_SUM
-        if is_long and step.combiner == "Add" and step.source.dtype in FLOATS:
-            return Carry(self._kernel, list(itertools.chain(*totals)), _TURNS_PER_CARRY)
+        is_long = one_if_at_least(math.prod(x.size for x in step.slides), _MAX_PLAIN_SUM + 1)
+        if is_long != 0 and step.combiner == "Add" and step.source.dtype in FLOATS:
+            return Carry(self._kernel, list(itertools.chain(*totals)), _TURNS_PER_CARRY, is_long)
         return None
 
     def _taps(self, axis: _Axis) -> AbstractContextManager[Value]:
@@ -250,4 +276,11 @@ class _WindowWriter:
                     view: corner + y * view.strides[1] + x * view.strides[2]
                     for view, corner in corners.items()
                 }
-                Evaluator(kernel, self._strip, pixel, channel, {PRODUCED: value}).store(step.stores)
+                with self._within(self._down, y), self._within(self._across, x):
+                    evaluator = Evaluator(kernel, self._strip, pixel, channel, {PRODUCED: value})
+                    evaluator.store(step.stores)
+
+    def _within(self, axis: _Axis, position: Value | int) -> AbstractContextManager[None]:
+        if not axis.may_overhang:
+            return nullcontext()
+        return self._kernel.when(self._kernel.index(position) < axis.positions)

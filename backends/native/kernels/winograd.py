@@ -7,9 +7,9 @@ inaccurate is then computed again directly.
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,8 +17,10 @@ import numpy as np
 
 from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, Store
-from ..launch import Kernel, Launch, Strip
-from ..memory import Array, Dims, Recipe, View, allocate, ceil_div
+from ..launch import TURN, Kernel, Launch, Strip
+from ..memory import Array, Dims, Recipe, View, allocate
+from ..repetition import repeated
+from ..sizes import ceil_div, estimate
 from ..steps import FusingStep
 from ..target import Target
 from .accuracy import Balance
@@ -101,7 +103,7 @@ _SCHEMES = (
 
 def choose_scheme(shape: Dims, channels: int, target: Target) -> Scheme | None:
     """Pick the fastest scheme for an NHWC output, or none if a direct product is as good."""
-    filters = shape[-1]
+    shape, filters = tuple(map(estimate, shape)), shape[-1]
     if min(channels, filters) < target.lanes:
         return None
 
@@ -156,7 +158,8 @@ class Winograd(FusingStep):
         channels, filters = weights.shape[2:]
         count, patches = scheme.patch**2, math.prod(scheme.patches(self.shape))
         most = max(_MIN_CHUNK_PATCHES, _CHUNK_ELEMENTS // (count * (channels + filters)))
-        chunk = ceil_div(patches, ceil_div(patches, most))
+        chunks = ceil_div(patches, most)
+        chunk = ceil_div(patches, chunks)
         inputs, products = (
             allocate("float32", [chunk, count, extent + _SKEW]).sliced(2, 0, extent)
             for extent in (channels, filters)
@@ -175,12 +178,16 @@ class Winograd(FusingStep):
         balanced = allocate("bool", [chunk])
         before = self._transform_inputs(Kernel(target), inputs, balanced)
         after = self._transform_outputs(Kernel(target), products, balanced)
-        launches = []
-        for first in range(0, patches, chunk):
-            items = range(first, min(first + chunk, patches))
-            launches += [dataclasses.replace(before, items=items), *multiply]
-            launches.append(dataclasses.replace(after, items=items))
-        return launches
+        return repeated([before, *multiply, after], chunks, target)
+
+    @contextlib.contextmanager
+    def _each_patch(self, kernel: Kernel, chunk: int) -> Iterator[tuple[Value, Value]]:
+        """Visit the patches of this turn's chunk. Yields each one's number, and its slot."""
+        patches = math.prod(self.scheme.patches(self.shape))
+        with kernel.grid(chunk) as (slot,):
+            number = slot if chunk == patches else kernel.frame[TURN] * kernel.size(chunk) + slot
+            with kernel.when(number < kernel.size(patches)):
+                yield number, slot
 
     def _place(self, kernel: Kernel, number: Value) -> tuple[list[Value], Value, Value]:
         """Return a patch's first position, and the height and width of its outputs."""
@@ -194,18 +201,15 @@ class Winograd(FusingStep):
         scheme, (chunk, _, channels) = self.scheme, inputs.shape
         strip, patch = Strip.covering(channels, kernel.target.lanes), range(scheme.patch)
         _, row_stride, pixel_stride, _ = self.source.strides
-        patches = scheme.patches(self.shape)
-        with kernel.grid(math.prod(patches)) as (number,):
+        with self._each_patch(kernel, chunk) as (number, slot):
             position, height, width = self._place(kernel, number)
-            corner, slot = kernel.locate(self.source, position), number % kernel.size(chunk)
+            corner = kernel.locate(self.source, position)
             result = kernel.locate(inputs, [slot])
             balance = Balance(kernel, strip, self.scales)
             with kernel.loop(0, channels, strip.count) as start:
                 channel = start.at_most(channels - strip.count)
-                columns = [
-                    [strip.load(corner + channel, i * row_stride + j * pixel_stride) for i in patch]
-                    for j in patch
-                ]
+                lines = [corner + channel + i * row_stride for i in patch]
+                columns = [[strip.load(line, j * pixel_stride) for line in lines] for j in patch]
                 balance.add_inputs(columns, channel)
                 rows = _along_both_axes(scheme.inputs, columns)
                 for index, value in enumerate(value for row in rows for value in row):
@@ -214,16 +218,15 @@ class Winograd(FusingStep):
             with kernel.loop(1, height + 1) as i:
                 balance.add_centres([corner + (i * row_stride + centre) for centre in centres])
             kernel.locate(balanced, [slot]).store(balance.holds())
-        return kernel.launch("winograd inputs", inputs.size / strip.lanes * 6)
+        return kernel.launch("winograd inputs", inputs.size * 6 // strip.lanes)
 
     def _transform_outputs(self, kernel: Kernel, products: View, balanced: View) -> Launch:
         scheme, (chunk, _, filters) = self.scheme, products.shape
         strip, patch = Strip.covering(filters, kernel.target.lanes), range(scheme.patch)
-        patches, side, stride = scheme.patches(self.shape), scheme.side, products.strides[1]
+        side, stride = scheme.side, products.strides[1]
         square = kernel.scratch("float32", side * side * strip.lanes)
-        with kernel.grid(math.prod(patches)) as (number,):
+        with self._each_patch(kernel, chunk) as (number, slot):
             position, height, width = self._place(kernel, number)
-            slot = number % kernel.size(chunk)
             source, is_balanced = kernel.locate(products, [slot]), kernel.locate(balanced, [slot])
             corners = {view: kernel.locate(view, position) for view in self.views()}
             with kernel.loop(0, filters, strip.count) as start:
@@ -247,7 +250,7 @@ class Winograd(FusingStep):
                         for view, corner in corners.items()
                     }
                     Evaluator(kernel, strip, pixel, channel, {PRODUCED: value}).store(self.stores)
-        return kernel.launch("winograd outputs", products.size / strip.lanes * 6)
+        return kernel.launch("winograd outputs", products.size * 6 // strip.lanes)
 
     def _convolve_directly(
         self, kernel: Kernel, strip: Strip, position: Line, first_filter: Value, square: Pointer

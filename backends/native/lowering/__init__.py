@@ -9,20 +9,27 @@ from . import (
     products,
     reductions,
     resizing,
+    shapes,
     slicing,
 )
-from .scope import Scope, obstacle
+from .groups import Example, Lowering, lower_for, lower_group, may_hold_sizes
+from .scope import obstacle
 
 __all__ = [
-    "Scope",
+    "Example",
+    "Lowering",
     "arithmetic",
     "control",
     "layout",
     "lists",
+    "lower_for",
+    "lower_group",
+    "may_hold_sizes",
     "normalization",
     "obstacle",
     "products",
     "reductions",
     "resizing",
+    "shapes",
     "slicing",
 ]

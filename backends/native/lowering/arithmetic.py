@@ -12,6 +12,7 @@ from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Node, apply
 from ..formulas import COMBINERS, FLOATS, FORMULAS, cast_to
 from ..memory import UnsupportedError, View, allocate, constant
+from ..sizes import estimate
 from .scope import Scope, element_type, operand, rule
 
 MAX_ADDENDS = 32
@@ -21,7 +22,7 @@ _MAX_EXPONENT = 8
 def elementwise(scope: Scope, op: Operation, views: list[View], build: Callable[..., Node]) -> View:
     """Compute an op's output from broadcast views, laid out in memory like the largest."""
     shape = scope.shape(op.outputs[0])
-    largest = max(views, key=lambda view: (view.size, not view.is_constant))
+    largest = max(views, key=lambda view: (estimate(view.size), not view.is_constant))
     order = largest.memory_order() if largest.shape == shape else None
     node = build(*(operand(view, shape) for view in views))
     return scope.builder.compute(node, scope.result(op.outputs[0], order))
@@ -89,7 +90,7 @@ def power(base: Node, exponent: float, dtype: str) -> Node:
 @rule("Pow")
 def _power(scope: Scope, op: Operation) -> View:
     base, exponent = map(scope.view, op.inputs)
-    if exponent.size > 1 or not exponent.is_constant:
+    if not exponent.is_constant or exponent.size > 1:
         raise UnsupportedError("its exponent is not a constant scalar")
     return elementwise(scope, op, [base], lambda x: power(x, exponent.read().item(), base.dtype))
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ....function.bodies import body_of
 from ....graph.body import Body
-from ....graph.branching import LOOPS
+from ....graph.branching import LOOPS, chosen_branch
 from ....graph.operation import Operation
 from ....schemas import dtypes
 from ..builder import Builder
 from ..expressions import Apply, Literal, Load, apply
 from ..formulas import cast_to
 from ..kernels.control import Branch, Loop
-from ..memory import UnsupportedError, View, allocate
+from ..memory import UnsupportedError, View, allocate, sizes_in
+from ..sizes import same_shape
 from .lists import writable
 from .scope import Handle, Lowered, Scope, rule
 
@@ -44,7 +47,8 @@ def _store_truth(builder: Builder, value: Lowered, result: View) -> View:
 
 
 def _require_like(value: Lowered, model: View) -> View:
-    if not isinstance(value, View) or (value.dtype, value.shape) != (model.dtype, model.shape):
+    is_alike = isinstance(value, View) and value.dtype == model.dtype
+    if not (isinstance(value, View) and is_alike and same_shape(value.shape, model.shape)):
         raise UnsupportedError("the shape of one of its values varies")
     return value
 
@@ -92,6 +96,11 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
 def _choose(scope: Scope, op: Operation) -> list[Lowered]:
     outer = scope.builder
     selector, *arguments = map(scope.view, op.inputs)
+    if not selector.rank and (sizes := sizes_in(selector)) is not None:
+        # A choice that sizes decide is made by a guard, so its arms may differ in shape.
+        choice = int(sizes.item()) if "branches" in op.attrs else bool(sizes.item())
+        function = chosen_branch(op.binding, np.array(choice, selector.dtype))
+        return _call(outer, body_of(function, op.graph.library), arguments, scope)
     if "branches" in op.attrs:
         functions = op.attrs["branches"]
         given, last = Load(selector.reshaped(())), Literal("int32", len(functions) - 1)

@@ -7,8 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....graph.operation import Operation
-from ..memory import UnsupportedError, View, constant
-from .scope import Lowered, Scope, rule
+from ..expressions import Apply, Literal, Load, apply
+from ..formulas import cast_to
+from ..memory import Array, Recipe, UnsupportedError, View, allocate, counting
+from ..sizes import any_open, ceil_div, is_open
+from .scope import Lowered, Scope, holding, rule
 
 
 @rule("Identity", "Snapshot", "StopGradient", "PreventGradient")
@@ -42,13 +45,24 @@ def _transpose(scope: Scope, op: Operation) -> View:
 @rule("Shape", "Size", "Rank")
 def _measure(scope: Scope, op: Operation) -> View:
     view = scope.view(op.inputs[0])
-    measure = {"Shape": view.shape, "Size": view.size, "Rank": view.rank}[op.type]
-    return constant(np.array(measure, op.outputs[0].dtype.numpy))
+    sizes = {"Shape": view.shape, "Size": [view.size], "Rank": [view.rank]}[op.type]
+    return holding(sizes, [view.rank] if op.type == "Shape" else [], op.outputs[0].dtype.name)
 
 
 @rule("Range")
 def _range(scope: Scope, op: Operation) -> View:
-    raise UnsupportedError("it is not a short constant")  # One that is has been folded.
+    bounds, dtype = [scope.known(tensor) for tensor in op.inputs], op.outputs[0].dtype.name
+    if not any_open(bounds):
+        raise UnsupportedError("it is not a short constant")  # One that is has been folded.
+    if not all(is_open(x) or (x % 1 == 0 and abs(x) < 1 << 24) for x in bounds):
+        raise UnsupportedError("its bounds are not small whole numbers")
+    start, limit, delta = (x if is_open(x) else int(x) for x in bounds)
+    numbers = counting(ceil_div(limit - start if delta > 0 else start - limit, abs(delta)))
+    if (start, delta, dtype) == (0, 1, "int32"):
+        return numbers
+    steps = apply("Mul", Apply(cast_to("int64"), [Load(numbers)]), Literal("int64", delta))
+    values = Apply(cast_to(dtype), [apply("Add", steps, Literal("int64", start))])
+    return scope.builder.compute(values, allocate(dtype, numbers.shape))
 
 
 @rule("BroadcastTo")
@@ -81,11 +95,24 @@ def _reverse(scope: Scope, op: Operation) -> View:
 def _concat(scope: Scope, op: Operation) -> View:
     parts = [scope.view(tensor) for tensor in op.inputs[:-1]]
     axis = scope.axis(op.inputs[-1], parts[0].rank)
+    if all(part.is_constant for part in parts):
+        return _joined_constants(parts, axis, scope.shape(op.outputs[0]))
     result, start = scope.result(op.outputs[0], _shared_order(parts)), 0
     for part in parts:
         scope.builder.copy(part, result.sliced(axis, start, part.shape[axis]))
         start += part.shape[axis]
     return result
+
+
+def _joined_constants(parts: Sequence[View], axis: int, shape: Sequence[int]) -> View:
+    """Join weights that were too large to fold, once and not in each run."""
+    if len(parts) == 1:
+        return parts[0]
+    return allocate(parts[0].dtype, shape, Recipe(_concatenate, (tuple(parts), axis)))
+
+
+def _concatenate(parts: Sequence[View], axis: int) -> Array:
+    return np.concatenate([part.read() for part in parts], axis)
 
 
 def _shared_order(parts: Sequence[View]) -> list[int] | None:
@@ -95,10 +122,14 @@ def _shared_order(parts: Sequence[View]) -> list[int] | None:
 
 @rule("Pack")
 def _pack(scope: Scope, op: Operation) -> View:
+    parts, shape = list(map(scope.view, op.inputs)), scope.shape(op.outputs[0])
+    axis = op.attrs["axis"] % len(shape)
+    if all(part.is_constant for part in parts):
+        slab = (*shape[:axis], 1, *shape[axis + 1 :])
+        return _joined_constants([part.reshaped(slab) for part in parts], axis, shape)
     result = scope.result(op.outputs[0])
-    for position, tensor in enumerate(op.inputs):
-        slot = result.item(op.attrs["axis"] % result.rank, position)
-        scope.builder.copy(scope.view(tensor), slot)
+    for position, part in enumerate(parts):
+        scope.builder.copy(part, result.item(axis, position))
     return result
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -12,8 +11,10 @@ from ....graph.operation import Operation
 from .. import convolution
 from ..expressions import Load, apply
 from ..kernels.window import Slide
-from ..memory import Array, Dims, UnsupportedError, View, allocate, constant, inverse
-from .scope import Scope, operand, rule
+from ..memory import Array, Dims, Recipe, UnsupportedError, View, allocate, inverse
+from ..sizes import maximum, same_shape
+from .scope import Scope, operand, rule, shape_rule
+from .shapes import broadcast_size
 
 MATMULS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 
@@ -36,6 +37,7 @@ def matmul_operands(scope: Scope, op: Operation) -> tuple[View, View]:
 @rule(*MATMULS)
 def _matmul(scope: Scope, op: Operation) -> View:
     left, right = matmul_operands(scope, op)
+    scope.shape(op.outputs[0])  # It checks the operands' sizes.
     if row := _row_of_hoisted_product(scope, left, right):
         return row
     result = scope.result(op.outputs[0])
@@ -64,9 +66,7 @@ def _einsum(scope: Scope, op: Operation) -> View:
     if len(views) != 2:
         raise UnsupportedError("it does not have two operands")
     left, right = views
-    ranks = left.rank, right.rank, len(scope.shape(op.outputs[0]))
-    terms = op.attrs["equation"].replace(" ", "").replace("->", ",").split(",")
-    first, second, output = map(_spelled_out, terms, ranks)
+    first, second, output = _labels(op, left.rank, right.rank)
     if output and output[-1] not in second:  # Vectors run along the second operand's axes.
         left, right, first, second = right, left, second, first
     batch = [label for label in output if label in first and label in second]
@@ -84,7 +84,7 @@ def _einsum(scope: Scope, op: Operation) -> View:
     left = left.transposed([first.index(label) for label in batch + rows + depth])
     right = right.transposed([second.index(label) for label in batch + depth + columns])
     depth_shape = left.shape[len(batch + rows) :]
-    if depth_shape != right.shape[len(batch) : len(batch + depth)]:
+    if not same_shape(depth_shape, right.shape[len(batch) : len(batch + depth)]):
         raise UnsupportedError("it broadcasts along a summed axis")
     left = scope.builder.with_dense_rows(left.broadcast([*batch_shape, *row_shape, *depth_shape]))
     matrix = [*right.shape[: len(batch)], math.prod(depth_shape), math.prod(column_shape)]
@@ -92,6 +92,27 @@ def _einsum(scope: Scope, op: Operation) -> View:
     scope.builder.multiply(left, scope.builder.reshape(right, matrix), result, "matmul")
     order = [(batch + rows + columns).index(label) for label in output]
     return result.reshaped([*batch_shape, *row_shape, *column_shape]).transposed(order)
+
+
+@shape_rule("Einsum")
+def _einsum_shape(scope: Scope, op: Operation) -> Dims:
+    left, right = map(scope.view, op.inputs)
+    first, second, output = _labels(op, left.rank, right.rank)
+    extents: dict[str, int] = {}
+    for label, extent in zip(first + second, left.shape + right.shape, strict=True):
+        if label.startswith("."):
+            extents[label] = broadcast_size(extents.get(label, 1), extent)
+        elif not same_shape([extents.setdefault(label, extent)], [extent]):
+            raise UnsupportedError("a label has two sizes")
+    return tuple(extents[label] for label in output)
+
+
+def _labels(op: Operation, *ranks: int) -> list[list[str]]:
+    """Label the axes of an Einsum's operands, and of its result."""
+    *terms, output = op.attrs["equation"].replace(" ", "").replace("->", ",").split(",")
+    operands = list(map(_spelled_out, terms, ranks))
+    hidden = {label for labels in operands for label in labels if label.startswith(".")}
+    return [*operands, _spelled_out(output, len(output.replace("...", "")) + len(hidden))]
 
 
 def _spelled_out(term: str, rank: int) -> list[str]:
@@ -136,7 +157,7 @@ class _Geometry:
             if attrs["padding"] == "EXPLICIT":
                 before = attrs["explicit_paddings"][2 * self._order[axis]]
             elif attrs["padding"] == "SAME":
-                before = max(slide.span(result[axis]) - image[axis], 0) // 2
+                before = maximum(slide.span(result[axis]) - image[axis], 0) // 2
             slides.append(slide._replace(before=before))
         return slides
 
@@ -172,16 +193,19 @@ def _pooling(scope: Scope, op: Operation) -> View:
         return geometry.restored(result)
     sums = allocate("float32", result.shape)
     scope.builder.slide(image, slides, None, "Add", sums, "pooling")
-    counts = functools.reduce(
-        np.multiply.outer, map(_covered, slides, image.shape[1:], sums.shape[1:])
-    )
-    divisors = constant(counts.astype(np.float32)[..., None])
+    axes = zip(map(tuple, slides), image.shape[1:3], sums.shape[1:3], strict=True)
+    divisors = allocate("float32", [*sums.shape[1:3], 1], Recipe(_covered, tuple(axes)))
     scope.builder.compute(apply("RealDiv", Load(sums), operand(divisors, sums.shape)), result)
     return geometry.restored(result)
 
 
-def _covered(slide: Slide, extent: int, positions: int) -> Array:
-    """Count the elements under each position of a window that are not padding."""
-    starts = np.arange(positions) * slide.stride - slide.before
-    counts: Array = np.minimum(starts + slide.size, extent) - np.maximum(starts, 0)
-    return counts
+def _covered(*axes: tuple[Dims, int, int]) -> Array:
+    """Count the elements under each position of a window that are not padding.
+
+    Each axis has a slide, the image's extent and the number of positions.
+    """
+    counts = []
+    for (size, stride, _, before), extent, positions in axes:
+        starts = np.arange(positions) * stride - before
+        counts.append(np.minimum(starts + size, extent) - np.maximum(starts, 0))
+    return np.multiply.outer(*counts).astype(np.float32)

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from ....graph.operation import Operation
-from ..expressions import Literal, Load, Node, Reduce, apply
-from ..formulas import FLOATS, identity_of
-from ..memory import UnsupportedError, View, allocate, constant
+from ..expressions import Apply, Literal, Load, Node, Reduce, apply
+from ..formulas import FLOATS, cast_to, identity_of
+from ..memory import UnsupportedError, View, allocate, counting
 from .arithmetic import check_dtype
 from .scope import Scope, element_type, rule
 
@@ -58,7 +58,7 @@ def _position_of_extreme(scope: Scope, op: Operation) -> View:
         worst = Literal(view.dtype, identity_of(combiner, view.dtype))
         value = apply("SelectV2", apply("IsNan", value), worst, value)
     is_best = apply("Equal", value, Reduce(combiner, value, view.dtype))
-    positions = Load(constant(np.arange(rows.shape[-1], dtype=dtype)).broadcast(rows.shape))
+    positions = Apply(cast_to(dtype), [Load(counting(rows.shape[-1]).broadcast(rows.shape))])
     candidates = apply("SelectV2", is_best, positions, Literal(dtype, rows.shape[-1]))
     result = allocate(dtype, [*rows.shape[:-1], 1])
     scope.builder.compute(Reduce("Min", candidates, dtype), result.broadcast(rows.shape))

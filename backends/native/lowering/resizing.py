@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ....graph.operation import Operation
 from ....opdefs.families.resampling import Axis
 from ..expressions import Load, apply
-from ..memory import View, allocate, constant
+from ..memory import Array, Recipe, View, allocate
+from ..sizes import any_open, maximum
 from .scope import Scope, rule
 
 
@@ -18,16 +21,38 @@ def _axes(scope: Scope, op: Operation, image: View) -> list[tuple[int, Axis]]:
     return [(axis, Axis(image.shape[axis], sizes[axis - 1], *alignment)) for axis in (2, 1)]
 
 
+def _nearest_indices(*sizes: Any) -> Array:
+    indices: Array = Axis(*sizes).nearest().indices[0]
+    return indices.astype(np.int32)
+
+
+def _linear_indices(*sizes: Any) -> Array:
+    return Axis(*sizes).linear().indices.astype(np.int32)
+
+
+def _linear_fractions(*sizes: Any) -> Array:
+    fractions: Array = Axis(*sizes).linear().weights[1]
+    return fractions.astype(np.float32)
+
+
+def _only_repeats(sizes: Axis) -> bool:
+    count = sizes.new // sizes.old
+    if any_open(sizes):  # Only these scales are exact in float32, whatever the size.
+        is_exact = count in (1, 2, 4, 8) and sizes.new == sizes.old * count
+        return is_exact and not sizes.align_corners and sizes.new < 1 << 22
+    return np.array_equal(_nearest_indices(*sizes), np.arange(sizes.old).repeat(count))
+
+
 @rule("ResizeNearestNeighbor")
 def _nearest(scope: Scope, op: Operation) -> View:
     image = scope.view(op.inputs[0])
     repeats = {}
     for axis, sizes in _axes(scope, op, image):
-        indices, count = sizes.nearest().indices[0], sizes.new // sizes.old
-        if np.array_equal(indices, np.arange(sizes.old).repeat(count)):
-            repeats[axis] = count
+        if _only_repeats(sizes):
+            repeats[axis] = sizes.new // sizes.old
         else:
-            image = scope.builder.take(image, axis, constant(indices))
+            indices = allocate("int32", [sizes.new], Recipe(_nearest_indices, tuple(sizes)))
+            image = scope.builder.take(image, axis, indices)
     batch, height, width, channels = image.shape
     split = [batch, height, repeats.get(1, 1), width, repeats.get(2, 1), channels]
     result = scope.result(op.outputs[0])
@@ -41,12 +66,13 @@ def _nearest(scope: Scope, op: Operation) -> View:
 def _bilinear(scope: Scope, op: Operation) -> View:
     image = scope.floats(op.inputs[0])
     axes = _axes(scope, op, image)
-    if all(sizes.old == sizes.new for _, sizes in axes):
+    if sum(maximum(x.old - x.new, x.new - x.old) for _, x in axes) <= 0:
         return image
     for axis, sizes in axes:
-        indices, weights = sizes.linear()
-        low, high = (scope.builder.take(image, axis, constant(row)) for row in indices)
-        fractions = constant(weights[1].reshape(-1, *[1] * (3 - axis)))
+        indices = allocate("int32", [2, sizes.new], Recipe(_linear_indices, tuple(sizes)))
+        low, high = (scope.builder.take(image, axis, indices.item(0, row)) for row in (0, 1))
+        column = [sizes.new, *[1] * (3 - axis)]
+        fractions = allocate("float32", column, Recipe(_linear_fractions, tuple(sizes)))
         start, share = Load(low), Load(fractions.broadcast(low.shape))
         blend = apply("Add", apply("Mul", apply("Sub", Load(high), start), share), start)
         image = scope.builder.compute(blend, allocate("float32", low.shape))

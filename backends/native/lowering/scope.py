@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ....graph.operation import GraphTensor, Operation, known_value
 from ....opdefs.facts import Fact
 from ....opdefs.kernels import evaluate, is_built_in, is_pure
-from ....opdefs.rules import infer_for_running
+from ....opdefs.rules import infer, infer_for_running
 from ....schemas.errors import Error
 from ....schemas.shapes import Shape
 from ..builder import Builder
@@ -17,7 +21,10 @@ from ..emit import ELEMENT_TYPES
 from ..expressions import Literal, Load, Node
 from ..kernels.indexed import Marks
 from ..memory import (
+    Array,
+    Buffer,
     Dims,
+    MisfitError,
     Recipe,
     UnsupportedError,
     View,
@@ -25,7 +32,21 @@ from ..memory import (
     allocate_in_order,
     check_addressable,
     constant,
+    of_sizes,
+    sizes_in,
 )
+from ..sizes import any_open, example_of, same, same_shape
+from .folding import FOLDED, MAX_SIZES, fold
+
+Pattern: TypeAlias = tuple[int | None, ...] | None
+"""A shape that is known in part, and whose sizes may be open."""
+
+
+class SizesWanted(Exception):  # noqa: N818 - It is no error.
+    """The values of the region's inputs at these positions decide a shape."""
+
+    def __init__(self, positions: set[int]) -> None:
+        self.positions = positions
 
 
 @dataclass(eq=False)
@@ -34,7 +55,7 @@ class Items:
 
     length: int
     dtype: str
-    element_shape: Shape
+    element_shape: Pattern
     owner: Builder  # Where it was made.
     array: View | None = None  # None until it is first used.
     version: int = 0
@@ -54,7 +75,10 @@ class Handle(NamedTuple):
 Lowered: TypeAlias = View | Handle
 Rule: TypeAlias = Callable[["Scope", Operation], "Lowered | list[Lowered]"]
 
+ShapeRule: TypeAlias = Callable[["Scope", Operation], "Dims | list[Dims]"]
+
 RULES: dict[str, Rule] = {}
+_SHAPE_RULES: dict[str, ShapeRule] = {}
 
 _MAX_FOLDED_ELEMENTS = 1 << 16
 
@@ -64,6 +88,16 @@ def rule(*op_types: str) -> Callable[[Rule], Rule]:
 
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+def shape_rule(*op_types: str) -> Callable[[ShapeRule], ShapeRule]:
+    """Register what `Scope.shape` asks when sizes are open. Without one, it fixes them."""
+
+    def register(function: ShapeRule) -> ShapeRule:
+        _SHAPE_RULES.update(dict.fromkeys(op_types, function))
         return function
 
     return register
@@ -98,6 +132,29 @@ def element_type(tensor: GraphTensor) -> str:
     return tensor.dtype.name
 
 
+def holding(sizes: Sequence[int], shape: Sequence[int], dtype: str) -> View:
+    """A small tensor of sizes, which is an ordinary constant if all are fixed."""
+    if any_open(sizes):
+        return of_sizes(sizes, shape, dtype)
+    return constant(np.array(sizes, dtype).reshape(shape))
+
+
+def fits(shape: Sequence[int], pattern: Pattern) -> bool:
+    """Demand that a shape has the sizes that a pattern states."""
+    return pattern is None or (
+        len(shape) == len(pattern)
+        and all(y is None or same(x, y) for x, y in zip(shape, pattern, strict=True))
+    )
+
+
+class _Slots(NamedTuple):
+    """Where the parts of a concatenation go."""
+
+    axis: int
+    total: int
+    places: dict[GraphTensor, tuple[int, int]]  # Each one's start and extent.
+
+
 class Scope:
     """The values of a region's or loop body's tensors, as its operations are lowered."""
 
@@ -109,10 +166,13 @@ class Scope:
         self.values: dict[GraphTensor, Lowered] = {}
         self.missing: dict[GraphTensor, str] = {}
         """Why some tensors have no value."""
+        self.sources: dict[Buffer, set[int]] = outer.sources if outer else {}
+        """For integers that would be sizes if some of the region's inputs were, those inputs."""
+        self._empty: dict[GraphTensor, Array] = {}  # Lists of no sizes, which have no view.
         self.taken: dict[View, tuple[View, int, View]] = {}  # The arguments of `take`.
         self._shapes: dict[GraphTensor, Dims] = {}
         self._allocated: dict[GraphTensor, View] = {}
-        self._starts: dict[Operation, dict[GraphTensor, int]] = {}
+        self._slots: dict[Operation, _Slots | None] = {}
         self._joined_by = {
             tensor: op for op in operations if op.type == "ConcatV2" for tensor in op.inputs[:-1]
         }
@@ -125,29 +185,93 @@ class Scope:
             if tensor in self.missing:
                 raise UnsupportedError(self.missing[tensor])
         try:
-            results = self._sharpen(op) or RULES[op.binding.spec.name](self, op)
+            results = self._results(op)
         except (Error, ValueError, IndexError, TypeError, ArithmeticError) as error:
             # The op's kernel is the judge of inputs that no shape rule has looked at.
-            raise UnsupportedError(f"its inputs are unusual ({error})") from None
-        results = results if isinstance(results, list) else [results]
+            raise MisfitError(f"its inputs are unusual ({error})") from None
         for tensor, result in zip(op.outputs, results, strict=False):
-            fits = isinstance(result, Handle) or (
-                result.dtype == tensor.dtype.name
-                and tensor.fact.shape.is_compatible_with(result.shape)
-            )
             if isinstance(result, View):
-                check_addressable(result.shape)
-            if not fits:
-                raise UnsupportedError("its result does not have the inferred type and shape")
+                check_addressable(result.shape, result.dtype)
+                dims = tensor.fact.shape.dims
+                if result.dtype != tensor.dtype.name or not fits(result.shape, dims):
+                    raise MisfitError("its result does not have the inferred type and shape")
+                if (sizes := sizes_in(result)) is not None and not any_open(sizes.flat):
+                    result = constant(sizes.astype(result.dtype))
             self.values.setdefault(tensor, result)  # An output may have been fed.
+
+    def is_open(self, op: Operation) -> bool:
+        """Whether an op's inputs have or hold open sizes."""
+        views = [x for x in map(self.values.get, op.inputs) if isinstance(x, View)]
+        return any(any_open(view.shape) or sizes_in(view) is not None for view in views)
+
+    def _results(self, op: Operation) -> Sequence[Lowered]:
+        is_open = self.is_open(op)
+        if (folded := self._fold(op, is_open)) is not None:
+            return folded
+        results = (None if is_open else self._sharpen(op)) or RULES[op.binding.spec.name](self, op)
+        results = results if isinstance(results, list) else [results]
+        if is_open and self._has_shape_rule(op):
+            for fact, view in zip(self._infer_example(op), results, strict=False):
+                assert isinstance(view, View)
+                if not fact.shape.is_compatible_with(tuple(map(example_of, view.shape))):
+                    raise MisfitError("its result does not have the inferred shape")
+        if op.type in FOLDED and isinstance(result := results[0], View):
+            self._trace_sources(op, result)
+        return results
+
+    def _fold(self, op: Operation, is_open: bool) -> list[Lowered] | None:
+        """Do arithmetic on sizes now, so that its results can be shapes."""
+        if op.type not in FOLDED or not (is_open or any(x in self._empty for x in op.inputs)):
+            return None
+        arrays = []
+        for tensor in op.inputs:
+            if (array := self._sizes(tensor)) is None:
+                return None
+            arrays.append(array)
+        self._infer_example(op)
+        if (result := fold(op, arrays)) is None:
+            return None
+        if not result.size:
+            self._empty[op.outputs[0]] = result
+            return []
+        return [holding(list(result.flat), result.shape, op.outputs[0].dtype.name)]
+
+    def _sizes(self, tensor: GraphTensor) -> Array | None:
+        """The value of a small tensor of integers, as objects, if shapes and constants give it."""
+        if tensor in self._empty:
+            return self._empty[tensor]
+        if tensor in self.values and (sizes := sizes_in(self.view(tensor))) is not None:
+            return sizes
+        is_small = (tensor.fact.shape.size or 0) <= MAX_SIZES and not tensor.dtype.is_floating
+        array = self._fact(tensor).value if is_small and self._is_constant(tensor) else None
+        return None if array is None else array.astype(np.int64).astype(object)
+
+    def _trace_sources(self, op: Operation, result: View) -> None:
+        positions: set[int] = set()
+        for tensor in op.inputs:
+            if isinstance(view := self.values.get(tensor), View) and view.buffer in self.sources:
+                positions |= self.sources[view.buffer]
+            elif self._sizes(tensor) is None:
+                return
+        if positions:
+            self.sources.setdefault(result.buffer, set()).update(positions)
+
+    @staticmethod
+    def _has_shape_rule(op: Operation) -> bool:
+        """Whether inference can tell its results from its inputs' shapes and values."""
+        has_handles = any(tensor.dtype.is_handle for tensor in (*op.inputs, *op.outputs))
+        return is_pure(op.binding) and not (has_handles or op.binding.functions)
+
+    def _infer_example(self, op: Operation) -> list[Fact]:
+        """Have the op's own shape rule check the example, with its ranks and attrs."""
+        return infer(op.binding, [self._fact(tensor) for tensor in op.inputs])
 
     def _sharpen(self, op: Operation) -> list[Lowered] | None:
         """Use what lowering knows and the plan did not, such as a list's length.
 
         This settles the shapes of the results. If they are constants, it returns them.
         """
-        tensors = (*op.inputs, *op.outputs)
-        if not is_pure(op.binding) or any(tensor.dtype.is_handle for tensor in tensors):
+        if not self._has_shape_rule(op):
             return None
         is_vague = not all(tensor.fact.shape.is_fully_defined for tensor in op.outputs)
         if not is_vague and not all(map(self._is_constant, op.inputs)):
@@ -166,16 +290,40 @@ class Scope:
         return self.view(tensor).is_constant if tensor in self.values else tensor.op.type == "Const"
 
     def _fact(self, tensor: GraphTensor) -> Fact:
-        if tensor.op.type == "Const" and tensor not in self.values and not tensor.fact.shape.size:
-            return tensor.fact
+        """What is known of an input, in the example."""
+        if tensor.op.type == "Const" and tensor not in self.values:
+            is_small = (tensor.fact.shape.size or 0) <= _MAX_FOLDED_ELEMENTS
+            return tensor.fact if is_small else tensor.fact.without_value()
+        sizes = self._empty[tensor] if tensor in self._empty else sizes_in(self.view(tensor))
+        if sizes is not None:
+            example = np.array(list(map(example_of, sizes.flat)), tensor.dtype.numpy)
+            return Fact.of_array(example.reshape(sizes.shape), tensor.dtype)
         view = self.view(tensor)
         if view.is_constant and view.size <= _MAX_FOLDED_ELEMENTS:
             return Fact.of_array(view.read(), tensor.dtype)
-        return Fact(tensor.dtype, Shape(view.shape))
+        return Fact(tensor.dtype, Shape(tuple(map(example_of, view.shape))))
 
     def shape(self, tensor: GraphTensor) -> Dims:
         """The shape of a result of the operation that is being lowered."""
-        return self._shapes[tensor] if tensor in self._shapes else static_shape(tensor)
+        op = tensor.op
+        if tensor not in self._shapes:
+            if tensor.fact.shape.is_fully_defined and not self.is_open(op):
+                return tensor.fact.shape.sizes
+            shapes = _SHAPE_RULES.get(op.type, Scope._fixed_shapes)(self, op)
+            shapes = shapes if isinstance(shapes, list) else [shapes]
+            self._shapes.update(zip(op.outputs, shapes, strict=False))
+        return self._shapes[tensor]
+
+    def _fixed_shapes(self, op: Operation) -> list[Dims]:
+        """Serve only the example's sizes, for which the op's own shape rule has the answer."""
+        for view in (x for x in map(self.values.get, op.inputs) if isinstance(x, View)):
+            held = sizes_in(view)
+            for size in (*view.shape, *(() if held is None else held.flat)):
+                same(size, example_of(size))
+        shapes = [fact.shape for fact in self._infer_example(op)]
+        if not all(shape.is_fully_defined for shape in shapes):
+            raise UnsupportedError("a shape is not known until it runs")
+        return [shape.sizes for shape in shapes]
 
     def value(self, tensor: GraphTensor) -> Lowered:
         if tensor not in self.values:
@@ -197,9 +345,14 @@ class Scope:
         return self.view(tensor)
 
     def known(self, tensor: GraphTensor) -> Any:
-        """Return a constant input as Python numbers or lists."""
-        array = known_value(tensor)
-        return (self.view(tensor).read() if array is None else array).tolist()
+        """Return an input that constants and sizes decide, as Python numbers or lists."""
+        array = self._empty.get(tensor, known_value(tensor))
+        if array is None:
+            view = self.view(tensor)
+            if view.buffer in self.sources:
+                raise SizesWanted(self.sources[view.buffer])
+            array = view.read() if (sizes := sizes_in(view)) is None else sizes
+        return array.tolist()
 
     def axis(self, tensor: GraphTensor, rank: int) -> int:
         (axis,) = self.axes(tensor, rank)
@@ -207,8 +360,8 @@ class Scope:
 
     def axes(self, tensor: GraphTensor, rank: int) -> list[int]:
         known = self.known(tensor)
-        axes = known if isinstance(known, list) else [known]
-        if not all(isinstance(axis, int) and -rank <= axis < rank for axis in axes):
+        axes = list(map(operator.index, known if isinstance(known, list) else [known]))
+        if not all(-rank <= axis < rank for axis in axes):
             raise UnsupportedError("an axis is out of range")
         return [axis % rank for axis in axes]
 
@@ -219,34 +372,39 @@ class Scope:
 
     def result(self, tensor: GraphTensor, order: Sequence[int] | None = None) -> View:
         """Find room for a tensor: inside the concatenation that it is part of, if there is one."""
-        chain = [tensor]
-        while chain[-1] not in self._allocated and self._can_place(chain[-1]):
-            chain.append(self._joined_by[chain[-1]].outputs[0])
-        whole = chain.pop()
+        own = self.shape(tensor)
+        chain, shape = [(tensor, _Slots(0, 0, {}))], list(own)
+        while chain[-1][0] not in self._allocated and (slots := self._slots_for(chain[-1][0])):
+            chain.append((self._joined_by[chain[-1][0]].outputs[0], slots))
+            shape[slots.axis] = slots.total
+        whole = chain[-1][0]
         if whole not in self._allocated:
-            shape = self.shape(whole)
             order = range(len(shape)) if order is None else order
             self._allocated[whole] = allocate_in_order(element_type(whole), shape, order)
         view = self._allocated[whole]
-        for part in reversed(chain):
-            concat = self._joined_by[part]
-            axis, start = self.axis(concat.inputs[-1], view.rank), self._starts[concat][part]
-            view = self._allocated[part] = view.sliced(axis, start, static_shape(part)[axis])
-        return view
+        for (part, _), (_, slots) in reversed(list(itertools.pairwise(chain))):
+            view = self._allocated[part] = view.sliced(slots.axis, *slots.places[part])
+        if not same_shape(view.shape, own):
+            raise MisfitError
+        return view.restrided(own, view.strides)
 
-    def _can_place(self, tensor: GraphTensor) -> bool:
+    def _slots_for(self, tensor: GraphTensor) -> _Slots | None:
         concat = self._joined_by.get(tensor)
         if concat is None or known_value(concat.inputs[-1]) is None:
-            return False
-        if concat not in self._starts:
-            starts = self._starts.setdefault(concat, {})
-            if all(part.fact.shape.is_fully_defined for part in concat.inputs):
-                *parts, axis_input = concat.inputs
-                axis, start = self.axis(axis_input, len(static_shape(tensor))), 0
+            return None
+        if concat not in self._slots:
+            self._slots[concat] = None
+            *parts, axis_input = concat.inputs
+            if all(part.fact.shape.rank for part in parts):
+                axis, total = self.axis(axis_input, parts[0].fact.shape.rank or 0), 0
+                places: dict[GraphTensor, tuple[int, int]] = {}
                 for part in parts:
-                    starts.setdefault(part, start)
-                    start += static_shape(part)[axis]
-        return tensor in self._starts[concat]
+                    if (extent := part.fact.shape[axis]) is None:
+                        return None
+                    places.setdefault(part, (total, extent))
+                    total += extent
+                self._slots[concat] = _Slots(axis, total, places)
+        return self._slots[concat]
 
 
 def operand(view: View, shape: Dims) -> Node:
@@ -254,4 +412,6 @@ def operand(view: View, shape: Dims) -> Node:
     spread = view.broadcast(shape)
     if view.is_constant and view.size == 1:
         return Literal(view.dtype, view.read().item())
+    if view.size == 1 and (sizes := sizes_in(view)) is not None:
+        return Literal(view.dtype, sizes.item())
     return Load(spread)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from ....graph.operation import Operation
+from ....graph.operation import GraphTensor, Operation
 from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import cast_to
-from ..memory import UnsupportedError, View, allocate, constant
+from ..memory import MisfitError, UnsupportedError, View, allocate, counting, sizes_in
+from ..sizes import MAX_SIZE, ceil_div, is_open, lowest, maximum, minimum, same
 from .arithmetic import elementwise
 from .scope import Lowered, Scope, rule
 
@@ -36,19 +35,22 @@ def _split(scope: Scope, op: Operation) -> list[Lowered]:
 @rule("Unpack")
 def _unpack(scope: Scope, op: Operation) -> list[Lowered]:
     view = scope.view(op.inputs[0])
-    return [view.item(op.attrs["axis"] % view.rank, n) for n in range(len(op.outputs))]
+    axis = op.attrs["axis"] % view.rank
+    if not same(view.shape[axis], len(op.outputs)):
+        raise MisfitError
+    return [view.item(axis, n) for n in range(len(op.outputs))]
 
 
 @rule("StridedSlice")
 def _strided_slice(scope: Scope, op: Operation) -> View:
-    view, begin, end = map(scope.view, op.inputs[:3])
+    view, begin, end = scope.view(op.inputs[0]), *op.inputs[1:3]
     steps = scope.known(op.inputs[3])
 
     def has(mask: str, entry: int) -> bool:
         return bool(op.attrs[f"{mask}_mask"] >> entry & 1)
 
-    def bound(mask: str, bounds: View, entry: int) -> int | None:
-        return None if has(mask, entry) else int(bounds.item(0, entry).read())
+    def bound(mask: str, bounds: GraphTensor, entry: int) -> int | None:
+        return None if has(mask, entry) else scope.known(bounds)[entry]
 
     entries = range(len(steps))
     named = sum(not has("ellipsis", entry) and not has("new_axis", entry) for entry in entries)
@@ -57,22 +59,39 @@ def _strided_slice(scope: Scope, op: Operation) -> View:
         if has("ellipsis", entry):
             axis += skipped
         elif has("new_axis", entry):
-            continue
+            view, axis = view.reshaped([*view.shape[:axis], 1, *view.shape[axis:]]), axis + 1
         elif has("shrink_axis", entry):
-            view = _select(scope, view, axis, begin.item(0, entry))
+            view = _select(scope, view, axis, scope.view(begin).item(0, entry))
         else:
-            part = slice(bound("begin", begin, entry), bound("end", end, entry), steps[entry])
-            positions = range(view.shape[axis])[part]
-            view = view.sliced(axis, positions.start, len(positions), positions.step)
+            ends = bound("begin", begin, entry), bound("end", end, entry)
+            view = view.sliced(axis, *_positions(view.shape[axis], *ends, int(steps[entry])))
             axis += 1
-    return view.reshaped(scope.shape(op.outputs[0]))
+    return view
+
+
+def _positions(extent: int, start: int | None, stop: int | None, step: int) -> tuple[int, int, int]:
+    """Return the start, count and step of a Python slice. An empty one comes out invalid."""
+
+    def placed(bound: int | None, end: int, is_upper: bool) -> int:
+        if bound is None or (is_upper and lowest(bound) >= MAX_SIZE):
+            return end
+        clamped = bound + extent if bound < 0 else bound
+        if is_open(bound):  # It was computed to fit, and a guard keeps it recognizable.
+            return min(clamped, end) if is_upper else max(clamped, end)
+        return minimum(clamped, end) if is_upper else maximum(clamped, end)
+
+    if step > 0:
+        start, stop = placed(start, 0, False), placed(stop, extent, True)
+        return start, ceil_div(stop - start, step), step
+    start, stop = placed(start, extent - 1, True), placed(stop, -1, False)
+    return start, ceil_div(start - stop, -step), step
 
 
 def _select(scope: Scope, view: View, axis: int, index: View) -> View:
     """Index an axis with a scalar, which counts from the end if it is negative."""
     extent = view.shape[axis]
-    if index.is_constant:
-        position = int(index.read())
+    if (known := index.read() if index.is_constant else sizes_in(index)) is not None:
+        position = known.item()
         return view.item(axis, position + extent if position < 0 else position)
     given, size, zero = Load(index), Literal(index.dtype, extent), Literal(index.dtype, 0)
     wrapped = apply("SelectV2", apply("Less", given, zero), apply("Add", given, size), given)
@@ -93,9 +112,10 @@ def _one_hot(scope: Scope, op: Operation) -> View:
     indices, on, off = (scope.view(op.inputs[position]) for position in (0, 2, 3))
     depth, axis = scope.known(op.inputs[1]), op.attrs["axis"] % (indices.rank + 1)
     spread = indices.reshaped([*indices.shape[:axis], 1, *indices.shape[axis:]])
-    classes = constant(np.arange(depth).reshape(-1, *[1] * (indices.rank - axis)))
+    classes = counting(depth).reshaped([depth, *[1] * (indices.rank - axis)])
 
     def choose(index: Node, number: Node, on: Node, off: Node) -> Node:
-        return apply("SelectV2", apply("Equal", Apply(cast_to("int64"), [index]), number), on, off)
+        wide = (Apply(cast_to("int64"), [node]) for node in (index, number))
+        return apply("SelectV2", apply("Equal", *wide), on, off)
 
     return elementwise(scope, op, [spread, classes, on, off], choose)

@@ -46,7 +46,7 @@ def test_no_view_reaches_outside_its_buffer(overrun):
 
 
 def touching(*views, jump=0):
-    return Launch("", views, range(1), 1, "test", jump)
+    return Launch("", views, 1, 1, "test", jump)
 
 
 def test_a_chain_of_steps_needs_room_for_two_buffers():
@@ -76,4 +76,11 @@ def test_what_enters_a_loop_is_not_reused_inside_it():
     invariant, first, second = (allocate("float32", (64,)) for _ in range(3))
     launches = [touching(invariant), touching(invariant, first), touching(first, second)]
     offsets, _ = plan_arena([*launches, touching(second, jump=-3)], ())
+    assert len(set(offsets.values())) == 3
+
+
+def test_what_a_loop_fills_turn_by_turn_is_not_reused_inside_it():
+    first, second, result = (allocate("float32", (64,)) for _ in range(3))
+    launches = [touching(first), touching(first, second), touching(second, result, jump=-3)]
+    offsets, _ = plan_arena([*launches, touching(result)], ())
     assert len(set(offsets.values())) == 3

@@ -4,10 +4,11 @@ import llvmlite.binding as llvm
 import pytest
 
 from opweave import ops
-from opweave.backends.native import backend, jit
+from opweave.backends.native import jit
 from opweave.backends.native.target import Target, describe, host_target
 from support.native_checks import check, noise
 
+HOST = "opweave.backends.native.target._host_target"
 NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 4, 32)
 
 
@@ -21,7 +22,7 @@ def test_code_for_older_processors_gives_the_same_answers(cpu, lanes, monkeypatc
     host = host_target()
     if "+avx2" not in host.features.split(","):
         pytest.skip("needs an x86 processor with AVX2")
-    monkeypatch.setattr(backend, "host_target", lambda: Target(host.triple, cpu, "", lanes, 16))
+    monkeypatch.setattr(HOST, lambda _: Target(host.triple, cpu, "", lanes, 16))
     check(network, noise(1, 12, 13, 24))
 
 
@@ -34,11 +35,11 @@ def test_every_kind_of_kernel_compiles_to_neon(monkeypatch):
         pytest.skip("this llvmlite cannot compile for that processor")
     listings = []
 
-    def only_compile(texts, target):
+    def only_compile(texts, target, check):
         listings.extend(machine.emit_assembly(jit.optimised(x, machine)) for x in set(texts))
         raise OSError("it is for another processor")
 
-    monkeypatch.setattr(backend, "host_target", lambda: NEON)
+    monkeypatch.setattr(HOST, lambda _: NEON)
     monkeypatch.setattr(jit, "load", only_compile)
     stranded = {"DepthwiseConv2dNative", "Sigmoid", "Mul", "Conv2D", "Softmax"}
     check(network, noise(1, 12, 13, 24), on_numpy=stranded)

@@ -1,0 +1,122 @@
+"""A group of operations as native code, for whatever shapes it is given."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from ...schemas.concurrency import Lock
+from ...schemas.errors import Error
+from ...session.plan.backend import Planning
+from ...session.plan.partition import Group
+from .launch import DECLINED, FIRST_EXTERNAL_BASE
+from .lowering import Example, Lowering, lower_for
+from .memory import Array, UnsupportedError
+from .program import Calls, Program
+from .sizes import is_open
+from .target import host_target
+from .workspace import Workspaces
+
+_MAX_PROGRAMS = 12
+_MAX_FAILURES = 32
+_MAX_KNOWN_SHAPES = 64
+
+
+def _address(array: Array) -> int:
+    if array.flags.writeable:  # Several times quicker, but only for writable arrays.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    return array.ctypes.data
+
+
+class NativeRegion:
+    """One program serves all shapes that pass its guards. A shape that fails them gets another."""
+
+    def __init__(self, group: Group, lowering: Lowering, planning: Planning) -> None:
+        self._group, self._threads, self._compiler = group, planning.threads, planning.compiler
+        self._dtypes = [np.dtype(view.dtype) for view in lowering.inputs]
+        self._result_dtypes = [np.dtype(view.dtype) for view in lowering.outputs]
+        self._workspaces = Workspaces(len(lowering.inputs) + len(lowering.outputs))
+        self._size_inputs: tuple[int, ...] = ()  # Those whose values are sizes.
+        self._known: dict[Hashable, Calls] = {}
+        self._refused: set[Hashable] = set()
+        self._lock = Lock()
+        self.programs: list[Program] = []
+        self._add(lowering)
+        self._is_open = any(map(is_open, lowering.parameters))
+
+    def describe(self) -> list[str]:
+        return max(self.programs, key=Program.ticks).profile()
+
+    def run(self, *arrays: Array) -> list[Array] | None:
+        """Compute fresh outputs, or return None if these inputs are better left to numpy."""
+        if [array.dtype for array in arrays] != self._dtypes:
+            return None
+        key: tuple[Hashable, ...] = tuple([array.shape for array in arrays])
+        if size_inputs := self._size_inputs:
+            key += tuple([(position, arrays[position].tobytes()) for position in size_inputs])
+        try:
+            calls = self._known.get(key) or self._calls_for(key, arrays, size_inputs)
+            if calls is None:
+                return None
+            held = list(map(np.ascontiguousarray, arrays))
+            outputs = list(map(np.empty, calls.shapes, self._result_dtypes))
+            workspace = self._workspaces.take(calls.arena_size)
+        except MemoryError:
+            return None
+        frame = workspace.frame
+        frame[DECLINED] = 0
+        frame[FIRST_EXTERNAL_BASE:] = [_address(array) for array in held + outputs]
+        calls.program.execute(calls, workspace.address)
+        declined = frame[DECLINED]
+        self._workspaces.give_back(workspace, calls.arena_size)
+        return None if declined else outputs
+
+    def _calls_for(
+        self, key: Hashable, arrays: Sequence[Array], size_inputs: tuple[int, ...]
+    ) -> Calls | None:
+        if key in self._refused or not all(array.size for array in arrays):
+            return None
+        match = self._match(arrays)
+        if match is None and self._may_grow():
+            examples = [Example.of(array) for array in arrays]
+            self._compiler.submit(self, lambda: self._compile(key, examples))
+            match = self._match(arrays)
+        calls = match and match[0].calls(match[1])
+        # A program that came meanwhile may depend on values that this key lacks.
+        if calls and size_inputs == self._size_inputs:
+            if len(self._known) >= _MAX_KNOWN_SHAPES:
+                self._known = {}
+            self._known[key] = calls
+        return calls or None
+
+    def _match(self, arrays: Sequence[Array]) -> tuple[Program, Sequence[int]] | None:
+        for program in self.programs:
+            if (sizes := program.sizes_for(arrays)) is not None:
+                return program, sizes
+        return None
+
+    def _may_grow(self) -> bool:
+        has_room = len(self.programs) < _MAX_PROGRAMS and len(self._refused) < _MAX_FAILURES
+        return self._is_open and has_room
+
+    def _compile(self, key: Hashable, examples: Sequence[Example]) -> None:
+        count = len(self.programs)
+        with self._lock:
+            if count != len(self.programs):  # That one may do.
+                return
+            try:
+                lowering = lower_for(self._group, examples, self._compiler.check)
+                if lowering is not None:
+                    with self._compiler.counted("native"):
+                        self._add(lowering)
+                    return
+            except (Error, UnsupportedError, MemoryError, OSError):
+                pass
+            self._refused.add(key)
+
+    def _add(self, lowering: Lowering) -> None:
+        program = Program(lowering, host_target(), self._threads, self._compiler.check)
+        self._size_inputs = tuple(sorted({*self._size_inputs, *lowering.size_inputs}))
+        self.programs.append(program)

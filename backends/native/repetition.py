@@ -1,0 +1,51 @@
+"""Launches that are repeated a number of times which may be an open size."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from .launch import FIRST_CURSOR, TURN, Kernel, Launch
+from .memory import Buffer, View
+from .target import Target
+
+
+def repeated(
+    launches: Sequence[Launch],
+    count: int,
+    target: Target,
+    shifts: Mapping[Buffer, int] | None = None,
+) -> list[Launch]:
+    """Run launches `count` times. In each turn, the views of some buffers move by their `shifts`.
+
+    Repetitions do not nest.
+    """
+    if count == 1:
+        return list(launches)
+    moving = {buffer: shift for buffer, shift in (shifts or {}).items() if shift != 0}
+    cursors = {buffer: cursor for cursor, buffer in enumerate(moving, FIRST_CURSOR)}
+
+    def start_turn(is_later: bool) -> Launch:
+        kernel = Kernel(target)
+        turn = (kernel.frame[TURN] + 1) * kernel.size(int(is_later))
+        (kernel.frame + TURN).store(turn)
+        for buffer, shift in moving.items():
+            start = kernel.address(View(buffer, 0, (), ()))
+            step = kernel.size(shift * np.dtype(buffer.dtype).itemsize)
+            (kernel.frame + cursors[buffer]).store(start + turn * step)
+        kernel.finish(turn < kernel.size(count))
+        jump = -len(launches) - 1 if is_later else 0
+        return dataclasses.replace(kernel.launch("jump", 10), jump=jump)
+
+    def words(argument: int | View) -> Sequence[int | View]:
+        if isinstance(argument, View) and argument.buffer in cursors:
+            return cursors[argument.buffer], argument.offset * np.dtype(argument.dtype).itemsize
+        return (argument,)
+
+    turn = [
+        dataclasses.replace(launch, arguments=[y for x in launch.arguments for y in words(x)])
+        for launch in launches
+    ]
+    return [start_turn(False), *turn, start_turn(True)]

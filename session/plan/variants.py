@@ -1,0 +1,91 @@
+"""A body's program for certain inputs and variables, and how one is made."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...graph.body import Body
+from ...graph.operation import GraphTensor
+from ...opdefs.facts import Fact
+from ...schemas.shapes import Shape
+from ..runtime import Runtime
+from .backend import Backend, Region
+from .passes import optimize
+from .program import Program
+from .settings import Settings
+from .variables import Assumption
+
+
+class Variant:
+    """A program, the shapes and assumptions that it relies on, and how it has fared."""
+
+    def __init__(
+        self,
+        program: Program,
+        backend: Backend,
+        shapes: Sequence[Shape],
+        assumptions: list[Assumption],
+    ) -> None:
+        self.program, self.backend, self.assumptions = program, backend, assumptions
+        self.is_open = not all(shape.is_fully_defined for shape in shapes)
+        self._fixed = [
+            (position, axis, size)
+            for position, shape in enumerate(shapes if self.is_open else ())
+            for axis, size in enumerate(shape.dims or ())
+            if size is not None
+        ]
+        self.is_timed = False
+        """Whether `auto` has yet to settle on a back end for it."""
+        self.runs, self.best = 0, math.inf
+        self.baseline: Variant | None = None
+        """While compiled code is on trial, the interpreter's variant."""
+        self._tried: Variant | None = None
+        self.latest_key: Any = None
+        self.since = 0.0
+        """For an open variant, when the shapes last changed."""
+
+    def accepts(self, shapes: Sequence[Sequence[int]]) -> bool:
+        """Whether inputs of the right ranks have the sizes that an open variant fixes."""
+        return all(shapes[position][axis] == size for position, axis, size in self._fixed)
+
+    def has_compiled_regions(self) -> bool:
+        regions = (x for x in self.program.schedule.steps if isinstance(x, Region))
+        return any(region.label.startswith(self.backend.name) for region in regions)
+
+    def on_trial_against(self, baseline: Variant) -> Variant:
+        """A stand-in for one set of shapes, whose runs are timed."""
+        trial = Variant(self.program, self.backend, (), self.assumptions)
+        trial.is_timed, trial.baseline, trial._tried = True, baseline, self
+        return trial
+
+    def winner(self) -> Variant:
+        """End a trial."""
+        if self.baseline is None or self._tried is None:
+            return self
+        self.baseline.is_timed = False
+        return self.baseline if self.best > self.baseline.best else self._tried
+
+
+class Order(NamedTuple):
+    """All that it takes to make a variant, on any thread."""
+
+    body: Body
+    facts: Sequence[Fact]
+    variables: Mapping[GraphTensor, Fact]
+    assumptions: list[Assumption]
+    example: Sequence[Any]
+    backend: Backend
+    settings: Settings
+    runtime: Runtime
+
+    def fulfil(self) -> Variant:
+        body, settings, shapes = self.body, self.settings, [fact.shape for fact in self.facts]
+        settings.planning.compiler.check()
+        with settings.planning.compiler.counted(self.backend.name):
+            if self.variables or shapes != [tensor.shape for tensor in body.inputs]:
+                body = optimize(body, self.facts, settings.options, self.variables)
+            schedule = settings.schedule(self.backend, body, self.example, self.runtime)
+        program = Program(body, schedule, self.runtime)
+        return Variant(program, self.backend, shapes, self.assumptions)
