@@ -18,13 +18,13 @@ PathLike: TypeAlias = "str | bytes | os.PathLike[str]"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A model's checkpoint and assets as they were at loading. It iterates over its own files."""
+    """A model's checkpoint and assets as they were at loading. Iterating yields their paths."""
 
     checkpoint: CheckpointFiles
     assets_folder: Path
     assets: Mapping[Path, PinnedFile]
     homes: tuple[Path, ...]
-    """A file that really lies elsewhere, behind a link, is not the model's own."""
+    """The model's folders. A file that a link places outside them is not the model's own."""
 
     def __iter__(self) -> Iterator[Path]:
         files = [*self.checkpoint.files.values(), *self.assets.values()]
@@ -36,13 +36,13 @@ class Snapshot:
 
     @property
     def prefix(self) -> str:
-        """A spelling of the checkpoint's prefix that always means the snapshot, not the disk."""
+        """The checkpoint's prefix, spelled so that it names the snapshot and never the disk."""
         folder, name = os.path.split(self.checkpoint.prefix)
         return os.sep.join([folder, os.curdir, name])  # noqa: PTH118 (Path drops the dot.)
 
 
 class FileAccess:
-    """Files and folders that may be read or written, besides the snapshot's. None allows any."""
+    """The paths that ops may read or write, besides the snapshot's. None allows every path."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class FileAccess:
         return _checked(name, self._writable, "write")
 
     def read_bytes(self, name: PathLike) -> bytes:
-        """The content of a file. An asset's is that of the snapshot, unless it may be written."""
+        """Read a file. An asset comes from the snapshot, unless it is writable."""
         path, snapshot = _resolved(name), self.snapshot
         if snapshot and not _is_within(path, self._writable or []):
             spelled = _absolute(name)
@@ -82,7 +82,7 @@ class FileAccess:
             return path.read_bytes()
 
     def checkpoint(self, prefix: str, last: Checkpoint | None = None) -> Checkpoint:
-        """The checkpoint at a prefix, which is `last` if that still is the one.
+        """Open the checkpoint at a prefix, or reuse `last` if it is still current.
 
         The model's own prefix means the snapshot, unless the user has allowed reading it afresh.
         """

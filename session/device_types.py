@@ -38,7 +38,7 @@ device_types: dict[str, DeviceType] = {}
 
 
 def local_device_names(config: protos.ConfigProto | None, cpus: int | None = None) -> list[str]:
-    """`device_count` says how many CPUs there are, and limits the other types."""
+    """Name the local devices. `device_count` sets the number of CPUs and limits the others."""
     wanted = config.device_count if config else {}
     cpus = max(wanted.get("CPU", 1), 1) if cpus is None else cpus
     check_count(cpus, "CPU", least=1)
@@ -50,7 +50,7 @@ def local_device_names(config: protos.ConfigProto | None, cpus: int | None = Non
 
 
 def runs_on(binding: Binding, device_type: str) -> bool:
-    """Whether a device in host memory has what this call needs."""
+    """Whether a type of device in host memory has a kernel for this call, or needs none."""
     spec = binding.spec
     if spec.is_function or spec.name in _ANYWHERE or binding.functions:
         return True
@@ -66,7 +66,7 @@ def requested_type(device: str) -> str:
 
 
 def as_placed(binding: Binding, device: str) -> Binding:
-    """What a plan runs for a node that asks for this device."""
+    """The binding for a node on this device: tied to a user's kernel, if one applies."""
     if binding.spec.name != op_type_of(binding.spec.name):
         return binding
     wanted = requested_type(device)

@@ -1,4 +1,4 @@
-"""A plan in words."""
+"""The text of `Session.explain`: each step of a plan, and the back end that runs it."""
 
 from __future__ import annotations
 

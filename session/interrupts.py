@@ -1,4 +1,4 @@
-"""How a run learns that it should stop."""
+"""Deadlines and cancellation, which a run polls for."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ current_check: ContextVar[Callable[[], None] | None] = ContextVar("opweave check
 
 
 def check_interrupt() -> None:
-    """Call this now and then in anything that may go on for long."""
+    """Raise if the run has timed out or been cancelled. Long loops call this regularly."""
     if check := current_check.get():
         check()
 

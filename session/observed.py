@@ -19,7 +19,7 @@ from .plan.request import Plan
 from .plan.steps import Step
 
 Observe: TypeAlias = "Callable[[Sequence[Any], protos.RunOptions, protos.RunMetadata], Any]"
-"""Does a run, and writes down what the options ask for."""
+"""Runs a plan, and fills the RunMetadata as the RunOptions ask."""
 
 
 class Timing(NamedTuple):
@@ -36,7 +36,7 @@ def run_observed(
     run_options: Any,
     run_metadata: Any,
 ) -> Sequence[Any]:
-    """Call this in a context of its own."""
+    """Run with a deadline and RunOptions. It sets a context variable, so copy the context first."""
     options = as_message(protos.RunOptions, b"" if run_options is None else run_options)
     if run_metadata is not None and not is_message(run_metadata, "RunMetadata"):
         raise InvalidArgumentError(f"expected a RunMetadata, not {type(run_metadata).__name__}")
@@ -71,7 +71,7 @@ def observe_locally(
 def run_timed(
     program: Program, inputs: Sequence[Any]
 ) -> tuple[Sequence[Any], list[tuple[Operation, Timing]]]:
-    """A region has one timing, which goes under the name of its last node."""
+    """Run and time each step. A region has one timing, under the name of its last node."""
     timings, start = [], time.time_ns()
 
     def observe(step: Step) -> None:
@@ -110,7 +110,7 @@ def add_timing(stats: protos.StepStats, device: str, timing: Timing) -> None:
 
 
 def write_partitions(placed: Iterable[tuple[Operation, str]], metadata: protos.RunMetadata) -> None:
-    """A graph for each device."""
+    """Write a partition graph for each device into the RunMetadata."""
     graphs: dict[str, protos.GraphDef] = {}
     for op, device in placed:
         if device not in graphs:

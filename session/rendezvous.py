@@ -1,4 +1,4 @@
-"""Where the members of a collective op meet."""
+"""The rendezvous through which the members of a collective op exchange values."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ class Rendezvous:
     def exchange(
         self, key: Hashable, size: int, terms: str, rank: Any, value: Any, timeout: float
     ) -> list[Any]:
-        """Wait until `size` threads have offered a value under this key, and give all, by rank.
+        """Wait until `size` threads have offered a value under this key. Return all, by rank.
 
-        They must all state the same `terms`. A `timeout` of 0 seconds is none.
+        `terms` describes the collective, and must match among them. A `timeout` of 0 is unlimited.
         """
         if self.elsewhere:
             return self.elsewhere(key, size, terms, rank, value, timeout)
@@ -72,5 +72,5 @@ class Rendezvous:
             return self._changed.wait_for(lambda: meeting.has_ended, POLL_SECONDS)
 
     def _forget_meetings(self) -> None:
-        """Their members were the parent's threads."""
+        """Drop open exchanges after a fork, since their members were the parent's threads."""
         self._open.clear()

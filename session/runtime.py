@@ -1,4 +1,4 @@
-"""What the kernels of one Session or eager context share.
+"""The state that the kernels of one Session or eager context share.
 
 A resource tensor is a scalar that holds the resource itself, so a handle works wherever it is
 passed, and an unnamed resource lives as long as its handles. A ref tensor is an object with a
@@ -27,17 +27,17 @@ Function: TypeAlias = Callable[..., Sequence[Array]]
 
 
 class Caller(Protocol):
-    """What runs the functions that nodes name."""
+    """The protocol through which kernels call functions."""
 
     def prepare(self, function: FunctionRef, *, may_be_dead: bool = False) -> Function:
         """A callable from flat inputs to flat outputs."""
 
     def finish_loop(self, loop: Binding, values: Sequence[Array]) -> Sequence[Array] | None:
-        """The results of a While from these values on, if there is a faster way to get them."""
+        """Run the remaining iterations of a While as compiled code, if that is possible."""
 
 
 class Resources:
-    """Things that are made on first use, once, and kept under their keys."""
+    """A resource manager: each resource is created on first use, and kept under its key."""
 
     def __init__(self) -> None:
         self._items: dict[Hashable, Any] = {}
@@ -61,10 +61,10 @@ class Runtime:
         self.rendezvous: Rendezvous | None = None
         """Shared by the devices of a context."""
         self.resources = Resources()
-        """Those that have names. The clients of a worker may share them."""
+        """The named resources. The clients of a worker may share them."""
         self._node_state = Resources()
         self.planned_bytes = 0
-        """About how much the constants and buffers of its plans take."""
+        """Roughly how many bytes the constants and buffers of its plans take."""
 
     @property
     def is_eager(self) -> bool:
@@ -78,11 +78,11 @@ class Runtime:
         return self.resources.get((kind, container, name), create)
 
     def state_of(self, site: Site, create: Callable[[], T]) -> T:
-        """What one node keeps from run to run, whichever plan it is part of."""
+        """A node's private state, which lasts across runs and plans."""
         return self._node_state.get((site.lineage, site.binding.key), create)
 
     def held_bytes(self) -> int:
-        """About how much its plans and its named variables take."""
+        """Roughly how many bytes its plans and its named variables take."""
         values = [getattr(resource, "value", None) for resource in self.resources.values()]
         return self.planned_bytes + sum(getattr(value, "nbytes", 0) for value in values)
 

@@ -37,7 +37,7 @@ from .plan.settings import Settings, as_config
 
 _MAX_PLANS = 256
 _epoch = 0
-"""Rises with each new kernel or limit, which makes the plans of every Session stale."""
+"""A counter that each new kernel or limit raises, to invalidate the plans of every Session."""
 
 
 @replacement_listeners.append
@@ -166,7 +166,7 @@ class Session:
     def explain(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, *, profile: bool = False
     ) -> str:
-        """What a run with these feeds does: the steps left after optimizing, and who runs each.
+        """What a run with these feeds does: the optimized steps, and the back end of each.
 
         A placeholder with no feed counts as zeros, with 1 for each unknown size. With `profile` it
         also does the run, effects included, and times each step.
@@ -270,7 +270,7 @@ class Session:
 
 
 def _listed_feeds(feeds: Any) -> tuple[Any, ...]:
-    if isinstance(feeds, str | Tensor):  # Iterating would give its letters, or its rows.
+    if isinstance(feeds, str | Tensor):  # Iterating would give its characters, or its rows.
         raise InvalidArgumentError(f"expected a list of the tensors to feed, not {feeds!r:.60}")
     return tuple(feeds)
 

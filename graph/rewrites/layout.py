@@ -1,4 +1,4 @@
-"""Channels-first ops as channels-last ones, which is all that many CPU kernels take."""
+"""Layout conversion from NCHW to NHWC, the only layout that many CPU kernels support."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from ..operation import GraphTensor, Operation
 from ..seam import apply, call
 from ..tensor import Tensor
 from .folding import literal_of
-from .local import Rewrite, only_reader, rewrite
+from .local import Rewrite, has_single_use, rewrite
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 _LINEAR = frozenset({*_CONVOLUTIONS, "MatMul"})
@@ -39,7 +39,7 @@ def fold_batch_norm(norm: Operation) -> Tensor | None:
     with np.errstate(all="ignore"):
         if data.op.type in _ADDS and data.op.attrs.get("data_format", "NHWC") == "NHWC":
             inner, bias = _split_off_channels(data.op)
-            if bias is None or not only_reader(data) or bias.shape != mean.shape:
+            if bias is None or not has_single_use(data) or bias.shape != mean.shape:
                 return None
             data, mean = inner, mean - bias
         deviation = np.sqrt(variance + norm.attrs["epsilon"])
@@ -107,12 +107,12 @@ def is_fixed_point(weights: Array) -> bool:
 
 
 def _plain_literal(tensor: GraphTensor) -> Literal | None:
-    """A constant that a rewrite may drop. One with a control input may be what kills its reader."""
+    """The value of a constant that a rewrite may drop. A control input could make it dead."""
     return None if tensor.op.control_inputs else literal_of(tensor)
 
 
 def _may_move(op: Operation) -> bool:
-    """Whether its work may be done later, by its reader. A ref may have changed by then."""
+    """Whether an op may be fused into its consumer. A ref input may have changed by then."""
     return not (op.defect or op.control_inputs or any(x.dtype.is_ref for x in op.inputs))
 
 
@@ -132,7 +132,7 @@ def _scaled(data: GraphTensor, scale: Array, shift: Array | None) -> Tensor | No
     """data * scale + shift along the last axis, with the scale taken into constant weights."""
     linear, dtype = data.op, data.dtype
     weights = _plain_literal(linear.inputs[1]) if linear.type in _LINEAR else None
-    if not weights or not only_reader(data) or not _may_move(linear):
+    if not weights or not has_single_use(data) or not _may_move(linear):
         return None
     if dtype not in _FOLDABLE_TYPES or linear.attrs.get("data_format", "NHWC") != "NHWC":
         return None

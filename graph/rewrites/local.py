@@ -34,8 +34,8 @@ def rewrite(*op_types: str) -> Callable[[Propose], Rewrite]:
     return lambda propose: Rewrite(op_types, propose)
 
 
-def only_reader(tensor: GraphTensor) -> bool:
-    """Whether one input of one operation is all that needs this tensor's producer."""
+def has_single_use(tensor: GraphTensor) -> bool:
+    """Whether this tensor's producer has exactly one use, and no control edges."""
     op = tensor.op
     readers = [reader for output in op.outputs for reader in output.consumers]
     is_plain = not (op.control_inputs or op.control_outputs or op.defect)

@@ -99,7 +99,7 @@ def _save(
 
 
 class _LastOpened:
-    """Old graphs restore each variable by a node of its own, and the index is read only once."""
+    """Caches the last checkpoint opened, since old graphs have a Restore node for each variable."""
 
     checkpoint: Checkpoint | None = None
 

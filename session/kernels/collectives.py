@@ -22,7 +22,7 @@ _MERGES = {"Add": np.add, "Mul": np.multiply, "Min": np.minimum, "Max": np.maxim
 
 
 def _exchange(site: Site, group: Any, terms: str, value: Array | None) -> list[Any]:
-    """Every member's value, in the order of their devices. Older ops have `group` as attrs."""
+    """Gather every member's value, ordered by device. Older ops have `group` as attrs."""
     attrs, runtime = site.binding.attrs, site.runtime
     size, *key = map(int, group[:3] or [attrs[name] for name in _GROUP])
     if size < 1:

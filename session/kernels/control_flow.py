@@ -43,7 +43,7 @@ _depth = contextvars.ContextVar("opweave call depth", default=0)
 
 
 class _Callee:
-    """A func attr, prepared when it is first called: a branch that never runs may be broken."""
+    """A function that is planned at its first call, since a branch never taken may be broken."""
 
     def __init__(
         self,
@@ -63,10 +63,10 @@ class _Callee:
         return self._run
 
     def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        return self.one_level_down(self.prepared(), inputs)
+        return self.call_nested(self.prepared(), inputs)
 
-    def one_level_down(self, run: Function, inputs: Sequence[Array]) -> Sequence[Array]:
-        """Count what `run` does as being inside this function."""
+    def call_nested(self, run: Function, inputs: Sequence[Array]) -> Sequence[Array]:
+        """Call `run` one level deeper, checking the limit on call depth."""
         depth = _depth.get() + 1
         if depth > limits.call_depth:
             raise over_limit("call_depth", f"calls to {self._function.name!r} nest {depth:,} deep")
@@ -79,7 +79,7 @@ class _Callee:
 
 
 def _on_a_fresh_stack(run: Function, inputs: Sequence[Array]) -> Sequence[Array]:
-    """Python limits the depth of each thread's stack, and not of several together."""
+    """Run a call on a new thread, since Python's recursion limit applies to each thread."""
     outcome: list[Any] = []
 
     def attempt() -> None:
@@ -140,7 +140,7 @@ class _While:
         self._cond, self._body = _Callee(site, cond, T, None), _Callee(site, body, T, T)
 
     def __call__(self, values: Sequence[Array]) -> Sequence[Array]:
-        return self._body.one_level_down(self._repeat, values)
+        return self._body.call_nested(self._repeat, values)
 
     def _repeat(self, *initial: Array) -> Sequence[Array]:
         values: Sequence[Array] = initial
@@ -163,7 +163,7 @@ class _While:
 
 @kernel(FRAME)
 class _Frame:
-    """Runs an Enter/Exit loop of any form, by the rules of liveness alone.
+    """Runs an Enter/Exit loop of any form, by propagating dead values.
 
     Its body takes the entered values and then those of the back edges, and returns the exits and
     then the back edges' next values.

@@ -1,4 +1,4 @@
-"""Handles of tables, arrays and stacks, in each form that the versions of their ops use.
+"""Handles of tables, TensorArrays and stacks, in each form that their op versions use.
 
 The newest ops pass a resource. Older ones pass a container and a name as two strings, or a ref to
 those. Here the name carries the object with it, so that no registry has to keep it alive.
@@ -19,7 +19,7 @@ from ...schemas.shapes import Shape
 T = TypeVar("T")
 
 PAIR = Shape([2])
-"""The shape of a handle made of strings. TensorFlow gives it to stacks and arrays of any age."""
+"""The shape of a handle made of strings. All stack and TensorArray handles have it too."""
 
 
 class _Name(bytes):
@@ -38,7 +38,7 @@ Handle: TypeAlias = Array | _Ref
 
 
 def handle_of(item: object, site: Site, *, is_pair: bool = True) -> Any:
-    """The op's first output, for this object."""
+    """Make a handle to the object, of the type that the op's first output has."""
     dtype = site.binding.output_dtypes[0]
     if dtype is resource:
         return boxed(item).repeat(2) if is_pair else boxed(item)
@@ -50,7 +50,7 @@ def handle_of(item: object, site: Site, *, is_pair: bool = True) -> Any:
 
 
 def behind(handle: Handle, kind: type[T]) -> T:
-    """The object that a handle stands for, which must be of this kind."""
+    """Look up the object that a handle refers to, and check that it is of this kind."""
     array = handle if isinstance(handle, np.ndarray) else handle.read()
     if array.size and type(name := array.item(-1)) is _Name:
         array = boxed(name.item)

@@ -30,7 +30,7 @@ _MIN_INDEXED_KEYS = 64  # For fewer, the dict is quicker.
 
 
 class Table:
-    """A table that can be changed. Keys are scalars, except in a `DenseTable`."""
+    """A mutable table. Keys are scalars, except in a `DenseTable`."""
 
     key_shape: tuple[int, ...] = ()
 
@@ -114,7 +114,7 @@ class Table:
 
 
 class StaticTable(Table):
-    """A table that is filled once."""
+    """An immutable table, which is initialized once."""
 
     def clear(self) -> None:
         with self._lock:
@@ -180,7 +180,7 @@ class StaticTable(Table):
 
 
 class _IntegerIndex:
-    """Finds the rows of most integer keys at once, in a hash table with one key to a slot."""
+    """A direct-mapped hash index, which finds the rows of most integer keys in one numpy call."""
 
     def __init__(self, keys: Array, rows: Array) -> None:
         bits = (_SLOTS_PER_KEY * len(keys)).bit_length()
@@ -194,7 +194,7 @@ class _IntegerIndex:
         self._fallbacks[slots[self._rows[slots] != rows]] = -1
 
     def find(self, keys: Array) -> Array:
-        """0 for an absent key, and -1 for one that may have lost its slot to another."""
+        """Each key's row: 0 if it is absent, and -1 if a collision may have evicted it."""
         slots = self._slots(keys)
         rows = self._rows.take(slots)
         return np.where(self._keys.take(rows) == keys, rows, self._fallbacks.take(slots))
@@ -204,7 +204,7 @@ class _IntegerIndex:
 
 
 class DenseTable(Table):
-    """Its exported form, which checkpoints hold, is TensorFlow's array of hash buckets."""
+    """A MutableDenseHashTable. It exports TensorFlow's array of hash buckets, for checkpoints."""
 
     def __init__(
         self,

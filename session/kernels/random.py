@@ -1,4 +1,4 @@
-"""Random ops that move on from run to run. Seeded ones repeat TensorFlow's sequences."""
+"""Stateful random ops. Seeded ones repeat TensorFlow's sequences."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _DISTRIBUTIONS: dict[str, Distribution] = {
 
 
 class _Seeded:
-    """In an eager context, `set_seed` starts the sequence again."""
+    """A seeded op's Philox stream. In an eager context, `set_seed` restarts it."""
 
     def __init__(self, generator: Philox, is_eager: bool) -> None:
         self._start = self._generator = generator
@@ -59,7 +59,7 @@ class _DrawnOnce:
 
 
 class _Unseeded:
-    """With no sequence to repeat, numpy's own generator serves, and is faster."""
+    """An unseeded op's stream. It uses numpy's generator, which is faster than Philox here."""
 
     def __init__(self) -> None:
         self._reseed()
@@ -130,7 +130,7 @@ def _state_shape(handle: Fact, algorithm: Fact, delta: Fact) -> Shape:
 
 @kernel("RngReadAndSkip", "RngSkip", effects=Effect.WRITES_VARIABLE)
 def _read_and_skip(handle: Array, algorithm: Array, delta: Array) -> Array:
-    """The variable holds the two words of a counter, and then a key."""
+    """Advance a generator's variable, which holds a two-word counter and then a key."""
     check_algorithm(algorithm)
     variable = variable_of(handle, int64)
     with variable.lock:

@@ -1,4 +1,4 @@
-"""Stacks, which carry a dataflow loop's intermediate results to its gradient."""
+"""Stacks, which carry an Enter/Exit loop's intermediate results to its gradient."""
 
 from __future__ import annotations
 

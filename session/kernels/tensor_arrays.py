@@ -1,6 +1,6 @@
 """TensorArrays: write-once arrays of tensors, which live as long as their handles.
 
-Their ops pass a meaningless `flow` value along, whose edges put them in order.
+Their ops pass a dummy `flow` value along, whose edges put them in order.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class TensorArray:
         self._gradients: dict[str, TensorArray] = {}
 
     def write(self, index: int, value: Array) -> None:
-        """A gradient adds up what is written to one index."""
+        """Write an element. A gradient array accumulates the writes to one index."""
         if self.may_grow and index < _MAX_SIZE:
             self.size = max(self.size, index + 1)
         self._check_index(index)
@@ -61,7 +61,7 @@ class TensorArray:
         self._values[index], self._shapes[index] = value, value.shape
 
     def read(self, index: int) -> Array:
-        """An element that was not written is zeros."""
+        """Read an element, or zeros if it was never written."""
         self._check_index(index)
         if self.clears_after_read and index in self._was_read:
             raise InvalidArgumentError(

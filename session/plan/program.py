@@ -18,7 +18,7 @@ from .backend import Region, Schedule
 from .steps import Step, StepMaker
 
 Observer: TypeAlias = Callable[[Step], None]
-"""Is called after each step."""
+"""A callback that runs after each step."""
 
 # Generating a step costs as much as some thirty interpretations of it lose.
 _RUNS_BEFORE_GENERATING = 30
@@ -26,7 +26,7 @@ _MAX_GENERATED_STEPS = 20_000  # Python takes several kilobytes to compile each.
 
 
 class Program:
-    """It keeps no state of a run, so runs may overlap."""
+    """A schedule that is ready to run. It keeps no state of a run, so runs may overlap."""
 
     def __init__(self, body: Body, schedule: Schedule, runtime: Runtime) -> None:
         self.body, self.schedule, self._runtime = body, schedule, runtime
@@ -44,7 +44,7 @@ class Program:
         return [values[tensor] for tensor in self.body.outputs]
 
     def run_profiled(self, *inputs: Any) -> Sequence[Any]:
-        """Give the profiler a span for each step, if it wants them."""
+        """Run, recording a span for each step if the profiler is at the level of ops."""
         recording, start = activity.recording, perf_counter_ns()
         if recording is None or recording.level < activity.OPS:
             return self.run(*inputs)
@@ -100,7 +100,7 @@ class Program:
         return steps
 
     def _generated(self) -> Callable[..., Sequence[Any]]:
-        """One line for each step. Only numbered names reach the text, and nothing from a file."""
+        """Generate Python with a line for each step. No name from a graph reaches the text."""
         names: dict[Hashable, str] = {}
 
         def listed(keys: Sequence[Hashable]) -> str:
@@ -135,7 +135,7 @@ def run_steps(
     values: dict[Hashable, Any],
     observe: Observer | None = None,
 ) -> None:
-    """Each step comes with the values to forget after it."""
+    """Interpret steps. Each comes with the values to free after it."""
     value_of = values.__getitem__
     for step, last_reads in steps:
         compute, inputs, outputs, _ = step
@@ -156,7 +156,7 @@ def run_steps(
 
 
 class _WholeSchedule(Schedule):
-    """Every operation of a body as a step, its constants among them."""
+    """A schedule that lists every operation of a body, constants included."""
 
 
 def plain_schedule(body: Body) -> Schedule:
@@ -164,7 +164,7 @@ def plain_schedule(body: Body) -> Schedule:
 
 
 def _fall_back(region: Region, outer: Body, runtime: Runtime) -> Callable[..., Sequence[Any]]:
-    """The region's own operations, on their kernels."""
+    """The fallback that runs a region's operations on their kernels, when it declines a call."""
 
     @functools.cache
     def program() -> Program:
@@ -175,7 +175,7 @@ def _fall_back(region: Region, outer: Body, runtime: Runtime) -> Callable[..., S
 
 
 def _last_reads(steps: Sequence[Step], kept: Sequence[Hashable]) -> list[list[Hashable]]:
-    """For each step, the values that nothing needs afterwards."""
+    """For each step, the values whose last use it is."""
     seen = set(kept)
     result = []
     for _, inputs, outputs, _ in reversed(steps):

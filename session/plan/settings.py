@@ -37,7 +37,7 @@ class Settings(NamedTuple):
 
     @staticmethod
     def of(config: protos.ConfigProto | None, choice: Any, optimize: bool) -> Settings:
-        """`choice` is the user's `backend` argument."""
+        """Read the settings from a ConfigProto. `choice` is the user's `backend` argument."""
         if isinstance(choice, compiling.Options):
             return Settings.of(config, BACKENDS.jit.name, optimize).with_jit(choice)
         backend = backend_named(choice)
@@ -95,7 +95,7 @@ class Settings(NamedTuple):
 
 
 def _declining(region: Region, backend: Backend) -> Region:
-    """Make a region leave all runs to its kernels, once one has failed."""
+    """Wrap a region so that, after its first internal failure, it falls back on kernels."""
     has_failed = False
 
     def run(*inputs: Any) -> Any:

@@ -1,6 +1,6 @@
-"""Operations and regions as steps: plain functions from the values of some keys to those of others.
+"""Turn operations and regions into steps: functions from input values to output values.
 
-Refs, dead values and run-time validation are settled here, so that running a step is just a call.
+Refs, dead values and run-time validation are handled here, so that running a step is just a call.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from .backend import Region
 
 
 class _Dead:
-    """The value on the side of a Switch that was not taken, and of all that follows from it."""
+    """A dead tensor's value: the untaken output of a Switch, and everything downstream of it."""
 
     shape = None
 
@@ -43,14 +43,14 @@ _PASS_DEAD_VALUES = MERGES | {FRAME}
 
 class Step(NamedTuple):
     compute: Compute
-    """Returns a lone output, or else a sequence of them."""
+    """Returns the output if there is exactly one, and else a sequence of outputs."""
     inputs: tuple[Hashable, ...]
     """Tensors, and then any operations whose liveness it depends on."""
     outputs: tuple[Hashable, ...]
     origin: Operation | Region
 
     def failure(self, exception: Exception, values: Sequence[Any]) -> Exception:
-        """An exception told as this step's node's, with the shapes that it was really given."""
+        """Add the node's name and its inputs' actual shapes to an exception."""
         op = self.origin
         if not isinstance(op, Operation):
             return exception
@@ -86,19 +86,19 @@ class StepMaker:
         kind = op.binding.spec.name
         guards = tuple(x for x in op.control_inputs if x in self._awaited and kind not in MERGES)
         reports = op in self._awaited
-        is_mortal = kind not in _PASS_DEAD_VALUES and any(map(self._liveness.of, op.inputs))
-        is_mortal |= bool(self._liveness.of(op)) and kind not in _PASS_DEAD_VALUES
-        if is_mortal or guards or reports:
-            first_checked = 0 if is_mortal else len(op.inputs)
+        may_be_dead = kind not in _PASS_DEAD_VALUES and any(map(self._liveness.of, op.inputs))
+        may_be_dead |= bool(self._liveness.of(op)) and kind not in _PASS_DEAD_VALUES
+        if may_be_dead or guards or reports:
+            first_checked = 0 if may_be_dead else len(op.inputs)
             compute = _guarded(compute, op, first_checked, reports)
         return Step(compute, op.inputs + guards, op.outputs + (op,) * reports, op)
 
     def of_region(self, region: Region, fall_back: Callable[..., Sequence[Any]]) -> Step:
         run, count = region.run, len(region.outputs)
-        is_mortal = bool(self._liveness.of_all(region.inputs))
+        may_be_dead = bool(self._liveness.of_all(region.inputs))
 
         def compute(*inputs: Any) -> Any:
-            if is_mortal and any(value is DEAD for value in inputs):
+            if may_be_dead and any(value is DEAD for value in inputs):
                 results: Any = [DEAD] * count
             elif (results := run(*inputs)) is None:
                 results = fall_back(*inputs)
