@@ -120,9 +120,8 @@ def write_function(
         else:
             write_node(op, written.setdefault(key, node), inputs)
             _declare_placeholders(op, signature)
-            signature.is_stateful |= op.binding.spec.is_stateful or bool(
-                effects_of(op.binding.spec)
-            )
+            spec = op.binding.spec
+            signature.is_stateful |= spec.is_stateful or bool(effects_of(spec))
         node.name = name
     for name, tensor in zip(results, body.outputs, strict=True):
         _describe(signature.output_arg.add(name=name), tensor)

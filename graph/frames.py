@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from ..opdefs.effects import effects_of
 from ..schemas.errors import Error, InvalidArgumentError
 from .body import Body
 from .operation import GraphTensor, Operation
@@ -211,5 +212,4 @@ def _is_gated(op: Operation, gated: set[Operation], loop: Loop) -> bool:
 
 
 def _has_state(op: Operation) -> bool:
-    spec = op.binding.spec
-    return spec.is_stateful or spec.takes_refs or any(x.dtype.is_ref for x in op.inputs)
+    return bool(effects_of(op.binding.spec)) or any(x.dtype.is_ref for x in op.inputs)

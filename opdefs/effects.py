@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 
 from . import registry
-from .families import find_in_families
+from .families import load_family_of
 from .spec import OpSpec
 
 
@@ -76,7 +76,7 @@ def has_only(spec: OpSpec, effects: Effect) -> bool:
 def _look_up(spec: OpSpec) -> Effect:
     # A function, or a node that fits no signature, may bear the name of an op.
     if registry.find_spec(spec.name) is spec:
-        find_in_families({spec.name: None}, spec.name)
+        load_family_of(spec.name)
         if spec.name in _declared:
             return _declared[spec.name]
     return Effect.UNKNOWN if spec.is_stateful or spec.takes_refs else Effect.NONE

@@ -21,7 +21,7 @@ from ..schemas.tensors import Literal
 from ..session.interrupts import check_interrupt
 from ..session.observed import Timing, run_timed
 from ..session.plan.executable import Executable
-from ..session.plan.functions import Functions, settled
+from ..session.plan.functions import Functions, as_live_arrays
 from ..session.plan.passes import in_program_order, optimize
 from ..session.plan.steps import DEAD
 from .connection import Operand, Peer
@@ -162,7 +162,7 @@ class PartitionRunner:
 
     def results(self, partition: Partition) -> list[Any]:
         ports = partition.results
-        return settled([self._values[x.slot] for x in ports], [x.label for x in ports])
+        return as_live_arrays([self._values[x.slot] for x in ports], [x.label for x in ports])
 
     def run_steps(self, steps: Sequence[PartitionStep]) -> Iterator[Message]:
         values = self._values

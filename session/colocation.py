@@ -26,7 +26,7 @@ def local_devices(config: protos.ConfigProto | None) -> list[DeviceAttributes]:
 
 
 class GraphPlacement:
-    """The devices of one process share its memory, so there placement only has to be possible."""
+    """Checks and assigns devices. Local ones share memory, so there it only checks requests."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class GraphPlacement:
         return body.operations() if self._is_pruned else list(self._graph)
 
     def _device_of(self, group: list[Operation], as_hints: bool = False) -> str:
-        """The best device that meets all requests. The users of a resource and hints give way."""
+        """The best device that meets all requests. Hints and a resource's users are overruled."""
         devices: list[str] = []
         asking = [op for op in group if op.device]
         for op in sorted(asking, key=lambda op: (bool(resource_producers(op)), _is_hint(op))):

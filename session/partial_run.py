@@ -11,7 +11,7 @@ from ..graph.rewrites.draft import UNCHANGED
 from ..schemas.concurrency import Lock
 from ..schemas.errors import InvalidArgumentError
 from ..schemas.public import public
-from .plan.functions import Functions, settled
+from .plan.functions import Functions, as_live_arrays
 from .plan.program import run_steps
 from .plan.request import Plan, Request
 
@@ -54,7 +54,7 @@ class PartialRun:
             results = [self._values[self._unfetched[x]] for x in request.body.outputs]
             for item in request.fetched:
                 self._unfetched.pop(item, None)
-        results = settled(results, [repr(x.name) for x in request.body.outputs])
+        results = as_live_arrays(results, [repr(x.name) for x in request.body.outputs])
         return request.packed(results, results)
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ from ...graph.body import Body
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import PLACEHOLDERS
+from ...opdefs.effects import Effect, has_only
 from ...opdefs.kernels import instantiate, is_pure
 from ...schemas import dtypes
 from ...schemas.devices import DeviceName, parse_device
@@ -26,8 +27,6 @@ from .tracer import Tracer, foreign, has_lowering, reason_of
 from .values import ELEMENT_TYPES, Cell, UnsupportedError
 
 _HANDLE = "it only finds a variable"
-# Their kernels draw the very numbers that TensorFlow's do, so even must_compile leaves them there.
-_DRAWS = frozenset({"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal"})
 
 
 def schedule(body: Body, planning: Planning) -> Schedule:
@@ -86,7 +85,7 @@ def _exempt(operations: Sequence[Operation]) -> dict[Operation, str]:
     for op in operations:
         if op.defect or op.type in PLACEHOLDERS:
             reasons[op] = "it cannot run"
-        elif op.type in _DRAWS:
+        elif has_only(op.binding.spec, Effect.RANDOM):  # Its kernel repeats TensorFlow's numbers.
             reasons[op] = "random numbers are drawn by numpy"
         elif not (op.type == "VarHandleOp" or has_lowering(op) or is_pure(op.binding)):
             error = UnsupportedError(f"there is no XLA code for {op.type}")

@@ -20,10 +20,15 @@ _ROOT = __name__.removesuffix(".opdefs.families")
 _searched: set[str] = set()
 
 
+def load_family_of(op_type: str) -> None:
+    """Import the one module that the index names for this op, if there is one."""
+    if family := _index().get(op_type):
+        _load(f"{_ROOT}.{family}")
+
+
 def find_in_families(table: Mapping[str, T], op_type: str) -> T | None:
     """An op's entry in a table that the families fill as they are imported."""
-    if family := _index().get(op_type):
-        _load(f"{_ROOT}.{family}")  # An entry is of no use while another thread runs its module.
+    load_family_of(op_type)  # An entry is of no use while another thread runs its module.
     if op_type not in table:
         load_all_families()
     return table.get(op_type)

@@ -81,7 +81,7 @@ def _adadelta(
 def _rms_prop(
     var: Array, *slots: Array, lr: Array, rho: Array, momentum: Array, epsilon: Array, grad: Array
 ) -> Values:
-    """The centered form has the gradient's mean as its first slot."""
+    """RMSProp. The centered form has the gradient's mean as its first slot."""
     means = [_averaged(mean, grad, rho) for mean in slots[:-2]]
     squares = _averaged(slots[-2], grad * grad, rho)
     spread = squares - means[0] * means[0] if means else squares
@@ -103,7 +103,7 @@ def _adam(
     grad: Array,
     use_nesterov: bool = False,
 ) -> Values:
-    """AMSGrad has a third slot, for the largest `v` so far."""
+    """Adam. AMSGrad has a third slot, for the largest `v` so far."""
     m, v = _averaged(m, grad, beta1), _averaged(v, grad * grad, beta2)
     peaks = [np.maximum(peak, v) for peak in v_peak]
     rate = lr * np.sqrt(1 - beta2_power) / (1 - beta1_power)
@@ -183,7 +183,7 @@ def _averaged(average: Array, sample: Array, decay: Array) -> Array:
 
 
 def _shrunk(value: Array, amount: Array) -> Array:
-    """Moved toward zero, but not past it."""
+    """Soft thresholding: move a value toward zero, but not past it."""
     return np.sign(value) * np.maximum(np.abs(value) - np.maximum(amount, 0), 0)
 
 
@@ -283,7 +283,7 @@ class _Step:
 
 
 def _rounds(indices: Array) -> Iterator[Array]:
-    """The positions of each index's first occurrence, then of its second, and so on."""
+    """Split positions into rounds without duplicate indices, keeping the order of duplicates."""
     order = np.argsort(indices, kind="stable")
     ordered = indices[order]
     occurrence = np.arange(len(order)) - np.searchsorted(ordered, ordered)

@@ -1,4 +1,4 @@
-"""Lookup table ops. The fact about a table has those about a key and a value as its contents."""
+"""Lookup table ops. A table's Fact has the Facts of a key and a value as its contents."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def _find(handle: Handle, keys: Array, default: Array, *, Tin: DType, Tout: DTyp
 @shape_rule(*_versions("LookupTableSize"), "LookupTableRemoveV2")
 @shape_rule(*_versions("LookupTableInsert"), *_versions("LookupTableImport"))
 def _scalar(handle: Fact, *entries: Fact) -> Shape:
-    """Which keys and values fit depends on the table, so it checks them itself."""
+    """The shape rule of ops with a scalar result. The table checks keys and values at run time."""
     return SCALAR
 
 
@@ -130,7 +130,7 @@ def _import(handle: Handle, keys: Array, values: Array, *, Tin: DType, Tout: DTy
 
 @shape_rule(*_versions("LookupTableExport"))
 def _export_shapes(handle: Fact) -> tuple[Shape, Shape]:
-    """A dense table exports matrices, and only the op that made a handle says if it is one."""
+    """The shapes of an export. A dense table, known only by the op that made it, has matrices."""
     maker = handle.origin[0].spec.name if isinstance(handle.origin, tuple) else ""
     if "HashTable" not in maker:
         return UNKNOWN, UNKNOWN
@@ -192,7 +192,7 @@ def _from_file(
 
 
 def _lines(text: bytes, count: int) -> list[bytes]:
-    """Keys are bytes and are never decoded, but what an editor adds around them is dropped."""
+    """Split a vocabulary file into lines of bytes, without what an editor adds around them."""
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and b"\0" in text:
         raise InvalidArgumentError("it is UTF-16 text", hint="Save it with the UTF-8 encoding.")
     if not (text := text.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")):

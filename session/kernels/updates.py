@@ -1,6 +1,6 @@
 """Ops that change a variable's value, each for both resources and refs.
 
-A variable's shape may be known only once it is read, so kernels repeat their rule's check.
+A variable's shape may be known only once it is read, so kernels repeat their shape rule's check.
 """
 
 from __future__ import annotations

@@ -50,16 +50,16 @@ class VariableResource:
         return value
 
     def require_existing(self) -> None:
-        """A resource variable comes into being when it is first assigned."""
+        """Raise for a resource variable that has never been assigned, and so does not exist yet."""
         if self.value is None:
             raise NotFoundError(f"the variable {self.name!r} is not initialized, or was destroyed")
 
     def adopt(self, value: Array) -> None:
-        """Hold an array that nobody else will change."""
+        """Store an array without copying it. Nobody else may change it."""
         self.value = read_only(np.asarray(value, self.dtype.numpy))
 
     def assign(self, value: Array, *, validate_shape: bool = False) -> None:
-        """Hold a copy: the array may be a caller's feed, or a buffer that a plan reuses."""
+        """Store a copy: the array may be a caller's feed, or a buffer that a plan reuses."""
         with self.lock:
             if validate_shape:
                 shape = self.declared_shape if self.value is None else Shape(self.value.shape)
@@ -69,7 +69,7 @@ class VariableResource:
             self.adopt(value)
 
     def update(self, change: Callable[[Array], Array]) -> None:
-        """Replace the value by a new array computed from it, as one step."""
+        """Replace the value by a new array computed from it, atomically."""
         with self.lock:
             self.adopt(change(self.read()))
 
@@ -137,7 +137,7 @@ def _declared_shape(*, shape: Shape) -> Shape:
 
 @shape_rule("Variable")
 def _legacy_shape(*, shape: Shape) -> Shape:
-    """This op is older than the difference between a scalar and an unknown shape."""
+    """The shape rule of the old Variable op, whose empty shape attr means an unknown shape."""
     return shape if shape.rank else UNKNOWN
 
 
@@ -246,7 +246,7 @@ def _destroy(handle: Array, *, ignore_lookup_error: bool) -> None:
 
 @kernel("DisableCopyOnRead", effects=Effect.READS_VARIABLE)
 def _disable_copy_on_read(handle: Array) -> None:
-    """No read ever copies."""
+    """Do nothing, since reads never copy."""
     held(handle, VariableResource).read()
 
 

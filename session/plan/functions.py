@@ -1,4 +1,4 @@
-"""Functions as a runtime calls them: each is planned once, when it is first needed."""
+"""The cache of function plans. Each function is planned once, when it is first called."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Functions:
         self._prepared = weakref.WeakKeyDictionary()
 
     def prepare(self, function: FunctionRef, *, may_be_dead: bool = False) -> Function:
-        """With `may_be_dead`, dead values and refs pass in and out."""
+        """Plan a function. With `may_be_dead`, dead values and refs may pass in and out."""
         body = body_of(function, FunctionLibrary())
         if isinstance(function.definition, PreparedFunction):
             return self._callable(body, function.name, self._nested, is_nested=True)
@@ -96,20 +96,20 @@ class Functions:
 
     def _callable(self, body: Body, name: str, settings: Settings, **traits: Any) -> Function:
         executable = Executable(body, settings, self.runtime, **traits)
-        if not needs_settling(body):
+        if not has_dead_or_ref_outputs(body):
             return executable
         labels = [f"result {index} of the function {name!r}" for index in range(len(body.outputs))]
-        return lambda *inputs: settled(executable(*inputs), labels)
+        return lambda *inputs: as_live_arrays(executable(*inputs), labels)
 
 
-def needs_settling(body: Body) -> bool:
+def has_dead_or_ref_outputs(body: Body) -> bool:
     """Whether an output may be dead or a ref."""
     has_refs = any(tensor.dtype.is_ref for tensor in body.outputs)
     return has_refs or bool(Liveness(body.graph.nodes.by_name.values()).of_all(body.outputs))
 
 
-def settled(results: Sequence[Any], labels: Sequence[str]) -> list[Any]:
-    """The results as arrays."""
+def as_live_arrays(results: Sequence[Any], labels: Sequence[str]) -> list[Any]:
+    """Read the results that are refs, and raise for one that is dead."""
     for value, label in zip(results, labels, strict=True):
         if value is DEAD:
             raise InvalidArgumentError(f"{label} is dead: it lies on a branch that was not taken")

@@ -30,7 +30,7 @@ from ...schemas.errors import (
 )
 from ...schemas.shapes import Shape
 from .executable import Executable
-from .functions import Functions, needs_settling, settled
+from .functions import Functions, as_live_arrays, has_dead_or_ref_outputs
 from .passes import optimize
 from .steps import FAILING
 
@@ -38,7 +38,7 @@ _MAX_LISTED = 12
 
 
 class Request:
-    """What a user asked for, in the graph's terms."""
+    """The feeds, fetches and targets of a run, resolved to tensors and operations."""
 
     def __init__(self, graph: Graph, fetches: Any, feeds: Iterable[Any]) -> None:
         leaves, self.structure = nest.flatten(fetches)
@@ -61,7 +61,7 @@ class Request:
         return list(map(as_feed, self.fed, values))
 
     def packed(self, results: Sequence[Any], inputs: Sequence[Any]) -> Any:
-        """The results in the form of the fetches, sharing memory with nothing."""
+        """Nest the results like the fetches, copying any array that shares memory."""
         arrays, seen = [], set(map(id, inputs))
         for array, tensor in zip(results, self.body.outputs, strict=True):
             if tensor.dtype is variant:
@@ -84,12 +84,12 @@ class Plan:
         body = optimize(request.body, facts, options or functions.settings.options)
         check_runnable(body)
         self.executable = Executable(body, functions.settings, functions.runtime)
-        is_plain = not needs_settling(body)
+        is_plain = not has_dead_or_ref_outputs(body)
         self._labels = None if is_plain else [repr(x.name) for x in request.body.outputs]
 
     def finish(self, results: Sequence[Any], inputs: Sequence[Any]) -> Any:
         if self._labels is not None:
-            results = settled(results, self._labels)
+            results = as_live_arrays(results, self._labels)
         return self.request.packed(results, inputs)
 
 

@@ -1,4 +1,4 @@
-"""What a plan may assume of variables: one that it never writes is a constant until it changes."""
+"""Specialisation on variables: one that a plan only reads is a constant until it is assigned."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def usage_of(body: Body) -> Usage:
         return Usage([], set(), False)
     writes = list(_writes(body))
     written = {tensor for tensor, _ in writes}
-    written.update(x for x in body.outputs if x.dtype.is_ref)  # Its taker may write to it.
+    written.update(x for x in body.outputs if x.dtype.is_ref)  # The caller may write to it.
     if any(
         x not in handles and not is_known_to(x.op.binding.spec, _OTHER_HANDLES) for x in written
     ):
@@ -70,11 +70,11 @@ def usage_of(body: Body) -> Usage:
 
 
 def assume(
-    usage: Usage, body: Body, inputs: Sequence[Any], runtime: Runtime, restless: set[int]
+    usage: Usage, body: Body, inputs: Sequence[Any], runtime: Runtime, mutated: set[int]
 ) -> tuple[dict[GraphTensor, Fact], list[Assumption]]:
-    """Facts about the variables' values, and what must stay true for them to hold.
+    """Facts about the variables' values, and the guards under which they hold.
 
-    `restless` has the ids of variables that others keep changing.
+    `mutated` has the ids of variables that other plans keep assigning.
     """
     given = dict(zip(body.inputs, inputs, strict=True))
     variables = {}
@@ -84,7 +84,7 @@ def assume(
         variable = handle if tensor.dtype.is_ref else handle.flat[0] if handle.size else None
         if isinstance(variable, VariableResource):
             variables[tensor] = variable
-    changing = restless | {id(x) for tensor, x in variables.items() if tensor in usage.written}
+    changing = mutated | {id(x) for tensor, x in variables.items() if tensor in usage.written}
     facts, assumptions = {}, []
     for tensor, variable in variables.items():
         value = variable.value
@@ -104,7 +104,7 @@ def handle_fact(contents: Fact | None) -> Fact:
 
 
 def _writes(body: Body) -> Iterator[tuple[GraphTensor, Operation]]:
-    """Each handle or ref that may be written through, with the operation that may do it."""
+    """Yield each handle or ref that may be written through, with the writing operation."""
     for op in body.operations():
         if _spares_variables(op):
             continue
@@ -141,7 +141,7 @@ def _spares_variables(op: Operation) -> bool:
     effects = effects_of(spec)
     if not effects:
         return False  # It may pass a handle on to a writer.
-    needs_the_ref = spec.takes_refs and Effect.READS_VARIABLE in effects  # No constant will do.
+    needs_the_ref = spec.takes_refs and Effect.READS_VARIABLE in effects  # It cannot take a value.
     return Effect.WRITES_VARIABLE not in effects and not needs_the_ref
 
 

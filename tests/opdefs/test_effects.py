@@ -76,3 +76,17 @@ def test_a_traced_function_reads_a_file_before_it_overwrites_it(tmp_path):
         return before, read(name)
 
     assert [x.numpy() for x in swap(ops.constant(str(path)))] == [b"old", b"new"]
+
+
+def test_a_variable_that_is_written_through_a_stack_is_no_constant():
+    with ow.Graph().as_default() as graph:
+        handle = ops.raw.VarHandleOp(dtype="float32", shape=[], shared_name="v")
+        start = ops.raw.AssignVariableOp(resource=handle, value=0.0)
+        stack = ops.raw.StackV2(max_size=1, elem_type=handle.dtype)
+        with graph.control_dependencies([ops.raw.StackPushV2(handle=stack, elem=handle)]):
+            alias = ops.raw.StackPopV2(handle=stack, elem_type=handle.dtype)
+        with graph.control_dependencies([ops.raw.AssignAddVariableOp(resource=alias, value=1.0)]):
+            count = ops.raw.ReadVariableOp(resource=handle, dtype="float32")
+    session = ow.Session(graph)
+    session.run(start)
+    assert [session.run(count) for _ in range(8)] == [1, 2, 3, 4, 5, 6, 7, 8]

@@ -3,9 +3,11 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from opweave.function.inlining import simplify
+from opweave.function.inlining import Inliner, simplify
 from opweave.graph.body import Body
 from opweave.graph.rewrites.draft import Options
+from opweave.graph.rewrites.simplify import Simplifier
+from opweave.graph.rewrites.simplify_passes import Pass
 from support.graphs import parsed, planned_types, refused
 
 
@@ -126,3 +128,19 @@ def test_a_wrong_claim_about_a_shape_does_not_change_a_result(graph):
     y = -x
     y.set_shape([3])
     assert ow.Session(graph).run(ops.shape(y), {x: [1, 2]}).tolist() == [2]
+
+
+def test_a_callers_pass_runs_first_and_inside_functions_too(graph):
+    seen = []
+
+    def drop_negation(draft, node):
+        seen.append(node.source.type)
+        return draft.bypass(node)
+
+    x = ops.placeholder("float32", [])
+    y = ow.trace(lambda a: ops.exp(-a))(x) + -ops.constant(2.0)
+    passes = [*Inliner().passes, Pass(drop_negation, ["Neg"])]
+    body = Simplifier(Options(), passes).simplify(Body(graph, (x,), (y,)))
+    assert seen == ["Neg", "Neg"]
+    assert types(body) == ["AddV2", "Exp"]
+    assert body.outputs[0].op.inputs[1].op.attrs["value"].array == 2
