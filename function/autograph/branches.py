@@ -93,11 +93,13 @@ class Branch:
         variables, (first, second) = self._variables, self._changes
         lives = [self._live(jumps) for jumps in self._jumps]
         changes, kept = first | second, (values, [x.result for x in self._jumps])
-        seen = variables.observable(changes, self._site, self._before, lives[0] | lives[1], kept)
-        for slot in [x for x in first if x not in seen and x not in second]:
-            slot.set(first[slot][1])  # It is a side effect, or dead.
-        for slot in [x for x in first if x not in seen and x in second]:
-            _repeat_side_effect(slot, *first[slot])
+        live = lives[0] | lives[1]
+        seen, side_effects = variables.observable(changes, self._site, self._before, live, kept)
+        for slot in filter(first.__contains__, side_effects):
+            if slot in second:
+                _repeat_side_effect(slot, *first[slot])
+            else:
+                slot.set(first[slot][1])
         found = []
         for slot, (old, _) in seen.items():
             pair = [arm.get(slot, (old, old))[1] for arm in self._changes]

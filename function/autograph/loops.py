@@ -76,7 +76,7 @@ class Loop:
         else:
             self._index.result = self._index.parameter + 1
         live = site.exposed | site.live | variables.after_return
-        changes = variables.observable(
+        changes, _ = variables.observable(
             self._before.changes(), site, self._before, live, jumps.result
         )
         plans = {slot: self._plan(slot, *pair) for slot, pair in changes.items()}

@@ -84,33 +84,40 @@ class Variables:
 
     def observable(
         self, changes: Changes, site: Site, reached: Snapshot, live: Names, values: Any = ()
-    ) -> Changes:
-        """The changes that the code after a region may see. Python's side effects are left out."""
+    ) -> tuple[Changes, list[Slot]]:
+        """The changes that later code may see, and those that are Python's own side effects.
+
+        The rest are taken back, so that no tensor of the region is left behind.
+        """
         found = {x: y for x, y in changes.items() if not self.is_local(x) or x.label in live}
-        others = [slot for slot in found if not self.is_local(slot)]
-        if not others:
-            return found
-        shared = {x for x in site.mentioned | self._free if not self.is_local(self._slot(x))}
-        visible = self.snapshot(live | shared, (values, self._arguments))
-        outside = self.outside(reached)
-        # An object that has just created its Variables has built itself, which happens once.
-        built = {id(x.owner) for x in others if _gains_variables(x, *found[x])}
-        for slot in others:
-            is_hidden = isinstance(slot, Attribute | Item | Contents) and not visible.reaches(slot)
-            is_built = id(slot.owner) in built and not holds_symbolic(found[slot][1])
-            if is_built or (is_hidden and type(slot) is not Global):
-                del found[slot]
-        for slot in [x for x in others if x in found and outside.reaches(x)]:
-            if self._is_side_effect(slot, *found[slot], site):
-                del found[slot]
-        return found
+        side_effects = []
+        if others := [slot for slot in found if not self.is_local(slot)]:
+            names = site.mentioned | self._free | self.reads
+            shared = {name for name in names if not self.is_local(self._slot(name))}
+            visible = self.snapshot(live | shared, (values, self._arguments))
+            outside = self.outside(reached)
+            # An object that has just created its Variables has built itself, which happens once.
+            built = {id(x.owner) for x in others if _gains_variables(x, *found[x])}
+            for slot in others:
+                old, new = found.pop(slot)
+                if holds_symbolic(new):
+                    is_side_effect = False
+                else:
+                    is_side_effect = id(slot.owner) in built or (
+                        outside.reaches(slot) and self._is_side_effect(slot, old, site)
+                    )
+                if is_side_effect:
+                    side_effects.append(slot)
+                elif type(slot) in (Cell, Global) or visible.reaches(slot) or outside.reaches(slot):
+                    found[slot] = old, new
+        for slot in [x for x in changes if x not in found and x not in side_effects]:
+            slot.set(changes[slot][0])
+        return found, side_effects
 
     def is_unread(self, slot: Slot) -> bool:
         return slot.label not in self.scope.reads
 
-    def _is_side_effect(self, slot: Slot, old: Any, new: Any, site: Site) -> bool:
-        if holds_symbolic(new):
-            return False
+    def _is_side_effect(self, slot: Slot, old: Any, site: Site) -> bool:
         is_entry = isinstance(slot.owner, dict) or isinstance(slot, Attribute)
         if old is MISSING and is_entry and slot.label not in self.reads:
             return True  # A helper has filled its cache.

@@ -237,6 +237,17 @@ def return_from_nested_loops(x, n, rows):
 
 
 @idiom
+def state_that_dies_with_a_return(x, n, rows):
+    cell = _Cell(x)
+    while x < 1:
+        if n > 0:
+            x = cell.h = x + 5
+            return x
+        return -x
+    return cell.h + x
+
+
+@idiom
 def fizzbuzz(x, n, rows):
     text = ""
     for i in ops.range(1, n * 4 + 1):
