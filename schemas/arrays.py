@@ -30,8 +30,7 @@ def as_array(value: Any, dtype: DType | None = None) -> tuple[Array, DType]:
     ):
         return np.array(value, plain.numpy), plain
     else:
-        if "numpy.ma" in sys.modules:  # Otherwise there are no masked arrays.
-            _check_unmasked(value)
+        check_unmasked(value)
         # numpy's own strings drop trailing NULs, and each takes as much room as the longest.
         array = _natural(value, object if isinstance(_first(value), str | bytes) else None)
     dtype = (_own_dtype(value, array) if dtype is None else dtype).base
@@ -74,13 +73,15 @@ def boxed(value: object) -> Array:
     return array
 
 
-def _check_unmasked(value: Any) -> None:
+def check_unmasked(value: Any) -> None:
     """numpy would hand over the values that lie under the mask."""
+    if "numpy.ma" not in sys.modules:  # Then there are no masked arrays.
+        return
     if isinstance(value, list | tuple):
         kinds = set(map(type, value))
         if any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in kinds):
             for item in value:
-                _check_unmasked(item)
+                check_unmasked(item)
     elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise InvalidArgumentError(
             "cannot convert an array with masked elements to a tensor, which has no mask",

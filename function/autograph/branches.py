@@ -13,9 +13,10 @@ from ...schemas import dtypes
 from ...schemas.errors import Error
 from .. import nest
 from ..control_nodes import branch_node
+from ..variable import Variable
 from .analysis import Names, Site
 from .operands import described, filler_like, is_convertible, is_same
-from .regions import Changes, Jumps, Region, Variables, settle
+from .regions import Changes, Jumps, Region, Variables
 from .scope import ConversionError
 from .state import MISSING, Contents, Item, Slot
 
@@ -40,7 +41,7 @@ class Branch:
         self._predicate, self._negation = predicate, jumped
         self._before = variables.snapshot(site.mentioned)
         scope, start = variables.scope, variables.jumps
-        self._arms = [Region(x, "if", scope, self._before) for x in ("if_true", "if_false")]
+        self._arms = [Region(x, "if", scope, site, self._before) for x in ("if_true", "if_false")]
         self._other_start = start
         if jumped is not None:
             flags = [True if flag is jumped else flag for flag in start[:3]]
@@ -148,7 +149,16 @@ class Branch:
                 raise _MismatchError
             structure = nest.either(structure, other)
             plans = [self._merge_leaf(x, y) for x, y in zip(leaves, others, strict=True)]
-        return lambda: nest.pack(structure, [plan() for plan in plans])
+
+        def packed() -> Any:
+            copy = nest.pack(structure, [plan() for plan in plans])
+            for original in (a, b) if structure else ():
+                if id(original) in self._before.objects:
+                    error = self._copy_refusal(type(original).__name__)
+                    self._variables.scope.copies.add_container(original, copy, error)
+            return copy
+
+        return packed
 
     def _is_inside(self, leaf: Any) -> bool:
         return isinstance(leaf, GraphTensor) and leaf.graph in self._arms
@@ -171,9 +181,23 @@ class Branch:
         def output() -> Tensor:
             if len(used) == 1:  # The filler's shape does not count.
                 self._outputs[index].fact.shape = used[0].shape
+            self._note_origins(self._outputs[index], used)
             return self._outputs[index]
 
         return output
+
+    def _note_origins(self, output: Tensor, values: list[Any]) -> None:
+        scope = self._variables.scope
+        scope.numbers.add_if_exact(output, values)
+        for variable in [x for x in values if isinstance(x, Variable)]:
+            scope.copies.add_read(variable, output, self._copy_refusal("Variable"))
+
+    def _copy_refusal(self, kind: str) -> ConversionError:
+        return self._variables.refusal(
+            self._site,
+            f"a branch on a tensor chooses a {kind} that is changed later, but can only copy it",
+            "Make the change inside the branches, or choose after the change.",
+        )
 
     def _negated(self) -> Tensor:
         if self._negation is None:
@@ -183,7 +207,7 @@ class Branch:
     def _as_tensors(self, a: Any, b: Any, used: list[Any]) -> list[Tensor]:
         if not all(map(is_convertible, used)):
             raise _MismatchError
-        settle(self._variables.scope, a, b)
+        self._variables.scope.numbers.settle(a, b)
         typed = [x for x in used if hasattr(x, "dtype")]
         typed.sort(key=lambda x: not isinstance(x.dtype, dtypes.DType))
         widest = max(used, key=lambda x: (type(x) is complex, type(x) is float, type(x) is int))

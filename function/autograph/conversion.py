@@ -18,6 +18,7 @@ from ...graph.operation import SymbolicError
 from ...graph.seam import apply
 from ...graph.tensor import Operand
 from ..containers import UnorderedDict
+from ..variable import Variable
 from . import operands, sequences
 from .frame import Frame, abandon_regions, check_not_shared
 from .loops import set_loop_options
@@ -30,6 +31,7 @@ from .state import Cell
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PACKAGE = __name__.partition(".")[0]
+_UPDATES = "assign", "scatter"
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _known: dict[int, tuple[Any, Conversion | ParsedFile | str]] = {}
 """By the id of a code object: its conversion, why it has none, or else just its source."""
@@ -80,6 +82,8 @@ def callee(function: Any) -> Any:
     if kind is FunctionType:
         return _function(function)
     if kind is MethodType:
+        if isinstance(function.__self__, Variable) and function.__name__.startswith(_UPDATES):
+            (current_scope.get() or Scope()).copies.note_update(function.__self__)
         inner = callee(function.__func__)
         return function if inner is function.__func__ else MethodType(inner, function.__self__)
     if kind is BuiltinMethodType:
@@ -220,7 +224,11 @@ def _locals() -> dict[str, Any]:
 
 def _len(value: Any, /) -> Any:
     is_unknown = operands.is_symbolic(value) and value.ndim != 0 and value.shape[0] is None
-    return ops.shape(value)[0] if is_unknown else len(value)
+    if not is_unknown:
+        return len(value)
+    length = ops.shape(value)[0]
+    (current_scope.get() or Scope()).numbers.tensors.add(length)
+    return length
 
 
 def _next(iterator: Any, /, *default: Any) -> Any:

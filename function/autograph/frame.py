@@ -18,6 +18,8 @@ from .scope import ConversionError, Scope
 from .sequences import as_indexed, python_iterable
 
 _MOST_GUARDED_ITERATIONS = 1000
+_MOST_REPEATS = 100
+"""How deep one branch may nest in itself."""
 
 
 class _Fork:
@@ -61,6 +63,8 @@ class Frame:
     def __exit__(self, *exception: Any) -> None:
         self._whole.__exit__(*exception)
         del self._whole, self._raised
+        if exception[0] is None:
+            self._variables.check_copies()
 
     def protected(self) -> _Protected:
         return _Protected(self, None)
@@ -73,10 +77,20 @@ class Frame:
     def fork(self, test: Any, site: int) -> bool:
         """Begin a branch, and tell whether to run its first arm."""
         if is_symbolic(test):
+            self._check_depth(self._sites[site])
             return self._stage(Branch(self._variables, self._sites[site], truth(test)), test)
         taken = bool(test)
         self._stack.append(_Fork(taken, test))
         return taken
+
+    def _check_depth(self, site: Site) -> None:
+        regions = self._variables.scope.regions
+        if len(regions) >= _MOST_REPEATS and sum(x.site is site for x in regions) >= _MOST_REPEATS:
+            raise self._variables.refusal(
+                site,
+                "a function calls itself until a tensor says to stop, so its trace would not end",
+                "Write a `while` loop.",
+            )
 
     def fork_unless_jumped(self, site: int) -> bool:
         return self._fork_unless(self._variables.jumps.skip, site)
@@ -121,6 +135,14 @@ class Frame:
     def hold(self, value: Any) -> Any:
         self.held = value
         return value
+
+    def left(self, left: Any, right: Any) -> Any:
+        """The left operand of an operator, whose right one is then `held`."""
+        left, self.held = self._variables.scope.numbers.promoted(left, right)
+        return left
+
+    def right(self, left: Any, right: Any) -> Any:
+        return self._variables.scope.numbers.promoted(left, right)[1]
 
     def start_while(self, site: int) -> None:
         self._stack.append(_Looping(self._sites[site], self._regions))

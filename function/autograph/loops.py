@@ -20,7 +20,7 @@ from ..portability import Block
 from ..variable import Variable
 from .analysis import Site
 from .operands import described, filler_like, is_convertible, is_same, negation
-from .regions import BROADCASTING, Jumps, Region, Variables, Weak, settle
+from .regions import BROADCASTING, Jumps, Region, Variables
 from .scope import ConversionError
 from .state import MISSING, Attribute, Cell, Contents, Global, Item, Slot
 
@@ -48,7 +48,7 @@ class Loop:
         """`runs_once` promises at least one iteration."""
         self._variables, self._site, self._runs_once = variables, site, runs_once
         self._before = variables.snapshot(site.mentioned)
-        self._body = Region("while_body", "while", variables.scope, self._before)
+        self._body = Region("while_body", "while", variables.scope, site, self._before)
         self._all: list[_LoopVariable] = []
         self._counter, self._limit = self._add(0, "loop_counter"), self._add(-1, "limit")
         self._has_limit = False
@@ -65,6 +65,7 @@ class Loop:
         """Returns the index of the iteration."""
         self._count, self._index = count, self._add(0, "index")
         self._open()
+        self._variables.scope.numbers.tensors.add(self._index.parameter)
         return self._index.parameter
 
     def close(self, condition: Any = None) -> None:
@@ -135,8 +136,9 @@ class Loop:
             self._carried[slot] = value, structure, parts
             for part in parts:
                 if isinstance(part, _LoopVariable) and type(part.start) in (int, float):
-                    variables.scope.weak[part.parameter] = Weak(
-                        part.start, slot.label in site.counters
+                    is_counter = slot.label in site.counters
+                    variables.scope.numbers.add_loop_variable(
+                        part.parameter, part.start, is_counter
                     )
             slot.set(nest.pack(structure, [_inside(x) for x in parts]))
         variables.jumps = Jumps()
@@ -215,7 +217,7 @@ class Loop:
         return lambda: nest.pack(structure, [_outside(x) for x in parts])
 
     def _as_result(self, variable: _LoopVariable, value: Any) -> Tensor | None:
-        settle(self._variables.scope, variable.parameter, value)
+        self._variables.scope.numbers.settle(variable.parameter, value)
         dtype = variable.parameter.dtype
         try:
             tensor = as_tensor(value, dtype) if is_convertible(value) else None
@@ -301,7 +303,7 @@ class Loop:
         return lambda: nest.pack(structure, map(_outside, parts))
 
     def _build(self, stop: _LoopVariable | None) -> None:
-        cond = Block("while_cond", "while")
+        cond, numbers = Block("while_cond", "while"), self._variables.scope.numbers
         with cond.as_default():
             values = {
                 x: cond.add_parameter(x.parameter.fact, x.parameter.op.name) for x in self._all
@@ -314,12 +316,13 @@ class Loop:
             if self._has_limit:
                 test = test & (values[self._counter] < values[self._limit])
         for variable in self._all:
-            self._variables.scope.weak.pop(variable.parameter, None)
+            numbers.unsettled.pop(variable.parameter, None)
         starts = [as_tensor(x.start, x.parameter.dtype) for x in self._all]
         results = [x.result for x in self._all]
         outputs = while_node(cond, test, self._body, results, starts, "while")
         for variable, output in zip(self._all, outputs, strict=True):
             variable.output = output
+            numbers.add_if_exact(output, [variable.parameter, variable.result])
 
 
 def _holds_tensors(value: Any) -> bool:

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from ...graph.operation import GraphTensor, Operation
 from ...graph.seam import OpType
-from ...graph.tensor import Operand, Tensor
-from ...schemas import dtypes
+from ...graph.tensor import Tensor
 from ...schemas.attrs import Attrs
 from .. import nest
 from ..portability import Block
@@ -68,6 +67,10 @@ class Variables:
     def _slot(self, name: str) -> Slot:
         cell = self._cells.get(name)
         return Global(self._module, name, name) if cell is None else Cell(cell, None, name)
+
+    def check_copies(self) -> None:
+        if self.scope.copies:
+            self.scope.copies.check(self.snapshot(self._cells, self._arguments), self.jumps.result)
 
     def is_local(self, slot: Slot) -> bool:
         return self._cells.get(slot.label) is slot.owner and slot.label not in self._free
@@ -157,10 +160,10 @@ def _gains_variables(slot: Slot, old: Any, new: Any) -> bool:
 class Region(Block):
     """The graph of one arm or body. Statements enter and leave it, so it needs no `with`."""
 
-    def __init__(self, label: str, name: str, scope: Scope, reached: Snapshot) -> None:
+    def __init__(self, label: str, name: str, scope: Scope, site: Site, reached: Snapshot) -> None:
         super().__init__(label, name)
         self._shared, self._exit = scope, contextlib.ExitStack()
-        self.reached = reached
+        self.site, self.reached = site, reached
 
     def open(self) -> None:
         self._exit.enter_context(self.as_default())
@@ -173,39 +176,18 @@ class Region(Block):
     def apply(
         self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
     ) -> Operation:
-        weak = self._shared.weak
-        if weak and isinstance(op_type, str) and op_type in _SAME_TYPED and len(inputs) == 2:
-            settle(self._shared, *inputs)
+        unsettled = self._shared.numbers.unsettled
+        if unsettled and isinstance(op_type, str) and op_type in _SAME_TYPED and len(inputs) == 2:
+            self._shared.numbers.settle(*inputs)
         op = super().apply(op_type, inputs, attrs, name)
-        for tensor in op.inputs if weak else ():
-            weak.pop(tensor, None)
+        for tensor in op.inputs if unsettled else ():
+            unsettled.pop(tensor, None)
         return op
 
     def adopt(self, tensor: Tensor, name: str) -> GraphTensor:
-        self._shared.weak.pop(tensor, None)
-        return super().adopt(tensor, name)
-
-
-class Weak(NamedTuple):
-    number: int | float
-    is_counter: bool
-    """A narrow type might not count far enough."""
-
-
-def settle(scope: Scope, first: Any, second: Any) -> None:
-    """Give a loop variable that began as a Python number the dtype of what it first meets."""
-    for tensor, other in ((first, second), (second, first)):
-        weak = scope.weak.get(tensor) if type(tensor) is GraphTensor else None
-        if weak is None:
-            continue
-        if isinstance(other, Operand):
-            dtype = other.dtype.base
-        else:
-            dtype = dtypes.float32 if type(other) is float else tensor.dtype
-        fits = (
-            dtype.is_floating or dtype.is_complex or (dtype.is_integer and type(weak.number) is int)
-        )
-        if weak.is_counter and type(weak.number) is int:
-            fits = dtype is dtypes.int64
-        if fits and dtype is not tensor.dtype:
-            tensor.op.set_attr("dtype", dtype)
+        numbers = self._shared.numbers
+        numbers.unsettled.pop(tensor, None)
+        adopted = super().adopt(tensor, name)
+        if adopted is not tensor and numbers.tensors:
+            numbers.add_if_exact(adopted, [tensor])
+        return adopted

@@ -274,6 +274,17 @@ class _Rewriter(ast.NodeTransformer):
         test = _frame("fork", self._condition(node.test), site)
         return _at(node, _choice(test, self.visit(node.body), self.visit(node.orelse)))
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        left = _frame("left", self.visit(node.left), self.visit(node.right))
+        node.left, node.right = _at(node, left), _at(node, _held())
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
+        self.generic_visit(node)
+        if isinstance(node.target, ast.Name):
+            node.value = _at(node, _frame("right", _name(node.target.id), node.value))
+        return node
+
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
             return _at(node, _runtime("negation", self._condition(node.operand)))
@@ -298,8 +309,7 @@ class _Rewriter(ast.NodeTransformer):
         site = self._site(self._analysis.site(node, node.comparators[1:]))
         held = _frame("hold", self.visit(node.comparators[0]))
         test = _frame("fork", self._comparison(node, self.visit(node.left), held), site)
-        left = ast.Attribute(_name(_FRAME), "held", ast.Load())
-        rest = self.visit(_at(node, ast.Compare(left, node.ops[1:], node.comparators[1:])))
+        rest = self.visit(_at(node, ast.Compare(_held(), node.ops[1:], node.comparators[1:])))
         return _at(node, _choice(test, rest, _frame("tested")))
 
     def _comparison(self, node: ast.Compare, left: ast.expr, right: ast.expr) -> ast.expr:
@@ -310,6 +320,8 @@ class _Rewriter(ast.NodeTransformer):
                 return _at(node, _runtime("negation", _runtime("is_member", left, right)))
             case ast.Is() | ast.IsNot(), ast.Constant(value=bool()):
                 left = _runtime("with_identity", left)
+            case _ if len(node.ops) == 1 and not isinstance(node.ops[0], ast.Is | ast.IsNot):
+                left, right = _frame("left", left, right), _held()
         return _at(node, ast.Compare(left, node.ops[:1], [right]))
 
     def _condition(self, node: ast.expr) -> ast.expr:
@@ -343,6 +355,10 @@ def _at(place: Any, node: Any) -> Any:
 
 def _name(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
+
+
+def _held() -> ast.expr:
+    return ast.Attribute(_name(_FRAME), "held", ast.Load())
 
 
 def _assignment(name: str, value: ast.expr) -> ast.Assign:

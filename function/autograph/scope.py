@@ -6,8 +6,9 @@ from contextvars import ContextVar
 from types import CellType
 from typing import TYPE_CHECKING, Any
 
-from ...graph.tensor import Tensor
 from ...schemas.errors import InvalidArgumentError
+from .copies import Copies
+from .numbers import Numbers
 
 if TYPE_CHECKING:
     from .regions import Region
@@ -31,8 +32,7 @@ class Scope:
         """The variables that a branch or a loop could give no value, and why."""
         self.regions: list[Region] = []
         """The branches and loop bodies that are being traced, outermost first."""
-        self.weak: dict[Tensor, Any] = {}
-        """Unused loop variables that began as Python numbers, and so have no firm dtype yet."""
+        self.numbers, self.copies = Numbers(), Copies()
         self.failure: BaseException | None = None
         """An exception that left a region. The trace is incomplete, even if it was caught."""
 

@@ -126,3 +126,52 @@ def test_a_nested_body_can_call_a_function_of_the_graph_by_name(graph):
 
     (y,) = ow.cond(x > 0, lambda: ow.while_loop(lambda x: x < 9, step, [x]), lambda: [x])
     assert ow.Session(graph).run(y) == 16
+
+
+@pytest.mark.parametrize("length", [2, 5])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        lambda x: ow.scan(lambda total, item: total + item, x),
+        lambda x: ow.scan(lambda total, item: total + item[0], (x, x), 0.0, reverse=True),
+        lambda x: ow.map_fn(lambda item: item * 2, x),
+    ],
+)
+def test_loops_over_rows_follow_an_edit_of_their_length(loop, length):
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", [3])
+        y = loop(x)
+    assert y.shape == [3]
+    x.op.set_attr("shape", [None])
+    value = np.arange(length, dtype=np.float32)
+    np.testing.assert_array_equal(ow.Session(graph).run(y, {x: value}), loop(value))
+
+
+@pytest.mark.parametrize("loop", [lambda f, x: ow.scan(lambda _, y: f(y), x, 0.0), ow.map_fn])
+def test_lengths_that_differ_only_in_a_run_are_refused(loop):
+    specs = [ow.TensorSpec([None])] * 2
+    function = ow.trace(lambda a, b: loop(lambda y: y[0] + y[1], (a, b)), input_signature=specs)
+    assert function([1, 2], [3, 4]).numpy().tolist() == [4, 6]
+    with refused("Reshape"):
+        function([1, 2], [3, 4, 5])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ow.trace])
+def test_map_fn(wrap):
+    calls = []
+
+    def row_function(pair):
+        calls.append(1)
+        return {"sum": ops.reduce_sum(pair[0] * pair[1]), "size": ops.size(pair[0]), "none": None}
+
+    mapped = wrap(lambda x: ow.map_fn(row_function, (x, x)))
+    rows = ops.constant([[1.0, 2], [3, 4]])
+    result = mapped(rows)
+    assert (result["sum"].numpy().tolist(), result["size"].numpy().tolist()) == ([5, 25], [2, 2])
+    assert result["none"] is None
+    assert len(calls) == (1 if wrap is ow.trace else 2)
+    assert mapped(rows[:0])["size"].describe() == "int32[0]"
+    gradient = wrap(ow.grad(lambda x: ops.reduce_sum(mapped(x)["sum"])))(rows)
+    np.testing.assert_array_equal(gradient, 2 * rows)
+    with refused("result of map_fn's function", "should be int32"):
+        wrap(lambda x: ow.map_fn(ops.abs, x, fn_output_signature="int32"))(rows)

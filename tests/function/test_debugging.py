@@ -15,15 +15,15 @@ X = np.float32([1, 2])
 def test_print_runs_on_each_call_and_only_in_the_branch_that_is_taken(capsys):
     @ow.trace
     def f(x):
-        ow.print("x:", {"b": x, "a": [x[0], "{}"]}, ops.constant("text"), 3, output_stream=sys.stdout)
+        ow.print("x:", {"b": x, "a": [x[0], "{}"]}, ops.constant("t"), 3, output_stream=sys.stdout)
         if x[0] > 0:
             ow.print("positive", end="!")
 
     f(X), f(-X)
     out, err = capsys.readouterr()
     assert out.splitlines() == [
-        "x: {'b': [1 2], 'a': [1, '{}']} text 3",
-        "x: {'b': [-1 -2], 'a': [-1, '{}']} text 3",
+        "x: {'b': [1 2], 'a': [1, '{}']} t 3",
+        "x: {'b': [-1 -2], 'a': [-1, '{}']} t 3",
     ]
     assert err == "positive!"
 

@@ -16,7 +16,13 @@ def test_reads_and_writes(wrap):
     def f(rows):
         array = ow.TensorArray("float32", 4).unstack(rows)
         changed = array.write(np.int64(0), [0, 0]).scatter([3], rows[:1])
-        return array.stack(), array.size(), changed.gather([3, 0]), changed.read(1), changed.concat()
+        return (
+            array.stack(),
+            array.size(),
+            changed.gather([3, 0]),
+            changed.read(1),
+            changed.concat(),
+        )
 
     assert [x.numpy().tolist() for x in wrap(f)(ops.constant(ROWS))] == [
         [[1, 2], [3, 4], [5, 6], [0, 0]],

@@ -108,3 +108,17 @@ def test_threads_share_one_trace():
 def test_a_mutable_value_that_cannot_be_followed_is_refused():
     with refused("bytearray"):
         ow.trace(lambda data: None)(bytearray(b"a"))
+
+
+def test_reduce_retracing_forgets_the_sizes_that_vary():
+    shapes = []
+
+    @ow.trace(reduce_retracing=True)
+    def double(x, factor=2):
+        shapes.append(list(x.shape))
+        return x * factor
+
+    for shape in [(2, 3), (2, 3), (4, 3), (5, 3), (2, 3), (7,), (5, 1), (9, 9)]:
+        np.testing.assert_array_equal(double(np.ones(shape)), np.full(shape, 2))
+    double(np.ones((6, 3)), 3)
+    assert shapes == [[2, 3], [None, 3], [7], [None, None], [6, 3]]

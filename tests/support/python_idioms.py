@@ -248,6 +248,27 @@ def state_that_dies_with_a_return(x, n, rows):
 
 
 @idiom
+def python_numbers_mix_with_floats(x, n, rows):
+    total, count = 0, 0
+    for i, row in enumerate(rows[:n]):
+        if row[0] > 0 and i < x + 9:
+            total += row[1] * (i + 1) + x * (i / 4) + 0.5 * i
+            count += 1
+    for i in range(n):
+        x *= i
+    wide = ops.cast(x, "float64") * (0.5 if x > 0 else 3)
+    return total / (count + 1), x * (2 if x > 0 else 3), x / len(rows[: n + 1]), wide
+
+
+@idiom
+def container_is_replaced_and_then_changed(x, n, rows):
+    state = {"y": x}
+    state = {"y": x * 2} if x > 0 else state
+    state["y"] += 1
+    return state
+
+
+@idiom
 def fizzbuzz(x, n, rows):
     text = ""
     for i in ops.range(1, n * 4 + 1):

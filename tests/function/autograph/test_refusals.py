@@ -235,6 +235,24 @@ def merged_flag_tested_by_identity(x, n):
     return 1 if flag is True else 0  # here
 
 
+@refused("chooses a list that is changed later", "inside the branches")
+def chosen_list_is_changed(x, n):
+    a, b = [x], [x]
+    chosen = a if x > 0 else b  # here
+    chosen[0] = x * 2
+    return a[0]
+
+
+WEIGHT = ow.Variable(1.0)
+
+
+@refused("chooses a Variable that is changed later", "after the change")
+def chosen_variable_is_changed(x, n):
+    chosen = WEIGHT if x > 0 else x  # here
+    WEIGHT.assign(2.0)
+    return chosen + 1
+
+
 @refused("a Python condition", "comprehension")
 def filter_in_a_comprehension(x, n):
     return [y for y in (x, -x) if y > 0]  # here
