@@ -85,7 +85,7 @@ _LAZY_MODULES = {
     "eager.context": ("Context",),
     "eager.scope": ("device",),
     "eager.sharing": ("from_dlpack",),
-    "models.checkpoints": ("load_checkpoint", "save_checkpoint"),
+    "models.checkpoints": ("load_checkpoint", "restore_checkpoint", "save_checkpoint"),
     "models.freezing": ("freeze",),
     "models.saved_models": ("save_model",),
     "models.loading": ("load",),
@@ -135,7 +135,7 @@ if TYPE_CHECKING:
     from .function.tensor_array import TensorArray
     from .function.variable import Variable
     from .graph.seeds import set_seed
-    from .models.checkpoints import load_checkpoint, save_checkpoint
+    from .models.checkpoints import load_checkpoint, restore_checkpoint, save_checkpoint
     from .models.freezing import freeze
     from .models.loading import load
     from .models.model import Model
@@ -222,6 +222,7 @@ __all__ = [
     "register_kernel",
     "register_op",
     "remote",
+    "restore_checkpoint",
     "run_functions_eagerly",
     "save",
     "save_checkpoint",

@@ -1,11 +1,11 @@
-"""Checkpoints as dicts of arrays."""
+"""Checkpoints, as dicts of arrays or for Modules."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..schemas import protos
 from ..schemas.arrays import as_array
@@ -19,6 +19,10 @@ from ..session.access import PathLike
 from .diagnosis import kind_of, not_a_model
 from .formats import decode_text, parse_text
 from .metadata import SAVED_MODEL_CHECKPOINT, SAVED_MODEL_FILES
+
+if TYPE_CHECKING:
+    from ..function.module import Module
+    from .object_checkpoints import Unmatched
 
 
 def load_checkpoint(path: PathLike) -> Mapping[str, Array]:
@@ -38,14 +42,42 @@ def load_checkpoint(path: PathLike) -> Mapping[str, Array]:
         return open_checkpoint(re.sub(rf"({CHECKPOINT_SUFFIX}|\.meta)$", "", str(given)))
 
 
-def save_checkpoint(values: Mapping[str, Any], prefix: PathLike) -> None:
-    """Write arrays or variables, by name, as `prefix.index` and `prefix.data-00000-of-00001`.
+def save_checkpoint(values: Module | Mapping[str, Any], prefix: PathLike) -> None:
+    """Write `prefix.index` and `prefix.data-00000-of-00001`.
 
-    If that fails or is interrupted, a checkpoint that was already there stays whole.
+    A dict of arrays or Variables is written by name. A Module, or a dict that holds one, is
+    written as `tf.train.Checkpoint` would write it. If that fails or is interrupted, a checkpoint
+    that was already there stays whole.
     """
-    if not isinstance(values, Mapping):
-        raise InvalidArgumentError(f"needs a dict from names to arrays, not {values!r:.60}")
-    write_checkpoint(str(as_path(prefix)), (_item(name, values[name]) for name in values))
+    from .object_checkpoints import holds_objects, object_items  # Loading needs no tracing.
+
+    path = str(as_path(prefix))
+    if holds_objects(values):
+        write_checkpoint(path, object_items(values))
+    elif isinstance(values, Mapping):
+        write_checkpoint(path, (_item(name, values[name]) for name in values))
+    else:
+        raise InvalidArgumentError(
+            f"needs a dict from names to arrays, or a Module, not {values!r:.60}"
+        )
+
+
+def restore_checkpoint(
+    target: Module | Mapping[str, Any], path: PathLike, *, partial: bool = False
+) -> Unmatched:
+    """Give the Variables and tables of a Module, or of a dict, the values in a checkpoint.
+
+    If either side has something that the other lacks, the error names it and nothing changes.
+    With `partial`, the rest is restored, and the result names what was not. `path` is as for
+    `load_checkpoint`.
+    """
+    from .object_checkpoints import restore
+
+    checkpoint = load_checkpoint(path)
+    try:
+        return restore(target, checkpoint, partial)
+    except Error as error:
+        raise error.within(f"cannot restore from {str(path)!r}") from None
 
 
 def _item(name: str, value: Any) -> Item:

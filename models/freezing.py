@@ -22,11 +22,11 @@ from ..session.session import Session
 from .constants import SIMPLIFYING, become, with_constants
 from .diagnosis import MAX_MESSAGE_BYTES
 from .model import Model
+from .model_building import model_of
 from .open_calls import name_readably
 from .saving import too_large
 from .signatures import DEFAULT_SIGNATURE, Signature
 from .state import TABLE_OPS, table_contents, table_op, variable_in
-from .traced import model_of
 
 
 def freeze(function: Any, *, session: Session | None = None) -> Graph:

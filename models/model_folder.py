@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import filecmp
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +36,13 @@ _ELSEWHERE = "Save to another folder."
 
 
 def write_model_folder(
-    path: Path, saved_model: protos.SavedModel, items: Sequence[Item], source: Metadata
+    path: Path,
+    saved_model: protos.SavedModel,
+    items: Sequence[Item],
+    files: Mapping[Path, PinnedFile],
+    source: Metadata,
 ) -> CheckpointFiles | None:
-    """Commit a model with the assets of `source`. Over that source, return the new checkpoint."""
+    """Commit a model with these other files. Over its `source`, return the new checkpoint."""
     with transaction(path, _ROOTS) as change:
         folder = change.folder
         own = os.path.realpath(Path(source.checkpoint).parent), Path(source.checkpoint).name
@@ -55,7 +59,7 @@ def write_model_folder(
             )
         obsolete |= _asset_files(folder, old) - _asset_files(folder, others)
 
-        for name, file in _assets(source).items():
+        for name, file in files.items():
             is_extra, target = name.parts[0] == EXTRA_ASSETS, folder / name
             if is_extra and is_source:
                 continue  # The user may have changed or removed it since.
@@ -86,7 +90,7 @@ def _write(path: Path, chunks: Iterable[bytes]) -> None:
         finish(file)
 
 
-def _assets(source: Metadata) -> dict[Path, PinnedFile]:
+def assets_of(source: Metadata) -> dict[Path, PinnedFile]:
     """The files to copy, by their names in a model's folder."""
     wanted = {source.asset_path(name) for name in source.assets().values()}
     if (snapshot := source.snapshot) is None:
@@ -101,6 +105,18 @@ def _assets(source: Metadata) -> dict[Path, PinnedFile]:
             found |= named
     if missing := wanted - found:
         raise NotFoundError(f"the asset {str(min(missing))!r} is missing")
+    return files
+
+
+def pinned_assets(names: Mapping[Path, str]) -> dict[Path, PinnedFile]:
+    """The files to copy, given the name that each file or folder should have as an asset."""
+    files = {}
+    for path, name in names.items():
+        if not (found := files_at(Path(os.path.realpath(path)))):
+            raise NotFoundError(f"the asset {str(path)!r} is missing")
+        for file in found:
+            inside = file.relative_to(os.path.realpath(path))
+            files[Path(ASSETS, name, inside)] = PinnedFile(file, "name")
     return files
 
 

@@ -1,25 +1,24 @@
-"""Write a SavedModel: a graph with signatures, a saver, a checkpoint and assets.
-
-It has no object graph, which would describe Python objects and bypass any edit to the graph.
-Both of TensorFlow's loaders read this form.
-"""
+"""Write a SavedModel: a graph with signatures, an object graph, a checkpoint and assets."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+from ..function.module import Module
 from ..graph.graph import Graph
 from ..graph.operation import Operation
 from ..graph.order import ASSIGNMENTS, VARIABLES, needed_by
 from ..graph.tolerant_import import load_graph
 from ..schemas import protos
-from ..schemas.errors import Error
+from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.files import as_path
 from ..session.access import PathLike
 from ..session.session import Session
+from .function_export import export_functions
 from .metadata import (
     ASSETS_COLLECTION,
     INIT_COLLECTIONS,
@@ -28,40 +27,68 @@ from .metadata import (
     tag_list,
 )
 from .model import Model
-from .model_folder import write_model_folder
+from .model_folder import assets_of, pinned_assets, write_model_folder
+from .object_writing import ObjectWriter
 from .saver import Saver
 from .signatures import flat_names
-from .state import holds_state, variable_in
-from .traced import model_of
+from .state import holds_state, items_of, variable_in
 
 _REWRITTEN_COLLECTIONS = {"savers", ASSETS_COLLECTION, *INIT_COLLECTIONS}
 
 
 def save_model(
-    model: Model | Mapping[str, Any],
+    model: Model | Module | Mapping[str, Any],
     folder: PathLike,
     *,
+    signatures: Any = None,
     session: Session | None = None,
     tags: str | Iterable[str] | None = None,
 ) -> None:
-    """Write a loaded model, or a dict from signature names to concrete functions, as a SavedModel.
+    """Write a Module, a loaded model, or a dict of signatures by name, as a SavedModel.
 
-    Values come from `session`, or else are those that a call would see. Only the model's own files
-    in `folder` change, and all at once: a save that fails or is killed leaves one model, whole.
+    A Module's `signatures` are one function or such a dict, and by default its only function with
+    an input signature. A loaded model's values come from `session`, or else are those that a call
+    would see. Only the model's own files in `folder` change, and all at once: a save that fails
+    or is killed leaves one model, whole.
     """
     target = as_path(folder)
     try:
-        source = model if isinstance(model, Model) else model_of(model)
-        graph = _without_saver(source)
-        local = _local_variables(graph, source.metadata)
-        stateful = [op for op in graph if holds_state(op) and op not in local]
-        session = source.source_of_values(session)
-        _check_initialized(source, session)
-        saver = Saver(graph, stateful, session)
-        saved_model = _saved_model(graph, source, saver, tags)
-        checkpoint = write_model_folder(target, saved_model, saver.items, source.metadata)
+        if not isinstance(model, Model):
+            if session is not None:
+                raise InvalidArgumentError("the session must be one of a Model's own")
+            _save_objects(ObjectWriter(model, signatures), target, tags)
+        elif signatures is not None:
+            raise InvalidArgumentError(
+                "a Model is saved with the signatures that it has", hint="Use its add_signature."
+            )
+        else:
+            _save_loaded(model, target, model.source_of_values(session), tags)
     except Error as error:
         raise error.within(f"cannot save {str(target)!r}") from None
+
+
+def _save_objects(writer: ObjectWriter, target: Path, tags: str | Iterable[str] | None) -> None:
+    model = writer.builder.finish()
+    saver = Saver(model.graph, writer.held, [writer.checkpoint_record()])
+    saved_model = _saved_model(model.graph, model, saver, tags)
+    meta_graph = saved_model.meta_graphs[0]
+    meta_graph.object_graph_def.CopyFrom(writer.objects)
+    export_functions(meta_graph.graph_def, model.graph.library, meta_graph.object_graph_def)
+    files = pinned_assets(writer.builder.assets)
+    write_model_folder(target, saved_model, saver.items, files, model.metadata)
+
+
+def _save_loaded(
+    source: Model, target: Path, session: Session, tags: str | Iterable[str] | None
+) -> None:
+    graph = _without_saver(source)
+    local = _local_variables(graph, source.metadata)
+    _check_initialized(source, session)
+    stateful = [op for op in graph if holds_state(op) and op not in local]
+    saver = Saver(graph, {op: items_of(session, session.graph[op.name]) for op in stateful})
+    saved_model = _saved_model(graph, source, saver, tags)
+    files = assets_of(source.metadata)
+    checkpoint = write_model_folder(target, saved_model, saver.items, files, source.metadata)
     if checkpoint and source.metadata.snapshot:
         # Its new Sessions start from what it saved. Models that share the metadata do not.
         snapshot = dataclasses.replace(source.metadata.snapshot, checkpoint=checkpoint)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..graph import ops
@@ -11,27 +11,26 @@ from ..graph.operation import Operation
 from ..graph.order import VARIABLES
 from ..schemas import dtypes, protos
 from ..schemas.checkpoints.writing import Item
-from ..session.session import Session
-from .state import items_of, table_op
+from .state import table_op
 
 
 class Saver:
-    """Adds its nodes to `graph`, a copy of the graph for which `session` holds the values."""
+    """Adds to a graph the nodes that restore these entries, and that save them again."""
 
-    def __init__(self, graph: Graph, stateful: Sequence[Operation], session: Session) -> None:
-        self.graph = graph
-        self.items: list[Item] = []
-        """The checkpoint that those nodes restore."""
+    def __init__(
+        self, graph: Graph, held: Mapping[Operation, list[Item]], constants: Sequence[Item] = ()
+    ) -> None:
+        """`held` has the entries of each variable and table, and `constants` any others."""
+        self.graph, held = graph, {op: items for op, items in held.items() if items}
+        self.items = [*(item for items in held.values() for item in items), *constants]
+        """The checkpoint."""
         self.variables: list[protos.VariableDef] = []
         self.proto: protos.SaverDef | None = None
-        held = {op: items_of(session, session.graph[op.name]) for op in stateful}
-        held = {op: items for op, items in held.items() if items}
-        if held:
-            self.items = [item for items in held.values() for item in items]
+        if self.items:
             with graph.as_default(), graph.name_scope("save"):
-                self._build(held)
+                self._build(held, constants)
 
-    def _build(self, held: dict[Operation, list[Item]]) -> None:
+    def _build(self, held: dict[Operation, list[Item]], constants: Sequence[Item]) -> None:
         prefix = ops.raw.PlaceholderWithDefault(ops.constant("model"), shape=[], name="prefix")
         names = ops.constant([item.name for item in self.items], name="names")
         slices = ops.constant([""] * len(self.items), name="slices")
@@ -44,6 +43,7 @@ class Saver:
             current, assignment = link(op, [next(restored) for _ in items])
             saved += current
             assignments.append(assignment)
+        saved += [ops.constant(item.array, item.dtype) for item in constants]
         with self.graph.control_dependencies([self._add("SaveV2", prefix, names, slices, saved)]):
             done = self.graph.apply("Identity", (prefix,), None, "save_all").outputs[0]
         with self.graph.control_dependencies(assignments):

@@ -20,6 +20,7 @@ __all__ = [
     "PartialRun",
     "Signature",
     "Sparse",
+    "Unmatched",
 ]
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from ..graph.seam import Applied
     from ..graph.strict_import import ImportResult
     from ..graph.tensor import EagerTensor
+    from ..models.object_checkpoints import Unmatched
     from ..models.signatures import Signature, Sparse
     from ..opdefs.facts import Fact
     from ..opdefs.kernels import KernelDef
@@ -42,6 +44,7 @@ else:
             ".graph.seam": ["Applied"],
             ".graph.strict_import": ["ImportResult"],
             ".graph.tensor": ["EagerTensor"],
+            ".models.object_checkpoints": ["Unmatched"],
             ".models.signatures": ["Signature", "Sparse"],
             ".opdefs.facts": ["Fact"],
             ".opdefs.kernels": ["KernelDef"],

@@ -126,25 +126,7 @@ def test_a_gradient_that_tensorflow_left_out_is_refused(tf, tmp_path):
 def saved_here(tf, function, folder):
     traced = ow.trace(lambda x: {"y": function(x) * x}, input_signature=[ow.TensorSpec([2])])
     ow.save_model({"f": traced}, folder)
-    # TensorFlow differentiates no signature of a model without an object graph. So this gives the
-    # first step of its loader the structure of each function, as an object graph would.
-    coder = importlib.import_module("tensorflow.python.saved_model.nested_structure_coder")
-    loader = importlib.import_module("tensorflow.python.saved_model.function_deserialization")
-    graph_def = tf.compat.v1.GraphDef.FromString(
-        ow.load(folder).graph.as_graph_def().SerializeToString()
-    )
-    objects = tf.compat.v1.MetaGraphDef().object_graph_def
-    for signature in (function.signature for function in graph_def.library.function):
-        inputs, outputs = (
-            [tf.TensorSpec([2]) for _ in side]
-            for side in (signature.input_arg, signature.output_arg)
-        )
-        entry = objects.concrete_functions[signature.name]
-        entry.canonicalized_input_signature.CopyFrom(coder.encode_structure((tuple(inputs), {})))
-        entry.output_signature.CopyFrom(coder.encode_structure(outputs))
-    name = traced.get_concrete_function().name
-    function = loader.load_function_def_library(graph_def.library, objects)[name]
-    return lambda x: function._call_flat([x], [])
+    return tf.saved_model.load(str(folder)).signatures["f"]
 
 
 def test_tensorflow_follows_our_custom_gradient(tf, tmp_path):
@@ -153,15 +135,11 @@ def test_tensorflow_follows_our_custom_gradient(tf, tmp_path):
     )
     loaded = saved_here(tf, lambda x: clipped(x, 2), tmp_path / "model")
     np.testing.assert_allclose(slope_in_tensorflow(tf, loaded), [0.7, 1])
-    signature = tf.saved_model.load(str(tmp_path / "model")).signatures["f"]
-    with pytest.raises(tf.errors.NotFoundError, match="SymbolicGradient"):
-        slope_in_tensorflow(tf, signature)
 
 
-def test_tensorflow_fails_on_a_gradient_whose_captures_it_cannot_bind(tf, tmp_path):
+def test_tensorflow_binds_what_our_gradient_captures(tf, tmp_path):
     scaled = ow.custom_gradient(lambda x: (x, lambda g: g * x))
     loaded = saved_here(tf, scaled, tmp_path / "model")
     np.testing.assert_allclose(tf.nest.flatten(loaded(tf.constant(X)))[0], X * X)
-    with pytest.raises(ValueError, match="gradients"):
-        slope_in_tensorflow(tf, loaded)
+    np.testing.assert_allclose(slope_in_tensorflow(tf, loaded), X * X + X)
     np.testing.assert_allclose(slope_of(ow.load(tmp_path / "model").signatures["f"]), X * X + X)
