@@ -1,39 +1,38 @@
-"""Tell which argument of a public function was of the wrong kind, once the call has failed.
+"""Name the argument of a public function that has the wrong type, once the call has failed.
 
-The annotations say what is expected. Nothing is checked beforehand, so a sound call pays nothing,
-and whatever works in spite of its annotation keeps working.
+typeguard compares the arguments with their annotations, and is imported only then. So a valid call
+pays nothing, and whatever works in spite of its annotation keeps working.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-import numbers
 import types
 import typing
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from numbers import Integral, Real
 from typing import Any, ParamSpec, TypeVar
 
+from .concurrency import import_module
 from .errors import Error, InternalError, InvalidArgumentError
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 SYMPTOMS = (TypeError, AttributeError, ValueError, LookupError, InternalError)
-_KINDS: dict[Any, tuple[type, str]] = {
-    type(None): (type(None), "None"),
-    bool: (bool, "True or False"),
-    int: (numbers.Integral, "an integer"),
-    float: (numbers.Real, "a number"),
-    str: (str, "a string"),
-    Mapping: (Mapping, "a dict"),
-    Callable: (Callable, "a function"),  # type: ignore[dict-item]
-    **dict.fromkeys((Iterable, Sequence, list, tuple), (Iterable, "a list")),
-}
+# numpy's numbers pass for Python's. typeguard checks a Sequence's items, but not an Iterable's.
+_READ_AS = {"int": Integral, "float": Real, "Iterable": Sequence}
+_WORDS: dict[Any, str] = {type(None): "None", bool: "True or False", str: "a string"}
+_WORDS |= {int: "an integer", Integral: "an integer", float: "a number", Real: "a number"}
+_WORDS |= {Sequence: "a list", Iterable: "a list", list: "a list", tuple: "a list"}
+_WORDS |= {Mapping: "a dict", Callable: "a function"}
 
 
 def explains_arguments(function: Callable[P, R]) -> Callable[P, R]:
-    """A failure that an argument of the wrong kind can account for becomes a refusal of it."""
+    """Turn a failure into an InvalidArgumentError, if an argument has the wrong type."""
 
     @functools.wraps(function)
     def explaining(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -58,7 +57,7 @@ def refuse_wrong_argument(
         return  # Python's own message says what is missing or unknown.
     for name, value in arguments.items():
         try:
-            expected = eval(function.__annotations__[name], function.__globals__)
+            expected = eval(function.__annotations__[name], function.__globals__, _READ_AS)
         except (KeyError, NameError):  # It has none, or one that only type checkers can read.
             continue
         if not _fits(value, expected):
@@ -67,32 +66,29 @@ def refuse_wrong_argument(
             raise InvalidArgumentError(problem) from symptom
 
 
-def _is_union(expected: Any) -> bool:
-    return typing.get_origin(expected) in (typing.Union, types.UnionType)
-
-
 def _fits(value: Any, expected: Any) -> bool:
-    kind, parts = typing.get_origin(expected) or expected, typing.get_args(expected)
-    if _is_union(expected):
-        return any(_fits(value, part) for part in parts)
-    if kind is Any or not isinstance(kind, type):
-        return True
-    is_of_kind = isinstance(value, _KINDS[kind][0] if kind in _KINDS else kind)
-    if not is_of_kind or not parts:
-        return is_of_kind
-    if kind in (Iterable, Sequence, list):
-        items = value if isinstance(value, Collection) else ()  # Looking would use up the others.
-        return not isinstance(value, str | bytes) and all(_fits(x, parts[0]) for x in items)
-    return kind is not Mapping or all(_fits(key, parts[0]) for key in value)
+    typeguard = import_module("typeguard")
+    # It accepts anything for an alias that is a string, and would say so.
+    warnings.filterwarnings("ignore", category=typeguard.TypeHintWarning, module=__name__)
+    forms = [value]
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):  # It passes for a list.
+        items = (
+            list(value) if isinstance(value, Sequence | Set | Mapping) else []
+        )  # Others stay unread.
+        forms += [items, tuple(items)]
+    every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS
+    for form in forms:
+        with contextlib.suppress(typeguard.TypeCheckError):
+            typeguard.check_type(form, expected, collection_check_strategy=every_item)
+            return True
+    return False
 
 
 def _described(expected: Any) -> str:
     kind, parts = typing.get_origin(expected) or expected, typing.get_args(expected)
-    if _is_union(expected):
+    if kind in (typing.Union, types.UnionType):
         return " or ".join(dict.fromkeys(map(_described, parts)))
-    text = _KINDS[kind][1] if kind in _KINDS else f"a {getattr(kind, '__name__', 'value')}"
-    if kind in (Iterable, Sequence, list, Mapping) and parts and not _fits(object(), parts[0]):
-        return (
-            f"{text} in which each {'key' if kind is Mapping else 'item'} is {_described(parts[0])}"
-        )
+    text = _WORDS.get(kind) or f"a {getattr(kind, '__name__', 'value')}"
+    if kind in (Iterable, Sequence, list, Mapping) and parts and parts[0] is not Any:
+        text += f" in which each {'key' if kind is Mapping else 'item'} is {_described(parts[0])}"
     return text

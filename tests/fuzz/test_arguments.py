@@ -177,6 +177,7 @@ def _call(label, **changes):
     return [name for name in bound.arguments if not name.startswith("_")]
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("label", CALLS)
 def test_a_wrong_argument_gives_no_bare_error(label):
     for name in _call(label):
@@ -203,3 +204,7 @@ def test_the_refusal_names_the_argument_and_what_it_should_be(label, changes, me
 def test_a_failure_of_the_users_own_function_stays_what_it_is():
     with pytest.raises(KeyError):
         ow.cond(True, lambda: {}["mine"], float)
+    with pytest.raises(KeyError):  # Nor is a numpy integer blamed for it.
+        ow.while_loop(lambda i: {}["mine"], lambda i: i, [0], maximum_iterations=np.int64(2))
+    with pytest.raises(KeyError):
+        ow.switch_case(0, {np.int32(0): lambda: {}["mine"]})
