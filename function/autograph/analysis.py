@@ -36,7 +36,9 @@ class Site:
     items: frozenset[tuple[str, Any]] = frozenset()
     """The containers whose items a loop assigns, each with the key, or ... if that varies."""
     collects: bool = False
-    """Whether a loop yields, or adds to a local list, which a While cannot do."""
+    """Whether a loop yields, or adds its values to a list, which a While cannot do."""
+    indexed: Names = NO_NAMES
+    """What a `for` loop indexes with its target."""
     is_endless: bool = False
     """Whether only a return leaves a loop."""
 
@@ -118,10 +120,13 @@ class Analysis:
         nodes = list(own_nodes(parts))
         stores = [x for x in nodes if isinstance(getattr(x, "ctx", None), ast.Store | ast.Del)]
         is_endless = isinstance(loop, ast.While) and getattr(loop.test, "value", 0) in (True, 1)
+        assigned = frozenset(self._label(x) for x in stores if isinstance(x, ast.Name))
+        targets = self._bound(parts[:1])
+        subscripts = [x for x in nodes if isinstance(x, ast.Subscript)]
         return dataclasses.replace(
             self.site(loop, parts, self.live_after[loop] | self._loaded(loop.orelse)),
             exposed=self._exposed[loop] | self._captured,
-            assigned=frozenset(map(self._label, (x for x in stores if isinstance(x, ast.Name)))),
+            assigned=assigned,
             counters=frozenset(self._label(x) for x in map(_counter, nodes) if x),
             attributes=frozenset(self._label(x) for x in stores if isinstance(x, ast.Attribute)),
             items=frozenset(
@@ -129,7 +134,10 @@ class Analysis:
                 for x in stores
                 if isinstance(x, ast.Subscript)
             ),
-            collects=any(map(self._collects, nodes)),
+            collects=any(self._collects(x, assigned) for x in nodes),
+            indexed=frozenset(
+                self._label(x) for x in subscripts if self._loaded([x.slice]) & targets
+            ),
             is_endless=is_endless and ast.Break not in jumps_out(loop.body),
         )
 
@@ -142,11 +150,13 @@ class Analysis:
         node = _container(node)
         return self._mangled(getattr(node, "id", None) or getattr(node, "attr", ""))
 
-    def _collects(self, node: ast.AST) -> bool:
+    def _collects(self, node: ast.AST, assigned: Names) -> bool:
         match node:
             case ast.Call(func=ast.Attribute(value=receiver, attr=method)) if method in _GROWERS:
                 is_local = isinstance(_container(receiver), ast.Name)
-                return is_local and self._label(receiver) in self._variables
+                is_local = is_local and self._label(receiver) in self._variables
+                is_module = method == "add" and len(node.args) != 1  # As in `ops.add(x, y)`.
+                return not is_module and (is_local or bool(self._loaded(node.args) & assigned))
             case ast.AugAssign(value=ast.List()):
                 return True
         return isinstance(node, ast.Yield | ast.YieldFrom)

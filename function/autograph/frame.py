@@ -164,12 +164,17 @@ class Frame:
     def start_for(self, iterable: Any, site: int, is_named: bool) -> Iterator[Any]:
         self.start_while(site)
         loop, indexed = self._stack[-1], as_indexed(iterable)
-        if indexed is None or (loop.site.collects and indexed.length is not None):
+        if indexed is None or (indexed.length is not None and self._needs_unrolling(loop.site)):
             return self._python_items(python_iterable(iterable), loop.site, is_named)
         count, item_at = indexed.open()
         loop.staged = Loop(self._variables, loop.site, runs_once=bool(indexed.length))
         self._regions += 1
         return self._traced_item(loop.staged, item_at(loop.staged.open_for(count)))
+
+    def _needs_unrolling(self, site: Site) -> bool:
+        slots = self._variables.snapshot(site.mentioned).slots() if site.indexed else ()
+        indexed = (value for slot, value in slots if slot.label in site.indexed)
+        return site.collects or any(isinstance(x, list | tuple | dict) for x in indexed)
 
     def _traced_item(self, loop: Loop, item: Any) -> Iterator[Any]:
         yield item

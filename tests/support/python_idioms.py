@@ -288,6 +288,17 @@ def python_list_over_known_rows(x, n, rows):
 
 
 @idiom
+def known_rows_index_a_python_list(x, n, rows):
+    layers, cell = [ops.tanh, ops.sin, ops.cos], _Cell(x)
+    cell.outputs = []
+    for i, row in enumerate(rows):
+        x += layers[i](row[0])
+    for row in rows:
+        cell.outputs.append(row * x)
+    return cell.outputs
+
+
+@idiom
 def both_branches_append(x, n, rows):
     outputs = [x]
     if x > 0:
