@@ -58,8 +58,11 @@ _PROVIDERS.update(
 _LAZY_MODULES = {
     "function.gradients.custom": ("custom_gradient",),
     "function.gradients.graphs": ("gradients",),
+    "function.gradients.jacobians": ("hessian", "jacobian", "vjp"),
     "function.gradients.registry": ("register_gradient",),
     "function.gradients.tape": ("GradientTape", "grad", "value_and_grad"),
+    "function.batching.vmap": ("vmap",),
+    "function.forward_mode.jvp": ("jvp",),
     "function.concrete": ("ConcreteFunction",),
     "function.control_flow": ("cond", "map_fn", "scan", "switch_case", "while_loop"),
     "function.custom_op": ("custom_op",),
@@ -113,6 +116,7 @@ if TYPE_CHECKING:
     from .eager.sharing import from_dlpack
     from .function.assets import Asset
     from .function.autograph.loops import set_loop_options
+    from .function.batching.vmap import vmap
     from .function.concrete import ConcreteFunction
     from .function.control_flow import cond, map_fn, scan, switch_case, while_loop
     from .function.custom_op import custom_op
@@ -123,9 +127,11 @@ if TYPE_CHECKING:
         run_functions_eagerly,
         trace,
     )
+    from .function.forward_mode.jvp import jvp
     from .function.generator import Generator
     from .function.gradients.custom import custom_gradient
     from .function.gradients.graphs import gradients
+    from .function.gradients.jacobians import hessian, jacobian, vjp
     from .function.gradients.registry import register_gradient
     from .function.gradients.tape import GradientTape, grad, value_and_grad
     from .function.library_function import Function
@@ -202,7 +208,10 @@ __all__ = [
     "get_op_def",
     "grad",
     "gradients",
+    "hessian",
     "infer_shapes",
+    "jacobian",
+    "jvp",
     "limits",
     "list_kernels",
     "list_ops",
@@ -234,6 +243,8 @@ __all__ = [
     "trace",
     "types",
     "value_and_grad",
+    "vjp",
+    "vmap",
     "while_loop",
     "workbench",
     "xla",

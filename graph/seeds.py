@@ -61,6 +61,11 @@ def seed_attrs(op_seed: int | None) -> dict[str, Any]:
     return {"seed": first, "seed2": second if first or second else _LIMIT, **attrs}
 
 
+def continue_op_seeds(trace: Graph, outer: Graph) -> None:
+    """Give a trace whose ops will be copied into `outer` seeds that no op there has."""
+    _op_seeds[trace] = _op_seeds.setdefault(outer, itertools.count())
+
+
 def _seed_of(destination: Any) -> int | None:
     """A trace has the seed of what encloses it, but a plain graph has only its own."""
     while isinstance(destination, Graph):

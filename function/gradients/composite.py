@@ -9,7 +9,9 @@ from ...graph import ops
 from ...graph.seam import handled_by
 from ...graph.tensor import Tensor
 from .recorder import Recorder
-from .registry import Call, F, Gradients, gradient
+from .registry import Call, F, Gradients, find_rule, gradient
+
+_definitions: dict[str, Callable[..., Any]] = {}
 
 
 def pull_back(
@@ -33,9 +35,14 @@ def pull_back(
 
 
 def defined_as(*op_types: str) -> Callable[[F], F]:
-    """Register `function(call, *inputs)`, which computes an op's results from simpler ops."""
+    """Register `function(call, *inputs)`, which computes an op's results from simpler ops.
+
+    That gives the op its gradient, and a batching rule too.
+    """
 
     def register(function: F) -> F:
+        _definitions.update(dict.fromkeys(op_types, function))
+
         @gradient(*op_types, fills=False)
         def rule(call: Call, *grads: Tensor | None) -> Gradients:
             return pull_back(lambda *xs: function(call, *xs), call.inputs, call.wanted, grads)
@@ -43,3 +50,8 @@ def defined_as(*op_types: str) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def find_definition(op_type: str) -> Callable[..., Any] | None:
+    """The function that `defined_as` registered for an op."""
+    return _definitions.get(op_type) if find_rule(op_type) else None

@@ -60,11 +60,17 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         variables, guards = observer.variables(), _guards(label, observer.closed_over(ys))
         xs += [variable.handle for variable in variables]
         backward = _flat_backward(label, pair[1], xs, variables, guards, is_tensor)
-        if isinstance(current_handler().destination, Graph):
-            return nest.pack(structure, _marked(label, backward, xs + guards, ys))
-        return nest.pack(structure, _recorded(label, backward, xs + guards, ys))
+        return nest.pack(structure, with_gradient(label, backward, xs + guards, ys))
 
     return wrapper
+
+
+def with_gradient(
+    label: str, backward: _Backward, xs: list[Tensor], ys: list[Tensor]
+) -> Sequence[Tensor]:
+    """Copies of `ys`, whose gradients reach `xs` only by `backward(*grads)`."""
+    is_graph = isinstance(current_handler().destination, Graph)
+    return (_marked if is_graph else _recorded)(label, backward, xs, ys)
 
 
 def _flat_backward(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...graph.branching import BRANCHES, CALLS, LOOPS, check_signature, chosen_branch, is_true
@@ -14,7 +15,7 @@ from ...graph.operands import bind_operands
 from ...graph.operation import Operation
 from ...graph.overrides import override_of
 from ...graph.seam import Applied, Handler, OpType, current_handler, handled_by
-from ...graph.taping import open_tapes
+from ...graph.taping import open_tapes, own_tapes
 from ...graph.tensor import Tensor
 from ...opdefs.binding import Binding
 from ...schemas import dtypes
@@ -66,6 +67,21 @@ class Recorder:
     @property
     def destination(self) -> Handler:
         return self.inner.destination
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Stand in front of the current handler for the duration of a block."""
+        self.inner = current_handler()
+        with handled_by(self):
+            if not isinstance(self.destination, Graph):
+                open_tapes.append(self)
+                own_tapes.set((*own_tapes.get(), self))
+            try:
+                yield
+            finally:
+                if self in open_tapes:
+                    open_tapes.remove(self)
+                    own_tapes.set(tuple(x for x in own_tapes.get() if x is not self))
 
     def watch(self, tensor: Tensor) -> None:
         graph = self.destination
@@ -135,7 +151,7 @@ class Recorder:
         """Run an op whose attrs name its gradient, which may be a function of this library."""
         applied = self.destination.apply(op_type, *rest)
         call = Call(op_type, applied.inputs, applied.outputs, applied.binding.attrs)
-        for recorder in recorders():
+        for recorder in reversed(recorders()):
             recorder.record(overridden(call, library))
         return applied
 
@@ -217,9 +233,8 @@ class Recorder:
             function = resolved.attrs.get("f")
         else:
             resolved, function = binding, op_type.as_function_ref()
-        if function and (link := linked_gradient(function, library)):
+        if function and (rule := linked_rule(function, library)):
             applied = self._pass_on(op_type, inputs, attrs, name)
-            rule = Rule(functools.partial(_by_link, link))
             self.record(Call(function.name, applied.inputs, applied.outputs, {}, rule=rule))
             return applied
         with handled_by(self):
@@ -236,8 +251,11 @@ def _refuse(call: Call, grad: Tensor) -> None:
     )
 
 
-def _by_link(link: FunctionRef, call: Call, *grads: Tensor | None) -> list[Tensor | None]:
-    return apply_link(link, call.inputs, call.outputs, grads)
+def linked_rule(function: FunctionRef, library: FunctionLibrary) -> Rule | None:
+    """The gradient rule of a call, if the library links its function to a gradient function."""
+    if (link := linked_gradient(function, library)) is None:
+        return None
+    return Rule(lambda call, *grads: apply_link(link, call.inputs, call.outputs, grads))
 
 
 def _run(

@@ -1,4 +1,4 @@
-"""GradientTape, and the functions that are written with it."""
+"""GradientTape, and `grad` and `value_and_grad`, which are written with it."""
 
 from __future__ import annotations
 
@@ -8,21 +8,20 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 from ...graph import ops
-from ...graph.graph import Graph
 from ...graph.operands import as_tensor
-from ...graph.seam import current_handler, handled_by
-from ...graph.taping import open_tapes, own_tapes
 from ...graph.tensor import Tensor
-from ...schemas.errors import FailedPreconditionError, InvalidArgumentError
+from ...schemas.errors import FailedPreconditionError, InvalidArgumentError, ShapeError
 from ...schemas.public import public
 from .. import nest
+from ..batching.axes import move_axis
+from ..batching.vmap import vmap
 from ..variable import Variable
 from .recorder import Recorder, source_tensor
 from .seeds import filled, seeds_for
-from .tools import is_differentiable
+from .tools import is_differentiable, shape_of
 
 
-@public("__init__ watch watched_variables stop_recording gradient")
+@public("__init__ watch watched_variables stop_recording reset gradient jacobian batch_jacobian")
 class GradientTape:
     """Records the ops inside a `with` block, so as to give gradients afterwards.
 
@@ -39,20 +38,13 @@ class GradientTape:
     def __enter__(self) -> Self:
         if self._block is not None:
             raise FailedPreconditionError("the tape is already recording")
-        self._recorder.inner = current_handler()
-        self._block = handled_by(self._recorder)
+        self._block = self._recorder.recording()
         self._block.__enter__()
-        if not isinstance(self._recorder.destination, Graph):
-            open_tapes.append(self._recorder)
-            own_tapes.set((*own_tapes.get(), self._recorder))
         return self
 
     def __exit__(self, *exception: object) -> None:
         block, self._block = self._block, None
         if block is not None:
-            if self._recorder in open_tapes:
-                open_tapes.remove(self._recorder)
-                own_tapes.set(tuple(x for x in own_tapes.get() if x is not self._recorder))
             block.__exit__(None, None, None)
 
     def __repr__(self) -> str:
@@ -77,6 +69,13 @@ class GradientTape:
         finally:
             self._recorder.is_paused = was_paused or self._is_spent
 
+    def reset(self) -> None:
+        """Forget what has been recorded and watched, and start again."""
+        self._recorder.forget()
+        self._recorder.handles.clear()
+        if self._is_spent:
+            self._is_spent = self._recorder.is_paused = False
+
     def gradient(
         self,
         target: Any,
@@ -89,20 +88,96 @@ class GradientTape:
         `output_gradients` weight the elements of the target. A source on which the target does
         not depend gets None, or zeros.
         """
+        with self._answering():
+            leaves, structure = nest.flatten(sources)
+            grads = self._gradients(target, leaves, output_gradients)
+            return nest.pack(structure, filled(grads, leaves, unconnected_gradients))
+
+    def jacobian(
+        self, target: Any, sources: Any, unconnected_gradients: Literal["none", "zero"] = "none"
+    ) -> Any:
+        """The Jacobian of a tensor for each of `sources`, of shape `target.shape + source.shape`.
+
+        A source on which the target does not depend gets None, or zeros.
+        """
+        y = _single_target(target)
+        with self._answering():
+            leaves, structure = nest.flatten(sources)
+            rows = _jacobian_rows(
+                lambda seed: filled(
+                    self._gradients(y, leaves, seed), leaves, unconnected_gradients
+                ),
+                shape_of(y),
+                y,
+            )
+            return nest.pack(structure, rows)
+
+    def batch_jacobian(
+        self, target: Any, source: Any, unconnected_gradients: Literal["none", "zero"] = "none"
+    ) -> Any:
+        """The Jacobian of each `target[i]` for `source[i]`, stacked along the first axis.
+
+        It is only meaningful if `target[i]` depends on no other row of the source.
+        """
+        y, x = _single_target(target), source_tensor(source)
+        if 0 in (y.ndim, source.ndim) or not y.shape[:1].is_compatible_with(source.shape[:1]):
+            raise ShapeError(
+                "batch_jacobian needs a target and a source with the same first axis, but got "
+                f"{y.shape} and {source.shape}"
+            )
+
+        def row(seed: Tensor) -> list[Any]:
+            grads = self._gradients(y, [x], ops.broadcast_to(seed, shape_of(y)))
+            return filled(grads, [source], unconnected_gradients)
+
+        with self._answering():
+            (rows,) = _jacobian_rows(row, shape_of(y)[1:], y)
+            batch_axis = ops.rank(y) - 1 if y.ndim is None else y.ndim - 1
+            return None if rows is None else move_axis(rows, batch_axis, 0)
+
+    def _gradients(self, target: Any, sources: list[Any], weights: Any) -> list[Tensor | None]:
+        tensors = [source_tensor(leaf) for leaf in sources]
+        return self._recorder.gradients(seeds_for(target, weights), tensors)
+
+    @contextlib.contextmanager
+    def _answering(self) -> Iterator[None]:
+        """A block that computes derivatives. Unless it fails, it spends a tape of one use."""
         if self._is_spent:
             raise FailedPreconditionError(
                 "the tape has already given its gradients",
                 hint="GradientTape(persistent=True) can be asked many times.",
             )
-        leaves, structure = nest.flatten(sources)
-        tensors, recorder = [source_tensor(leaf) for leaf in leaves], self._recorder
-        seeds = seeds_for(target, output_gradients)
         with contextlib.nullcontext() if self._is_persistent else self.stop_recording():
-            grads = filled(recorder.gradients(seeds, tensors), leaves, unconnected_gradients)
+            yield
             if not self._is_persistent:
                 self._is_spent = True
-                recorder.forget()
-        return nest.pack(structure, grads)
+                self._recorder.forget()
+
+
+def _jacobian_rows(row: Callable[[Tensor], Sequence[Any]], shape: Any, like: Tensor) -> list[Any]:
+    """The results of `row(seed)` for each one-hot seed of a shape, laid out in that shape."""
+    dtype = like.dtype.base
+    if not isinstance(shape, Tensor) and not len(shape):
+        return list(row(ops.ones([], dtype)))
+    count = ops.reduce_prod(shape)
+    basis = ops.one_hot(ops.range(count), count, dtype=dtype)
+    return [
+        None if x is None else ops.reshape(x, ops.concat([shape, shape_of(x)[1:]], 0))
+        for x in vmap(lambda seed: row(ops.reshape(seed, shape)))(basis)
+    ]
+
+
+def _single_target(target: Any) -> Tensor:
+    if (
+        not isinstance(target, Tensor)
+        or target.dtype.is_handle
+        or not is_differentiable(target.dtype)
+    ):
+        shown = target.describe() if isinstance(target, Tensor) else f"{target!r:.60}"
+        raise InvalidArgumentError(
+            f"a Jacobian needs one floating tensor as its target, not {shown}"
+        )
+    return target
 
 
 def value_and_grad(
@@ -113,27 +188,17 @@ def value_and_grad(
     The gradient is that of the argument at position `argnums`, nested as it is, or a tuple for
     several positions. With `has_aux`, `function` returns a pair of the scalar and anything else.
     """
-    positions = list(argnums) if isinstance(argnums, Sequence) else [argnums]
-    if not callable(function) or not all(isinstance(x, int) for x in positions):
-        given = f"{function!r:.60} and {argnums!r:.60}"
-        raise InvalidArgumentError(f"needs a function and its arguments' positions, not {given}")
+    check_argnums(function, argnums)
 
     @functools.wraps(function)
     def both(*args: Any, **kwargs: Any) -> Any:
-        arguments = list(args)
-        for position in positions:
-            if not -len(args) <= position < len(args):
-                raise InvalidArgumentError(
-                    f"needs the gradient of argument {position}, but got {len(args)} by position"
-                )
-            arguments[position] = nest.map_leaves(_own_copy, args[position])
-        sources = tuple(arguments[position] for position in positions)
+        arguments, sources = with_sources(args, argnums)
         with GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
             result = function(*arguments, **kwargs)
             value = _scalar(result, has_aux)
         grads = tape.gradient(value, sources, unconnected_gradients="zero")
-        return result, grads[0] if isinstance(argnums, int) else grads
+        return result, grads
 
     return both
 
@@ -155,8 +220,28 @@ def grad(
     return gradient
 
 
-def _own_copy(value: Any) -> Any:
-    """Distinct from any other use that the function makes of the same tensor."""
+def check_argnums(function: Any, argnums: Any) -> None:
+    positions = argnums if isinstance(argnums, Sequence) else [argnums]
+    if not callable(function) or not all(isinstance(x, int) for x in positions):
+        given = f"{function!r:.60} and {argnums!r:.60}"
+        raise InvalidArgumentError(f"needs a function and its arguments' positions, not {given}")
+
+
+def with_sources(args: Sequence[Any], argnums: int | Sequence[int]) -> tuple[list[Any], Any]:
+    """The arguments, with copies at `argnums`. Then that copy, or a tuple for several."""
+    arguments, positions = list(args), [argnums] if isinstance(argnums, int) else argnums
+    for position in positions:
+        if not -len(args) <= position < len(args):
+            raise InvalidArgumentError(
+                f"needs the gradient of argument {position}, but got {len(args)} by position"
+            )
+        arguments[position] = nest.map_leaves(differentiable_copy, args[position])
+    sources = tuple(arguments[position] for position in positions)
+    return arguments, sources[0] if isinstance(argnums, int) else sources
+
+
+def differentiable_copy(value: Any) -> Any:
+    """An argument as a tensor distinct from any other use of it. A Variable stays itself."""
     copy = value if isinstance(value, Variable) else ops.identity(value)
     if not is_differentiable(copy.dtype):
         raise InvalidArgumentError(
@@ -165,10 +250,15 @@ def _own_copy(value: Any) -> Any:
     return copy
 
 
-def _scalar(result: Any, has_aux: bool) -> Tensor:
+def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    """What is to be differentiated of a function's result, and its auxiliary part or None."""
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise InvalidArgumentError(f"has_aux needs a pair of results, but got {result!r:.60}")
-    value = as_tensor(result[0] if has_aux else result)
+    return (result[0], result[1]) if has_aux else (result, None)
+
+
+def _scalar(result: Any, has_aux: bool) -> Tensor:
+    value = as_tensor(split_aux(result, has_aux)[0])
     if value.ndim not in (0, None) or not is_differentiable(value.dtype):
         raise InvalidArgumentError(
             f"needs a function that returns a floating scalar, but got {value.describe()}"

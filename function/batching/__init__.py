@@ -1,0 +1,1 @@
+"""Automatic batching: vmap, its handler, and a batching rule for each op."""

@@ -1,0 +1,1 @@
+"""Batching rules, by family of ops."""

@@ -1,0 +1,1 @@
+"""Forward-mode differentiation: jvp, its handler, and the tangent of each op."""
