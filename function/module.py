@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
+from ..graph.nodes import is_valid_name
 from ..schemas.errors import InvalidArgumentError
 from ..schemas.public import public
 from . import containers, nest
+from .scopes import name_scope
 from .values import PLAIN, attributes_of
 from .variable import Variable
 
+T = TypeVar("T")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
@@ -20,7 +24,10 @@ class Trackable:
     """An object whose attributes a checkpoint or a SavedModel follows."""
 
 
-@public("__init__ name variables trainable_variables non_trainable_variables submodules")
+@public(
+    "__init__ name variables trainable_variables non_trainable_variables submodules",
+    "name_scope with_name_scope",
+)
 class Module(Trackable):
     """A base class for layers and models. It finds the Variables and Modules that it holds.
 
@@ -62,6 +69,22 @@ class Module(Trackable):
     def submodules(self) -> tuple[Module, ...]:
         """Each Module that it holds, directly or not, once."""
         return tuple([x for x in members(self) if isinstance(x, Module)])
+
+    @property
+    def name_scope(self) -> contextlib.AbstractContextManager[str]:
+        """A block whose operations are named under the Module's name."""
+        return name_scope(self.name if is_valid_name(self.name) else "module")
+
+    @staticmethod
+    def with_name_scope(method: Callable[..., T]) -> Callable[..., T]:
+        """Decorate a method so that it runs in `name_scope`."""
+
+        @functools.wraps(method)
+        def scoped(self: Module, /, *args: Any, **kwargs: Any) -> T:
+            with self.name_scope:
+                return method(self, *args, **kwargs)
+
+        return scoped
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"

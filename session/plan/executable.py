@@ -7,6 +7,7 @@ compiler's variant leaves open the sizes that may change. The others' are for on
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Hashable, Sequence
@@ -67,6 +68,7 @@ class Executable:
         self._counts: dict[_Key, int] = {}
         self._usage: variables.Usage | None = None
         self._changes: dict[int, int] = {}
+        self._deaths: dict[int, weakref.ref[Any]] = {}
         self._handles = [i for i, x in enumerate(body.inputs) if x.dtype is dtypes.resource]
         self._lock, self._job = Lock(), object()
         self._may_open = True
@@ -275,12 +277,22 @@ class Executable:
                 _insert(self._variants, key, variant)
             if previous is not None and previous.is_timed and previous.runs:
                 self._variants[key] = variant.on_trial_against(previous)
+            if self._handles:
+                self._watch_variables(variant)
             outputs = (x for op in variant.program.body.graph for x in op.outputs)
             self._runtime.planned_bytes += tensor_bytes(outputs)
             is_only = all(x.shape.is_fully_defined for x in self.body.inputs)
             if variant.is_open or (is_only and not variant.assumptions):
                 self._general = None  # It would keep a second copy of the weights for nothing.
             return variant
+
+    def _watch_variables(self, variant: Variant) -> None:
+        """A function outlives the variables that it is passed, and must not keep their values."""
+        forget = functools.partial(_forget_dead_variable, weakref.ref(self))
+        for variable in filter(None, (x.variable for x in variant.assumptions)):
+            self._deaths[id(variable)] = weakref.ref(
+                variable, functools.partial(forget, id(variable))
+            )
 
     def _watch_for_steady_shapes(self, variant: Variant, key: _Key, inputs: Sequence[Any]) -> None:
         if key != variant.latest_key:
@@ -305,6 +317,20 @@ class Executable:
                     del self._variants[key]
                 else:
                     self._variants[key] = winner
+
+
+def _forget_dead_variable(owner: weakref.ref[Executable], identity: int, _: object) -> None:
+    """It may run in the midst of any method, so it replaces the tables and does not change them."""
+    if (executable := owner()) is None:
+        return
+
+    def living(table: dict[Any, Variant]) -> dict[Any, Variant]:
+        items = table.copy().items()
+        return {key: x for key, x in items if all(y.variable for y in x.assumptions)}
+
+    executable._variants, executable._open = living(executable._variants), living(executable._open)
+    executable._deaths.pop(identity, None)
+    executable._changes.pop(identity, None)
 
 
 def _insert(table: dict[Any, Variant], key: Hashable, variant: Variant) -> None:

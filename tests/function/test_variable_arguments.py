@@ -1,7 +1,11 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
 import opweave as ow
+from opweave import ops
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*keeps being traced")
 
@@ -77,3 +81,14 @@ def test_an_argument_that_is_kept_stays_usable():
     ow.trace(lambda v: kept.append(v))(variable)
     kept[0].assign(3)
     assert float(variable) == 3 and {variable: 1}[kept[0]] == 1
+
+
+def test_a_shared_trace_keeps_no_value_alive():
+    total, variable = ow.trace(lambda v: ops.reduce_sum(v[1:])), ow.Variable(np.ones(9))
+    for _ in range(5):
+        total(variable)
+    value = weakref.ref(variable.handle.array.item().value)
+    del variable
+    gc.collect()
+    assert value() is None
+    assert float(total(ow.Variable(np.full(9, 2.0)))) == 16 and total.trace_count == 1
