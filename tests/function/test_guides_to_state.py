@@ -225,7 +225,7 @@ def test_a_variable_is_its_own_key_and_keeps_its_plain_name():
 def test_a_modules_graph_is_drawn_with_its_scopes():
     model, x = layers(OURS)
     graph = model.__call__.get_concrete_function(x).graph
-    assert "head/MatMul" in graph and "head" in str(ow.workbench.draw(graph))
+    assert "head/MatMul" in graph and "head" in ow.workbench.draw(graph).dot()
 
 
 def test_a_constraint_is_an_assignment_after_the_step():
