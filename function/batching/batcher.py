@@ -47,7 +47,7 @@ class Batcher:
 
     @property
     def destination(self) -> Handler:
-        return self.inner.destination  # type: ignore[no-any-return]
+        return self.inner.destination
 
     def run(self, callee: Callee, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Batch a function's ops into the current handler, which may be a nested block."""
@@ -129,8 +129,8 @@ class Batcher:
         for rule in () if Layout.RAGGED in map(layout_of, operands) else rules_for(op_type):
             with contextlib.suppress(NotVectorizedError):
                 given = rule(op)
-                pairs = zip([given] if isinstance(given, Tensor) else given, facts, strict=True)
-                return [self._output(y, fact) for y, fact in pairs]
+                outputs = [given] if isinstance(given, Tensor) else given
+                return [self._output(y, fact) for y, fact in zip(outputs, facts, strict=True)]
         return loop_over_examples(batch, binding, operands, facts)
 
     def _output(self, y: Tensor | Shared, fact: Fact) -> Tensor:

@@ -87,7 +87,7 @@ def _masked_branch(
     batcher: Batcher, callee: Callee, inputs: Sequence[Tensor], mask: Tensor, slots: list[_Slot]
 ) -> list[Tensor]:
     batch = batcher.batch
-    return cond(  # type: ignore[no-any-return]
+    return cond(
         ops.reduce_any(mask),
         lambda: _unwrap(batch, batcher.run(callee, _only_active(batch, inputs, mask)), slots),
         lambda: [ops.zeros([batch.size, *x.shape.sizes], x.dtype) for x, _ in slots],

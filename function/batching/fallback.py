@@ -93,7 +93,7 @@ def loop_over_examples(
     ):
         raise UnimplementedError(f"vmap cannot give each example its own result of {op_type}")
     batch.looped_ops.add(op_type)
-    lists = {x: batch.convert(x, Layout.RAGGED) for x in operands if isinstance(x, Batched)}
+    lists = {x: batch.convert(x, Layout.RAGGED) for x in operands if layout_of(x)}
     attrs = {name: binding.attrs[name] for name in binding.spec.attrs}
     positions = [i for i in range(len(facts)) if i not in invariant]
 

@@ -177,7 +177,7 @@ def list_item(items: Tensor, index: Tensor, fact: Fact) -> Tensor:
     item = raw.TensorListGetItem(items, index, stated(fact.shape), element_dtype=fact.dtype.base)
     if isinstance(item, GraphTensor):
         learn(item, fact)
-    return item  # type: ignore[no-any-return]
+    return item
 
 
 def map_list(

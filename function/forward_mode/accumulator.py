@@ -70,7 +70,7 @@ class Accumulator(Recorder):
 
     def tangent_of(self, tensor: Tensor) -> Tangent:
         self._claim_unrecorded([tensor])
-        return self.tracked.get(tensor)  # type: ignore[no-any-return]
+        return self.tracked.get(tensor)
 
     def apply(
         self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
@@ -88,7 +88,7 @@ class Accumulator(Recorder):
         op = self.inner.apply(op_type, inputs, attrs, name)
         call = call_of(op)
         self.record(call._replace(rule=call.rule or link))
-        return op  # type: ignore[no-any-return]
+        return op
 
     def record(self, call: Call) -> None:
         if self.is_paused or call.type in NO_GRADIENT or not self._needs(call.inputs):

@@ -91,7 +91,7 @@ def _sum(call: Call, dx: Tensor | None, dy: Tensor | None) -> Tensor:
     term: Any = dy if dx is None else dx
     term, (result,) = -term if dx is None and call.type == "Sub" else term, call.outputs
     is_whole = result.shape.is_fully_defined and term.shape == result.shape
-    return term if is_whole else ops.broadcast_to(term, shape_of(result))  # type: ignore[no-any-return]
+    return term if is_whole else ops.broadcast_to(term, shape_of(result))
 
 
 def _transposed_gradient(call: Call, tangents: Sequence[Tangent]) -> Sequence[Tangent]:

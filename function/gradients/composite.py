@@ -1,4 +1,4 @@
-"""The gradients of whatever a Python function does with tensors."""
+"""Gradients of composite ops, by differentiating their decompositions into simpler ops."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ def _by_other_op(rule: Rule, call: Call, *grads: Tensor | None) -> list[Any]:
 
 
 def _by_function(library: FunctionLibrary, call: Call, *grads: Tensor | None) -> list[Any]:
-    """The function takes a gradient for each output, and then the tensors that it captured."""
+    """Apply a registered gradient function to the output gradients and its captures."""
     body = _registered_body(library, call.type)
     captured = call.attrs.get(CAPTURES, 0)
     if type(captured) is not int or not 0 <= captured < len(call.inputs):
@@ -96,7 +96,7 @@ def _registered_body(library: FunctionLibrary, name: str) -> Body:
 def _result_positions(
     call: Call, body: Body, inputs: Sequence[Tensor], grads: Sequence[Tensor | None]
 ) -> Sequence[int]:
-    """A FunctionDef leaves out the results that were None, which only a SavedModel lists."""
+    """The input that each result of a gradient function is for. A FunctionDef omits Nones."""
     count, every = len(body.outputs), range(len(inputs))
     floats = [i for i in every if is_differentiable(inputs[i].dtype)]
     if RESULTS in call.attrs:
@@ -117,6 +117,6 @@ def _result_positions(
 
 
 def _stands_for_none(result: GraphTensor, seed: Sequence[GraphTensor]) -> bool:
-    """Where a function must return something, ZerosLike of the input's own seed means None."""
+    """Whether a result is ZerosLike of the input's own seed, which is how None is saved."""
     op = origin_of(result).op
     return op.type == "ZerosLike" and any(op.inputs[0] is x for x in seed)

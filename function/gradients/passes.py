@@ -30,12 +30,12 @@ from .tools import is_array_handle
 from .walk import backpropagate, call_of
 
 _MAX_COPIED_ELEMENTS = 64
-# These say little about a large value, so it is their result that is kept, and not the value.
+# The forward pass saves these ops' small results as residuals, and not their large inputs.
 _MEASURES = frozenset({"Shape", "Size", "Rank", "VariableShape", "TensorListLength"})
 
 
 class Scratch(Graph):
-    """The graph of a function that is being put together."""
+    """A graph in which to build a function by hand, with no captures or automatic ordering."""
 
     is_tracing = True
 
@@ -60,7 +60,7 @@ class Scratch(Graph):
 
 
 class Forward(Scratch):
-    """A copy of a function that may be added to, for arguments of which `facts` are known."""
+    """The forward pass: an extensible copy of a function, specialized to its arguments' facts."""
 
     def __init__(self, function: FunctionRef, caller: Graph, facts: Iterable[Fact]) -> None:
         super().__init__()
@@ -92,7 +92,7 @@ class Forward(Scratch):
 
 
 class Backward(Scratch):
-    """A forward pass's gradients. Each forward tensor that they use becomes an argument."""
+    """The backward pass. Each residual, a forward tensor that it uses, becomes an argument."""
 
     def __init__(self, forward: Forward, at_hand: Container[GraphTensor]) -> None:
         super().__init__()
@@ -104,7 +104,7 @@ class Backward(Scratch):
     def gradients(
         self, seeds: Sequence[Tensor | None], wanted: Sequence[bool]
     ) -> list[Tensor | None]:
-        """For each forward input. `seeds` has an entry for each forward output."""
+        """A gradient for each forward input, given a seed for each forward output."""
         forward = self.forward
         sources = [x for x, is_wanted in zip(forward.inputs, wanted, strict=True) if is_wanted]
         with one_level_deeper("differentiated calls"), handled_by(self):
@@ -148,7 +148,7 @@ class Backward(Scratch):
 def extend(
     op: Operation, functions: Attrs, inputs: Sequence[Tensor], facts: Sequence[Fact]
 ) -> Sequence[GraphTensor]:
-    """Give a node these functions, further inputs, and further outputs, which are returned."""
+    """Replace a node's functions, and append inputs and outputs. Returns the new outputs."""
     graph, count, attrs = op.graph, len(op.outputs), {**op.attrs, **functions}
     facts = [fact.as_argument() for fact in facts]
     types = "T" if "T" in op.binding.spec.attrs else "Tout"

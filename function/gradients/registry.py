@@ -1,4 +1,4 @@
-"""Which rule gives the gradient of each op, and what a rule is told."""
+"""The registry of gradient rules, and the `Call` that a rule receives."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ...graph.operation import Operation
 
 Gradient: TypeAlias = "Tensor | Callable[[], Tensor | None] | None"
-"""A function stands for a gradient that is only worked out if it is wanted."""
+"""A gradient, None for zero, or a thunk that is called only if the gradient is needed."""
 Gradients: TypeAlias = Sequence[Gradient]
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,7 +27,7 @@ _FAMILIES = (
     *("nn", "windows", "images", "lists", "tensor_arrays", "calls", "loops"),
 )
 
-# Their results are constant between steps, or do not come from the values of their inputs.
+# Their outputs are piecewise constant, or do not depend on their inputs' values.
 NO_GRADIENT = frozenset(
     (
         *("StopGradient", "ZerosLike", "OnesLike", "Bitcast"),
@@ -52,7 +52,7 @@ class Call(NamedTuple):
     op: Operation | None = None
     """The node, in a graph."""
     rule: Rule | None = None
-    """What replaces the op's own rule, for this use."""
+    """A custom gradient, which overrides the op's registered rule."""
 
     def get_attr(self, name: str) -> Any:
         """An attr as `Operation.get_attr` gives it."""
@@ -63,7 +63,7 @@ class Call(NamedTuple):
 
     @property
     def node(self) -> Operation:
-        """For an op with functions. Outside a graph, tapes see their steps and not the op."""
+        """The node of a call, a branch or a loop. Eager tapes record their inner ops instead."""
         assert self.op is not None
         return self.op
 
@@ -86,7 +86,7 @@ class Rule(NamedTuple):
     fills: bool = True
     """Whether an output that nothing depends on gets zeros for a gradient, and not None."""
     is_trusted: bool = True
-    """Otherwise it is a user's, and its results are checked."""
+    """False for a user's rule, whose results are checked."""
 
 
 _rules: dict[str, Rule] = {}
@@ -129,7 +129,7 @@ def find_rule(op_type: str) -> Rule | None:
 
 
 def ops_with_gradients() -> list[str]:
-    """Those whose gradients come with opweave."""
+    """The op types that have a built-in gradient."""
     _load_families()
     return sorted(name for name, rule in _rules.items() if rule.is_trusted)
 

@@ -1,4 +1,4 @@
-"""Make a function's op calls again, so that they can be recorded or added to."""
+"""Apply a function body's ops through the seam, to record, extend or transform them."""
 
 from __future__ import annotations
 
@@ -137,14 +137,14 @@ def apply_link(
 
 
 def origin_of(tensor: GraphTensor) -> GraphTensor:
-    """What a chain of Identity nodes starts from."""
+    """The tensor with any Identity nodes in front of it skipped."""
     while tensor.op.type == "Identity":
         tensor = tensor.op.inputs[0]
     return tensor
 
 
 def learn(tensor: Tensor, theirs: Fact) -> None:
-    """Add to what is known of a tensor's shape and contents."""
+    """Refine a tensor's static shape and contents with another Fact."""
     ours = tensor.fact
     if ours.shape.is_compatible_with(theirs.shape):
         ours.shape = ours.shape.merge_with(theirs.shape)

@@ -1,4 +1,4 @@
-"""The two ends of a user's request: where gradients start, and what stands for a missing one."""
+"""The initial gradients of the targets, and the handling of unconnected sources."""
 
 from __future__ import annotations
 

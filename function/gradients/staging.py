@@ -66,7 +66,7 @@ class Expanded:
         graph: Any = current_handler().destination
         sources = [getattr(y, "op", None) for y in self.outputs]
         controls = [op for op in sources if op is not None and op.graph is graph]
-        return graph.create_op("NoOp", control_inputs=controls)  # type: ignore[no-any-return]
+        return graph.create_op("NoOp", control_inputs=controls)
 
 
 class Loop:
@@ -133,7 +133,7 @@ def branch_callees(binding: Binding) -> list[Callee]:
 def choose(op_type: str, selector: Tensor, branches: Sequence[Callable[[], Any]]) -> Any:
     """Run or build the branch that an If or a Case would take."""
     if op_type in IFS:
-        return cond(as_predicate(selector), *branches)  # type: ignore[call-arg]
+        return cond(as_predicate(selector), branches[0], branches[1])
     return switch_case(selector, branches)
 
 

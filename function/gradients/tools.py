@@ -17,7 +17,7 @@ from ...schemas.shapes import UNKNOWN, Shape
 
 
 def is_differentiable(dtype: DType) -> bool:
-    """A variable's handle stands for its value, and a list's gradient is a list."""
+    """Whether the dtype has gradients. A variable's is like its value, and a list's is a list."""
     return dtype.is_floating or dtype.is_complex or dtype.is_handle
 
 
@@ -27,7 +27,7 @@ def is_array_handle(fact: Fact) -> bool:
 
 
 def static_shape(x: Tensor) -> Shape:
-    """The shape of a tensor's gradient, leaving out what a file merely claims."""
+    """The inferred shape of a tensor or a variable's value, without a file's shape hints."""
     fact = x.fact
     if x.dtype is dtypes.resource:
         return fact.contents[0].shape if fact.contents else UNKNOWN
@@ -53,7 +53,7 @@ def rank_of(x: Tensor) -> Any:
 
 
 def as_number(value: Any, like: Tensor) -> Any:
-    """A count, ready for arithmetic with a tensor."""
+    """A count as a float, or cast to the dtype of `like` if it is a tensor."""
     return ops.cast(value, like.dtype.base) if isinstance(value, Tensor) else float(value)
 
 
@@ -82,7 +82,7 @@ def unset_list(x: Tensor, dtype: DType) -> Tensor:
 
 
 def element_shape(items: Tensor) -> Any:
-    """What is static of the shape of a list's elements, as list ops take it."""
+    """The static shape of a list's elements, as an `element_shape` input."""
     contents = items.fact.contents
     return stated(contents[0].shape if contents else UNKNOWN)
 
@@ -106,7 +106,7 @@ def unbroadcast(grad: Tensor, x: Tensor, *others: Shape) -> Tensor:
 
 
 def _repeated_axes(shape: Shape, others: tuple[Shape, ...]) -> list[int] | None:
-    """Counted from the back. None if they depend on sizes that are not known."""
+    """The broadcast axes, as negative numbers. None if they depend on unknown sizes."""
     if not (shape and all(others)):
         return None
     axes = []
@@ -121,10 +121,10 @@ def _repeated_axes(shape: Shape, others: tuple[Shape, ...]) -> list[int] | None:
 
 
 def batch_shape(matrices: Tensor) -> Shape:
-    """As a shape that broadcasts against the other operand of a matrix op."""
+    """The batch axes of some matrices, followed by two axes of size 1."""
     return static_shape(matrices)[:-2] + Shape([1, 1])
 
 
 def masked(grad: Tensor, mask: Any) -> Tensor:
-    """Unlike a product, this leaves no NaN where the mask is false."""
+    """The gradient where the mask is true, and else zero, even if it is NaN there."""
     return ops.where(mask, grad, 0)

@@ -1,4 +1,4 @@
-"""The reverse walk, which graphs and tapes share."""
+"""Backpropagation over a list of ops, for both graphs and tapes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .registry import NO_GRADIENT, Call, Rule, find_rule
 from .tools import is_array_handle, is_differentiable, static_shape, zeros_for
 
 Seeds = Iterable[tuple[Tensor, Tensor | None]]
-"""Results, each with its gradient if it has one."""
+"""The outputs to differentiate, each with its cotangent or None."""
 _walk_name = ContextVar("walk_name", default="")
 
 
@@ -82,7 +82,7 @@ def _walk(
 def affected_calls(
     calls: Sequence[Call], sources: Iterable[Tensor], stops: Container[Tensor] = ()
 ) -> list[Call]:
-    """The calls that vary with the sources, each told which of its inputs do."""
+    """The calls that depend on the sources, with `wanted` set for the inputs that do."""
     varying = {x for x in sources if is_differentiable(x.dtype)}
     while True:
         affected, count = [], len(varying)
@@ -142,7 +142,7 @@ def _apply_rule(rule: Rule, call: Call, grads: list[Tensor | None]) -> list[Tens
 
 
 def checked_gradients(given: Any, inputs: Sequence[Tensor]) -> list[Tensor | None]:
-    """What a user's code gave as the gradients of some tensors."""
+    """Validate the number, dtypes and shapes of the gradients that a user's function returned."""
     grads = list(given) if isinstance(given, list | tuple) else [given]
     if len(grads) != len(inputs):
         raise InvalidArgumentError(f"needs {len(inputs)} gradients, but got {len(grads)}")

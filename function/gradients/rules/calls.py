@@ -98,7 +98,7 @@ def _as_attrs(op: Operation, functions: Sequence[FunctionRef]) -> dict[str, Any]
 def _completed(
     backward: Backward, grads: Sequence[Tensor | None], types: dict[int, dtypes.DType]
 ) -> list[Tensor]:
-    """Every branch must return what any of them does."""
+    """A branch's gradients, with zeros for those that only other branches have."""
     inputs = backward.forward.inputs
     with handled_by(backward):
         results = [
@@ -108,7 +108,7 @@ def _completed(
 
 
 def _own_or_filler(forward: Forward, x: GraphTensor) -> Tensor:
-    """In place of another branch's value, the least that agrees with what is known of it."""
+    """A residual of this branch, or the smallest dummy that fits another branch's."""
     if x.graph is forward:
         return x
     with handled_by(forward):

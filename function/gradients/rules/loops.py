@@ -1,4 +1,4 @@
-"""The gradient of a loop: a second loop, which undoes the first one's steps from the last.
+"""The gradient of While: a second loop that backpropagates through the steps in reverse.
 
 The forward loop is changed to count its steps, and to push what the backward step needs onto
 lists, from which the backward loop pops it.
@@ -74,7 +74,7 @@ def _loop(call: Call, *given: Tensor | None) -> Gradients:
 
 
 def _forward_step(op: Operation) -> Forward:
-    """A copy of the body, knowing of each loop variable what holds at every step."""
+    """A copy of the body, with the loop variables' shapes generalized to a fixed point."""
     facts = [x.fact.as_argument() for x in op.inputs]
     while True:
         forward = Forward(op.attrs["body"], op.graph, facts)
@@ -85,7 +85,7 @@ def _forward_step(op: Operation) -> Forward:
 
 
 def _varying(forward: Forward, positions: set[int]) -> set[int]:
-    """These loop variables, and those that come to vary with them."""
+    """These loop variables, and all that depend on them after some number of steps."""
     while True:
         sources = [forward.inputs[i] for i in positions]
         reached = {
@@ -99,7 +99,7 @@ def _varying(forward: Forward, positions: set[int]) -> set[int]:
 
 
 def _needed(forward: Forward, positions: set[int]) -> set[int]:
-    """These loop variables, and those that they come to vary with."""
+    """These loop variables, and all on which they depend after some number of steps."""
     while True:
         reached = {forward.outputs[i] for i in positions}
         for call in reversed(forward.calls):
