@@ -32,8 +32,10 @@ class Caller(Protocol):
     def prepare(self, function: FunctionRef, *, may_be_dead: bool = False) -> Function:
         """A callable from flat inputs to flat outputs."""
 
-    def finish_loop(self, loop: Binding, values: Sequence[Array]) -> Sequence[Array] | None:
-        """Run the remaining iterations of a While as compiled code, if that is possible."""
+    def compile_loop(
+        self, loop: Binding, values: Sequence[Array], deliver: Callable[[Function | None], None]
+    ) -> None:
+        """Deliver, perhaps later, a faster function for the rest of a While, or else None."""
 
 
 class Resources:

@@ -13,6 +13,7 @@ from ...schemas.errors import Error
 from ...schemas.shapes import Shape
 from ...session.plan.backend import Planning, Region, Schedule
 from ...session.plan.partition import Group, partition
+from .constants import release_originals
 from .lowering import Example, Lowering, lower_group, may_hold_sizes, obstacle
 from .memory import UnsupportedError
 from .region import NativeRegion
@@ -34,6 +35,8 @@ def schedule(body: Body, planning: Planning) -> Schedule:
                     lowered[group.operations] = result
         if len(reasons) == count:
             break
+    if any(isinstance(part, Group) for part in parts):
+        release_originals(planning.weights, operations)
     steps: list[Operation | Region] = []
     for part in parts:
         if isinstance(part, Group):

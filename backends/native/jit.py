@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +11,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from ...schemas import paging
 from . import cache
 from .emit import ENTRY
 from .target import LLVM_LOCK, Target
@@ -34,6 +36,12 @@ def load(texts: Iterable[str], target: Target, check: Callable[[], None]) -> dic
         if directory and absent:
             cache.trim(directory)
     return {text: _addresses[key] for text, key in keys.items()}
+
+
+def release_llvm() -> None:
+    """LLVM's own code takes tens of megabytes, and can be read again if it is needed."""
+    function = ctypes.CDLL(llvm.ffi.lib._name).LLVMPY_ParseAssembly
+    paging.release_code(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
 
 def _compile(text: str, target: Target) -> bytes:

@@ -19,9 +19,9 @@ from .memory import Buffer, Dims, Recipe, View, allocate, offsets
 from .sizes import highest, is_open, least_extent, lowest, minimum
 from .target import Target
 
-# The words of a frame. The base ABSOLUTE is always 0. While launches are repeated, TURN counts the
-# turns and the cursors are bases that move. The bases of the inputs and outputs come last.
-DECLINED, ABSOLUTE, ARENA_BASE, TURN, FIRST_CURSOR = range(5)
+# The words of a frame. The base ABSOLUTE is always 0. PART and CHUNK count the turns of repeated
+# launches, and cursors are bases that move with PART. The inputs' and outputs' bases come last.
+DECLINED, ABSOLUTE, ARENA_BASE, PART, CHUNK, FIRST_CURSOR = range(6)
 CURSORS = 64
 FIRST_EXTERNAL_BASE = FIRST_CURSOR + CURSORS
 

@@ -36,6 +36,7 @@ class Recipe:
 
     function: Callable[..., Array]
     arguments: tuple[Hashable, ...]
+    is_rarely_read: bool = False
 
     def __call__(self) -> Array:
         return self.function(*self.arguments)

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .kernels.border import Border
-from .launch import CURSORS, Launch
+from .kernels.winograd import Winograd
+from .launch import CURSORS, PART, Launch
 from .memory import Buffer, View
 from .repetition import repeated
 from .sizes import estimate, is_open, maximum
@@ -70,7 +71,7 @@ class InParts(Step):
             buffer.size, self.shifts[buffer] = self.shifts[buffer], 0
 
     def launches(self, target: Target) -> list[Launch]:
-        return repeated(launches_of(self.steps, target), self.count, target, self.shifts)
+        return repeated(launches_of(self.steps, target), self.count, PART, target, self.shifts)
 
 
 class _Traffic(NamedTuple):
@@ -93,8 +94,8 @@ class _Traffic(NamedTuple):
         step.divided(count)
         return _Traffic(extent, divided, repeated)
 
-    def allows(self, count: int) -> bool:
-        rereading = self.repeated * estimate(count) * _DATA_PER_WEIGHT
+    def allows(self, count: int, data_per_weight: int = _DATA_PER_WEIGHT) -> bool:
+        rereading = self.repeated * estimate(count) * data_per_weight
         return rereading < self.divided and self.extent % count == 0
 
     def part_count(self, budget: int) -> int:
@@ -116,10 +117,12 @@ def in_parts(steps: Sequence[Step], outputs: set[Buffer], threads: int) -> list[
         stretch = InParts(_Traffic.of(steps[start]).part_count(budget))
         for step in steps[start:] if stretch.count != 1 else ():
             traffic = _Traffic.of(step)
+            # Winograd's method reads its weights again for each chunk in any case.
+            rereading_cost = 1 if isinstance(step, Winograd) else _DATA_PER_WEIGHT
             is_large = traffic.divided * 2 > budget
             if not (
                 (is_large or isinstance(step, Border))
-                and traffic.allows(stretch.count)
+                and traffic.allows(stretch.count, rereading_cost)
                 and stretch.try_append(step)
             ):
                 break

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from .launch import FIRST_CURSOR, TURN, Kernel, Launch
+from .launch import FIRST_CURSOR, Kernel, Launch
 from .memory import Buffer, View
 from .target import Target
 
@@ -15,12 +15,13 @@ from .target import Target
 def repeated(
     launches: Sequence[Launch],
     count: int,
+    counter: int,
     target: Target,
     shifts: Mapping[Buffer, int] | None = None,
 ) -> list[Launch]:
     """Run launches `count` times. In each turn, the views of some buffers move by their `shifts`.
 
-    Repetitions do not nest.
+    `counter` is the word of the frame that has the turn. Only the outermost repetition may shift.
     """
     if count == 1:
         return list(launches)
@@ -29,8 +30,8 @@ def repeated(
 
     def start_turn(is_later: bool) -> Launch:
         kernel = Kernel(target)
-        turn = (kernel.frame[TURN] + 1) * kernel.size(int(is_later))
-        (kernel.frame + TURN).store(turn)
+        turn = (kernel.frame[counter] + 1) * kernel.size(int(is_later))
+        (kernel.frame + counter).store(turn)
         for buffer, shift in moving.items():
             start = kernel.address(View(buffer, 0, (), ()))
             step = kernel.size(shift * np.dtype(buffer.dtype).itemsize)

@@ -49,6 +49,3 @@ class Workspaces:
         self._needs.append(used)
         if is_kept:
             self._idle.append(workspace)
-
-    def idle_bytes(self) -> int:
-        return sum(workspace.size for workspace in self._idle)

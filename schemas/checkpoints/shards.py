@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .. import dtypes, protos
+from .. import dtypes, paging, protos
 from ..dtypes import Array, DType
 from ..errors import DataLossError, UnimplementedError
 from ..pinned_files import CHUNK_BYTES, PinnedFile
@@ -80,7 +80,9 @@ def read_tensor(
 
 
 def _numbers(file: PinnedFile, offset: int, size: int, dtype: DType) -> tuple[Array, int]:
-    memory, crc, filled = _Restored(size, np.uint8), 0, 0
+    # Weights that a compiler has repacked can then be paged out.
+    pages = paging.Pages(size) if size >= paging.MIN_BYTES else None
+    memory, crc, filled = _Restored(size, np.uint8, pages), 0, 0
     for chunk in file.chunks(offset, size):
         memory.data[filled : filled + len(chunk)] = chunk
         crc, filled = extend_crc(crc, chunk), filled + len(chunk)

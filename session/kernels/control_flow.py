@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import math
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
@@ -150,12 +151,16 @@ class _While:
         body = self._body.prepared()
         values = body(*values)
         patience = perf_counter() + SECONDS_BEFORE_COMPILING
+        compiled: list[Function | None] = []
         while is_true(cond(*values)[0]):
             check_interrupt()
             if self._may_compile and perf_counter() > patience:
-                results = self._site.runtime.functions.finish_loop(self._site.binding, values)
-                if results is not None:
-                    return results
+                patience = math.inf
+                functions = self._site.runtime.functions
+                functions.compile_loop(self._site.binding, values, compiled.append)
+            if compiled:
+                if finish := compiled.pop():
+                    return finish(*values)
                 self._may_compile = False
             values = body(*values)
         return values

@@ -33,6 +33,8 @@ class Planning(NamedTuple):
     runtime: Any = None
     is_optional: bool = False
     """Whether the user named no compiler. If `schedule` then raises, the interpreter runs."""
+    weights: Sequence[Array] = ()
+    """The values of the variables that the body holds as constants."""
     compiler: Compiler = Compiler()
     """What a region hands any later compilation to, and what tells long work to stop."""
 

@@ -9,8 +9,16 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 
-from ...schemas import activity
-from ...schemas.concurrency import Condition, after_fork, collector_paused, start_thread
+from ...schemas import activity, paging
+from ...schemas.concurrency import (
+    Condition,
+    after_fork,
+    collector_paused,
+    import_module,
+    no_fork,
+    start_thread,
+)
+from ...schemas.machine import cpu_count
 
 # numpy lets go of the GIL in most kernels. At Python's usual 5 ms, a request would then wait that
 # long for the compiler's thread after each of them.
@@ -28,7 +36,7 @@ class _Queue:
         self._changed = Condition()
         self._jobs: dict[Hashable, Callable[[], object]] = {}
         self._thread: threading.Thread | None = None
-        self._usual_interval = sys.getswitchinterval()
+        self._undo = contextlib.ExitStack()
         self.is_exiting = False
 
     def __contains__(self, key: Hashable) -> bool:
@@ -41,7 +49,6 @@ class _Queue:
                 return
             self._jobs[key] = job
             if self._thread is None:
-                self._usual_interval = sys.getswitchinterval()
                 try:
                     self._thread = start_thread("compiler", self._work)
                 except RuntimeError:  # No more threads are allowed.
@@ -59,16 +66,16 @@ class _Queue:
 
     def forget(self) -> None:
         """A forked child lacks the thread. Its plans find nothing queued, and ask again."""
-        if self._thread:
-            self._restore_interval()
+        self._undo.close()
         self._jobs, self._thread = {}, None
 
     def _work(self) -> None:
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        self._make_room()
         while key := self._next():
             try:
                 if not self.is_exiting:
                     self._jobs[key]()
+                    paging.trim()  # Requests have been reading weights that are now repacked.
             except Abandoned:
                 pass
             except Exception:  # A warning that the user has made an error, say.
@@ -80,14 +87,24 @@ class _Queue:
     def _next(self) -> Hashable:
         with self._changed:
             if not self._jobs:
-                self._restore_interval()
+                with no_fork.lock:
+                    self._undo.close()
                 self._thread = None
                 self._changed.notify_all()
             return next(iter(self._jobs), None)
 
-    def _restore_interval(self) -> None:
-        if sys.getswitchinterval() < 2 * _SWITCH_SECONDS:  # Else the user has since set it.
-            sys.setswitchinterval(self._usual_interval)
+    def _make_room(self) -> None:
+        """Keep requests and this thread from holding each other up, until the queue is empty."""
+        with no_fork.lock:
+            self._undo.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        with contextlib.suppress(ImportError):  # llvmlite may have come without the extra.
+            controller = import_module("threadpoolctl").ThreadpoolController
+            # BLAS's threads spin while they wait for each other, so each needs a core to itself.
+            with no_fork.lock:
+                blas, most = controller().select(user_api="blas"), max(cpu_count() - 1, 1)
+                if any(library["num_threads"] > most for library in blas.info()):
+                    self._undo.enter_context(blas.limit(limits=most))
 
 
 QUEUE = _Queue()

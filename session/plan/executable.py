@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 from ...graph.body import Body
 from ...graph.memory import tensor_bytes
 from ...opdefs.facts import Fact
-from ...schemas import activity, dtypes
+from ...schemas import activity, dtypes, paging
 from ...schemas.concurrency import Lock
 from ...schemas.errors import Error
 from ...schemas.shapes import Shape
@@ -96,9 +96,11 @@ class Executable:
         # This waits for another run, so that a plan which runs once is never compiled.
         if self._spent >= self._patience and (variant is None or variant.baseline is None):
             self._compile_later(inputs)
-        start = perf_counter()
+        start, was_compiling = perf_counter(), self._job in QUEUE
         results = run(*inputs)
         self._judge(variant, inputs, perf_counter() - start)
+        if was_compiling and self._job not in QUEUE:
+            paging.trim()  # This run may have read weights back after they were repacked.
         return results
 
     def program_for(self, inputs: Sequence[Any], *, now: bool = False) -> Program:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...function.bodies import body_of
@@ -24,6 +24,7 @@ from ...schemas.errors import InvalidArgumentError
 from ...schemas.shapes import UNKNOWN
 from ..access import FileAccess
 from ..runtime import Function, Runtime
+from .background import QUEUE
 from .executable import Executable
 from .passes import optimize
 from .settings import BACKENDS, Settings
@@ -66,13 +67,20 @@ class Functions:
                 table[key] = self._callable(planned, function.name, settings, declared=declared)
         return table[key]
 
-    def finish_loop(self, loop: Binding, values: Sequence[Array]) -> Sequence[Array] | None:
-        """Run the rest of a long loop as compiled code, if `auto` may and the compiler can."""
+    def compile_loop(
+        self, loop: Binding, values: Sequence[Array], deliver: Callable[[Function | None], None]
+    ) -> None:
+        """Compile the rest of a long loop in the background, if `auto` may."""
         settings = self.settings
         if settings.backend or not (
             settings.options.eliminate and BACKENDS.compiler.is_installed()
         ):
-            return None
+            deliver(None)
+        else:
+            QUEUE.add(object(), lambda: deliver(self._compiled_loop(loop, values)))
+
+    def _compiled_loop(self, loop: Binding, values: Sequence[Array]) -> Function | None:
+        settings = self.settings
         graph, types = Graph(), loop.input_dtypes
         inputs = tuple(add_placeholder(graph, Fact(dtype, UNKNOWN), "value") for dtype in types)
         op = Operation(graph, "loop", loop, inputs, [Fact(dtype, UNKNOWN) for dtype in types])
@@ -89,7 +97,7 @@ class Functions:
             isinstance(x.origin, Operation) and x.origin.binding.functions for x in program.steps
         ):
             return None
-        return program.run(*values)
+        return executable  # It checks again what it assumed of shapes and variables.
 
     def clear(self) -> None:
         self._prepared.clear()

@@ -82,6 +82,8 @@ class Order(NamedTuple):
 
     def fulfil(self) -> Variant:
         body, settings, shapes = self.body, self.settings, [fact.shape for fact in self.facts]
+        weights = [x.value for x in self.assumptions if x.value is not None]
+        settings = settings._replace(planning=settings.planning._replace(weights=weights))
         settings.planning.compiler.check()
         with settings.planning.compiler.counted(self.backend.name):
             if self.variables or shapes != [tensor.shape for tensor in body.inputs]:

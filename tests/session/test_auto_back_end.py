@@ -43,13 +43,22 @@ def test_a_long_plan_waits_longer_before_it_is_compiled(graph, monkeypatch):
     assert "native:" not in session.explain(y, {x: 1})
 
 
+def loop_outcomes(monkeypatch):
+    """Have a loop ask for the compiler at once, and wait for the answer."""
+    outcomes, ask = [], Functions.compile_loop
+
+    def ask_and_wait(self, loop, values, deliver):
+        ask(self, loop, values, lambda function: outcomes.append(function) or deliver(function))
+        QUEUE.wait()
+
+    monkeypatch.setattr(control_flow, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(Functions, "compile_loop", ask_and_wait)
+    return outcomes
+
+
 @pytest.mark.parametrize("is_compilable", [True, False])
 def test_a_long_loop_moves_to_native_code_while_it_runs(graph, monkeypatch, is_compilable):
-    outcomes, finish = [], Functions.finish_loop
-    monkeypatch.setattr(control_flow, "SECONDS_BEFORE_COMPILING", 0)
-    monkeypatch.setattr(
-        Functions, "finish_loop", lambda *args: outcomes.append(finish(*args)) or outcomes[-1]
-    )
+    outcomes = loop_outcomes(monkeypatch)
 
     def body(index, total):
         step = (
@@ -66,7 +75,7 @@ def test_a_long_loop_moves_to_native_code_while_it_runs(graph, monkeypatch, is_c
 
 
 def test_a_loop_that_native_code_declines_is_offered_to_it_once(graph, monkeypatch):
-    monkeypatch.setattr(control_flow, "SECONDS_BEFORE_COMPILING", 0)
+    outcomes = loop_outcomes(monkeypatch)
     count = ops.placeholder("int32", [])
 
     def body(index, total):  # Angles this large are left to numpy.
@@ -75,3 +84,4 @@ def test_a_loop_that_native_code_declines_is_offered_to_it_once(graph, monkeypat
     _, total = ow.while_loop(lambda index, _: index < count, body, (0, 0.0))
     expected = np.sin(np.arange(500) + 1e7).sum()
     np.testing.assert_allclose(ow.Session(graph).run(total, {count: 500}), expected, atol=1e-4)
+    assert sum(map(bool, outcomes)) == 1

@@ -6,6 +6,7 @@ copy of the input.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ _LINE_ELEMENTS = 16
 _MAX_UNROLLED_EPILOGUE = 12  # A costlier one loops over the tile, to keep the code small.
 _MIN_PREFETCHED_ELEMENTS = 16 * 1024
 _OPEN_PREFETCH = 3 * _LINE_ELEMENTS
+_SHORT_TILES = 1, 3
+_INDEPENDENT_SUMS = 8  # With fewer, each multiply-add waits for the one before it.
 _MAX_PLAIN_DEPTH = 4096
 _TURNS_PER_CARRY = 256
 
@@ -50,24 +53,34 @@ class Product(FusingStep):
         return self.with_views(cut, left=cut(self.left), right=right)
 
     def launches(self, target: Target) -> list[Launch]:
-        kernel = Kernel(target)
-        with kernel.flushing_subnormals():
-            cycles = _ProductWriter(kernel, self).emit()
-        return [kernel.launch(self.label, cycles)]
+        # An open batch is often far shorter than a tile. Each shape uses one of these launches.
+        rows = math.prod(self.shape[self.right.rank - 3 : -1])
+        is_batch = is_open(rows) and estimate(rows) < self.tile.rows
+        heights = [x for x in _SHORT_TILES if is_batch and x < self.tile.rows]
+        launches, is_served = [], 0
+        for height in (*heights, self.tile.rows):
+            fits = one_if_at_least(height, rows) if height in heights else 1
+            kernel = Kernel(target)
+            with kernel.flushing_subnormals():
+                cycles = _ProductWriter(kernel, self, self.tile._replace(rows=height)).emit()
+            launch = kernel.launch(self.label, cycles * (fits - is_served))
+            launches.append(dataclasses.replace(launch, items=launch.items * (fits - is_served)))
+            is_served = fits
+        return launches
 
 
 class _ProductWriter:
-    def __init__(self, kernel: Kernel, step: Product) -> None:
+    def __init__(self, kernel: Kernel, step: Product, tile: Tile) -> None:
         self._kernel, self._step = kernel, step
         *batch, self._panels, self._depth, _ = step.right.shape
         self._batch_rank, self._row_rank = len(batch), len(step.shape) - 1
         self._batches = math.prod(batch)
         self._rows = math.prod(step.shape[len(batch) : -1])
         self._columns = step.shape[-1]
-        self._tile = step.tile
+        self._tile = tile
         if not is_open(self._rows):  # The step may have lost rows since its tile was chosen.
-            height = ceil_div(self._rows, ceil_div(self._rows, step.tile.rows))
-            self._tile = step.tile._replace(rows=height)
+            height = ceil_div(self._rows, ceil_div(self._rows, tile.rows))
+            self._tile = tile._replace(rows=height)
 
         # The depth is a list of taps, each the start of a contiguous run.
         (taps,) = coalesce([step.left.axes(range(self._row_rank, step.left.rank))])
@@ -129,7 +142,9 @@ class _ProductWriter:
     ) -> list[list[Value]]:
         kernel, tile, lanes = self._kernel, self._tile, self._tile.strip.lanes
         zero = kernel.literal(Type("float32", lanes), 0)
-        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in lefts]
+        # A small tile has a set of sums for each unrolled turn.
+        sets = self._unroll if tile.rows * tile.vectors < _INDEPENDENT_SUMS else 1
+        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(sets * tile.rows)]
         cursor = Variable(start)
         taps, carry = self._taps, None
         if highest(self._depth) > _MAX_PLAIN_DEPTH:
@@ -148,7 +163,7 @@ class _ProductWriter:
                 for turn in range(self._unroll):
                     starts = range(turn * tile.width, (turn + 1) * tile.width, lanes)
                     vectors = [(weights + lane).load(lanes) for lane in starts]
-                    for row, factor in zip(totals, factors, strict=True):
+                    for row, factor in zip(totals[turn % sets :: sets], factors, strict=True):
                         spread = factor[turn].splat(lanes)
                         row[:] = map(spread.times_plus, vectors, row)
                 for variables, values in zip(sums, totals, strict=True):
@@ -158,7 +173,11 @@ class _ProductWriter:
                     carry.end_turn()
         if carry:
             carry.finish()
-        return [[total.get() for total in row] for row in sums]
+        totals = [[total.get() for total in row] for row in sums]
+        return [
+            [sum(terms[1:], terms[0]) for terms in zip(*totals[first : first + sets], strict=True)]
+            for first in range(0, len(totals), sets)
+        ]
 
     def _prefetch(self, right: Pointer, ahead: Variable) -> None:
         """Fetch the panels that come next, at a pace that ends with the use of these."""

@@ -22,6 +22,7 @@ _RIGHT_BLOCK_ELEMENTS = 32 * 1024  # With the left block, well inside a second-l
 _LEFT_BLOCK_ELEMENTS = 56 * 1024
 _DEPTHS = range(256, 1025)  # Of the parts of a deep product.
 _MANY_ROWS = 840  # Every height of tile divides it.
+_SINGLE_ROWS = 32  # A width is chosen for this many products of one row beside one of many.
 _OPEN_VECTORS = 2  # A narrow tile wastes little on few columns.
 _ITEMS_WANTED = 32  # Enough for threads to finish together.
 
@@ -55,20 +56,28 @@ class Tile(NamedTuple):
 def choose_tile(rows: int, columns: int, target: Target) -> Tile:
     """The width depends on the columns alone, so that one packing of weights serves all sizes."""
     typical = _OPEN_VECTORS * target.lanes if is_open(columns) else columns
-    widths = range(1, _MAX_TILE_VECTORS + 1)
-    tile = _best_tile(_MANY_ROWS, typical, widths, target)
-    if not is_open(rows):
-        tile = _best_tile(rows, typical, range(tile.vectors, tile.vectors + 1), target)
+    vectors = _best_width(typical, target)
+    tile = _best_tile(_MANY_ROWS if is_open(rows) else rows, typical, vectors, target)
     return tile._replace(strip=Strip.covering(columns, target.lanes))
 
 
 @functools.lru_cache(maxsize=1024)
-def _best_tile(rows: int, columns: int, widths: range, target: Target) -> Tile:
-    strip = Strip.covering(columns, target.lanes)
+def _best_width(columns: int, target: Target) -> int:
+    def cycles(vectors: int) -> float:
+        many, one = (
+            _best_tile(n, columns, vectors, target).cycles(n, columns) for n in (_MANY_ROWS, 1)
+        )
+        return many + _SINGLE_ROWS * one
+
+    needed = ceil_div(columns, Strip.covering(columns, target.lanes).lanes)
+    return min(range(1, min(needed, _MAX_TILE_VECTORS) + 1), key=cycles)
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_tile(rows: int, columns: int, vectors: int, target: Target) -> Tile:
     tiles = [
-        Tile(height, vectors, strip)
+        Tile(height, vectors, Strip.covering(columns, target.lanes))
         for height in range(1, min(rows, _MAX_TILE_ROWS) + 1)
-        for vectors in widths[: ceil_div(columns, strip.lanes)]
         if (height + (height > 1)) * vectors + 1 <= target.registers
     ]
     return min(tiles, key=lambda tile: tile.cycles(rows, columns))

@@ -17,11 +17,11 @@ import numpy as np
 
 from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, Store
-from ..launch import TURN, Kernel, Launch, Strip
+from ..launch import CHUNK, Kernel, Launch, Strip
 from ..memory import Array, Dims, Recipe, View, allocate
 from ..repetition import repeated
 from ..sizes import ceil_div, estimate
-from ..steps import FusingStep
+from ..steps import Cut, FusingStep, Step
 from ..target import Target
 from .accuracy import Balance
 from .product import Product
@@ -31,6 +31,7 @@ Line = Sequence[Value]
 
 _CHUNK_ELEMENTS = 512 * 1024  # Transformed patches and their products stay in the last cache.
 _MIN_CHUNK_PATCHES = 96  # Enough to repay reading the weights again.
+_MAX_WEIGHTS = 1 << 22  # With more, the smaller scheme saves too much memory to pass over.
 _SKEW = 16  # Keeps the rows of a patch out of one cache set.
 _CYCLES_PER_WEIGHT = 0.7  # To read it from main memory.
 
@@ -116,7 +117,8 @@ def choose_scheme(shape: Dims, channels: int, target: Target) -> Scheme | None:
         transforms = patches * scheme.patch**2 * (channels + filters) / target.lanes * 6
         return product_cycles(scheme.patch**2, patches) + transforms
 
-    best = min(_SCHEMES, key=cycles)
+    schemes = [x for x in _SCHEMES if x.patch**2 * channels * filters <= _MAX_WEIGHTS]
+    best = min(schemes or _SCHEMES[:1], key=cycles)
     return best if cycles(best) < 0.9 * product_cycles(9, math.prod(shape[:-1])) else None
 
 
@@ -148,10 +150,14 @@ class Winograd(FusingStep):
 
     def _matrix(self) -> View:
         *window, filters = self.weights.shape
-        return allocate("float32", [math.prod(window), filters], Recipe(View.read, (self.weights,)))
+        recipe = Recipe(View.read, (self.weights,), is_rarely_read=True)
+        return allocate("float32", [math.prod(window), filters], recipe)
 
     def operands(self) -> Sequence[View]:
         return (self.source,)
+
+    def divided(self, cut: Cut) -> Step | None:
+        return self.with_views(cut, source=cut(self.source), weights=cut(self.weights, whole=True))
 
     def launches(self, target: Target) -> list[Launch]:
         scheme, weights = self.scheme, self.weights
@@ -178,14 +184,14 @@ class Winograd(FusingStep):
         balanced = allocate("bool", [chunk])
         before = self._transform_inputs(Kernel(target), inputs, balanced)
         after = self._transform_outputs(Kernel(target), products, balanced)
-        return repeated([before, *multiply, after], chunks, target)
+        return repeated([before, *multiply, after], chunks, CHUNK, target)
 
     @contextlib.contextmanager
     def _each_patch(self, kernel: Kernel, chunk: int) -> Iterator[tuple[Value, Value]]:
         """Visit the patches of this turn's chunk. Yields each one's number, and its slot."""
         patches = math.prod(self.scheme.patches(self.shape))
         with kernel.grid(chunk) as (slot,):
-            number = slot if chunk == patches else kernel.frame[TURN] * kernel.size(chunk) + slot
+            number = slot if chunk == patches else kernel.frame[CHUNK] * kernel.size(chunk) + slot
             with kernel.when(number < kernel.size(patches)):
                 yield number, slot
 

@@ -9,7 +9,7 @@ import numpy as np
 from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Load, apply
 from ..formulas import cast_to
-from ..memory import Array, Recipe, UnsupportedError, View, allocate, counting
+from ..memory import Array, Recipe, UnsupportedError, View, allocate, counting, inverse
 from ..sizes import any_open, ceil_div, is_open
 from .scope import Lowered, Scope, holding, rule
 
@@ -136,7 +136,16 @@ def _pack(scope: Scope, op: Operation) -> View:
 @rule("Pad", "PadV2")
 def _pad(scope: Scope, op: Operation) -> View:
     number = scope.known(op.inputs[2]) if op.type == "PadV2" else 0
-    return scope.builder.pad(scope.view(op.inputs[0]), _margins(scope, op, 1), number)
+    view, margins = scope.view(op.inputs[0]), _margins(scope, op, 1)
+    order = _padded_order(view, margins)
+    padded = scope.builder.pad(view.transposed(order), [margins[axis] for axis in order], number)
+    return padded.transposed(inverse(order))
+
+
+def _padded_order(view: View, margins: Sequence[tuple[int, int]]) -> list[int]:
+    """Keep channels innermost where they are, as after a channels-first convolution."""
+    order = view.memory_order()
+    return order if order and margins[order[-1]] == (0, 0) else list(range(view.rank))
 
 
 def _margins(scope: Scope, op: Operation, position: int) -> list[tuple[int, int]]:
@@ -147,7 +156,7 @@ def _margins(scope: Scope, op: Operation, position: int) -> list[tuple[int, int]
 def _mirror_pad(scope: Scope, op: Operation) -> View:
     view, skipped = scope.view(op.inputs[0]), int(op.attrs["mode"] == "REFLECT")
     margins = _margins(scope, op, 1)
-    result = filled = scope.result(op.outputs[0])
+    result = filled = scope.result(op.outputs[0], _padded_order(view, margins))
     for axis, (before, _) in enumerate(margins):
         filled = filled.sliced(axis, before, view.shape[axis])
     scope.builder.copy(view, filled)

@@ -5,8 +5,10 @@ import pytest
 
 import opweave as ow
 from opweave import ops
+from opweave.backends.native import parts
+from opweave.backends.native.kernels import winograd
 from opweave.backends.native.target import LANES_VARIABLE
-from support.native_checks import assert_close, noise, watching
+from support.native_checks import assert_close, kernel_labels, noise, watching
 from support.random_networks import OpenNetwork
 
 raw = ops.raw
@@ -180,3 +182,38 @@ def test_a_traced_function_with_an_open_signature_compiles_once():
         for (x,) in sequences(*VARIED):
             assert_close(np.asarray(function(x)), np.tanh(x @ WEIGHTS), 2e-5)
     assert (len(seen.programs), len(seen.completed)) == (1, len(VARIED))
+
+
+def test_a_large_open_batch_passes_through_the_layers_image_by_image(monkeypatch):
+    monkeypatch.setattr(parts, "_CACHED_BYTES_PER_THREAD", 500)
+    monkeypatch.setattr(winograd, "_MIN_CHUNK_PATCHES", 8)
+    monkeypatch.setattr(winograd, "_CHUNK_ELEMENTS", 1)
+
+    def build(x):
+        y = ops.relu(ops.conv2d(x, noise(1, 1, 4, 32), 1, "SAME"))
+        y = ops.conv2d(y, noise(3, 3, 32, 32), 1, "SAME")
+        return ops.conv2d(y, noise(1, 1, 32, 4), 1, "SAME")
+
+    seen = serve(build, [[None, 24, 22, 4]], [[noise(batch, 24, 22, 4)] for batch in (9, 1, 2)])
+    assert "winograd product" in kernel_labels(seen)
+    assert seen.programs[0].arena_size < 9 * 24 * 22 * 32 * 4 / 2
+
+
+def test_a_channels_first_network_pays_for_no_transposes():
+    def convolve(x, size, **attrs):
+        weights = noise(size, size, x.shape[1], 8)
+        return raw.Conv2D(x, weights, strides=[1, 1, 1, 1], data_format="NCHW", **attrs)
+
+    def build(x):
+        y = first = ops.relu(convolve(x, 3, padding="SAME") + noise(8, 1, 1))
+        y = ops.pad(y, [[0, 0], [0, 0], [1, 1], [1, 1]])
+        y = raw.MaxPool(y, ksize=[1, 1, 3, 3], strides=[1] * 4, padding="VALID", data_format="NCHW")
+        y = ops.transpose(
+            ops.conv2d(ops.transpose(y, [0, 2, 3, 1]), noise(1, 1, 8, 8), 1, "SAME"), [0, 3, 1, 2]
+        )
+        y = convolve(ops.concat([y + first, ops.relu(y)], 1), 1, padding="VALID")
+        return ops.reduce_mean(y, [2, 3])
+
+    seen = serve(build, [[None, 3, None, None]], [[noise(2, 3, 9, 7)], [noise(1, 3, 1, 20)]])
+    # One pads the input, and one divides the sums.
+    assert kernel_labels(seen).count("elementwise") <= 2
