@@ -251,3 +251,12 @@ def _self_adjoint_eigen(x: Array, *, compute_v: bool) -> tuple[Array, Array]:
         return values.astype(x.dtype), np.zeros(0, x.dtype)
     values, vectors = _where_finite(np.linalg.eigh, np.tril(x))
     return values.astype(x.dtype), vectors
+
+
+shape_rule("Eig")(_eigen_shapes)
+
+
+@kernel("Eig")
+def _eigen(x: Array, *, compute_v: bool, Tout: DType) -> tuple[Array, Array]:
+    values, vectors = _where_finite(np.linalg.eig, x)
+    return values.astype(Tout.numpy), (vectors if compute_v else np.zeros(0)).astype(Tout.numpy)

@@ -19,6 +19,12 @@ from ..tools import masked, static_shape, unbroadcast
 
 _Formula = Callable[..., Tensor]
 
+
+def _over(bessel: Tensor, x: Tensor) -> Tensor:
+    """A Bessel function of order 1 divided by x, which tends to a half at zero."""
+    return ops.where(ops.equal(x, 0), 0.5, ops.divide_no_nan(bessel, x))
+
+
 # The gradient of x, given the gradient g of y = f(x).
 _UNARY: dict[str, _Formula] = {
     "Neg": lambda g, x, y: -g,
@@ -47,6 +53,10 @@ _UNARY: dict[str, _Formula] = {
     "Ndtri": lambda g, x, y: g * (2 * pi) ** 0.5 * ops.exp(y * y / 2),
     "Lgamma": lambda g, x, y: g * raw.Digamma(x),
     "Digamma": lambda g, x, y: g * raw.Polygamma(1, x),
+    "BesselI0": lambda g, x, y: g * raw.BesselI1(x),
+    "BesselI0e": lambda g, x, y: g * (raw.BesselI1e(x) - ops.sign(x) * y),
+    "BesselI1": lambda g, x, y: g * (raw.BesselI0(x) - _over(y, x)),
+    "BesselI1e": lambda g, x, y: g * (raw.BesselI0e(x) - ops.sign(x) * y - _over(y, x)),
     "Relu": lambda g, x, y: raw.ReluGrad(g, y),
     "Relu6": lambda g, x, y: raw.Relu6Grad(g, y),
     "Elu": lambda g, x, y: raw.EluGrad(g, y),

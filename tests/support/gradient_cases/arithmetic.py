@@ -30,7 +30,8 @@ for name in [
 for name in ["Tanh", "Sigmoid", "Sqrt", "Rsqrt", "Reciprocal"]:
     op(f"{name} {name}Grad", unit(2, 3), order=3)
     op(f"{name} {name}Grad", cplx(3))
-for name in ["Erf", "Erfc", "Erfinv", "Ndtri", "Lgamma", "Digamma", "Inv"]:
+_BESSEL = ["BesselI0", "BesselI0e", "BesselI1", "BesselI1e"]
+for name in ["Erf", "Erfc", "Erfinv", "Ndtri", "Lgamma", "Digamma", "Inv", *_BESSEL]:
     op(name, unit(4))
 for name in ["Relu", "Relu6", "Elu", "Selu", "Softsign", "LeakyRelu"]:
     op(f"{name} {name}Grad", real(3, 4) * 5)

@@ -98,6 +98,24 @@ def eigen(op, draw):
     )
 
 
+@generates("Eig")
+def general_eigen(op, draw):
+    compute_v, size = draw.chance(0.7), draw.integer(1, 4)
+    dtype = draw.in_turn(("float32", "float64", "complex64", "complex128"))
+    # The op promises no order, so the eigenvalues lie far enough apart to be sorted.
+    batch_shape = draw.shape(0, 1)
+    x = draw.random.uniform(-0.3, 0.3, (*batch_shape, size, size))
+    x = (x + np.diag(3.0 + 3 * draw.random.permutation(size))).astype(dtype)
+    attrs = {"compute_v": compute_v, "Tout": np.promote_types(dtype, "complex64")}
+
+    def in_order(x):
+        values, *vectors = _up_to_phase(ops.raw.Eig(x, **attrs), compute_v)
+        order, batch = ops.top_k(ops.abs(values), size)[1], len(batch_shape)
+        return [ops.gather(y, order, axis=-1, batch_dims=batch) for y in (values, *vectors)]
+
+    return program(in_order, x)
+
+
 def _up_to_phase(results, has_vectors):
     """A vector's sign or phase is arbitrary, and those not asked for are left unset."""
     values, *vectors = results
