@@ -43,6 +43,7 @@ __version__ = "0.1.0"
 
 # What lower layers need from upper ones. Each is imported when it is first asked for.
 _PROVIDERS.update(
+    array_api="array_api",
     backends="backends.registry:REGISTRY",
     compile_stablehlo="backends.xla.stablehlo:on_cpu",
     context_cluster="remote.membership:Membership",

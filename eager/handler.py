@@ -194,7 +194,7 @@ class EagerHandler:
 
     def _eager(self, value: Any) -> EagerTensor:
         if isinstance(value, Variable):
-            with self.placing_on(value.handle.device):  # type: ignore[attr-defined]
+            with self.placing_on(value.handle.device):
                 value = value.read_value()
         if not isinstance(tensor := as_tensor(value), EagerTensor):
             raise InvalidArgumentError(f"{tensor.describe()} is part of a graph, and has no value")

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..graph.tensor import EagerTensor, Tensor
+from ..graph.tensor import EagerTensor, Operand, Tensor
 from ..schemas import dtypes
 from ..schemas.shapes import Shape
 from . import guards, nest
 from .specs import TensorSpec
 from .values import PLAIN, ObjectKey, OperandKey, ValueKey, value_key
+from .variable import Variable
 
 _MOST_ATTRIBUTES_SHOWN = 3
 
@@ -53,6 +54,8 @@ def key_of(leaf: Any) -> Hashable:
         return TensorKey(dtypes.of_numpy(leaf.dtype), leaf.shape)
     if isinstance(leaf, Tensor | TensorSpec):
         return TensorKey(leaf.dtype.base, leaf.shape.dims)
+    if isinstance(leaf, Operand) and not isinstance(leaf, Variable):  # A writable array.
+        return TensorKey(leaf.dtype, leaf.shape.dims)
     return value_key(leaf)
 
 

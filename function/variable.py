@@ -222,7 +222,7 @@ class Variable(Operand):
         slice_assigners[id(part)] = assigner
         return part
 
-    def __setitem__(self, index: Any, value: Any) -> None:  # type: ignore[override]
+    def __setitem__(self, index: Any, value: Any) -> None:
         graph = current_handler().destination
         is_in_graph = isinstance(graph, Graph) or isinstance(self.handle, GraphTensor)
         if is_in_graph and not isinstance(graph, FunctionGraph):
@@ -240,17 +240,7 @@ class Variable(Operand):
         if indexing.is_basic(items):
             columns, attrs = indexing.slice_arguments(items)
             return self._write("ResourceStridedSliceAssign", *columns, tensor, **attrs)
-        # Indexing the elements' numbers says which of them an array or a mask picks.
-        whole = self.read_value()
-        sizes = call("Shape", whole, out_type=dtypes.int64)
-        numbers = call("Range", np.int64(0), call("Size", whole, out_type=dtypes.int64), 1)
-        numbered = call("EnsureShape", call("Reshape", numbers, sizes), shape=self._shape)
-        picked = numbered[index]
-        updates = call("Reshape", call("BroadcastTo", tensor, call("Shape", picked)), [-1])
-        flat, places = call("Reshape", whole, [-1]), call("Reshape", picked, [-1, 1])
-        return self.assign(
-            call("Reshape", call("TensorScatterUpdate", flat, places, updates), sizes)
-        )
+        return self.assign(indexing.updated(self.read_value(), index, tensor))
 
     def _update(self, op_type: str, value: Any, **attrs: Any) -> Self | Operation:
         tensor = as_tensor(value, self.dtype)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..schemas import dtypes
-from ..schemas.errors import InvalidArgumentError
+from ..schemas.errors import ShapeError
 from .seam import apply, call
 
 if TYPE_CHECKING:
@@ -16,16 +18,34 @@ if TYPE_CHECKING:
 _WIDE = (dtypes.int64, dtypes.uint32, dtypes.uint64)
 
 
+class _IndexingError(ShapeError, IndexError):
+    """An IndexError too, as in numpy."""
+
+
 def index_tensor(tensor: Tensor, index: Any) -> Tensor:
     items = list(index) if isinstance(index, tuple) else [index]
-    arrays = [position for position, item in enumerate(items) if _is_array(item)]
-    if not arrays:
-        return _strided_slice(tensor, items)
-    if len(arrays) > 1:
-        raise InvalidArgumentError(
-            "an index can hold only one array", hint="ops.gather_nd takes several."
-        )
-    return _index_with_array(tensor, items, arrays[0])
+    return _strided_slice(tensor, items) if is_basic(items) else _advanced(tensor, items)
+
+
+def updated(tensor: Tensor, index: Any, value: Any) -> Tensor:
+    """A copy of a tensor, with `value` broadcast to the elements at an index."""
+    # Indexing the elements' numbers says which of them the index picks.
+    sizes = call("Shape", tensor, out_type=dtypes.int64)
+    numbers = call("Range", np.int64(0), call("Size", tensor, out_type=dtypes.int64), np.int64(1))
+    places = call("EnsureShape", call("Reshape", numbers, sizes), shape=tensor.shape)[index]
+    updates = call("Reshape", call("BroadcastTo", value, call("Shape", places)), [-1])
+    flat, places = call("Reshape", tensor, [-1]), call("Reshape", places, [-1, 1])
+    return call("Reshape", call("TensorScatterUpdate", flat, places, updates), sizes)
+
+
+def from_the_front(indices: Any, tensor: Tensor, axis: int) -> Tensor:
+    """Indices along an axis as int64, with the negative ones counted from its end."""
+    if not dtypes.as_dtype(indices.dtype).is_integer:
+        raise _IndexingError(f"an index should hold integers or bools, not {indices.dtype}")
+    size = tensor.shape[axis]
+    length = call("Shape", tensor, out_type=dtypes.int64)[axis] if size is None else size
+    indices = call("Cast", indices, DstT=dtypes.int64)
+    return call("SelectV2", indices < 0, indices + length, indices)
 
 
 def _is_tensor(item: Any) -> bool:
@@ -33,7 +53,13 @@ def _is_tensor(item: Any) -> bool:
 
 
 def _is_array(item: Any) -> bool:
-    return isinstance(item, list | tuple | range) or getattr(item, "ndim", 0) not in (0, None)
+    if isinstance(item, list | tuple | range | bool):
+        return True
+    return hasattr(item, "dtype") and (item.ndim not in (0, None) or _is_mask(item))
+
+
+def _is_mask(item: Any) -> bool:
+    return hasattr(item, "dtype") and dtypes.as_dtype(item.dtype).base is dtypes.bool_
 
 
 def _is_integer(item: Any) -> bool:
@@ -79,7 +105,7 @@ def _checked(item: Any) -> Any:
     if _is_tensor(item) and item.dtype.is_integer:
         return item
     if isinstance(item, bool) or np.asarray(item).dtype.kind not in "iu":
-        raise InvalidArgumentError(f"{item!r} is not an index")
+        raise _IndexingError(f"{item!r} is not an index")
     return int(item)
 
 
@@ -87,41 +113,79 @@ def _cast(item: Any, dtype: dtypes.DType) -> Any:
     return call("Cast", item, DstT=dtype) if _is_tensor(item) and item.dtype is not dtype else item
 
 
-def _index_with_array(tensor: Tensor, items: list[Any], position: int) -> Tensor:
-    indices = items[position]
-    if not _is_tensor(indices):
-        indices = np.asarray(indices, None if np.size(indices) else np.int32)
-    dtype = dtypes.as_dtype(indices.dtype).base
-    is_mask = dtype is dtypes.bool_
-    if not (is_mask or dtype.is_integer):
-        raise InvalidArgumentError(f"an index should hold integers or bools, not {dtype}")
-    width = indices.ndim if is_mask else 1
-    before, after = items[:position], items[position + 1 :]
-    advanced = [at for at, item in enumerate(items) if _is_integer(item)]
-    if advanced[-1] - advanced[0] >= len(advanced):
-        raise InvalidArgumentError(
-            "an array and an integer apart in one index are ambiguous", hint="Index in two steps."
-        )
-    if before or after:
-        tensor = _strided_slice(tensor, [*before, *[slice(None)] * width, *after])
-    if any(item is ... for item in before):
-        axis = -width - sum(not _is_integer(item) for item in after)
-    else:
-        axis = sum(not _is_integer(item) for item in before)
-    if not is_mask:
-        size = call("Shape", tensor, out_type=dtypes.int64)[axis]
-        indices = call("Cast", indices, DstT=dtypes.int64)
-        return call(
-            "GatherV2", tensor, call("SelectV2", indices < 0, indices + size, indices), axis
-        )
-    tensor.shape[axis:][:width].merge_with(
-        indices.shape, "shapes for the mask and the axes it covers"
+def _as_array(item: Any) -> Any:
+    if _is_tensor(item):
+        return item.as_tensor()
+    if isinstance(item, list | tuple) and any(map(_is_tensor, item)):
+        return call("Pack", item)
+    return np.asarray(item, None if np.size(item) else getattr(item, "dtype", np.int32))
+
+
+def _advanced(tensor: Tensor, items: list[Any]) -> Tensor:
+    """An index with arrays. They and its integers broadcast together, and select by coordinates."""
+    chosen = [at for at, item in enumerate(items) if _is_integer(item)]
+    items = [_as_array(item) if at in chosen else item for at, item in enumerate(items)]
+    widths = [x.ndim if _is_mask(x) else int(x is not None and x is not ...) for x in items]
+    if None in widths:
+        raise _IndexingError("a mask needs a known rank")
+    if tensor.ndim is not None and sum(widths) > tensor.ndim:
+        raise _IndexingError(f"an index of {sum(widths)} axes is too long for {tensor.describe()}")
+
+    # Slice first, keeping the chosen axes whole. A mask of no axes chooses from a new one.
+    basic: list[Any] = []
+    starts = []
+    for at, item in enumerate(items):
+        starts.append(len(basic))
+        basic += ([slice(None)] * widths[at] or [None]) if at in chosen else [item]
+    if not all(map(_is_whole, basic)):
+        tensor = _strided_slice(tensor, basic)
+    axes: list[int] = []
+    coordinates: list[Tensor] = []
+    for at in chosen:
+        axis = starts[at] - (len(basic) if any(x is ... for x in items[:at]) else 0)
+        found = _coordinates(items[at], tensor, axis)
+        axes += range(axis, axis + len(found))
+        coordinates += found
+    if len(axes) == 1:
+        return call("GatherV2", tensor, coordinates[0], axes[0])
+    # As in numpy, the new axes replace the chosen ones if those are adjacent, and else come first.
+    return _gather(tensor, axes, coordinates, in_place=chosen[-1] - chosen[0] < len(chosen))
+
+
+def _is_whole(item: Any) -> bool:
+    return isinstance(item, slice) and item.start is item.stop is item.step is None
+
+
+def _coordinates(item: Any, tensor: Tensor, axis: int) -> list[Tensor]:
+    """The indices along each axis that an array covers."""
+    if not _is_mask(item):
+        return [from_the_front(item, tensor, axis)]
+    mask = call("Reshape", item, [1]) if item.ndim == 0 else item
+    covered = range(axis, axis + len(mask.shape))
+    sizes = [tensor.shape[at] for at in covered]
+    pairs = list(zip(sizes, mask.shape, strict=True))
+    if any(size is not None and own not in (size, None, 0) for size, own in pairs):
+        raise _IndexingError(f"a mask of shape {mask.shape} cannot cover axes of the sizes {sizes}")
+    if any(None in pair for pair in pairs) and 0 not in mask.shape:
+        # This asks for more elements, and so fails, in a run where the mask does not fit.
+        fits = call("Equal", call("Shape", mask), [call("Shape", tensor)[at] for at in covered])
+        mask = call("Reshape", mask, call("Shape", mask) + call("Cast", ~fits, DstT=dtypes.int32))
+    return list(apply("Unpack", (call("Where", mask),), {"num": len(sizes), "axis": 1}).outputs)
+
+
+def _gather(tensor: Tensor, axes: list[int], coordinates: list[Tensor], in_place: bool) -> Tensor:
+    zeros = functools.reduce(operator.add, [call("ZerosLike", x) for x in coordinates])
+    indices = call("Pack", [x + zeros for x in coordinates], axis=-1)
+    if axes == list(range(len(axes))):
+        return call("GatherNd", tensor, indices)
+    if tensor.ndim is None or zeros.ndim is None:
+        raise _IndexingError("to index later axes with several arrays, their ranks must be known")
+    axes = [axis % tensor.ndim for axis in axes]
+    others = [axis for axis in range(tensor.ndim) if axis not in axes]
+    result = call("GatherNd", call("Transpose", tensor, axes + others), indices)
+    if not in_place:
+        return result
+    new, moved = zeros.ndim, zeros.ndim + axes[0]
+    return call(
+        "Transpose", result, [*range(new, moved), *range(new), *range(moved, new + len(others))]
     )
-    if width == 1:
-        if tensor.shape[axis] is None or indices.shape[0] is None:
-            # This fails in a run where the mask is shorter than the axis.
-            indices = call("Reshape", indices, [call("Shape", tensor)[axis]])
-        return call("GatherV2", tensor, call("Where", indices)[:, 0], axis)
-    if axis != 0:
-        raise InvalidArgumentError("a mask of several axes must cover the first axes")
-    return call("GatherNd", tensor, call("Where", indices))

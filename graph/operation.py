@@ -218,6 +218,7 @@ class GraphTensor(Tensor):
     __slots__ = ("fact", "index", "op", "shape_hint")
 
     fact: Fact
+    op: Operation
 
     def __init__(self, op: Operation, index: int, fact: Fact) -> None:
         self.op = op

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, overload
 
 from . import protos
@@ -19,7 +19,7 @@ MAX_RANK = 254
 
 @public(
     "__init__ dims rank is_fully_defined num_elements as_list as_proto from_proto",
-    "is_compatible_with merge_with with_rank with_rank_at_least with_rank_at_most",
+    "is_compatible_with merge_with with_rank with_rank_at_least with_rank_at_most index count",
 )
 class TensorShape:
     """An immutable sequence of sizes, with None for an unknown one, or for an unknown rank.
@@ -191,6 +191,14 @@ class TensorShape:
     def __reversed__(self) -> Iterator[Dim]:
         return reversed(self._ranked())
 
+    def index(self, size: Dim) -> int:
+        """The first axis of a size."""
+        return self._ranked().index(size)
+
+    def count(self, size: Dim) -> int:
+        """How many axes have a size."""
+        return self._ranked().count(size)
+
     def __len__(self) -> int:
         return len(self._ranked())
 
@@ -220,6 +228,7 @@ class TensorShape:
         return f"TensorShape({None if self.dims is None else list(self.dims)})"
 
 
+Sequence.register(TensorShape)  # As a base class, it would slow every `isinstance` down.
 Shape = TensorShape
 """For short, within the package."""
 

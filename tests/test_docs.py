@@ -53,6 +53,11 @@ def test_the_lists_of_ops_are_current(tmp_path):
         assert (tmp_path / Path(name).name).read_bytes() == (ROOT / name).read_bytes(), name
 
 
+def test_the_stub_of_the_raw_ops_is_current(tmp_path):
+    subprocess.run([sys.executable, ROOT / "scripts/write_raw_stub.py", tmp_path], check=True)
+    assert (tmp_path / "raw.pyi").read_bytes() == (ROOT / "graph/ops/raw.pyi").read_bytes()
+
+
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_the_quick_start_runs(backend, tmp_path):
     command = [sys.executable, ROOT / "examples/quick_start.py", backend]

@@ -8,6 +8,8 @@ import opweave as ow
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     "schemas",
+    "array_api",
+    "ops",
     "opdefs",
     "graph",
     "function",

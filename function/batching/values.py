@@ -50,6 +50,10 @@ class Batched(Tensor):
         """The node that computes it, in a graph."""
         return getattr(self.value, "op", None)
 
+    @property
+    def device(self) -> str:
+        return self.value.device
+
 
 def layout_of(x: Tensor) -> Layout:
     return x.layout if isinstance(x, Batched) else Layout.SHARED

@@ -16,7 +16,7 @@ from ...graph.operation import Operation
 from ...graph.overrides import override_of
 from ...graph.seam import Applied, Handler, OpType, current_handler, handled_by
 from ...graph.taping import open_tapes, own_tapes
-from ...graph.tensor import Tensor
+from ...graph.tensor import Operand, Tensor
 from ...opdefs.binding import Binding
 from ...schemas import dtypes
 from ...schemas.attrs import Attrs, FunctionRef
@@ -300,9 +300,9 @@ def in_graph(graph: Graph, tensor: Tensor) -> Tensor:
 
 def source_tensor(value: Any) -> Tensor:
     """What stands for a tensor or a Variable among an op's inputs."""
-    if not isinstance(value, Tensor | Variable):
+    if not isinstance(value, Operand):
         raise InvalidArgumentError(
             f"gradients need tensors or Variables, not {value!r:.60}",
             hint="Convert it with ops.constant, and use the result.",
         )
-    return value.handle if isinstance(value, Variable) else value
+    return value.handle if isinstance(value, Variable) else value.as_tensor()

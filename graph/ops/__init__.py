@@ -36,7 +36,7 @@ from .arrays import (
     zeros,
     zeros_like,
 )
-from .linalg import einsum, matmul, norm
+from .linalg import einsum, matmul
 from .math import (
     abs,
     add,
@@ -201,7 +201,6 @@ __all__ = [
     "multiply",
     "negative",
     "no_op",
-    "norm",
     "not_equal",
     "one_hot",
     "ones",

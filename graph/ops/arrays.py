@@ -217,8 +217,18 @@ def gather(
     return call("GatherV2", params, indices, axis, batch_dims=batch_dims, name=name)
 
 
-def gather_nd(params: Any, indices: Any, *, name: str | None = None) -> Tensor:
-    """The slices whose coordinates lie along the last axis of `indices`."""
+def gather_nd(params: Any, indices: Any, batch_dims: int = 0, name: str | None = None) -> Tensor:
+    """The slices whose coordinates lie along the last axis of `indices`.
+
+    Each position on the first `batch_dims` axes of `indices` reads its own part of `params`.
+    """
+    if batch_dims:
+        params, indices = as_tensor(params), as_tensor(indices)
+        indices.shape.with_rank_at_least(batch_dims + 1, "indices")
+        params.shape[:batch_dims].merge_with(indices.shape[:batch_dims], "batch sizes")
+        steps = ones_like(indices[..., :1])
+        places = [call("Cumsum", steps, x, exclusive=True) for x in builtins.range(batch_dims)]
+        indices = concat([*places, indices], -1)
     return call("GatherNd", params, indices, name=name)
 
 

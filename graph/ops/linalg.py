@@ -7,11 +7,9 @@ from typing import Any
 
 from ...schemas.arguments import explains_arguments
 from ...schemas.errors import InvalidArgumentError
-from ..operands import as_tensor
 from ..seam import call
 from ..tensor import Tensor, matmul_op_type
 from . import math
-from .reductions import reduce_sum
 
 
 def matmul(
@@ -29,7 +27,7 @@ def matmul(
         raise InvalidArgumentError("matmul can transpose an input or take its adjoint, not both")
     a, b = math.as_pair(a, b)
     flip_a, flip_b = transpose_a or adjoint_a, transpose_b or adjoint_b
-    op_type = matmul_op_type(a, b)
+    op_type = matmul_op_type(a.ndim, b.ndim)
     if not (flip_a or flip_b):
         return call(op_type, a, b, name=name)
     # One op can only transpose, and the other can only take adjoints.
@@ -64,11 +62,3 @@ def einsum(equation: str, *inputs: Any, name: str | None = None) -> Tensor:
 def _einsum(terms: list[str], result: str, operands: list[Any], name: str | None) -> Tensor:
     equation = f"{','.join(terms)}->{result}".replace(".", "...")
     return call("Einsum", operands, equation=equation, name=name)
-
-
-def norm(
-    tensor: Any, *, axis: Any = None, keepdims: bool = False, name: str | None = None
-) -> Tensor:
-    """The Euclidean norm along some axes, or all."""
-    x = as_tensor(tensor)
-    return math.sqrt(reduce_sum(x * math.conj(x), axis, keepdims), name)

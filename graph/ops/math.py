@@ -106,8 +106,7 @@ def cast(x: Any, dtype: DTypeLike, name: str | None = None) -> Tensor:
 def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
     """Complex numbers from their two parts."""
     real, imag = as_pair(real, imag)
-    dtype = dtypes.complex128 if real.dtype.base is dtypes.float64 else dtypes.complex64
-    return call("Complex", real, imag, Tout=dtype, name=name)
+    return call("Complex", real, imag, Tout=complex_dtype(real.dtype), name=name)
 
 
 def real(input: Any, name: str | None = None) -> Tensor:
@@ -140,6 +139,11 @@ def real_dtype(dtype: DType) -> DType:
     """The type of the parts of a complex type; otherwise the type itself."""
     parts = {dtypes.complex64: dtypes.float32, dtypes.complex128: dtypes.float64}
     return parts.get(dtype.base, dtype.base)
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The complex type of the same precision."""
+    return dtypes.complex128 if real_dtype(dtype) is dtypes.float64 else dtypes.complex64
 
 
 def as_pair(x: Any, y: Any) -> tuple[Tensor, Tensor]:

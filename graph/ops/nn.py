@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from math import pi
 from typing import Any, Protocol
 
@@ -240,11 +241,18 @@ def dropout(
     x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None, name: str | None = None
 ) -> Tensor:
     """Zero each element with the chance `rate`, and scale up the rest to keep the expected sum."""
+    return drop(x, rate, noise_shape, functools.partial(random_uniform, seed=seed), name)
+
+
+def drop(
+    x: Any, rate: Any, noise_shape: Any, uniform: Callable[..., Tensor], name: str | None
+) -> Tensor:
+    """Dropout, with the noise that `uniform(sizes, dtype=dtype)` draws."""
     if isinstance(rate, int | float) and not 0 <= rate < 1:
         raise InvalidArgumentError(f"dropout needs a rate from 0 up to 1, but got {rate}")
     x = as_tensor(x)
     sizes = arrays.shape(x) if noise_shape is None else noise_shape
-    is_kept = random_uniform(sizes, dtype=x.dtype.base, seed=seed) >= rate
+    is_kept = uniform(sizes, dtype=x.dtype.base) >= rate
     return arrays.where(is_kept, x / (1 - rate), 0, name)
 
 

@@ -36,6 +36,16 @@ def test_unary_operators_and_matmul():
         np.s_[..., [[0], [1]]],
         np.s_[1, np.array([True, False, True])],
         ARRAY % 5 == 0,
+        np.s_[[1, 0], [[2], [-1]]],
+        np.s_[:, [1, 0], [2, -1]],
+        np.s_[[1, 0], :, [2, -1]],
+        np.s_[0, 1:, [2, -1]],
+        np.s_[None, [1], ..., None, 2],
+        np.s_[:, [1], ..., [2]],
+        np.s_[..., ARRAY[0] % 2 == 0],
+        np.s_[np.array([True, False]), ::2, [0, 3]],
+        np.s_[:, True],
+        np.array(False),
     ],
     ids=repr,
 )
@@ -61,7 +71,56 @@ def test_numpy_functions_take_eager_tensors():
     )
 
 
-def test_dtypes_are_never_promoted():
+def test_a_mask_must_fit_the_axes_that_it_covers(graph):
+    x, mask = ops.placeholder("int32", [None, 3, 4]), ops.placeholder("bool", [None, None])
+    with pytest.raises(IndexError, match="cannot cover"):
+        x[:, np.ones(2, bool)]
+    with refused():
+        ow.Session(graph).run(x[mask], {x: ARRAY, mask: np.ones((2, 2), bool)})
+
+
+@pytest.mark.parametrize("name", ["isub", "iadd", "imul", "itruediv", "ipow", "imatmul"])
+def test_augmented_assignment_changes_a_numpy_array(name):
+    function, other = getattr(operator, name), np.float32([[1, 2], [3, 4]])
+    for operand in (ops.constant(other), ow.Variable(other)):
+        array = other + 1
+        assert function(array, operand) is array
+        np.testing.assert_array_equal(array, function(other + 1, other), strict=True)
+
+
+def test_augmented_assignment_to_an_array_is_refused_where_it_would_lose_something():
+    array = np.zeros(2, np.float32)
+    with refused("no value"):
+        ow.trace(lambda x: operator.isub(array, x))(np.ones(2, np.float32))
+    with refused("no gradient would pass", code=ow.Code.FAILED_PRECONDITION):
+        ow.grad(lambda x: operator.isub(array, x))(1.0)
+    with refused("cannot write into a tensor"):
+        np.negative(array, out=ops.constant(array))
+    assert not array.any()
+
+
+@pytest.mark.parametrize("name", ["add", "truediv", "pow", "eq", "lt", "matmul"])
+def test_operators_promote_within_a_kind(name):
+    function = getattr(operator, name)
+    for narrow, wide in (("float32", "float64"), ("uint8", "int32")):
+        a, b = np.array([1, 2], narrow), np.array([2, 2], wide)
+        for pair in ((a, b), (b, a)):
+            np.testing.assert_array_equal(
+                function(*map(ops.constant, pair)), function(*pair), strict=True
+            )
+
+
+def test_operators_work_in_dtypes_that_tensorflows_ops_lack(graph):
+    def compute(x):
+        return [-x, abs(x), x**x, 3**x, x @ x, x << 8, x >> x, 1 << x]
+
+    value, x = np.uint8([3, 200]), ops.placeholder("uint8", [None])
+    np.testing.assert_equal(ow.Session(graph).run(compute(x), {x: value}), compute(value))
+    lacking = ("Neg", "Abs", "Pow", "MatMul")
+    assert not [op for op in graph if op.type in lacking and op.get_attr("T") == "uint8"]
+
+
+def test_dtypes_are_never_promoted_to_another_kind():
     with refused("float32", "int32"):
         ops.constant(1.0) + ops.constant(1)
     with refused("1.5"):

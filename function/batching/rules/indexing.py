@@ -78,7 +78,7 @@ def _strided_slice_grad(op: BatchedOp) -> Outputs:
 def _strided_update(op: BatchedOp) -> Outputs:
     vectors, masks = _slice_spec(op)
     x = op.stacked(0)
-    part = raw.StridedSlice(x, *vectors, **masks)
+    part = raw.StridedSlice(x, *vectors, **masks)  # type: ignore[arg-type]
     value = ops.broadcast_to(op.aligned(4, rank(part) - 1), sizes(part))
     return op.apply(x, *vectors, value, **masks)
 

@@ -151,11 +151,11 @@ def _run_backwards(
     tested = [cond.argument(fact) for fact in facts]
     with handled_by(cond):
         attrs = {"cond": cond.function(f"{label}_grad_cond", tested, [tested[0] < tested[2]])}
-    arguments = [body.argument(fact) for fact in facts]
+    arguments: list[Tensor] = [body.argument(fact) for fact in facts]
     counter, limit, steps, *rest = arguments
     grads, kept = rest[: len(starts)], rest[len(starts) :]
     with handled_by(body):
-        values = list(kept)
+        values: list[Tensor] = list(kept)
         for i, (x, is_list) in enumerate(captures):
             if is_list:
                 element = x.fact.contents[0]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opweave as ow
-from opweave import ops
+from opweave.graph import ops
 
 rng = np.random.default_rng(0)
 
@@ -147,7 +147,6 @@ CASES = [
     case("matmul", (COMPLEX.T @ COMPLEX)[None], COMPLEX[None], COMPLEX[None], transpose_a=True),
     case("einsum", CUBE @ Y.T, "bij, kj -> bik", CUBE, Y),
     case("einsum", CUBE @ Y.T @ X, "...ij,kj,kl", CUBE, Y, X),
-    case("norm", np.linalg.norm(X, axis=1), X, axis=1),
     case("relu", np.maximum(X, 0), X),
     case("relu6", np.clip(X * 9, 0, 6), X * 9),
     case("leaky_relu", np.maximum(X, X * 0.2), X),

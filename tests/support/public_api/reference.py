@@ -45,13 +45,24 @@ def page():
     top = children["ow"]
     errors = [x for x in top if "ow.Error" in x.bases or x.name in ("Error", "Code")]
     namespaces = [x for x in top if x.kind == "namespace"]
+    namespaces += [x for x in children["ow.ops"] if x.path in children]
+    namespaces.sort(key=lambda x: x.path)
     titles = ["ow", "Errors", *(x.path for x in namespaces), "The command"]
     blocks = [_INTRODUCTION.strip(), _wrapped(", ".join(map(_link, titles)))]
     blocks += ["## ow", *_members([x for x in top if x not in errors + namespaces], children)]
     blocks += ["## Errors", *_members(errors, children)]
     for namespace in namespaces:
         blocks += [f"## {namespace.path}", _wrapped(_summary(namespace))]
-        blocks += _members(children[namespace.path], children)
+        members = [x for x in children[namespace.path] if x not in namespaces]
+        # What a group shares with `ops` itself is described there.
+        outer = {id(x.value) for x in children[namespace.path.rpartition(".")[0]]}
+        shared = [
+            x for x in members if namespace.path.startswith("ow.ops.") and id(x.value) in outer
+        ]
+        blocks += _members([x for x in members if x not in shared], children)
+        if shared:
+            names = ", ".join(f"`{x.name}`" for x in shared)
+            blocks.append(_wrapped(f"It also has these functions of `ops`: {names}."))
     blocks += ["## The command", *_commands(children[""][0], children)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -49,9 +49,11 @@ def entries():
 def exported():
     """The path of each public object, the namespaces' members included."""
     found = {f"ow.{name}": getattr(ow, name) for name in ow.__all__}
-    for path, value in list(found.items()):
-        if isinstance(value, types.ModuleType):
-            found |= {f"{path}.{x}": getattr(value, x) for x in dir(value)}
+    for path in (pending := list(found)):
+        if isinstance(value := found[path], types.ModuleType) and value is not ow.ops.raw:
+            members = {f"{path}.{x}": getattr(value, x) for x in dir(value)}
+            found |= members
+            pending += members
     return found
 
 
@@ -157,8 +159,9 @@ class _Bare(str):
 def _plain(default):
     if isinstance(default, ow.DType):
         return default.name
-    is_type = isinstance(default, type) and default is not inspect.Parameter.empty
-    return _Bare(default.__name__) if is_type else default
+    is_named = isinstance(default, type | types.FunctionType)
+    is_given = default is not inspect.Parameter.empty
+    return _Bare(default.__name__) if is_named and is_given else default
 
 
 def _command(command, path):
