@@ -86,7 +86,7 @@ class TensorArray:
     def write(self, index: Any, value: Any) -> TensorArray:
         """An array that has `value` at `index`."""
         item = self._checked(value, 0)
-        attrs = {"resize_if_index_out_of_bounds": self.dynamic_size}
+        attrs: dict[str, Any] = {"resize_if_index_out_of_bounds": self.dynamic_size}
         return self._with(call("TensorListSetItem", self.flow, _index(index), item, **attrs))
 
     def stack(self) -> Tensor:

@@ -44,8 +44,9 @@ class Branch:
         self._arms = [Region(x, "if", scope, site, self._before) for x in ("if_true", "if_false")]
         self._other_start = start
         if jumped is not None:
-            flags = [True if flag is jumped else flag for flag in start[:3]]
-            self._other_start, variables.jumps = Jumps(*flags, *start[3:]), Jumps()
+            skip, stop, returned = (True if flag is jumped else flag for flag in start[:3])
+            self._other_start = start._replace(skip=skip, stop=stop, returned=returned)
+            variables.jumps = Jumps()
         self._changes: list[Changes] = []
         self._jumps: list[Jumps] = []
         self._pairs: dict[tuple[int, int], tuple[Any, Any, int]] = {}

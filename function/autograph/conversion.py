@@ -93,7 +93,7 @@ def callee(function: Any) -> Any:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if kind is type and _is_users(inspect.getattr_static(function, "__init__")):
         return functools.partial(_construct, function)
-    method = next((vars(x)["__call__"] for x in kind.__mro__ if "__call__" in vars(x)), None)
+    method: Any = next((vars(x)["__call__"] for x in kind.__mro__ if "__call__" in vars(x)), None)
     return MethodType(_function(method), function) if _is_users(method) else function
 
 

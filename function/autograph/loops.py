@@ -31,7 +31,7 @@ class _LoopVariable:
     """One tensor that goes from each iteration to the next."""
 
     def __init__(self, body: Region, start: Any, name: str) -> None:
-        self.start = start if type(start) in (int, float) else as_tensor(start)
+        self.start: Any = start if type(start) in (int, float) else as_tensor(start)
         fact = as_tensor(self.start).fact.as_argument()
         self.parameter = body.add_parameter(fact, name)
         self.result: Tensor = self.parameter

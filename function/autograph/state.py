@@ -71,7 +71,9 @@ class Cell(Slot):
 
 
 class Attribute(Slot):
-    read = staticmethod(attributes_of)
+    @staticmethod
+    def read(owner: Any) -> dict[Any, Any]:
+        return attributes_of(owner)
 
     def __str__(self) -> str:
         return f"the attribute `{self.key}` of a {type(self.owner).__name__}"
