@@ -26,11 +26,9 @@ from .regions import Variables
 from .rewriting import RUNTIME, Rewritten
 from .scope import ConversionError, Scope, current_scope
 from .source import NotConvertibleError, ParsedFile, is_users_module, nested_codes, source_of
-from .state import Cell
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PACKAGE = __name__.partition(".")[0]
 _UPDATES = "assign", "scatter"
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _known: dict[int, tuple[Any, Conversion | ParsedFile | str]] = {}
@@ -76,7 +74,7 @@ def converted(function: F) -> F:
 
 def callee(function: Any) -> Any:
     """What converted code calls in place of `function`."""
-    kind = type(function)
+    kind: Any = type(function)
     if id(function) in _OVERLOADS:
         return _OVERLOADS[id(function)]
     if kind is FunctionType:
@@ -91,8 +89,8 @@ def callee(function: Any) -> Any:
         return functools.partial(_get, function.__self__) if is_lookup else function
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if kind is type and _is_users(inspect.getattr_static(function, "__init__")):
-        return functools.partial(_construct, function)
+    if issubclass(kind, type) and kind.__call__ is type.__call__:
+        return functools.partial(_construct, function) if _is_users(function.__init__) else function
     method: Any = next((vars(x)["__call__"] for x in kind.__mro__ if "__call__" in vars(x)), None)
     return MethodType(_function(method), function) if _is_users(method) else function
 
@@ -110,9 +108,7 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _function(function: FunctionType) -> Any:
     code = function.__code__
-    if not _is_users(function):
-        return _with_wrapped_converted(function) if _is_transform(function) else function
-    if RUNTIME in code.co_freevars:
+    if not is_users_module(function.__globals__.get("__name__")) or RUNTIME in code.co_freevars:
         return function
     found = _known.get(id(code), (None, None))[1]
     if found is None or isinstance(found, ParsedFile):
@@ -126,29 +122,6 @@ def _function(function: FunctionType) -> Any:
             found = "its statements nest too deeply"
         _remember(code, found)
     return function if isinstance(found, str) else found.applied_to(function)
-
-
-def _is_transform(function: Any) -> bool:
-    """Whether it is what `grad` or another of opweave's decorators made of a function."""
-    is_wrapper = type(function) is FunctionType and "__wrapped__" in vars(function)
-    return is_wrapper and str(function.__globals__.get("__name__")).startswith(f"{_PACKAGE}.")
-
-
-def _with_wrapped_converted(wrapper: Any) -> Any:
-    closure = list(wrapper.__closure__ or ())
-    for index, cell in enumerate(closure):
-        held = Cell.read(cell).get(None)
-        if (held is wrapper.__wrapped__ or _is_transform(held)) and held is not wrapper:
-            closure[index] = CellType(callee(held))
-    return _copy_of(wrapper, wrapper.__code__, tuple(closure))
-
-
-def _copy_of(function: FunctionType, code: CodeType, closure: tuple[CellType, ...]) -> FunctionType:
-    result = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    result.__kwdefaults__, result.__dict__ = function.__kwdefaults__, function.__dict__
-    for name in functools.WRAPPER_ASSIGNMENTS:
-        setattr(result, name, getattr(function, name))
-    return result
 
 
 def _remember(code: CodeType, value: Conversion | ParsedFile | str) -> None:
@@ -170,7 +143,11 @@ class Conversion:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         cells[RUNTIME] = CellType(self)
         closure = tuple(cells[x] if x in cells else CellType() for x in code.co_freevars)
-        return _copy_of(function, code, closure)
+        result = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+        result.__kwdefaults__, result.__dict__ = function.__kwdefaults__, function.__dict__
+        for name in functools.WRAPPER_ASSIGNMENTS:
+            setattr(result, name, getattr(function, name))
+        return result
 
     def enter(self, names: FunctionType) -> Frame:
         """Begin a call. `names` is a closure over all of the function's variables."""

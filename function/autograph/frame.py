@@ -48,7 +48,7 @@ class Frame:
     """
 
     def __init__(self, variables: Variables, sites: Sequence[Site]) -> None:
-        self._variables, self._sites = variables, sites
+        self._variables, self._sites, self._numbers = variables, sites, variables.scope.numbers
         self._stack: list[Any] = []
         self._regions = 0
         """How many of its branches and loops are being traced."""
@@ -138,11 +138,13 @@ class Frame:
 
     def left(self, left: Any, right: Any) -> Any:
         """The left operand of an operator, whose right one is then `held`."""
-        left, self.held = self._variables.scope.numbers.promoted(left, right)
+        if self._numbers.tensors:
+            left, right = self._numbers.promoted(left, right)
+        self.held = right
         return left
 
     def right(self, left: Any, right: Any) -> Any:
-        return self._variables.scope.numbers.promoted(left, right)[1]
+        return self._numbers.promoted(left, right)[1]
 
     def start_while(self, site: int) -> None:
         self._stack.append(_Looping(self._sites[site], self._regions))

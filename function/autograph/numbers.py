@@ -61,7 +61,7 @@ class Numbers:
 
     def promoted(self, a: Any, b: Any) -> tuple[Any, Any]:
         """The operands of a binary operator, with any number among them converted."""
-        return (self._like(a, b), self._like(b, a)) if self.tensors else (a, b)
+        return self._like(a, b), self._like(b, a)
 
     def _like(self, value: Any, other: Any) -> Any:
         if type(value) is not GraphTensor:

@@ -15,6 +15,7 @@ import __future__
 import ast
 import copy
 import functools
+import warnings
 from types import CodeType
 from typing import Any
 
@@ -68,7 +69,8 @@ def _compiled(node: Any, body: list[Any], class_name: str, original: CodeType) -
             argument.annotation = None
     ast.fix_missing_locations(module)
     futures = original.co_flags & __future__.annotations.compiler_flag
-    code = compile(module, original.co_filename, "exec", futures, dont_inherit=True)
+    with warnings.catch_warnings(action="ignore"):  # Python gave them when it loaded the file.
+        code = compile(module, original.co_filename, "exec", futures, dont_inherit=True)
     for name in ("outer", holder, "function"):
         code = next(x for x in code.co_consts if getattr(x, "co_name", None) == name)
     return _renamed(code, code.co_qualname, original.co_qualname).replace(co_name=original.co_name)

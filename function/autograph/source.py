@@ -74,6 +74,7 @@ class ParsedFile:
         )
 
 
+@functools.lru_cache(maxsize=1024)
 def is_users_module(name: str | None) -> bool:
     """Not one of the libraries that never branch on a tensor, and are left as they are."""
     return str(name).partition(".")[0] not in _LIBRARIES

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dis
 import functools
+import operator
 import types
 import zlib
 from collections.abc import Iterable, Iterator
@@ -129,10 +130,13 @@ class Global(Item):
 
 
 class Contents(Slot):
-    """All that a set or an array holds. A change can be seen, but not taken back."""
+    """All that a set, an array or an iterator holds. A change can be seen, but not taken back."""
 
     @staticmethod
     def read(owner: Any) -> dict[Any, Any]:
+        if isinstance(owner, Iterator):
+            place = getattr(getattr(owner, "gi_frame", None), "f_lasti", None)
+            return {None: hash((operator.length_hint(owner), place))}
         if isinstance(owner, set):
             return {None: hash(frozenset(owner))}
         return {None: zlib.crc32(np.asarray(owner).tobytes())}
@@ -207,6 +211,8 @@ class Snapshot:
         elif issubclass(kind, (dict, *_SEQUENCES)):
             self._add_holder(Item, value, label)
         elif kind in (set, bytearray) or (kind is np.ndarray and self._may_change(value)):
+            self._add_holder(Contents, value, label)
+        elif issubclass(kind, Iterator) and kind.__module__ == "builtins":
             self._add_holder(Contents, value, label)
         elif isinstance(value, type) and is_users_module(value.__module__):
             self._add_holder(StaticAttribute, value, label)

@@ -20,6 +20,7 @@ from ...schemas import dtypes
 from ...schemas.attrs import Attrs
 from ...schemas.errors import InvalidArgumentError
 from .. import nest
+from ..autograph.conversion import converted
 from ..tracing import FunctionGraph
 from .passes import Scratch
 from .recorder import Recorder, recorders
@@ -51,7 +52,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         xs = list(itertools.compress(leaves, is_tensor))
         observer = _Observer(xs)
         with handled_by(observer), opaque():
-            pair = function(*nest.pack(structure, leaves), **kwargs)
+            pair = converted(function)(*nest.pack(structure, leaves), **kwargs)
             if not (isinstance(pair, tuple | list) and len(pair) == 2 and callable(pair[1])):
                 problem = f"{label} should return its result and a gradient function"
                 raise InvalidArgumentError(problem)
@@ -91,7 +92,7 @@ def _flat_backward(
         ) from None
 
     def backward(*grads: Tensor | None) -> Sequence[Tensor | None]:
-        given = nest.flatten(function(*grads, **keywords))[0]
+        given = nest.flatten(converted(function)(*grads, **keywords))[0]
         if len(given) == len(is_tensor) + len(variables):  # Python's values have entries too.
             given = list(itertools.compress(given, is_tensor + [True] * len(variables)))
         given = checked_gradients(given, xs)

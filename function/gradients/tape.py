@@ -9,12 +9,15 @@ from typing import Any, Literal, Self
 
 from ...graph import ops
 from ...graph.operands import as_tensor
-from ...graph.tensor import Tensor
+from ...graph.seam import current_handler
+from ...graph.tensor import Tensor, refusal
 from ...schemas.errors import FailedPreconditionError, InvalidArgumentError, ShapeError
 from ...schemas.public import public
 from .. import nest
+from ..autograph.conversion import converted
 from ..batching.axes import move_axis
 from ..batching.vmap import vmap
+from ..tracing import FunctionGraph
 from ..variable import Variable
 from .recorder import Recorder, source_tensor
 from .seeds import filled, seeds_for
@@ -60,9 +63,23 @@ class GradientTape:
         """The Variables that it has followed, in the order of their first use."""
         return tuple(self._recorder.variables())
 
-    @contextlib.contextmanager
-    def stop_recording(self) -> Iterator[None]:
+    def stop_recording(self) -> contextlib.AbstractContextManager[None]:
         """What is computed inside counts as constant."""
+        self._check_sees(current_handler().destination, "stop recording", "Use ops.stop_gradient.")
+        return self._paused()
+
+    def _check_sees(self, graph: Any, action: str, hint: str) -> None:
+        """A branch, a loop or a call reaches the tape as one node, once it has been traced."""
+        if (
+            self._block
+            and isinstance(graph, FunctionGraph)
+            and graph is not self._recorder.destination
+        ):
+            problem = f"a tape cannot {action} in a branch, a loop or a function that it encloses"
+            raise refusal(problem, hint)
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
         was_paused, self._recorder.is_paused = self._recorder.is_paused, True
         try:
             yield
@@ -136,6 +153,9 @@ class GradientTape:
             return None if rows is None else move_axis(rows, batch_axis, 0)
 
     def _gradients(self, target: Any, sources: list[Any], weights: Any) -> list[Tensor | None]:
+        for y in nest.flatten(target)[0]:
+            hint = "Ask for the gradient after it, or open a tape inside it."
+            self._check_sees(getattr(y, "graph", None), "differentiate what is computed", hint)
         tensors = [source_tensor(leaf) for leaf in sources]
         return self._recorder.gradients(seeds_for(target, weights), tensors)
 
@@ -147,7 +167,7 @@ class GradientTape:
                 "the tape has already given its gradients",
                 hint="GradientTape(persistent=True) can be asked many times.",
             )
-        with contextlib.nullcontext() if self._is_persistent else self.stop_recording():
+        with contextlib.nullcontext() if self._is_persistent else self._paused():
             yield
             if not self._is_persistent:
                 self._is_spent = True
@@ -195,7 +215,7 @@ def value_and_grad(
         arguments, sources = with_sources(args, argnums)
         with GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
-            result = function(*arguments, **kwargs)
+            result = converted(function)(*arguments, **kwargs)
             value = _scalar(result, has_aux)
         grads = tape.gradient(value, sources, unconnected_gradients="zero")
         return result, grads

@@ -1,5 +1,6 @@
 """Control flow as people write it, on a float32 `x`, an int32 `n` and a float32 matrix `rows`."""
 
+import abc
 import contextlib
 import dataclasses
 import functools
@@ -409,7 +410,7 @@ def closure_sees_the_merged_value(x, n, rows):
     return read()
 
 
-class _Base:
+class _Base(abc.ABC):  # noqa: B024
     def scaled(self, x):
         return x * 2 if x > 0 else x
 

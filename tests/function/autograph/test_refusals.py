@@ -207,6 +207,14 @@ def next_in_a_branch(x, n):
     return x * next(scales)
 
 
+@refused("generator `scales` is changed in a loop", "Compute a tensor")
+def generator_used_up_in_a_loop(x, n):
+    scales = (x * k for k in (1, 2))
+    for _ in range(n):  # here
+        x += sum(scales)
+    return x
+
+
 @refused("use up", "while")
 def tensor_ends_a_shared_iterator(x, n):
     numbers = itertools.count()
@@ -251,6 +259,24 @@ def chosen_variable_is_changed(x, n):
     chosen = WEIGHT if x > 0 else x  # here
     WEIGHT.assign(2.0)
     return chosen + 1
+
+
+@refused("tape cannot differentiate what is computed in a branch", "open a tape inside")
+def gradient_in_a_branch_under_its_tape(x, n):
+    with ow.GradientTape() as tape:
+        tape.watch(x)
+        if x > 0:
+            x = tape.gradient(x * x, x, unconnected_gradients="zero")  # here
+    return x
+
+
+@refused("tape cannot stop recording in a branch", "stop_gradient")
+def tape_paused_in_a_branch(x, n):
+    with ow.GradientTape() as tape:
+        if x > 0:
+            with tape.stop_recording():  # here
+                x = x * x
+    return x
 
 
 @refused("a Python condition", "comprehension")
