@@ -210,9 +210,11 @@ class Snapshot:
             self._pending += [(x, label) for x in value]
         elif issubclass(kind, (dict, *_SEQUENCES)):
             self._add_holder(Item, value, label)
-        elif kind in (set, bytearray) or (kind is np.ndarray and self._may_change(value)):
-            self._add_holder(Contents, value, label)
-        elif issubclass(kind, Iterator) and kind.__module__ == "builtins":
+        elif (
+            kind in (set, bytearray)
+            or (kind is np.ndarray and self._may_change(value))
+            or (issubclass(kind, Iterator) and kind.__module__ == "builtins")
+        ):
             self._add_holder(Contents, value, label)
         elif isinstance(value, type) and is_users_module(value.__module__):
             self._add_holder(StaticAttribute, value, label)
