@@ -81,6 +81,14 @@ def current_handler() -> Handler:
     return _handler.get(_default_handler) or default_handler()
 
 
+def is_intercepted() -> bool:
+    """Whether a trace, a tape or a transform sees the ops. Asking makes no default context."""
+    handler = _handler.get(None)
+    return handler is not None and (
+        handler.destination is not handler or getattr(handler, "is_tracing", False)
+    )
+
+
 def default_handler() -> Handler:
     """What handles ops outside any graph or trace. It is made on first use."""
     global _default_handler

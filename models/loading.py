@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..graph.tolerant_import import load_graph
 from ..schemas import protos
@@ -24,17 +25,32 @@ from .metadata import SAVED_MODEL_CHECKPOINT, SAVED_MODEL_FILES, Metadata, tag_l
 from .model import Model
 from .saved_gradients import annotate_gradients
 
+if TYPE_CHECKING:
+    from ..function.compiling import Options
+
 _MAX_EXAMINED = 100
 
 
-def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
+def load(
+    path: PathLike,
+    *,
+    tags: str | Iterable[str] | None = None,
+    config: Any = None,
+    backend: str | Options = "auto",
+) -> Model:
     """Load a GraphDef, a MetaGraph with its checkpoint, or a SavedModel, binary or text.
 
     `path` is a file, a SavedModel's folder, a checkpoint's prefix or a folder of checkpoints.
     `tags` picks among a SavedModel's MetaGraphs; by default the only one, or else 'serve'.
+    `config` and `backend` are those of the Session in which its signatures and functions run.
     The model is a snapshot: what happens to its files later does not change its answers.
     """
-    given = as_path(path)
+    given, options = as_path(path), dict[str, Any]()
+    if config is not None or backend != "auto":
+        from ..session.plan.settings import Settings, as_config  # Inspecting needs no planner.
+
+        options = {"config": as_config(config), "backend": backend}
+        Settings.of(options["config"], backend, optimize=True)  # It refuses what is wrong.
     file, graph_def, metadata = between_saves(
         lambda: _read(given, tags), lambda: _version(given), given
     )
@@ -42,7 +58,7 @@ def load(path: PathLike, *, tags: str | Iterable[str] | None = None) -> Model:
         annotate_gradients(metadata.proto)
         graph = load_graph(graph_def)
         graph.own_files = metadata.snapshot or ()
-        return Model(graph, metadata)
+        return Model(graph, metadata, options)
     except Error as error:
         raise error.within(f"cannot load {str(file)!r}") from None
 

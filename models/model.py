@@ -20,18 +20,29 @@ from .metadata import INIT_SIGNATURE, TRAIN_SIGNATURE, Metadata
 from .signatures import Signature, Signatures
 
 if TYPE_CHECKING:
+    from ..function.variable import Variable
     from ..session.session import Session
+    from .shared_state import SharedState
 
 PREDICT_METHOD = "tensorflow/serving/predict"
 
 
-@public("__init__ graph tags signatures session add_signature with_graph inlined")
+@public(
+    "__init__ graph tags signatures root variables trainable_variables session add_signature",
+    "with_graph inlined",
+)
 class Model:
     """What `load` returns: a graph, with the values and entry points that came with it."""
 
-    __slots__ = ("__dict__", "__weakref__", "signatures")  # Its signatures share its `__dict__`.
+    # Its signatures share its `__dict__`, so what refers to them lies outside that.
+    __slots__ = ("__dict__", "__weakref__", "_objects", "signatures")
 
-    def __init__(self, graph: Graph, _metadata: Metadata | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        _metadata: Metadata | None = None,
+        _options: Mapping[str, Any] | None = None,
+    ) -> None:
         if not isinstance(graph, Graph):
             hint = "To read a file, use opweave.load."
             raise InvalidArgumentError(f"a Model needs a Graph, not {graph!r:.60}", hint=hint)
@@ -46,6 +57,8 @@ class Model:
         )
         """Its entry points: a dict of `types.Signature` by name."""
         self._shared: Session | None = None
+        self._options = _options or {}
+        self._state: SharedState | None = None
         self._lock = Lock()
         self._sessions = sessions = weakref.WeakSet[Any]()
         file_bytes = _size_of(self.metadata.file)
@@ -57,10 +70,67 @@ class Model:
         """Those of its MetaGraph."""
         return sorted(self.metadata.proto.meta_info_def.tags)
 
+    @property
+    def root(self) -> Any:
+        """The saved object, with its attributes, Variables, functions and `signatures`."""
+        return self.objects()[0]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call `root`."""
+        if not callable(root := self.root):
+            from .entry_points import choices_described  # Only this error needs it.
+
+            hint = choices_described(self)
+            raise InvalidArgumentError("the model was saved without a __call__", hint=hint)
+        return root(*args, **kwargs)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The Variables that its signatures and functions use, and that `save_model` writes."""
+        return self._variables_among([*self._saved_list("variables"), *self.objects()])
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        """Those that the root lists as trainable, or if it has no such list, all that are."""
+        is_listed = "trainable_variables" in getattr(self.root, "__dict__", ())
+        found = self._saved_list("trainable_variables") if is_listed else self.variables
+        return [variable for variable in self._variables_among(found) if variable.trainable]
+
+    def _saved_list(self, name: str) -> list[Any]:
+        found = getattr(self.root, "__dict__", {}).get(name)
+        return found if isinstance(found, list) else []
+
+    @staticmethod
+    def _variables_among(objects: list[Any]) -> list[Variable]:
+        from ..function.variable import Variable  # Inspecting a model does not need it.
+
+        return [*{id(x): x for x in objects if isinstance(x, Variable)}.values()]
+
+    def objects(self) -> list[Any]:
+        """The Python object for each node of the object graph, made on first use."""
+        with self._lock:
+            if not hasattr(self, "_objects"):
+                from .saved_objects import load_objects  # Signatures do not need it.
+
+                self._objects = load_objects(self.shared_state(), self.signatures)
+            return self._objects
+
+    def shared_state(self) -> SharedState:
+        """The variables and tables of the shared Session, as Variables and handles."""
+        with self._lock:
+            if self._state is None:
+                from .shared_state import SharedState  # Serving does not need it.
+
+                self._state = SharedState(self.shared_session(), self.metadata)
+            return self._state
+
     def session(self, config: Any = None, **options: Any) -> Session:
         """A new Session, with variables restored and tables filled. It takes Session's options."""
         from ..session.session import Session  # Inspecting a model needs none of the planner.
 
+        options = {**self._options, **options}
+        loaded_config = options.pop("config", None)
+        config = loaded_config if config is None else config
         if options.get("target"):  # Or it would overwrite other models' variables of these names.
             config = as_message(protos.ConfigProto, b"" if config is None else config)
             config.isolate_session_state = True
@@ -102,7 +172,7 @@ class Model:
 
     def with_graph(self, graph: Graph) -> Model:
         """The same checkpoint, assets and signatures around an edited graph."""
-        model = Model(graph, self.metadata)
+        model = Model(graph, self.metadata, self._options)
         model.signatures = Signatures((name, x.of(model)) for name, x in self.signatures.items())
         return model
 

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from ..function.gradients.passes import Scratch
 from ..function.gradients.replay import replay
 from ..function.library_function import check_may_wrap
+from ..function.specs import TensorSpec
 from ..graph import ops
 from ..graph.body import Body
 from ..graph.library import Definition
@@ -17,11 +21,10 @@ from ..graph.seam import apply, handled_by
 from ..graph.tensor import EagerTensor, Tensor
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
-from ..schemas.arrays import boxed
 from ..schemas.errors import Error, ShapeError
 from ..schemas.shapes import SCALAR
-from .signatures import map_names
-from .state import TABLE_OPS, table_in, variable_in
+from .signatures import Names, Sparse, map_names
+from .state import TABLE_OPS
 
 if TYPE_CHECKING:
     from .signatures import Signature
@@ -36,8 +39,8 @@ class SignatureFunction(NamedTuple):
 
     @staticmethod
     def of(signature: Signature) -> SignatureFunction:
-        body, session, scratch = signature.body(), signature.model.shared_session(), Scratch()
-        state = [op for op in body.operations() if _holds_state(op)]
+        body, shared, scratch = signature.body(), signature.model.shared_state(), Scratch()
+        state = state_of(body)
         arguments = [scratch.argument(x.fact, "input") for x in body.inputs]
         handles = [scratch.argument(_handle_fact(op), "resource") for op in state]
         with handled_by(scratch):
@@ -52,15 +55,54 @@ class SignatureFunction(NamedTuple):
         definition = scratch.function(signature.name, inputs, results, targets).definition
         scratch.library.complete()
         check_may_wrap(definition, body.graph)
-        held = [(variable_in if op.type in VARIABLES else table_in)(session, op) for op in state]
-        shared = [EagerTensor(boxed(item), dtypes.resource) for item in held]
-        return SignatureFunction(body, definition, shared)
+        return SignatureFunction(body, definition, [shared.handle(op.outputs[0]) for op in state])
 
     def __call__(self, signature: Signature, feeds: Mapping[str, Any]) -> dict[str, Any]:
         arguments = [_argument(x, feeds[x.name]) for x in self.body.inputs]
         results = apply(self.definition, [*arguments, *self.handles]).outputs
         by_name = {y.name: result for y, result in zip(self.body.outputs, results, strict=True)}
         return {key: map_names(by_name.get, names) for key, names in signature.outputs.items()}
+
+
+class TensorSignature:
+    """A signature that always gives tensors, as those of `tf.saved_model.load` do."""
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+
+    def __call__(self, /, *only: Any, **values: Any) -> dict[str, Any]:
+        results, graph = self.signature(*only, **values), self.signature.model.graph
+
+        def as_tensors(names: Names, value: Any) -> Any:
+            if isinstance(names, str):
+                is_array = isinstance(value, np.ndarray)
+                return EagerTensor(value, graph[names].dtype.base) if is_array else value
+            parts = list(map(as_tensors, names, value))
+            return Sparse(*parts) if isinstance(names, Sparse) else tuple(parts)
+
+        return {key: as_tensors(x, results[key]) for key, x in self.signature.outputs.items()}
+
+    @property
+    def structured_input_signature(self) -> tuple[tuple[()], dict[str, Any]]:
+        return (), self._specs(self.signature.inputs)
+
+    @property
+    def structured_outputs(self) -> dict[str, Any]:
+        return self._specs(self.signature.outputs)
+
+    def _specs(self, tensors: Mapping[str, Names]) -> dict[str, Any]:
+        def spec(key: str, name: str) -> TensorSpec | None:
+            x = self.signature.model.graph[name]
+            return TensorSpec(x.shape, x.dtype.base, key) if isinstance(x, GraphTensor) else None
+
+        return {key: map_names(partial(spec, key), names) for key, names in tensors.items()}
+
+    def __repr__(self) -> str:
+        return repr(self.signature)
+
+
+def state_of(body: Body) -> list[Operation]:
+    return [op for op in body.operations() if _holds_state(op)]
 
 
 def _holds_state(op: Operation) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..graph.body import Body
 from ..graph.operation import GraphTensor, Operation
-from ..graph.seam import current_handler
+from ..graph.seam import current_handler, is_intercepted
 from ..graph.taping import is_recorded, open_tapes
 from ..graph.tensor import EagerTensor, Tensor, operands_in
 from ..schemas import dtypes, protos
@@ -21,7 +21,7 @@ from ..schemas.tensors import Literal
 
 if TYPE_CHECKING:
     from .model import Model
-    from .signature_functions import SignatureFunction
+    from .signature_functions import SignatureFunction, TensorSignature
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -38,11 +38,12 @@ Names: TypeAlias = "str | tuple[Any, ...]"
 """A tensor's name, or the names of the components of a sparse or ragged tensor."""
 
 
-@public("name inputs outputs")
+@public("name inputs outputs explain")
 class Signature:
     """Call it with an array for each key of `inputs`, and get one for each key of `outputs`.
 
-    Given tensors of a trace, or tensors that a tape is recording, it gives tensors.
+    In a trace or a transform, and under a tape that follows its inputs or its Variables, it gives
+    tensors.
     """
 
     def __init__(self, model: Model, name: str, proto: protos.SignatureDef) -> None:
@@ -82,12 +83,36 @@ class Signature:
             feeds = self.feeds(only, values)
             for value in feeds.values():
                 if type(value) is not np.ndarray and _needs_ops(value):
-                    return self._as_function()(self, feeds)
+                    return self.as_function()(self, feeds)
+            if is_intercepted() and self._state_is_followed():
+                return self.as_function()(self, feeds)
         except Error as error:
             raise error.within(f"signature {self.name!r}") from None
         return self.model.run_shared(self.outputs, feeds)
 
-    def _as_function(self) -> SignatureFunction:
+    def _state_is_followed(self) -> bool:
+        """Whether a Session would fix the results of stateful ops in a trace, or cut a gradient."""
+        from .signature_functions import state_of  # Serving does not need gradients.
+
+        body, shared = self.body(), self.model.shared_state()
+        if getattr(current_handler().destination, "is_tracing", False):
+            return any(op.binding.spec.is_stateful for op in body.operations())
+        return any(_needs_ops(shared.handle(op.outputs[0])) for op in state_of(body))
+
+    def explain(self, /, *only: Any, **values: Any) -> str:
+        """What a call with these inputs does, as `Session.explain` says it. None are required."""
+        try:
+            feeds = self.feeds(only, values) if only or values else {}
+        except Error as error:
+            raise error.within(f"signature {self.name!r}") from None
+        return self.model.shared_session().explain(self.outputs, feeds)
+
+    def on_tensors(self) -> TensorSignature:
+        from .signature_functions import TensorSignature  # Serving does not need gradients.
+
+        return TensorSignature(self)
+
+    def as_function(self) -> SignatureFunction:
         from .signature_functions import SignatureFunction  # Serving does not need gradients.
 
         graph = self.model.graph

@@ -9,12 +9,14 @@ from typing import Any, Protocol, Self
 from ..function import nest
 from ..function.compiling import Options
 from ..graph.graph import Graph
+from ..graph.library import Definition
 from ..graph.memory import Reclaimer, constant_bytes, reclaim
 from ..graph.tensor import Tensor
 from ..opdefs.failures import as_error
 from ..opdefs.kernels import quiet_context, replacement_listeners
 from ..schemas import activity
 from ..schemas.arguments import explains_arguments
+from ..schemas.attrs import FunctionRef
 from ..schemas.concurrency import Lock
 from ..schemas.devices import DeviceAttributes
 from ..schemas.errors import (
@@ -186,6 +188,19 @@ class Session:
         context.run(current_check.set, check)
         return plan.finish(context.run(plan.executable, *inputs), inputs)
 
+    def call(self, function: Definition, inputs: Sequence[Any]) -> Sequence[Any]:
+        """Run a function with this Session's options, state and files, on arrays of its types."""
+        with self._lock:
+            self._drop_stale_plans()
+            if (run := self._plans.get(function)) is None:
+                run = self._functions.prepare(FunctionRef("", None, function))
+                self._plans[function] = run
+        activity.session_runs.tick()
+        if self._timeout_ms <= 0:
+            return quiet_context().run(run, *inputs)
+        arguments = inputs, self._timeout_ms, None, None
+        return quiet_context().run(run_observed, lambda given, *_: run(*given), *arguments)
+
     def extend(self, graph_def: Any) -> None:
         """Add the nodes of a GraphDef, which may read those already in the graph."""
         self._check_open()
@@ -229,11 +244,7 @@ class Session:
             activity.plan_cache_hits.tick()
             return plan
         with self._lock:
-            self._check_open()
-            if version != self._version or len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-                self._functions.clear()
-                self._version = version
+            self._drop_stale_plans()
             if key not in self._plans:
                 request = Request(graph, fetches, feeds)
                 self._placement.check(request.body)
@@ -245,6 +256,14 @@ class Session:
                     )
                 activity.plans.tick()
             return self._plans[key]
+
+    def _drop_stale_plans(self) -> None:
+        self._check_open()
+        version = self.graph.nodes.edit_count, self.graph.library.edit_count, _epoch
+        if version != self._version or len(self._plans) >= _MAX_PLANS:
+            self._plans.clear()
+            self._functions.clear()
+            self._version = version
 
     def _execute(self, plan: Any, values: Iterable[Any], options: Any, run_metadata: Any) -> Any:
         try:

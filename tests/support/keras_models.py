@@ -12,7 +12,7 @@ def _floats(*shape):
     return np.random.default_rng(0).normal(size=shape).astype(np.float32)
 
 
-def _chain(keras, batch, *layers):
+def chain(keras, batch, *layers):
     x = inputs = keras.Input(batch.shape[1:], dtype=_keras_dtype(batch), name="x")
     for layer in layers:
         x = layer(x)
@@ -25,7 +25,7 @@ def _keras_dtype(batch):
 
 def convolutional(keras):
     layers = keras.layers
-    return _chain(
+    return chain(
         keras,
         _floats(2, 16, 16, 3),
         layers.Rescaling(0.5),
@@ -46,12 +46,12 @@ def lstm(keras):
     batch = _floats(2, 5, 3)
     batch[0, 3:] = 0
     both_ways = layers.Bidirectional(layers.LSTM(4, return_sequences=True))
-    return _chain(keras, batch, layers.Masking(), both_ways, layers.LSTM(3), layers.Dense(2))
+    return chain(keras, batch, layers.Masking(), both_ways, layers.LSTM(3), layers.Dense(2))
 
 
 def gru(keras):
     layers = keras.layers
-    return _chain(
+    return chain(
         keras,
         _floats(2, 5, 3),
         layers.Conv1D(4, 2, padding="causal"),
@@ -74,7 +74,7 @@ def attention(keras):
 def _text(keras, *layers, **options):
     vectorize = keras.layers.TextVectorization(**options)
     vectorize.adapt(SENTENCES[:2])
-    return _chain(keras, np.array(SENTENCES, object)[:, None], vectorize, *layers)
+    return chain(keras, np.array(SENTENCES, object)[:, None], vectorize, *layers)
 
 
 def text_embedding(keras):
