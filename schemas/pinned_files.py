@@ -156,7 +156,7 @@ def between_saves(read: Callable[[], T], version: Callable[[], object], path: ob
         before = version()
         try:
             result = read()
-        except Error:
+        except (Error, OSError):  # A save may replace a link while it is being resolved.
             if version() == before:
                 raise
         else:

@@ -35,6 +35,9 @@ def test_a_signature_takes_variables_and_lists_of_tensors(signature):
     v = ow.Variable([1.0, 2.0])
     with ow.GradientTape() as tape:
         y = signature(v)["y"] + signature([v[0], 5])["y"]
+        assert isinstance(signature(np.float32([1, 2]))["y"], ow.Tensor)  # It has weights.
+        for weight in signature.model.variables:
+            weight.trainable = False
         assert isinstance(signature(np.float32([1, 2]))["y"], np.ndarray)
         with pytest.raises(ow.ShapeError, match="cannot feed"):
             signature(v[:1])
