@@ -100,7 +100,7 @@ class LoadedTrace:
     def run(self, tensors: Sequence[EagerTensor]) -> Any:
         """Run it in the model's Session."""
         definition, captures, _ = self.wrapper(is_portable=False)
-        arrays = self._session.call(definition, [x.array for x in (*tensors, *captures)])
+        arrays = self._session.run_function(definition, [x.array for x in (*tensors, *captures)])
         types = [fact.dtype for fact in definition.output_facts]
         return pack(self.trace.outputs, map(EagerTensor, arrays, types))
 

@@ -188,7 +188,7 @@ class Session:
         context.run(current_check.set, check)
         return plan.finish(context.run(plan.executable, *inputs), inputs)
 
-    def call(self, function: Definition, inputs: Sequence[Any]) -> Sequence[Any]:
+    def run_function(self, function: Definition, inputs: Sequence[Any]) -> Sequence[Any]:
         """Run a function with this Session's options, state and files, on arrays of its types."""
         with self._lock:
             self._drop_stale_plans()

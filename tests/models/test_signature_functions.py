@@ -36,12 +36,11 @@ def test_a_signature_takes_variables_and_lists_of_tensors(signature):
     with ow.GradientTape() as tape:
         y = signature(v)["y"] + signature([v[0], 5])["y"]
         assert isinstance(signature(np.float32([1, 2]))["y"], ow.Tensor)  # It has weights.
-        for weight in signature.model.variables:
-            weight.trainable = False
-        assert isinstance(signature(np.float32([1, 2]))["y"], np.ndarray)
         with pytest.raises(ow.ShapeError, match="cannot feed"):
             signature(v[:1])
     assert tape.gradient(y, v).numpy().tolist() == [8, 12]
+    with ow.GradientTape(watch_accessed_variables=False):
+        assert isinstance(signature(np.float32([1, 2]))["y"], np.ndarray)
 
 
 def test_a_trace_that_calls_a_signature_can_be_saved(signature, tmp_path):
