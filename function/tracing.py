@@ -132,7 +132,7 @@ class FunctionGraph(Graph):
     def _borrow(self, name: str) -> None:
         for library in self._outer_libraries:
             if name in library and name not in self.library:
-                self.library.add(library.get(name))
+                self.library.add(library.get(name), library.find(library.gradients.get(name, "")))
 
 
 class Traced:

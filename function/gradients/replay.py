@@ -86,6 +86,7 @@ def _applied(op: Operation, inputs: list[Any]) -> Any:
     binding = op.binding
     if binding.functions or binding.spec.is_function:
         binding = with_definitions(binding, op.graph.library)
+        _copy_links(binding.functions, op.graph.library)
     if op.type == "ReadVariableOp" and inputs[0].dtype is not dtypes.resource:
         # A saved gradient function reads its variables, even after they are frozen.
         return apply("Identity", inputs, None, op.name)
@@ -101,6 +102,14 @@ def _applied(op: Operation, inputs: list[Any]) -> Any:
         elif handler is not handler.destination:
             return handler.apply_overridden(op.graph.library, *arguments)
     return apply(*arguments)
+
+
+def _copy_links(functions: Sequence[FunctionRef], library: FunctionLibrary) -> None:
+    """Give the graph being built the gradient links that a library has for these functions."""
+    graph: Any = current_handler().destination
+    for function in functions if isinstance(graph, Graph) else ():
+        if gradient := library.find(library.gradients.get(function.name, "")):
+            graph.library.add(function.definition, gradient)
 
 
 def linked_gradient(function: FunctionRef, library: FunctionLibrary | None) -> FunctionRef | None:

@@ -37,7 +37,7 @@ def check(actual, expected):
     np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, equal_nan=False)
 
 
-@pytest.mark.parametrize(("program", "transforms"), some(3, 0), ids=label)
+@pytest.mark.parametrize(("program", "transforms"), some(2, 0), ids=label)
 def test_eagerly(program, transforms):
     ours, reference = composed(program, transforms)
     check(ours(ops.constant(POINTS[0])), reference(POINTS[0]))

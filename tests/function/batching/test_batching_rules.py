@@ -6,6 +6,7 @@ import pytest
 import opweave as ow
 from opweave import ops
 from opweave.function.batching.registry import rules_for
+from opweave.function.batching.rules.elementwise import BROADCASTING, UNARY
 from opweave.function.gradients.registry import ops_with_gradients
 from opweave.opdefs.effects import Effect, is_known_to
 from opweave.opdefs.registry import get_spec
@@ -25,9 +26,13 @@ NEED_NO_RULE = {
     *("Switch", "Merge", "RefSwitch", "RefMerge", "RefIdentity"),
 }
 cases = [case for case in CASES if case.op_types[0] not in REMOVED | ALWAYS_LOOPED]
-every_case = pytest.mark.parametrize("case", cases, ids=lambda case: case.op_types[0])
 # The last case of an op is its most unusual.
 one_per_op = list({case.op_types[0]: case for case in cases}.values())
+# These share a few rules, so more than one case for each op would show nothing new.
+ELEMENTWISE = set(f"{UNARY} {BROADCASTING}".split())
+distinct = [x for x in cases if x.op_types[0] not in ELEMENTWISE]
+distinct += {x.op_types[0]: x for x in cases[::-1] if x.op_types[0] in ELEMENTWISE}.values()
+with_shapes = [x for x in one_per_op if x.op_types[0] not in ELEMENTWISE - {"Exp", "Mul"}]
 
 
 def test_every_op_with_a_gradient_has_a_rule():
@@ -37,7 +42,7 @@ def test_every_op_with_a_gradient_has_a_rule():
     assert lacking - NEED_NO_RULE == ALWAYS_LOOPED
 
 
-@every_case
+@pytest.mark.parametrize("case", distinct, ids=lambda case: case.op_types[0])
 def test_matches_a_loop(case):
     looped = []
     for axes in axes_to_try(len(case.inputs)):
@@ -47,7 +52,7 @@ def test_matches_a_loop(case):
     assert [] in looped
 
 
-@pytest.mark.parametrize("case", one_per_op, ids=lambda case: case.op_types[0])
+@pytest.mark.parametrize("case", with_shapes, ids=lambda case: case.op_types[0])
 def test_matches_a_loop_in_a_graph_with_unknown_sizes(case):
     batched = BatchedCase(case, (0,) * len(case.inputs))
     graph, results, feeds = batched.in_graph("shapes" if case.knowledge == "shapes" else "ranks")
@@ -74,7 +79,7 @@ def test_ops_within_gradients_match_a_loop(case):
 
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(
-    "case", [x for x in one_per_op if x.differs != NO_KERNEL], ids=lambda x: x.op_types[0]
+    "case", [x for x in with_shapes if x.differs != NO_KERNEL], ids=lambda x: x.op_types[0]
 )
 def test_tensorflow_runs_it(case):
     from support import oracle

@@ -353,3 +353,62 @@ def test_a_loaded_graph_with_a_switch_and_a_tensor_array(mode):
         assert bool(mapped.looped_ops) == is_looped
     with pytest.raises(ow.UnimplementedError, match="jvp cannot follow"):
         mode(lambda x: ow.jvp(lambda x: stateful(x=x), (x,), (x,)))(X[0])
+
+
+@in_each_mode
+def test_a_custom_gradient_of_a_variable_is_summed_over_the_examples(mode):
+    w = ow.Variable(W[:, 0])
+
+    @ow.custom_gradient
+    def scaled(x):
+        return x * w, lambda grad, variables: (grad * w, [10 * grad * x])
+
+    def gradient(x):
+        with ow.GradientTape() as tape:
+            y = ow.vmap(scaled)(x)
+        return tape.gradient(y, w)
+
+    close(mode(gradient)(X), 10 * X.sum(0))
+
+
+@in_each_mode
+def test_a_shared_result_may_have_a_gradient_for_each_example(mode):
+    @ow.custom_gradient
+    def with_scaled_gradient(w, scale):
+        return w, lambda grad: (grad * scale, None)
+
+    def total(w):
+        return ops.reduce_sum(ow.vmap(with_scaled_gradient, (None, 0))(w, X))
+
+    close(mode(ow.grad(total))(W[:, 0]), X.sum(0))
+
+
+def test_a_linked_gradient_function_is_kept():
+    spec = ow.TensorSpec([], "float32")
+    square = ow.trace(lambda x: x * x).get_concrete_function(spec)
+    steep = ow.trace(lambda x, grad: 10 * x * grad).get_concrete_function(spec, spec)
+    with ow.Context() as context, context.as_default():
+        name = context.add_function(square, steep)
+
+        def f(x):
+            return ow.apply(name, [x]).outputs[0]
+
+        for mode in (lambda f: f, ow.trace):
+            close(mode(ow.grad(mode(f)))(X[0, 0]), 10 * X[0, 0])
+            close(mode(ow.grad(lambda x: ops.reduce_sum(ow.vmap(f)(x))))(X[0]), 10 * X[0])
+            close(mode(ow.vmap(lambda x: ow.jvp(f, (x,), (1.0,))[1]))(X[0]), 10 * X[0])
+
+
+def test_a_channels_first_convolution_with_filters_for_each_example():
+    images = np.float32(rng.normal(size=(3, 2, 2, 5, 4)))
+    filters = np.float32(rng.normal(size=(3, 2, 2, 2, 3)))
+
+    def f(x, w):
+        y = raw.Conv2D(x, w, strides=[1, 1, 2, 1], padding="SAME", data_format="NCHW")
+        return ops.reduce_sum(y * y) / 100
+
+    both = ow.grad(f, (0, 1))
+    for ours, theirs in zip(
+        ow.vmap(both)(images, filters), by_loop(both, [images, filters]), strict=True
+    ):
+        close(ours, theirs)

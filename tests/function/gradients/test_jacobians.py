@@ -135,3 +135,11 @@ def test_a_jacobian_spends_a_tape_unless_it_is_refused():
 def test_bad_arguments_are_explained(call, message):
     with pytest.raises(ow.InvalidArgumentError, match=message):
         call()
+
+
+def test_through_a_loop_in_a_plain_graph():
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float64", [None])
+        hessian = ow.hessian(lambda x: ow.scan(lambda a, b: a * b, x)[-1])(x)
+    with ow.Session(graph) as session:
+        close(session.run(hessian, {x: [2, 3, 5]}), [[0, 5, 3], [5, 0, 2], [3, 2, 0]])
