@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from .attention import Definitions
 from .expressions import PRODUCED, Load, Node, Reduce, Store, apply
 from .fusion import append_fused
 from .kernels.border import Border
@@ -39,12 +40,14 @@ class Builder:
         self._outside_loop = outside_loop
         self._varying: set[Buffer] = set()
         self._padded: dict[tuple[View, tuple[tuple[int, int], ...], str], View] = {}
+        self._definitions = Definitions()
 
     def add(self, step: Step) -> None:
         """Append a step, outside the loop if it does the same in every turn."""
         step.origin = step.origin or self.origin
         if not self.state.isdisjoint(step.writes()):
             self._padded.clear()
+        self._definitions.record(step)
         if self._outside_loop and self._varying.isdisjoint(step.reads() | step.writes()):
             self._outside_loop.add(step)
         else:
@@ -118,10 +121,18 @@ class Builder:
 
         The right operand's batch axes may have one element, and are then broadcast.
         """
-        batch_rank, row_rank = right.rank - 2, result.rank - 1
+        row_rank = result.rank - 1
         needed = (*left.shape[:row_rank], math.prod(left.shape[row_rank:]), result.shape[-1])
         if not same_shape(needed, result.shape[:-1] + right.shape[-2:]):
             raise MisfitError
+        if attention := self._definitions.attention(left, right, result):
+            self.add(attention)
+        else:
+            self._multiply_packed(left, right, result, label)
+            self._definitions.record_product(left, right, result)
+
+    def _multiply_packed(self, left: View, right: View, result: View, label: str) -> None:
+        batch_rank, row_rank = right.rank - 2, result.rank - 1
         *batch, depth, columns = right.shape
         rows = math.prod(result.shape[batch_rank:-1])
         tile = choose_tile(rows, columns, self.target)
@@ -154,6 +165,8 @@ class Builder:
             row = column.reshaped([*column.shape[:-1], 1, column.shape[-1]])
             terms = apply("Mul", Load(left), Load(row.broadcast(left.shape)))
             self.compute(Reduce("Add", terms, "float32"), result.broadcast(left.shape))
+            columns = right.broadcast(result.shape[:-2] + right.shape[-2:])
+            self._definitions.record_product(left, columns, result)
             return
         if math.prod(right.shape[:-2]) == 1:  # Then the batch is only more rows.
             right = right.reshaped(right.shape[-2:])

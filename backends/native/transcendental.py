@@ -75,6 +75,13 @@ def exp(x: Value) -> Value:
     return vanishes.choose(x.like(0), result)
 
 
+def exp_of_negative(x: Value) -> Value:
+    """exp(x) for x <= 0, with zero in place of a subnormal result."""
+    exponent, fraction = _split_exp(x.at_least(-88))  # There, the exponent's bits are all zero.
+    scale = _power_of_two(exponent)
+    return fraction.times_plus(scale, scale)
+
+
 def _small_expm1(x: Value) -> Value:
     """exp(x) - 1 for |x| <= 88."""
     exponent, fraction = _split_exp(x)

@@ -106,12 +106,15 @@ def _deal(
             sources = [op, *(x.op for x in op.inputs if x not in given), *op.control_inputs]
             earliest = max(phases.get(source, 0) for source in sources)
             earliest = max(earliest, latest_effect) if op in effects else earliest
-            if op in native:
+            if op in native and op.type == "Assert":
+                phases[op] = latest_guard = latest_kernel = max(earliest, latest_kernel) | 1
+            elif op in native:
                 phases[op] = max(earliest, latest_guard) | 1
             elif op.type in ("Const", "VarHandleOp") and not op.control_inputs:
                 phases[op] = 0
             else:
-                phases[op] = latest_kernel = max(latest_kernel, earliest + earliest % 2)
+                earliest = max(earliest, latest_kernel)
+                phases[op] = latest_kernel = earliest + earliest % 2
                 latest_guard = latest_kernel if op.type == "Assert" else latest_guard
             latest_effect = phases[op] if op in effects else latest_effect
         settled = dict(phases)

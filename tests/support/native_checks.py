@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import opweave as ow
 from opweave import ops
@@ -81,6 +82,28 @@ def check(build, *arrays, tolerance=2e-5, on_numpy=(), declines=False):
     assert all(seen.completed) != declines
     for ours, theirs in zip(actual, expected, strict=True):
         assert_close(ours, theirs, tolerance)
+    return seen
+
+
+def serve(build, shapes, requests, *, tolerance=2e-5):
+    """Compare the back ends on each request, whether it gives an answer or an error."""
+    with ow.Graph().as_default() as graph:
+        pairs = zip(requests[0], shapes, strict=True)
+        inputs = [ops.placeholder(np.asarray(x).dtype, shape) for x, shape in pairs]
+        fetches = build(*inputs)
+    fetches = fetches if isinstance(fetches, list) else [fetches]
+    plain, native = ow.Session(graph, backend="numpy"), ow.Session(graph, backend="native")
+    with watching() as seen:
+        for request in requests:
+            feeds = dict(zip(inputs, request, strict=True))
+            try:
+                expected = plain.run(fetches, feeds)
+            except ow.Error as error:
+                with pytest.raises(type(error)):
+                    native.run(fetches, feeds)
+                continue
+            for ours, theirs in zip(native.run(fetches, feeds), expected, strict=True):
+                assert_close(ours, theirs, tolerance)
     return seen
 
 

@@ -1,4 +1,4 @@
-"""Loops and branches, whose functions are lowered in place."""
+"""Assertions, and loops and branches, whose functions are lowered in place."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from ....schemas import dtypes
 from ..builder import Builder
 from ..expressions import Apply, Literal, Load, apply
 from ..formulas import cast_to
+from ..kernels.check import Check
 from ..kernels.control import Branch, Loop
-from ..memory import UnsupportedError, View, allocate, sizes_in
+from ..memory import MisfitError, UnsupportedError, View, allocate, sizes_in
 from ..sizes import same_shape
 from .lists import writable
 from .scope import Handle, Lowered, Scope, rule
@@ -51,6 +52,17 @@ def _require_like(value: Lowered, model: View) -> View:
     if not (isinstance(value, View) and is_alike and same_shape(value.shape, model.shape)):
         raise UnsupportedError("the shape of one of its values varies")
     return value
+
+
+@rule("Assert")
+def _assert(scope: Scope, op: Operation) -> list[Lowered]:
+    condition = scope.view(op.inputs[0])
+    if condition.rank:
+        raise MisfitError("its condition is not a scalar")
+    known = condition.read() if condition.is_constant else sizes_in(condition)
+    if known is None or not known.item():  # One that sizes decide leaves a guard.
+        scope.builder.add(Check(condition))
+    return []
 
 
 @rule(*LOOPS)

@@ -112,7 +112,8 @@ def obstacle(op: Operation) -> str:
         return f"there is no native code for {binding.spec.name}"
     if not is_built_in(binding.spec.name):
         return "its kernel was replaced"
-    for tensor in (*op.inputs, *op.outputs):
+    # Only numpy reads the message of an Assert.
+    for tensor in op.inputs[:1] if op.type == "Assert" else (*op.inputs, *op.outputs):
         if tensor.dtype.is_ref:
             return "it uses a variable by reference"
         if tensor.dtype.name not in ELEMENT_TYPES and not tensor.dtype.is_handle:

@@ -8,34 +8,12 @@ from opweave import ops
 from opweave.backends.native import parts
 from opweave.backends.native.kernels import winograd
 from opweave.backends.native.target import LANES_VARIABLE
-from support.native_checks import assert_close, kernel_labels, noise, watching
+from support.native_checks import assert_close, kernel_labels, noise, serve, watching
 from support.random_networks import OpenNetwork
 
 raw = ops.raw
 COUNT = int(os.environ.get("OPWEAVE_RANDOM_NETWORKS", "9"))
 WEIGHTS = noise(24, 40, scale=0.2)
-
-
-def serve(build, shapes, requests, *, tolerance=2e-5):
-    """Compare the back ends on each request, whether it gives an answer or an error."""
-    with ow.Graph().as_default() as graph:
-        pairs = zip(requests[0], shapes, strict=True)
-        inputs = [ops.placeholder(np.asarray(x).dtype, shape) for x, shape in pairs]
-        fetches = build(*inputs)
-    fetches = fetches if isinstance(fetches, list) else [fetches]
-    plain, native = ow.Session(graph, backend="numpy"), ow.Session(graph, backend="native")
-    with watching() as seen:
-        for request in requests:
-            feeds = dict(zip(inputs, request, strict=True))
-            try:
-                expected = plain.run(fetches, feeds)
-            except ow.Error as error:
-                with pytest.raises(type(error)):
-                    native.run(fetches, feeds)
-                continue
-            for ours, theirs in zip(native.run(fetches, feeds), expected, strict=True):
-                assert_close(ours, theirs, tolerance)
-    return seen
 
 
 def check_once(build, shapes, requests, **options):
