@@ -4,6 +4,7 @@ import signal
 import pytest
 
 import opweave as ow
+from opweave.session.plan.background import QUEUE
 
 # On some processors TensorFlow swaps its own kernels for oneDNN's, whose answers differ.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
@@ -15,6 +16,13 @@ def private_code_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_compilation_left():
+    """What one test compiles in the background must not meet the next one's patches."""
+    yield
+    QUEUE.wait()
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ from .workspace import Workspaces
 _MAX_PROGRAMS = 12
 _MAX_FAILURES = 32
 _MAX_KNOWN_SHAPES = 64
+_MAX_KNOWN_BYTES = 256 << 10  # Of one shape's own constants.
 
 
 def _address(array: Array) -> int:
@@ -85,7 +86,8 @@ class NativeRegion:
             match = self._match(arrays)
         calls = match and match[0].calls(match[1])
         # A program that came meanwhile may depend on values that this key lacks.
-        if calls and size_inputs == self._size_inputs:
+        is_current = size_inputs == self._size_inputs
+        if calls and is_current and sum(x.nbytes for x in calls.memory[1:]) <= _MAX_KNOWN_BYTES:
             if len(self._known) >= _MAX_KNOWN_SHAPES:
                 self._known = {}
             self._known[key] = calls

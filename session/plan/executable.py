@@ -36,6 +36,7 @@ _RUNS_BEFORE_SPECIALISING = 2
 SECONDS_BEFORE_COMPILING = 0.1
 _SECONDS_TO_COMPILE_A_NODE = 1e-4  # It decides for graphs of thousands of nodes.
 _SHORTEST_RUN_WORTH_COMPILING = 20e-6
+_BACKOFF = 4  # After compiling in vain.
 _TRIAL_RUNS = 5
 _CHANGES_BEFORE_GIVING_UP = 2
 # Shapes that are the only ones for this long get code that is tuned for them.
@@ -94,7 +95,8 @@ class Executable:
         if variant is not None and not variant.is_timed:
             return run(*inputs)
         # This waits for another run, so that a plan which runs once is never compiled.
-        if self._spent >= self._patience and (variant is None or variant.baseline is None):
+        # Code for fixed shapes must also wait for those shapes to recur.
+        if self._spent >= self._patience and (not variant.baseline if variant else self._may_open):
             self._compile_later(inputs)
         start, was_compiling = perf_counter(), self._job in QUEUE
         results = run(*inputs)
@@ -177,7 +179,7 @@ class Executable:
         may_open = self._may_open and backend is BACKENDS.compiler
         if may_open or backend is None:
             self._note_shapes(key)
-        is_full = len(self._variants) >= _MAX_VARIANTS and not may_open
+        is_full = max(len(self._variants), len(self._open)) >= _MAX_VARIANTS
         # A loop may change its shapes on every iteration, and so may a caller on every run.
         planning = self._settings.planning
         waits = (
@@ -259,13 +261,16 @@ class Executable:
         QUEUE.add(self._job, job)
 
     def _adopt(self, key: _Key, variant: Variant) -> Variant | None:
-        """Let later runs use a new variant, unless it is open and gained nothing."""
+        """Let later runs use a new variant, unless it gained nothing and may be declined."""
         with self._lock:
-            if variant.is_open and not variant.has_compiled_regions():
-                self._may_open = False
-                return None
-            if variant.backend is not BACKENDS.interpreter:
+            is_compiled = variant.backend is not BACKENDS.interpreter
+            if is_compiled:
                 self._spent = 0.0
+            is_optional = variant.is_open or self._settings.backend is None
+            if is_compiled and is_optional and not variant.has_compiled_regions():
+                self._may_open &= not variant.is_open
+                self._patience *= _BACKOFF
+                return None
             previous = self._variants.pop(key, None)
             if variant.is_open:
                 family = self._family(key)
@@ -300,12 +305,17 @@ class Executable:
         if key != variant.latest_key:
             variant.latest_key, variant.runs, variant.since = key, 0, monotonic()
         variant.runs += 1
-        if variant.runs % _STEADY_RUNS == 0 and monotonic() - variant.since >= STEADY_SECONDS:
+        if (
+            variant.runs % _STEADY_RUNS == 0
+            and monotonic() - variant.since >= STEADY_SECONDS
+            and self._job not in QUEUE
+        ):
+            variant.since = math.inf
             self._compile_later(inputs, may_open=False)
 
     def _judge(self, variant: Variant | None, inputs: Sequence[Any], seconds: float) -> None:
         """Count the interpreter's time, and go back to it if the compiler's code proves slower."""
-        if variant is None or variant.baseline is None:
+        if seconds >= _SHORTEST_RUN_WORTH_COMPILING and not (variant and variant.baseline):
             self._spent += seconds
         if variant is None:
             return

@@ -10,6 +10,7 @@ import pytest
 import opweave as ow
 from opweave import ops
 from opweave.backends.native import jit
+from opweave.schemas import activity
 from opweave.session.plan import executable
 from opweave.session.plan.background import QUEUE
 from support.native_checks import assert_close, noise, watching
@@ -22,6 +23,7 @@ def serve(graph, monkeypatch):
     """Runs a plan that `auto` compiles as soon as it may, and checks the answer."""
     for name in ("SECONDS_BEFORE_COMPILING", "_SECONDS_TO_COMPILE_A_NODE"):
         monkeypatch.setattr(executable, name, 1e-9)
+    monkeypatch.setattr(executable, "_SHORTEST_RUN_WORTH_COMPILING", 0)
     x = ops.placeholder("float32", [None, 24])
     y, session = ops.tanh(x @ WEIGHTS), ow.Session(graph)
 
@@ -107,6 +109,7 @@ def test_a_process_may_exit_during_a_compilation():
         from opweave.backends.native import jit
         from opweave.session.plan import executable
         executable.SECONDS_BEFORE_COMPILING = executable._SECONDS_TO_COMPILE_A_NODE = 1e-9
+        executable._SHORTEST_RUN_WORTH_COMPILING = 0
         entered, optimised = threading.Event(), jit.optimised
         jit.optimised = lambda *arguments: entered.set() or optimised(*arguments)
         function = ow.trace(lambda x: ow.ops.softmax(ow.ops.erf(x @ x)))
@@ -116,6 +119,16 @@ def test_a_process_may_exit_during_a_compilation():
     environment = os.environ | {"OPWEAVE_CACHE_DIR": ""}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_plan_with_nothing_to_compile_is_not_tried_for_each_shape(serve):
+    text = ops.placeholder("string", [None])
+    lengths = ops.raw.StringLength(text)
+    before = activity.compilations["native"].value
+    for count in range(1, 30):
+        serve.session.run(lengths, {text: ["word"] * 100 * count})
+        QUEUE.wait()
+    assert activity.compilations["native"].value == before + 1
 
 
 def test_shapes_that_stay_the_same_get_code_of_their_own(serve, monkeypatch):
