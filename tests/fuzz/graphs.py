@@ -20,7 +20,7 @@ from opweave.graph.tolerant_import import load_graph
 from opweave.ops import raw
 from support import op_cases, saved_models
 from support.draw import Draw
-from support.native_checks import graph_of
+from support.native_checks import assert_close, graph_of
 from support.op_checks import KNOWLEDGE, Built
 from support.random_networks import RandomLoops, RandomNetwork
 
@@ -80,6 +80,16 @@ def _damage(graph_def, feeds, draw, structure):
             damage_numbers(graph_def, draw)
 
 
+def _with_some_constants(built, draw):
+    graph_def, feeds = built.graph.as_graph_def(), built.feeds
+    for node in graph_def.node:  # Sizes and axes are usually constants.
+        value = feeds.get(f"{node.name}:0")
+        if value is not None and value.dtype.kind == "i" and draw.chance():
+            with ow.Graph().as_default():
+                node.CopyFrom(ops.constant(feeds.pop(f"{node.name}:0"), name=node.name).op.node_def)
+    return graph_def, feeds
+
+
 def _op(op_types, seed):
     draw = Draw("ops", seed)
     op_type = op_types[seed % len(op_types)]
@@ -88,12 +98,7 @@ def _op(op_types, seed):
         built = Built(op_cases.generate(op_type, draw.integer(0, 999)), knowledge)
     except ow.Error:
         return False  # Some cases are wrong on purpose.
-    graph_def, feeds = built.graph.as_graph_def(), built.feeds
-    for node in graph_def.node:  # Sizes and axes are usually constants, and native code needs that.
-        value = feeds.get(f"{node.name}:0")
-        if value is not None and value.dtype.kind == "i" and draw.chance():
-            with ow.Graph().as_default():
-                node.CopyFrom(ops.constant(feeds.pop(f"{node.name}:0"), name=node.name).op.node_def)
+    graph_def, feeds = _with_some_constants(built, draw)
     _damage(graph_def, feeds, draw, structure=0.1)
     fetches = [x.name for x in (*built.outputs, *built.targets)]
     return _check(graph_def, fetches, feeds, draw, native=op_type in RULES)
@@ -110,6 +115,46 @@ def any_op(seed):
 
 def native_op(seed):
     return _op([op for op in _op_types() if op in RULES], seed)
+
+
+def _resized(feeds, draw):
+    """Change one size: wherever it occurs, so that the inputs may still fit, or in some places."""
+    old = draw.choice([n for x in feeds.values() for n in x.shape] or [1])
+    new, share = draw.choice([0, 1, 1, 2, old + 1, 2 * old, 17, 40]), draw.choice([1, 1, 0.5])
+    shapes = {
+        name: [new if n == old and draw.chance(share) else n for n in x.shape]
+        for name, x in feeds.items()
+    }
+    return {name: np.resize(x, shapes[name]) for name, x in feeds.items()}
+
+
+def open_sizes(seed):
+    """Compile an op with its sizes open, and then give it other sizes."""
+    draw, op_types = Draw("open sizes", seed), [op for op in _op_types() if op in RULES]
+    try:
+        case = op_cases.generate(op_types[seed % len(op_types)], draw.integer(0, 999))
+        built = Built(case, next(iter(KNOWLEDGE)))
+    except ow.Error:
+        return False
+    graph_def, feeds = _with_some_constants(built, draw)
+    for node in graph_def.node:
+        if (value := feeds.get(f"{node.name}:0")) is not None:
+            dims = [{"size": n if draw.chance(0.2) else -1} for n in value.shape]
+            node.attr["shape"].shape.CopyFrom(ow.protos.TensorShapeProto(dim=dims))
+    graph, fetches = load_graph(graph_def), [x.name for x in built.outputs]
+    sessions = [ow.Session(graph, **options) for options in (_NATIVE, _NUMPY)]
+    with guarded(at_end=draw.chance()):
+        for given in [feeds, *(_resized(feeds, draw) for _ in range(6))] if fetches else ():
+            outcomes = []
+            for session in sessions:
+                with succeeds_or_is_refused() as outcome:
+                    results = session.run(fetches, given)
+                outcomes.append(outcome.error or results)
+            _compare(*outcomes)
+            for ours, theirs in () if outcome.error else zip(*outcomes, strict=True):
+                if theirs.dtype.kind in "biu" or theirs.dtype in (np.float32, np.float64):
+                    assert_close(ours, theirs, 1e-4)
+    return True
 
 
 def network(seed):
@@ -197,4 +242,6 @@ def _use(model, calls, scratch):
     return has_run
 
 
-TARGETS = {x.__name__: x for x in (any_op, native_op, network, control_flow, saved_model)}
+TARGETS = {
+    x.__name__: x for x in (any_op, native_op, open_sizes, network, control_flow, saved_model)
+}

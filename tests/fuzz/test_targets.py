@@ -15,6 +15,7 @@ from support.draw import Draw
 SEEDS = {
     "any_op": range(0, 900, 15),
     "native_op": range(0, 120, 3),
+    "open_sizes": range(0, 120, 8),
     "network": range(3),
     "control_flow": [*range(1, 15), 81],
     "saved_model": range(1, 8, 2),
