@@ -38,6 +38,8 @@ __all__ = [
     "convert_image_dtype",
     "crop_and_resize",
     "crop_to_bounding_box",
+    "decode_jpeg",
+    "decode_png",
     "extract_patches",
     "flip_left_right",
     "flip_up_down",
@@ -78,6 +80,27 @@ def _images(value: Any) -> Tensor:
     if rank_of(x) not in (3, 4):
         raise ShapeError(f"needs an image or a batch of images, but got {x.describe()}")
     return x
+
+
+def decode_png(
+    contents: Any, channels: int = 0, dtype: DTypeLike = dtypes.uint8, name: str | None = None
+) -> Tensor:
+    """The image in the bytes of a PNG file. With 0 channels, it has as many as the file."""
+    return call("DecodePng", contents, channels=channels, dtype=dtype, name=name)
+
+
+def decode_jpeg(
+    contents: Any,
+    channels: int = 0,
+    ratio: int = 1,
+    *,
+    dct_method: str = "",
+    name: str | None = None,
+) -> Tensor:
+    """The image in the bytes of a JPEG file, made smaller by a `ratio` of 1, 2, 4 or 8."""
+    return call(
+        "DecodeJpeg", contents, channels=channels, ratio=ratio, dct_method=dct_method, name=name
+    )
 
 
 def resize(

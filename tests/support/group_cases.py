@@ -1,9 +1,11 @@
 """Calls of the functions that `ops` loads on first use, most with numpy's answer."""
 
+import io
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL.Image
 import scipy.fft
 import scipy.special
 
@@ -283,7 +285,18 @@ NN = [
     *[case(f"nn.{kind}_pool3d", VOLUMES, 2, [1, 2, 2], "SAME") for kind in ("max", "avg")],
 ]
 METHODS = ("bilinear", "nearest", "bicubic", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
+
+
+def encoded(pixels, file_format):
+    file = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(file, file_format)
+    return np.array(file.getvalue(), object)
+
+
+GRAY = np.full((8, 8), 128, np.uint8)
 IMAGE = [
+    case("image.decode_png", encoded(PIXELS, "png")).gives(PIXELS),
+    case("image.decode_jpeg", encoded(GRAY, "jpeg"), 3, 2).gives(np.full((4, 4, 3), 128, np.uint8)),
     *[case("image.resize", IMAGES, [3, 8], method) for method in METHODS],
     case("image.resize", IMAGES, [3, 8], "area").flat,
     case("image.resize", PIXELS, [4, 4], preserve_aspect_ratio=True, antialias=True),
