@@ -67,7 +67,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     scalars = {type(x) for x in arrays_and_dtypes if type(x) in _SCALARS}
     typed = [dtype_of(x) for x in arrays_and_dtypes if type(x) not in _SCALARS]
     if not arrays_and_dtypes:
-        raise InvalidArgumentError("result_type needs at least one array or dtype")
+        raise InvalidArgumentError("needs at least one array or dtype")
     if not typed:
         return [dtype for kind, dtype in _SCALARS.items() if kind in scalars][-1]
     dtype = functools.reduce(_promoted, typed)

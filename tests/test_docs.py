@@ -36,7 +36,8 @@ def anchors(page):
 
 @each_page
 def test_links_lead_to_files_and_headings(page):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)]*)\)", prose(page)):
+    text = re.sub(r"`[^`\n]*`", "code", prose(page))
+    for name, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)]*)\)", text):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"

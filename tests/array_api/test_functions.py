@@ -193,8 +193,7 @@ def test_results_are_numpys_eagerly_and_with_unknown_sizes(name, dtypes, shapes,
 )
 def test_gradients_agree_with_differences(name, dtypes, shapes, call, kwargs):
     ours = prepared(xp, name, call, kwargs)
-    # TensorFlow has no gradient for complex singular vectors either.
-    args = arrays("float64" if name in ("linalg.svd", "linalg.pinv") else dtypes[-1], shapes)
+    args = arrays(dtypes[-1], shapes)
     steps = [array(x.dtype.name, x.shape, 9) * 1e-6 for x in args]
     if not any(map(is_inexact, leaves(ours(*map(ops.constant, args))))):
         assert gradients(ops, ow.GradientTape, ours, args) == []
