@@ -104,7 +104,7 @@ def _flat_backward(
 def _recorded(
     label: str, backward: _Backward, xs: list[Tensor], ys: list[Tensor]
 ) -> Sequence[Tensor]:
-    """Copies of the results, which tapes know only as coming from the inputs by this rule."""
+    """Copy the results, and record on each tape one step from `xs` with this gradient."""
     copies = current_handler().destination.apply("IdentityN", [ys], None, None).outputs
     rule = Rule(lambda call, *grads: backward(*grads))
     for recorder in recorders():
@@ -198,7 +198,7 @@ def _is_literal(x: Tensor) -> bool:
 
 
 def _guards(label: str, closed_over: Sequence[Tensor]) -> list[Tensor]:
-    """Copies that refuse a gradient, which is only asked of them if they vary with its sources."""
+    """PreventGradient copies of closed-over tensors, which fail if a gradient is needed."""
     if isinstance(current_handler().destination, Graph):
         values = list(map(_value_of, closed_over))
     else:

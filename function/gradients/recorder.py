@@ -1,4 +1,4 @@
-"""A handler that passes each op on, and remembers those that gradients may need."""
+"""The handler behind a tape: it passes each op on, and records those that need gradients."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class _Replayed(NamedTuple):
 
 
 class _Unrecorded(NamedTuple):
-    """How a tensor came from tensors that a tape follows, out of its sight."""
+    """A tensor that was computed from watched tensors by a step that the tape did not record."""
 
     how: str
     sources: tuple[Tensor, ...]
@@ -54,12 +54,12 @@ class Recorder:
         self.watches_variables = watches_variables
         self.is_paused = False
         self.entries: list[Call | Operation] = []
-        """A node is read only later, because its gradient may give it further outputs."""
+        """The recorded ops. A node is kept as it is, because its gradient may add outputs to it."""
         self.tracked: set[Tensor | Operation] = set()
         self.handles: dict[Tensor, None] = {}
         """The variables that are watched, in the order of their first use."""
         self._unrecorded: dict[int, _Unrecorded] = {}
-        """By the tensor's id. Most are other threads' own business, and never reach the tape."""
+        """Keyed by the tensor's id. Most belong to other threads, and never reach this tape."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
@@ -120,7 +120,7 @@ class Recorder:
         return not self.is_paused and bool(self._followed_behind(tensor))
 
     def _followed_behind(self, x: Tensor) -> tuple[Tensor, ...]:
-        """The tensor itself if it is followed, or else those from which it came unrecorded."""
+        """The tensor if it is watched, or else the watched sources of an unrecorded one."""
         is_variable = x.dtype is dtypes.resource and self.watches_variables and self._may_train(x)
         if is_variable or (x in self.tracked and is_differentiable(x.dtype)):
             return (x,)
@@ -140,7 +140,7 @@ class Recorder:
                 table[id(y)] = _Unrecorded(how, sources, weakref.ref(y, forget))
 
     def _claim_unrecorded(self, tensors: Sequence[Tensor]) -> None:
-        """Put a refusal between each of these that came unrecorded and its sources."""
+        """For each unrecorded tensor among these, record a step whose gradient is an error."""
         for x in tensors:
             if (found := self._unrecorded.pop(id(x), None)) and x not in self.tracked:
                 self.tracked.update((x, *found.sources))
@@ -219,7 +219,7 @@ class Recorder:
     def _step_through(
         self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
     ) -> Applied:
-        """A function that is run keeps nothing of its insides, so make its op calls one by one."""
+        """Run a call, a branch or a loop op by op, so as to record its intermediate values."""
         library: FunctionLibrary = self.inner.library
         try:
             spec = library.get_spec(op_type) if isinstance(op_type, str) else op_type.spec
@@ -281,7 +281,7 @@ def _steer(
 
 
 def recorders() -> list[Recorder]:
-    """Those that see the ops applied here, innermost first."""
+    """The recorders in front of the current graph or context, innermost first."""
     found, handler = [], current_handler()
     while isinstance(handler, Recorder):
         found.append(handler)
@@ -290,7 +290,7 @@ def recorders() -> list[Recorder]:
 
 
 def in_graph(graph: Graph, tensor: Tensor) -> Tensor:
-    """What the graph's nodes read when they are given this tensor."""
+    """The tensor as the graph's nodes see it: its capture, if it is from outside a trace."""
     if isinstance(graph, FunctionGraph):
         return graph.adopt(tensor, "watched")
     if getattr(tensor, "graph", None) is not graph:
@@ -299,7 +299,7 @@ def in_graph(graph: Graph, tensor: Tensor) -> Tensor:
 
 
 def source_tensor(value: Any) -> Tensor:
-    """What stands for a tensor or a Variable among an op's inputs."""
+    """A tensor as it is, or a Variable's handle."""
     if not isinstance(value, Operand):
         raise InvalidArgumentError(
             f"gradients need tensors or Variables, not {value!r:.60}",

@@ -157,4 +157,12 @@ def learn(tensor: Tensor, theirs: Fact) -> None:
     ours = tensor.fact
     if ours.shape.is_compatible_with(theirs.shape):
         ours.shape = ours.shape.merge_with(theirs.shape)
-    ours.contents = ours.contents or theirs.contents
+    ours.contents = _completed(ours.contents, theirs.contents)
+
+
+def _completed(ours: tuple[Fact, ...], theirs: tuple[Fact, ...]) -> tuple[Fact, ...]:
+    """Contents, with what only the other side knows. For a list of lists, that may lie deeper."""
+    if len(ours) == len(theirs) == 1 and ours[0].dtype is theirs[0].dtype is dtypes.variant:
+        inner = _completed(ours[0].contents, theirs[0].contents)
+        return (Fact(dtypes.variant, ours[0].shape, inner),)
+    return ours or theirs

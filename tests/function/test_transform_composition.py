@@ -12,6 +12,7 @@ from support.transform_programs import (
     PROGRAMS,
     REFERENCES,
     by_grad,
+    by_jacobian,
     by_jvp,
     by_vmap,
     composed,
@@ -55,7 +56,7 @@ def over_any_number_of_points(function):
             for program, inner in zip(PROGRAMS, itertools.cycle([by_grad, by_jvp]))
         ),
         (loop_in_branch, (by_jvp, by_jvp)),
-        (uneven_list, (by_vmap, by_grad)),
+        (uneven_list, (by_vmap, by_jacobian)),
     ],
     ids=label,
 )

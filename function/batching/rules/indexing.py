@@ -32,6 +32,18 @@ def _slice_spec(op: BatchedOp) -> tuple[list[Any], dict[str, int]]:
     return vectors, {name: op.attrs[name] << 1 | (name in _MASKS[:2]) for name in _MASKS}
 
 
+@batching_rule("StridedSlice", "StridedSliceGrad")
+def _slice_of_everything(op: BatchedOp) -> Outputs:
+    """`x[None]`, or `x[0]` on an axis of size 1, and their gradients only reshape."""
+    data, shape = 0 if op.type == "StridedSlice" else 4, op.results[0].shape
+    is_whole = shape.size is not None and shape.size == op.facts[data].shape.size
+    if not is_whole or min(op.constant(3), default=1) < 0:
+        raise NotVectorizedError
+    op.constant(1)  # An unknown index still has to be checked.
+    op.constant(2)
+    return ops.reshape(op.inputs[data], [op.size, *shape.sizes], name=op.name)
+
+
 @batching_rule("StridedSlice")
 def _strided_slice(op: BatchedOp) -> Outputs:
     vectors, masks = _slice_spec(op)

@@ -99,6 +99,7 @@ RANGE = {"min": -0.5, "max": 1.0}
 # Functions of floats and integers, of which either or both may differ between examples.
 WITH_INTEGERS = {
     "index": lambda x, i: (x[i[0]], x[:, i[1] - 4], x[None, i[0], ..., i[1]], x[i]),
+    "whole": lambda x, i: (x[None][0], x[::-1], x[:, None], x[None][i[0] * 0]),
     "slice": lambda x, i: ops.slice(x, i // 2, [2, 3]),
     "gather": lambda x, i: (ops.gather(x, i, axis=1), ops.gather(x[:2], i, axis=1, batch_dims=1)),
     "gather_nd": lambda x, i: (ops.gather_nd(x, i), ops.gather_nd(x, i[:, None])),
