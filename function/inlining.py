@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -39,6 +40,7 @@ from ..schemas.shapes import UNKNOWN
 from .bodies import body_of, definition_of
 from .call_sizes import call_size, check_call_size
 from .compiling import MUST_COMPILE
+from .hoisting import hoist_variables
 from .pruning import Pruner, Uses
 from .tracing import trace_flat
 from .writing import prepared_function
@@ -195,15 +197,25 @@ class Inliner:
                     binding, facts, unchanged = self._specialised_loop(copy, node)
                 elif binding.spec.name in BRANCHES:
                     binding, facts = self._specialised_branches(copy, node)
+        is_specialised = binding is not node.binding
         if LOWERED in binding.attrs and (copy.options.for_running or binding.spec.is_stateful):
             # Control edges of the copy may stand for data edges, so it must not be pruned again.
             attrs = {key: value for key, value in binding.attrs.items() if key != LOWERED}
             binding = Binding(binding.spec, attrs)
-        results, done = copy.emit_with(node._replace(binding=binding), facts)
-        outputs = list(results)
+        kept: Sequence[int] = range(len(facts))
+        node = node._replace(binding=binding)
+        if is_specialised and copy.options.for_running and copy.options.eliminate:
+            specialise = functools.partial(self._specialised, copy, node)
+            with contextlib.suppress(Error):  # The budget for inlining may be spent.
+                node, kept = hoist_variables(copy, node, unchanged, specialise)
+        given = dict(zip(kept, node.inputs, strict=False))
+        results, done = copy.emit_with(
+            node, [given[i].fact.without_value() if i in unchanged else facts[i] for i in kept]
+        )
+        outputs = dict(zip(kept, results, strict=True))
         for index in unchanged:
             outputs[index] = copy.forward(inputs[index], f"{name}/unchanged", done or (), op)
-        return Copied(outputs, done)
+        return Copied([outputs[index] for index in range(len(facts))], done)
 
     def _invariant_fact(self, tensor: GraphTensor) -> Fact:
         """What a branch or loop body may assume of an argument that is always this tensor."""

@@ -25,6 +25,8 @@ ALL_NODES = ("<all>",)
 CALL_NODES = ("<call>",)
 """Calls, branches and loops. A pass for these is a generator: see `simplify.Walk`."""
 
+VARIABLE_READS = ("ReadVariableOp", "ResourceGather")
+
 _ALWAYS_FOLDED_BYTES = 1024  # Shapes and the like, on which back ends depend.
 
 
@@ -37,16 +39,19 @@ class Pass(NamedTuple):
 
 
 def propagate_constant_variables(draft: Draft, node: Node) -> Copied | None:
-    """Replace a read of a variable whose value is known by that value."""
+    """Replace a read of a variable by its value, if that is known or was passed for the handle."""
     binding, name, (handle, *indices), controls, source = node
     known = handle.fact.contents[0].origin if handle.fact.contents else None
-    if not isinstance(known, Literal) or known.dtype is not binding.attrs["dtype"]:
+    if not handle.dtype.is_handle:
+        value = draft.forward(handle, name, controls, source)
+    elif isinstance(known, Literal) and known.dtype is binding.attrs["dtype"]:
+        if draft.liveness.of(handle):
+            controls = joined(controls, draft.waits_for([handle]))
+        value = draft.constant(known, name, controls)
+    else:
         return None
-    if draft.liveness.of(handle):
-        controls = joined(controls, draft.waits_for([handle]))
-    value = draft.constant(known, name, controls)
     if not indices:
-        return Copied([value], value.op.control_inputs)
+        return Copied([value], controls and draft.waits_for([value]))
     batch_dims = binding.attrs["batch_dims"]
     axis = draft.constant(Literal.of(batch_dims), f"{name}/axis")
     types = {"Tparams": value.dtype, "Tindices": indices[0].dtype.base, "Taxis": axis.dtype}
@@ -133,7 +138,7 @@ def eliminate_common_subexpressions(draft: Draft, node: Node) -> Copied:
 
 
 PASSES = (
-    Pass(propagate_constant_variables, ("ReadVariableOp", "ResourceGather")),
+    Pass(propagate_constant_variables, VARIABLE_READS),
     Pass(remove_identities, (*IDENTITIES, "IdentityN", "PlaceholderWithDefault"), "eliminate"),
     Pass(eliminate_dead_branches, ("Switch",), "eliminate"),
     Pass(remove_trivial_merges, MERGES, "eliminate"),

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ...function.hoisting import is_polled
 from ...function.writing import PreparedFunction
 from ...graph.body import Body
 from ...graph.branching import BRANCHES, LOOPS
@@ -128,6 +129,8 @@ def _writes_inside(op: Operation, bodies: list[Body]) -> Iterator[tuple[GraphTen
         outer = dict(zip(body.inputs, arguments, strict=True))
         for tensor, writer in _writes(body):
             yield outer.get(tensor, tensor), writer
+        if op.type in LOOPS and body is op.attrs["cond"].definition.body:
+            yield from ((outer[x], op) for x in body.inputs if is_polled(x))
         if op.type in LOOPS and len(body.outputs) == len(body.inputs):
             for given, result in zip(body.inputs, body.outputs, strict=True):
                 if result.dtype is dtypes.resource and result is not given:
