@@ -117,7 +117,10 @@ def unet() -> Export:
             x = block(layers.Concatenate()([x, skip]), skip.shape[-1])
         return layers.Conv2D(3, 1)(x)
 
-    inputs, side = {"image": floats("batch", "height", "width", 3)}, {"one_of": [*range(48, 161, 8)]}
+    inputs, side = (
+        {"image": floats("batch", "height", "width", 3)},
+        {"one_of": [*range(48, 161, 8)]},
+    )
     return from_keras(body, inputs, 300, batch={"one_of": [1, 1, 1, 2]}, height=side, width=side)
 
 
@@ -218,7 +221,15 @@ def distilbert() -> Export:
 
 BUILDERS = {
     build.__name__: build
-    for build in (lstm_tagger, gru_keywords, unet, efficientnet, recommender, translator, distilbert)
+    for build in (
+        lstm_tagger,
+        gru_keywords,
+        unet,
+        efficientnet,
+        recommender,
+        translator,
+        distilbert,
+    )
 }
 
 
