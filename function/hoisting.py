@@ -28,7 +28,7 @@ def hoist_variables(
 ) -> tuple[Node, Sequence[int]]:
     """Pass a specialised branch or loop the values of variables, and no handle that it never uses.
 
-    `unchanged` lists a loop's invariant inputs. Also returns the positions of the outputs that stay.
+    `unchanged` lists a loop's invariant inputs. It also returns which outputs stay.
     """
     binding, inputs = node.binding, list(node.inputs)
     is_loop = binding.spec.name in LOOPS
