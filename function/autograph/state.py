@@ -210,11 +210,7 @@ class Snapshot:
             self._pending += [(x, label) for x in value]
         elif issubclass(kind, (dict, *_SEQUENCES)):
             self._add_holder(Item, value, label)
-        elif (
-            kind in (set, bytearray)
-            or (kind is np.ndarray and self._may_change(value))
-            or (issubclass(kind, Iterator) and kind.__module__ == "builtins")
-        ):
+        elif self._has_contents(value):
             self._add_holder(Contents, value, label)
         elif isinstance(value, type) and is_users_module(value.__module__):
             self._add_holder(StaticAttribute, value, label)
@@ -230,10 +226,14 @@ class Snapshot:
             self._add_holder(Attribute, value, label)
             self._pending += [(base, label) for base in kind.__mro__]
 
-    def _may_change(self, array: Any) -> bool:
-        """Checksums of a model's weights would slow every branch, so a large one needs a name."""
-        is_named = any(array is x for x in self.variables.values())
-        return array.flags.writeable and (array.nbytes <= _MOST_CHECKED_BYTES or is_named)
+    def _has_contents(self, value: Any) -> bool:
+        kind = type(value)
+        if kind is not np.ndarray:
+            is_iterator = issubclass(kind, Iterator) and kind.__module__ == "builtins"
+            return is_iterator or kind in (set, bytearray)
+        # Checksums of a model's weights would slow every branch, so a large array needs a name.
+        is_named = any(value is x for x in self.variables.values())
+        return value.flags.writeable and (value.nbytes <= _MOST_CHECKED_BYTES or is_named)
 
     def _visit_function(self, function: types.FunctionType) -> None:
         code = function.__code__

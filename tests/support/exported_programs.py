@@ -3,10 +3,13 @@
 Each takes a float32 [3] and returns a float32 tensor. Run eagerly, it gives the right answer.
 """
 
+import functools
+
 import numpy as np
 
 import opweave as ow
 from opweave import ops
+from opweave.function.autograph.conversion import call_converted
 
 X = np.array([0.5, -1.25, 2.0], np.float32)
 ROWS = np.arange(1, 13, dtype=np.float32).reshape(4, 3) / 8
@@ -124,11 +127,43 @@ def scan_reversed(x):
     return ow.scan(lambda state, row: state * 0.5 + row * x, ROWS * x, x, reverse=True)
 
 
+def mapped(x):
+    return ow.map_fn(lambda row: row * x, ROWS * x)
+
+
+def _converted(function):
+    """As a trace converts it, but with no call node, which tf2onnx would refuse."""
+
+    @functools.wraps(function)
+    def program(x):
+        return call_converted(function, None, x)
+
+    return program
+
+
+@_converted
+def python_for(x):
+    total = x
+    for row in ROWS * x:
+        total = total * 0.5 + row
+    return total
+
+
+@_converted
+def python_while(x):
+    h = x
+    while ops.reduce_sum(h * h) < 100:
+        h = h * 1.5
+        if h[0] > 1.5:
+            break
+    return h * x if h[1] < 0 else h
+
+
 PROGRAMS = [
     *(two_counters, one_variable, late_start, swapped, repeated, no_steps, nested, two_equal_loops),
     *(limited, limited_by_a_tensor, limited_by_an_int64),
     *(branch, repeating_branch, two_branches, branch_in_loop, case, call),
-    *(scan, scan_from_first, scan_reversed),
+    *(scan, scan_from_first, scan_reversed, mapped, python_for, python_while),
 ]
 FORMS = ["built", "frozen", "optimized", "inlined"]
 
