@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..schemas import dtypes
+from ..schemas.arrays import check_unmasked
 from ..schemas.errors import ShapeError
 from .seam import apply, call
 
@@ -42,8 +43,7 @@ def from_the_front(indices: Any, tensor: Tensor, axis: int) -> Tensor:
     """Indices along an axis as int64, with the negative ones counted from its end."""
     if not dtypes.as_dtype(indices.dtype).is_integer:
         raise _IndexingError(f"an index should hold integers or bools, not {indices.dtype}")
-    size = tensor.shape[axis]
-    length = call("Shape", tensor, out_type=dtypes.int64)[axis] if size is None else size
+    length = call("Shape", tensor, out_type=dtypes.int64)[axis]  # An edit may change a static one.
     indices = call("Cast", indices, DstT=dtypes.int64)
     return call("SelectV2", indices < 0, indices + length, indices)
 
@@ -104,6 +104,7 @@ def slice_arguments(items: list[Any]) -> tuple[list[Any], dict[str, Any]]:
 def _checked(item: Any) -> Any:
     if _is_tensor(item) and item.dtype.is_integer:
         return item
+    check_unmasked(item)
     if isinstance(item, bool) or np.asarray(item).dtype.kind not in "iu":
         raise _IndexingError(f"{item!r} is not an index")
     return int(item)
@@ -118,6 +119,7 @@ def _as_array(item: Any) -> Any:
         return item.as_tensor()
     if isinstance(item, list | tuple) and any(map(_is_tensor, item)):
         return call("Pack", item)
+    check_unmasked(item)
     return np.asarray(item, None if np.size(item) else getattr(item, "dtype", np.int32))
 
 
@@ -166,7 +168,7 @@ def _coordinates(item: Any, tensor: Tensor, axis: int) -> list[Tensor]:
     pairs = list(zip(sizes, mask.shape, strict=True))
     if any(size is not None and own not in (size, None, 0) for size, own in pairs):
         raise _IndexingError(f"a mask of shape {mask.shape} cannot cover axes of the sizes {sizes}")
-    if any(None in pair for pair in pairs) and 0 not in mask.shape:
+    if 0 not in mask.shape:
         # This asks for more elements, and so fails, in a run where the mask does not fit.
         fits = call("Equal", call("Shape", mask), [call("Shape", tensor)[at] for at in covered])
         mask = call("Reshape", mask, call("Shape", mask) + call("Cast", ~fits, DstT=dtypes.int32))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from ...graph.operands import as_tensor
@@ -65,6 +65,7 @@ class Branch:
         """Build the node, and merge the two states and the values of the two arms."""
         self._close_arm()
         plans = {slot: self._merge_slot(slot, *pair) for slot, pair in self._observable(values)}
+        self._check_order_of_new_keys(plans)
         value = self._merge_or_refuse("this expression", *values)
         a, b = self._jumps
         flags = [self._merge(x, y) for x, y in zip(a[:3], b[:3], strict=True)]
@@ -80,6 +81,16 @@ class Branch:
         skip, stop, returned = (flag() for flag in flags)
         self._variables.jumps = Jumps(skip, stop, returned, result(), a.needed | b.needed)
         return value()
+
+    def _check_order_of_new_keys(self, slots: Container[Slot]) -> None:
+        first, second = (
+            [x for x, (old, _) in arm.items() if old is MISSING and type(x) is Item and x in slots]
+            for arm in self._changes
+        )
+        for a, b in zip(first, second, strict=False):
+            if a != b:
+                problem = f"the branches of a condition on a tensor fill `{a.label}` in two orders"
+                raise self._variables.refusal(self._site, problem, "Add its keys in one order.")
 
     def _close_arm(self) -> None:
         self._arms[len(self._changes)].close()

@@ -27,7 +27,8 @@ def through_a_checkpoint(value):
         feed,
         ow.trace(lambda x: x),
         lambda x: ops.constant([(x, x)])[0, 0],
-        lambda x: x + ops.constant([0, 0]),
+        lambda x: ops.constant([0, 0]) + x,
+        lambda x: ops.constant([0, 1])[x],
         through_a_checkpoint,
     ],
 )

@@ -137,6 +137,16 @@ def key_added_in_a_branch(x, n):
     return len(table)
 
 
+@refused("fill `table` in two orders", "one order")
+def keys_added_in_two_orders(x, n):
+    table = {}
+    if x > 0:  # here
+        table["a"], table["b"] = x, -x
+    else:
+        table["b"], table["a"] = x, -x
+    return list(table.values())
+
+
 @refused("ndarray `counts` is changed in a branch", "Compute a tensor")
 def array_changed_in_a_branch(x, n):
     counts = np.zeros(2, np.float32)
