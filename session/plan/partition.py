@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
+from ...function.writing import PreparedFunction
 from ...graph.body import Body
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
@@ -85,6 +86,15 @@ def _computed_inputs(op: Operation, given: Container[GraphTensor]) -> list[Graph
     return [x for x in op.inputs if x in given or x.op.type != "Const"]
 
 
+def _may_assert(op: Operation) -> bool:
+    """Whether it is an Assert, or a branch or loop that may hold one."""
+    inner = [function.definition for function in op.binding.functions]
+    return op.type == "Assert" or any(
+        not isinstance(x, PreparedFunction) or any(map(_may_assert, x.body.operations()))
+        for x in inner
+    )
+
+
 def _deal(
     operations: Sequence[Operation],
     given: Container[GraphTensor],
@@ -106,7 +116,7 @@ def _deal(
             sources = [op, *(x.op for x in op.inputs if x not in given), *op.control_inputs]
             earliest = max(phases.get(source, 0) for source in sources)
             earliest = max(earliest, latest_effect) if op in effects else earliest
-            if op in native and op.type == "Assert":
+            if op in native and _may_assert(op):
                 phases[op] = latest_guard = latest_kernel = max(earliest, latest_kernel) | 1
             elif op in native:
                 phases[op] = max(earliest, latest_guard) | 1

@@ -100,3 +100,21 @@ def test_a_loop_that_waits_for_a_flag_sees_another_thread_set_it(graph):
         setter.start()
         assert session.run(turns) >= 0
         setter.join()
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_an_assignment_does_not_overtake_an_assertion_in_a_compiled_function(graph, in_a_loop):
+    x, w = ops.placeholder("float32", [8]), handle_of("w", [8])
+
+    def checked(value):
+        with ow.control_dependencies([raw.Assert(ops.reduce_min(value) > 0, [value])]):
+            return value * 2
+
+    guard = repeat(2, checked, x) if in_a_loop else ow.cond(x[0] < 9, lambda: checked(x), lambda: x)
+    with ow.control_dependencies([guard]):
+        assign = raw.AssignVariableOp(w, x)
+    session = ow.Session(graph, backend="native")
+    session.run(assign, {x: np.ones(8)})
+    with pytest.raises(ow.InvalidArgumentError, match="assertion failed"):
+        session.run(assign, {x: -np.ones(8)})
+    np.testing.assert_array_equal(session.run(read(w)), np.ones(8))
