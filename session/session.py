@@ -33,11 +33,11 @@ from .explain import explain, stand_in_feeds
 from .interrupts import current_check
 from .observed import observe_locally, run_observed
 from .partial_run import PartialRun
+from .plan.cache import PlanCache
 from .plan.functions import Functions
 from .plan.request import Plan, Request
 from .plan.settings import Settings, as_config
 
-_MAX_PLANS = 256
 _epoch = 0
 """A counter that each new kernel or limit raises, to invalidate the plans of every Session."""
 
@@ -104,7 +104,7 @@ class Session:
         self._placement = GraphPlacement(
             graph, self._config, self.cluster.devices if self.cluster else None
         )
-        self._plans: dict[Hashable, Any] = {}
+        self._plans = PlanCache()
         self._version: Hashable = None
         self.missing_checkpoint = ""
         """The file that would have given a loaded model's variables their values."""
@@ -194,7 +194,7 @@ class Session:
             self._drop_stale_plans()
             if (run := self._plans.get(function)) is None:
                 run = self._functions.prepare(FunctionRef("", None, function))
-                self._plans[function] = run
+                self._plans.add(function, run)
         activity.session_runs.tick()
         if self._timeout_ms <= 0:
             return quiet_context().run(run, *inputs)
@@ -245,22 +245,23 @@ class Session:
             return plan
         with self._lock:
             self._drop_stale_plans()
-            if key not in self._plans:
+            if (plan := self._plans.get(key)) is None:
                 request = Request(graph, fetches, feeds)
                 self._placement.check(request.body)
                 with activity.span("plan", "compile"):
-                    self._plans[key] = (
+                    plan = (
                         self.cluster.plan(request, self._placement)
                         if self.cluster
                         else Plan(request, self._functions)
                     )
+                self._plans.add(key, plan)
                 activity.plans.tick()
-            return self._plans[key]
+            return plan
 
     def _drop_stale_plans(self) -> None:
         self._check_open()
         version = self.graph.nodes.edit_count, self.graph.library.edit_count, _epoch
-        if version != self._version or len(self._plans) >= _MAX_PLANS:
+        if version != self._version:
             self._plans.clear()
             self._functions.clear()
             self._version = version
