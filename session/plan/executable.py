@@ -23,6 +23,7 @@ from ...schemas.errors import Error
 from ...schemas.shapes import Shape
 from ..runtime import Runtime
 from . import variables
+from .assignments import Assignments
 from .backend import Backend
 from .background import QUEUE, Compiler
 from .program import Program, plain_schedule
@@ -38,7 +39,6 @@ _SECONDS_TO_COMPILE_A_NODE = 1e-4  # It decides for graphs of thousands of nodes
 _SHORTEST_RUN_WORTH_COMPILING = 20e-6
 _BACKOFF = 4  # After compiling in vain.
 _TRIAL_RUNS = 5
-_CHANGES_BEFORE_GIVING_UP = 2
 # Shapes that are the only ones for this long get code that is tuned for them.
 _STEADY_RUNS, STEADY_SECONDS = 32, 1.0
 
@@ -68,7 +68,7 @@ class Executable:
         self._seen: dict[Hashable, list[Shape]] = {}  # For each family, the sizes that never vary.
         self._counts: dict[_Key, int] = {}
         self._usage: variables.Usage | None = None
-        self._changes: dict[int, int] = {}
+        self._assignments = Assignments()
         self._deaths: dict[int, weakref.ref[Any]] = {}
         self._handles = [i for i, x in enumerate(body.inputs) if x.dtype is dtypes.resource]
         self._lock, self._job = Lock(), object()
@@ -133,6 +133,8 @@ class Executable:
                 if not assumption.holds():
                     break
             else:
+                if variant.changing:
+                    self._watch_for_settled_variables(variant, inputs)
                 if variant.is_open:
                     self._watch_for_steady_shapes(variant, key, inputs)
                 return variant
@@ -140,7 +142,7 @@ class Executable:
             if variant is not None:
                 self._retire(variant)
             found = self._variants.get(key) or self._open_variant(key)
-            if found is not None and all(x.holds() for x in found.assumptions):
+            if found is not None and found.holds():
                 return found
             return self._when_due(key, inputs, now)
 
@@ -158,18 +160,31 @@ class Executable:
         return variant if variant is not None and variant.accepts(key) else None
 
     def _retire(self, variant: Variant) -> None:
-        """Drop all variants that rest on what this one assumed in vain."""
-        changed = {id(x.variable) for x in variant.assumptions if not x.holds()}
+        """Replace all variants that rest on what this one assumed in vain, or else drop them."""
         stale = [
-            (table, key)
+            (table, key, other)
             for table in list[dict[Any, Variant]]([self._variants, self._open])
             for key, other in table.items()
-            if not all(x.holds() for x in other.assumptions)
+            if not other.holds()
         ]
-        for table, key in stale:
-            del table[key]
-        for identity in changed if stale else ():
-            self._changes[identity] = self._changes.get(identity, 0) + 1
+        for table, key, other in stale:
+            if other.fallback and other.fallback.holds():
+                table[key] = other.fallback
+            else:
+                del table[key]
+        if stale:
+            changed = filter(None, (x.variable for x in variant.assumptions if not x.holds()))
+            self._assignments.note(set(changed), variant.cost, monotonic() - variant.made_at)
+
+    def _watch_for_settled_variables(self, variant: Variant, inputs: Sequence[Any]) -> None:
+        """Have variables that are no longer assigned become constants, folded and packed anew."""
+        if self._job in QUEUE or not self._assignments.have_settled(variant.changing):
+            return
+        if variant.backend is BACKENDS.compiler:
+            self._compile_later(inputs, may_open=variant.is_open)
+        elif variant.backend is BACKENDS.interpreter:
+            with self._lock:
+                self._variants.pop(self._key(inputs), None)
 
     def _when_due(self, key: _Key, inputs: Sequence[Any], now: bool) -> Variant | None:
         backend = self._settings.backend
@@ -220,7 +235,7 @@ class Executable:
         body, settings = self.body, self._settings
         if self._usage is None:
             self._usage = variables.usage_of(body)
-        mutated = {x for x, count in self._changes.items() if count >= _CHANGES_BEFORE_GIVING_UP}
+        mutated = self._assignments.changing()
         known, assumptions = variables.assume(self._usage, body, inputs, self._runtime, mutated)
         if not settings.options.fold:
             known, assumptions = {}, []
@@ -234,7 +249,10 @@ class Executable:
         ]
         compiler = Compiler(self, in_background=settings.backend is None)
         settings = settings._replace(planning=settings.planning._replace(compiler=compiler))
-        return Order(body, facts, known, assumptions, inputs, backend, settings, self._runtime)
+        changing = frozenset(id(x.variable) for x in assumptions if x.is_provisional)
+        return Order(
+            body, facts, known, assumptions, changing, inputs, backend, settings, self._runtime
+        )
 
     def _compile_later(self, inputs: Sequence[Any], *, may_open: bool = True) -> None:
         if self._job in QUEUE:
@@ -272,6 +290,10 @@ class Executable:
                 self._patience *= _BACKOFF
                 return None
             previous = self._variants.pop(key, None)
+            replaced = self._open.get(self._family(key)) if variant.is_open else previous
+            if replaced and replaced.backend is BACKENDS.compiler:
+                is_general = replaced.changing > variant.changing and replaced.baseline is None
+                variant.fallback = replaced.fallback or (replaced if is_general else None)
             if variant.is_open:
                 family = self._family(key)
                 self._variants = {
@@ -342,7 +364,6 @@ def _forget_dead_variable(owner: weakref.ref[Executable], identity: int, _: obje
 
     executable._variants, executable._open = living(executable._variants), living(executable._open)
     executable._deaths.pop(identity, None)
-    executable._changes.pop(identity, None)
 
 
 def _insert(table: dict[Any, Variant], key: Hashable, variant: Variant) -> None:

@@ -39,6 +39,8 @@ class Assumption(NamedTuple):
     value: Any
     """The array that it must still hold, or None where only the shape matters."""
     shape: tuple[int, ...]
+    is_provisional: bool = False
+    """Whether the value would be assumed too, were others not assigning it."""
 
     @property
     def variable(self) -> VariableResource | None:
@@ -85,18 +87,19 @@ def assume(
         variable = handle if tensor.dtype.is_ref else handle.flat[0] if handle.size else None
         if isinstance(variable, VariableResource):
             variables[tensor] = variable
-    changing = mutated | {id(x) for tensor, x in variables.items() if tensor in usage.written}
+    written = {id(x) for tensor, x in variables.items() if tensor in usage.written}
     facts, assumptions = {}, []
     for tensor, variable in variables.items():
         value = variable.value
         if value is None or variable.dtype.is_handle:
             continue
-        if id(variable) not in changing:
+        if id(variable) not in written and id(variable) not in mutated:
             facts[tensor] = Fact.of_literal(Literal.adopt(value, variable.dtype))
             assumptions.append(Assumption(weakref.ref(variable), value, value.shape))
-        elif not usage.may_reshape:
+        elif not (usage.may_reshape and id(variable) in written):
             facts[tensor] = Fact(variable.dtype, Shape(value.shape))
-            assumptions.append(Assumption(weakref.ref(variable), None, value.shape))
+            is_provisional = id(variable) not in written
+            assumptions.append(Assumption(weakref.ref(variable), None, value.shape, is_provisional))
     return facts, assumptions
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 from ...graph.body import Body
@@ -45,6 +46,15 @@ class Variant:
         self.latest_key: Any = None
         self.since = 0.0
         """For an open variant, when the shapes last changed."""
+        self.made_at, self.cost = monotonic(), 0.0
+        """When it was ready, and how many seconds that took."""
+        self.changing: frozenset[int] = frozenset()
+        """The ids of variables that it reads on every run, since others were assigning them."""
+        self.fallback: Variant | None = None
+        """What takes over when a variable changes: compiled code that reads it on every run."""
+
+    def holds(self) -> bool:
+        return all(assumption.holds() for assumption in self.assumptions)
 
     def accepts(self, shapes: Sequence[Sequence[int]]) -> bool:
         """Whether inputs of the right ranks have the sizes that an open variant fixes."""
@@ -58,6 +68,7 @@ class Variant:
         """A stand-in for one set of shapes, whose runs are timed."""
         trial = Variant(self.program, self.backend, (), self.assumptions)
         trial.is_timed, trial.baseline, trial._tried = True, baseline, self
+        trial.fallback = self.fallback
         return trial
 
     def winner(self) -> Variant:
@@ -75,6 +86,7 @@ class Order(NamedTuple):
     facts: Sequence[Fact]
     variables: Mapping[GraphTensor, Fact]
     assumptions: list[Assumption]
+    changing: frozenset[int]
     example: Sequence[Any]
     backend: Backend
     settings: Settings
@@ -85,9 +97,12 @@ class Order(NamedTuple):
         weights = [x.value for x in self.assumptions if x.value is not None]
         settings = settings._replace(planning=settings.planning._replace(weights=weights))
         settings.planning.compiler.check()
+        start = monotonic()
         with settings.planning.compiler.counted(self.backend.name):
             if self.variables or shapes != [tensor.shape for tensor in body.inputs]:
                 body = optimize(body, self.facts, settings.options, self.variables)
             schedule = settings.schedule(self.backend, body, self.example, self.runtime)
         program = Program(body, schedule, self.runtime)
-        return Variant(program, self.backend, shapes, self.assumptions)
+        variant = Variant(program, self.backend, shapes, self.assumptions)
+        variant.changing, variant.cost = self.changing, variant.made_at - start
+        return variant
