@@ -72,7 +72,12 @@ def page_out(arrays: Iterable[Array], folder: Path) -> None:
 
 
 def trim() -> None:
-    """Let go of the pages that have been read back since they were paged out."""
+    """Let go of the pages that have been read back since they were paged out.
+
+    Repacking also leaves many large blocks free, which glibc would keep for the thread that did it.
+    """
+    if _paged_out and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        malloc_trim(ctypes.c_size_t(0))
     for reference in _paged_out.copy():
         if (block := reference()) is not None:
             with contextlib.suppress(OSError):  # The process may have locked its memory.

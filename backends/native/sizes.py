@@ -157,10 +157,10 @@ class Symbols:
 
     def apply(self, function: Callable[[Symbols, int, int], int], a: Any, b: Any) -> int:
         """Compute each result once, since layers repeat the same arithmetic."""
-        if not (hasattr(a, "__index__") and hasattr(b, "__index__")):
-            return NotImplemented
         key = function, a, b
         if key not in self._results:
+            if not (hasattr(a, "__index__") and hasattr(b, "__index__")):
+                return NotImplemented  # type: ignore[no-any-return]
             self._results[key] = function(self, *(x if is_open(x) else int(x) for x in (a, b)))
         return self._results[key]
 

@@ -274,8 +274,10 @@ class Scope:
         """
         if not self._has_shape_rule(op):
             return None
-        is_vague = not all(tensor.fact.shape.is_fully_defined for tensor in op.outputs)
-        if not is_vague and not all(map(self._is_constant, op.inputs)):
+        is_vague = not all(x.fact.shape.is_fully_defined for x in (*op.inputs, *op.outputs))
+        constants = list(filter(self._is_constant, op.inputs))
+        is_news = is_vague or any(tensor.op.type != "Const" for tensor in constants)
+        if not is_news and len(constants) < len(op.inputs):
             return None
         facts = [self._fact(tensor) for tensor in op.inputs]
         shapes = [fact.shape for fact in infer_for_running(op.binding, facts)]
