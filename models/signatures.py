@@ -38,7 +38,7 @@ Names: TypeAlias = "str | tuple[Any, ...]"
 """A tensor's name, or the names of the components of a sparse or ragged tensor."""
 
 
-@public("name inputs outputs explain")
+@public("name inputs outputs explain warm_up")
 class Signature:
     """Call it with an array for each key of `inputs`, and get one for each key of `outputs`.
 
@@ -107,6 +107,14 @@ class Signature:
             raise error.within(f"signature {self.name!r}") from None
         return self.model.shared_session().explain(self.outputs, feeds)
 
+    def warm_up(self, /, *only: Any, **values: Any) -> None:
+        """Compile now, as `Session.warm_up` does, given an example of a call's inputs."""
+        try:
+            feeds = self.feeds(only, values)
+        except Error as error:
+            raise error.within(f"signature {self.name!r}") from None
+        self.model.shared_session().warm_up(self.outputs, feeds)
+
     def on_tensors(self) -> TensorSignature:
         from .signature_functions import TensorSignature  # Serving does not need gradients.
 
@@ -134,8 +142,8 @@ class Signature:
                     raise self._mismatch(f"needs a value for {key!r}")
                 values[key] = Literal.from_proto(self._proto.defaults[key]).array
         feeds: dict[str, Any] = {}
-        for key, value in values.items():
-            _add_feeds(feeds, key, self.inputs[key], value)
+        for key, names in self.inputs.items():  # In one order, so that all calls share a plan.
+            _add_feeds(feeds, key, names, values[key])
         return feeds
 
     def _mismatch(self, problem: str) -> Error:

@@ -61,7 +61,7 @@ class RemoteCluster(Protocol):
 
 @public(
     "__init__ graph run make_callable partial_run_setup partial_run explain extend",
-    "list_devices close",
+    "warm_up list_devices close",
 )
 class Session:
     """Runs parts of a graph. Several threads may use one Session at once.
@@ -180,6 +180,18 @@ class Session:
             return plan.explain()
         inputs = plan.request.arrays(feeds.values())
         return quiet_context().run(explain, plan, inputs, self._functions.settings, profile)
+
+    @explains_arguments
+    def warm_up(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> None:
+        """Compile now, so that runs with these fetches and feeds are fast from the first.
+
+        The values are an example, which stands for all sizes that the graph leaves open. Nothing
+        runs, so it has no effects.
+        """
+        feeds = dict(feed_dict or {})
+        plan = self._plan(fetches, tuple(feeds))
+        if not self.cluster:
+            quiet_context().run(plan.executable.warm_up, plan.request.arrays(feeds.values()))
 
     def run_until(self, check: Callable[[], None], fetches: Any, feeds: Mapping[Any, Any]) -> Any:
         """A run that ends early if `check` raises."""

@@ -73,6 +73,29 @@ def test_numpy_answers_until_the_one_compilation_is_done(serve, stalled):
     assert sys.getswitchinterval() == pytest.approx(interval)
 
 
+def test_a_warm_up_compiles_for_all_shapes_and_has_no_effects(graph):
+    x, count = ops.placeholder("float32", [None, 24]), ow.Variable(0)
+    fetches, session = [ops.tanh(x @ WEIGHTS), count.assign_add(1)], ow.Session(graph)
+    session.run(count.initializer)
+    with watching() as seen:
+        for _ in range(2):
+            session.warm_up(fetches, {x: noise(1, 24)})
+        assert not seen.completed
+        assert [session.run(fetches, {x: noise(n, 24)})[1] for n in (7, 30)] == [1, 2]
+    assert (seen.completed, len(seen.programs)) == ([True] * 2, 1)
+
+
+def test_a_signature_warms_up_for_keywords_in_any_order(tmp_path):
+    specs = [ow.TensorSpec([None, 24], "float32", name) for name in "ab"]
+    concrete = ow.trace(lambda a, b: {"y": a @ WEIGHTS + b}).get_concrete_function(*specs)
+    ow.save_model({"serving_default": concrete}, tmp_path / "model")
+    signature = ow.load(tmp_path / "model").signatures["serving_default"]
+    with watching() as seen:
+        signature.warm_up(a=noise(1, 24), b=noise(1, 24))
+        signature(b=noise(5, 24), a=noise(5, 24))
+    assert seen.completed == [True]
+
+
 def test_closing_a_session_abandons_its_compilation(serve, stalled, monkeypatch):
     entered, resume = stalled
     monkeypatch.setattr(jit, "_addresses", {})
