@@ -81,8 +81,10 @@ def test_a_warm_up_compiles_for_all_shapes_and_has_no_effects(graph):
         for _ in range(2):
             session.warm_up(fetches, {x: noise(1, 24)})
         assert not seen.completed
-        assert [session.run(fetches, {x: noise(n, 24)})[1] for n in (7, 30)] == [1, 2]
+        for batch in 7, 30:
+            session.run(fetches, {x: noise(batch, 24)})
     assert (seen.completed, len(seen.programs)) == ([True] * 2, 1)
+    assert session.run(count) == 2
 
 
 def test_a_signature_warms_up_for_keywords_in_any_order(tmp_path):
