@@ -1,4 +1,4 @@
-"""Image resizing, one axis at a time."""
+"""Image resizing."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ....graph.operation import Operation
 from ....opdefs.families.resampling import Axis
-from ..expressions import Load, apply
+from ..kernels.interpolation import Interpolation, Neighbours
 from ..memory import Array, Recipe, View, allocate
 from ..sizes import any_open, maximum
 from .scope import Scope, rule
@@ -68,12 +68,13 @@ def _bilinear(scope: Scope, op: Operation) -> View:
     axes = _axes(scope, op, image)
     if sum(maximum(x.old - x.new, x.new - x.old) for _, x in axes) <= 0:
         return image
-    for axis, sizes in axes:
-        indices = allocate("int32", [2, sizes.new], Recipe(_linear_indices, tuple(sizes)))
-        low, high = (scope.builder.take(image, axis, indices.item(0, row)) for row in (0, 1))
-        column = [sizes.new, *[1] * (3 - axis)]
-        fractions = allocate("float32", column, Recipe(_linear_fractions, tuple(sizes)))
-        start, share = Load(low), Load(fractions.broadcast(low.shape))
-        blend = apply("Add", apply("Mul", apply("Sub", Load(high), start), share), start)
-        image = scope.builder.compute(blend, allocate("float32", low.shape))
-    return image
+    columns, rows = (
+        Neighbours(
+            allocate("int32", [2, sizes.new], Recipe(_linear_indices, tuple(sizes))),
+            allocate("float32", [sizes.new], Recipe(_linear_fractions, tuple(sizes))),
+        )
+        for _, sizes in axes
+    )
+    result = scope.result(op.outputs[0])
+    scope.builder.add(Interpolation(image, rows, columns, result))
+    return result

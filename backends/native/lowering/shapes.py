@@ -192,7 +192,7 @@ def _one_hot(scope: Scope, op: Operation) -> Dims:
     return (*shape[:axis], scope.known(op.inputs[1]), *shape[axis:])
 
 
-@shape_rule("ResizeNearestNeighbor")
+@shape_rule("ResizeNearestNeighbor", "ResizeBilinear")
 def _resized(scope: Scope, op: Operation) -> Dims:
     ((batch, _, _, channels),) = _inputs(scope, op, 1)
     return (batch, *scope.known(op.inputs[1]), channels)

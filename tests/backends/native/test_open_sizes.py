@@ -195,3 +195,14 @@ def test_a_channels_first_network_pays_for_no_transposes():
     seen = serve(build, [[None, 3, None, None]], [[noise(2, 3, 9, 7)], [noise(1, 3, 1, 20)]])
     # One pads the input, and one divides the sums.
     assert kernel_labels(seen).count("elementwise") <= 2
+
+
+@pytest.mark.parametrize("channels", [1, 3, 20, None])
+def test_a_bilinear_resize_is_one_pass_into_its_place(channels, lanes):
+    def build(small, large):
+        resized = raw.ResizeBilinear(small, ops.shape(large)[1:3], half_pixel_centers=True)
+        return ops.concat([large, resized], 3)
+
+    sizes = (3, 4, 7, 9), (1, 1, 2, 5), (9, 6, 2, 6)
+    requests = [[noise(2, a, b, channels or a), noise(2, c, d, 2)] for a, b, c, d in sizes]
+    check_once(build, [[None, None, None, channels], [None, None, None, 2]], requests)
