@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..eager.devices.plugins import load_plugin
 from ..opdefs.failures import as_error
 from ..schemas import protos
-from ..schemas.concurrency import Lock, start_thread
+from ..schemas.concurrency import Lock, import_module, start_thread
 from ..schemas.devices import DeviceAttributes, new_incarnation
 from ..schemas.errors import (
     AbortedError,
@@ -19,7 +19,6 @@ from ..schemas.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     UnavailableError,
-    import_extra,
 )
 from ..schemas.limits import limits
 from ..schemas.machine import cpu_count
@@ -132,7 +131,7 @@ class WorkerActor:
             load_plugin(plugin)
         # Ray holds an actor's BLAS to as many threads as it reserved CPUs, and it reserves none.
         threads = self._server_def.default_session_config.intra_op_parallelism_threads
-        import_extra("threadpoolctl", "ray").threadpool_limits(max(threads, 0) or cpu_count())
+        import_module("threadpoolctl").threadpool_limits(max(threads, 0) or cpu_count())
         self._is_prepared = True
 
     def _on_open(

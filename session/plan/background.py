@@ -14,11 +14,10 @@ from ...schemas.concurrency import (
     Condition,
     after_fork,
     collector_paused,
-    import_module,
     no_fork,
     start_thread,
 )
-from ...schemas.machine import cpu_count
+from .blas import BLAS_THREADS
 
 # numpy lets go of the GIL in most kernels. At Python's usual 5 ms, a request would then wait that
 # long for the compiler's thread after each of them.
@@ -98,13 +97,8 @@ class _Queue:
         with no_fork.lock:
             self._undo.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(_SWITCH_SECONDS)
-        with contextlib.suppress(ImportError):  # llvmlite may have come without the extra.
-            controller = import_module("threadpoolctl").ThreadpoolController
-            # BLAS's threads spin while they wait for each other, so each needs a core to itself.
-            with no_fork.lock:
-                blas, most = controller().select(user_api="blas"), max(cpu_count() - 1, 1)
-                if any(library["num_threads"] > most for library in blas.info()):
-                    self._undo.enter_context(blas.limit(limits=most))
+            self._undo.callback(BLAS_THREADS.reserve, 0)
+        BLAS_THREADS.reserve(1)
 
 
 QUEUE = _Queue()

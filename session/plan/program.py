@@ -15,6 +15,7 @@ from ...schemas.concurrency import collector_paused
 from ...schemas.errors import Error
 from ..runtime import Runtime
 from .backend import Region, Schedule
+from .blas import BLAS_THREADS
 from .steps import Step, StepMaker
 
 Observer: TypeAlias = Callable[[Step], None]
@@ -23,6 +24,7 @@ Observer: TypeAlias = Callable[[Step], None]
 # Generating a step costs as much as some thirty interpretations of it lose.
 _RUNS_BEFORE_GENERATING = 30
 _MAX_GENERATED_STEPS = 20_000  # Python takes several kilobytes to compile each.
+_BRIEF_NANOSECONDS = 100_000  # BLAS does less work than this on one thread.
 
 
 class Program:
@@ -34,7 +36,7 @@ class Program:
         with collector_paused():
             self.steps = self._make_steps()
             self._last_reads = _last_reads(self.steps, body.outputs)
-        self._runs = 0
+        self._runs, self._long_runs = 0, 0
         self.run: Callable[..., Sequence[Any]] = self._run_while_cold
 
     def interpret(self, inputs: Sequence[Any], observe: Observer | None = None) -> list[Any]:
@@ -62,8 +64,13 @@ class Program:
     def _run_while_cold(self, *inputs: Any) -> Sequence[Any]:
         self._runs += 1
         if self._runs >= _RUNS_BEFORE_GENERATING and len(self.steps) <= _MAX_GENERATED_STEPS:
-            self.run = self._generated()
-        return self.interpret(inputs)
+            run = self._generated()
+            is_brief = 4 * self._long_runs < self._runs
+            self.run = run if is_brief else functools.partial(BLAS_THREADS.run, run)
+        start = perf_counter_ns()
+        results = BLAS_THREADS.run(self.interpret, inputs)
+        self._long_runs += perf_counter_ns() - start > _BRIEF_NANOSECONDS
+        return results
 
     def _make_steps(self) -> list[Step]:
         items = self.schedule.steps
