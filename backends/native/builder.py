@@ -44,10 +44,19 @@ class Builder:
 
     def add(self, step: Step) -> None:
         """Append a step, outside the loop if it does the same in every turn."""
-        step.origin = step.origin or self.origin
         if not self.state.isdisjoint(step.writes()):
             self._padded.clear()
         self._definitions.record(step)
+        self._place(step)
+
+    def append(self, source: View, room: View) -> View:
+        """Copy to a part of a variable's buffer that nothing has read in this turn."""
+        if source != room:
+            self._place(copy(source, room))
+        return room
+
+    def _place(self, step: Step) -> None:
+        step.origin = step.origin or self.origin
         if self._outside_loop and self._varying.isdisjoint(step.reads() | step.writes()):
             self._outside_loop.add(step)
         else:

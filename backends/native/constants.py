@@ -14,7 +14,7 @@ from ...schemas import paging
 from ...schemas.concurrency import no_fork
 from . import cache, jit
 from .arena import aligned_bytes, aligned_size
-from .memory import Array, Buffer, Recipe
+from .memory import Array, Buffer, Recipe, View
 
 _LARGE_BYTES = 32 << 10  # Smaller constants are not worth sharing.
 _PAGED_OUT_BYTES = 16 << 20  # Less is not worth a file.
@@ -51,6 +51,12 @@ def gather(buffers: Iterable[Buffer], check: Callable[[], None]) -> dict[Buffer,
                 stored = np.frombuffer(paging.Pages(data.size), np.uint8)
                 stored[...] = data
                 _page_out([stored])
+            elif (
+                (pages := paging.pages_of(array))
+                and not pages.is_paged_out
+                and size >= _PAGED_OUT_BYTES
+            ):
+                stored = data
             else:
                 stored, rest = rest[: data.size], rest[size:]
                 stored[...] = data
@@ -70,6 +76,13 @@ def release_originals(weights: Sequence[Array], operations: Iterable[Operation])
     weights = [x for x in weights if id(paging.pages_of(x)) not in tables]
     if sum(array.nbytes for array in weights) >= _PAGED_OUT_BYTES:
         _page_out(weights)
+
+
+def release_tables(tables: Iterable[View]) -> None:
+    """Page out tables that gathers will read from their packed copies."""
+    large = {x.buffer.contents for x in tables if x.buffer.nbytes >= _PAGED_OUT_BYTES}
+    if large:
+        _page_out([contents() for contents in large if contents])
 
 
 def _page_out(arrays: Iterable[Array]) -> None:

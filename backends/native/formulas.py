@@ -120,7 +120,12 @@ def cast_to(dtype: str) -> Formula:
     def compute(x: Value) -> Value:
         if x.type.kind == "f" and dtype in INTEGERS:
             limits = np.iinfo(dtype)
-            _require((x > limits.min - 1) & (x < limits.max + 1))
+            if dtype in ("int32", "int64"):
+                # Processors agree on these, and relative positions' buckets cast log(0).
+                x = x.at_least(limits.min)
+            else:
+                _require(x > limits.min - 1)
+            _require(x < limits.max + 1)
         return x.convert(dtype)
 
     return Formula(ELEMENT_TYPES, compute)

@@ -16,6 +16,7 @@ from ...session.interrupts import check_interrupt
 from . import constants, jit, runtime
 from .arena import plan_arena
 from .kernels.tables import with_tables
+from .kernels.tied import tie_tables
 from .launch import ABSOLUTE, ARENA_BASE, FIRST_EXTERNAL_BASE, Launch
 from .lowering import Lowering
 from .memory import Array, Buffer, Recipe, View
@@ -54,6 +55,7 @@ class Program:
 
         results = {view.buffer for view in lowering.outputs}
         steps = thinned(prune(lowering.steps, set(results)), results)
+        constants.release_tables(tie_tables(steps))
         steps = in_parts(steps, results, self._count_threads())
         launches = with_tables(launches_of(steps, target), target)
         self.labels = [(launch.label, launch.origin) for launch in launches]

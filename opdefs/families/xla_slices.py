@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ...schemas.dtypes import Array
 from ...schemas.errors import ShapeError
@@ -24,10 +25,10 @@ def _check_fits(part: Sequence[Dim], whole: Shape) -> None:
             raise ShapeError(f"cannot fit a slice of sizes {list(part)} in shape {whole}")
 
 
-def _window(shape: Sequence[int], starts: Array, sizes: Sequence[int]) -> tuple[slice, ...]:
+def _window(shape: Sequence[int], starts: Array, sizes: Sequence[int]) -> tuple[Any, ...]:
     axes = zip(shape, starts.tolist(), sizes, strict=True)
     firsts = [min(max(start, 0), extent - size) for extent, start, size in axes]
-    return tuple(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True))
+    return (*(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True)), ...)
 
 
 @shape_rule("XlaDynamicSlice")
@@ -41,7 +42,7 @@ def _slice_shape(value: Fact, starts: Fact, sizes: Fact) -> Shape:
 
 @kernel("XlaDynamicSlice")
 def _slice(value: Array, starts: Array, sizes: Array) -> Array:
-    return value[(*_window(value.shape, starts, sizes.tolist()), ...)]
+    return value[_window(value.shape, starts, sizes.tolist())]
 
 
 @shape_rule("XlaDynamicUpdateSlice")
@@ -56,5 +57,5 @@ def _updated_shape(value: Fact, update: Fact, starts: Fact) -> Shape:
 @kernel("XlaDynamicUpdateSlice")
 def _update_slice(value: Array, update: Array, starts: Array) -> Array:
     result = value.copy()
-    result[(*_window(value.shape, starts, update.shape), ...)] = update
+    result[_window(value.shape, starts, update.shape)] = update
     return result

@@ -85,14 +85,14 @@ def check(build, *arrays, tolerance=2e-5, on_numpy=(), declines=False):
     return seen
 
 
-def serve(build, shapes, requests, *, tolerance=2e-5):
+def serve(build, shapes, requests, *, tolerance=2e-5, config=None):
     """Compare the back ends on each request, whether it gives an answer or an error."""
     with ow.Graph().as_default() as graph:
         pairs = zip(requests[0], shapes, strict=True)
         inputs = [ops.placeholder(np.asarray(x).dtype, shape) for x, shape in pairs]
         fetches = build(*inputs)
     fetches = fetches if isinstance(fetches, list) else [fetches]
-    plain, native = ow.Session(graph, backend="numpy"), ow.Session(graph, backend="native")
+    plain, native = (ow.Session(graph, config, backend=x) for x in ("numpy", "native"))
     with watching() as seen:
         for request in requests:
             feeds = dict(zip(inputs, request, strict=True))

@@ -12,8 +12,11 @@ from ..memory import Buffer, View
 from ..sizes import estimate, maximum
 from ..steps import Step, launches_of, prune
 from ..target import Target
+from .dynamic import DynamicCopy
 from .elementwise import Map
 from .indexed import IndexedCopy
+
+_Inlined = Map | IndexedCopy | DynamicCopy
 
 _MAX_INLINED_CYCLES = 2000
 _MAX_INLINED_STEPS = 16
@@ -45,7 +48,7 @@ class Loop(Step):
         return True
 
     def launches(self, target: Target) -> list[Launch]:
-        small = [step for step in self.body if isinstance(step, Map | IndexedCopy)]
+        small = [step for step in self.body if isinstance(step, _Inlined)]
         cycles = sum(step.cycles(target) for step in small)
         is_short = len(self.body) == len(small) <= _MAX_INLINED_STEPS
         if is_short and estimate(cycles) <= _MAX_INLINED_CYCLES:
@@ -56,9 +59,7 @@ class Loop(Step):
             turn.append(_jump(target, self.proceed, 0, -len(turn) - 1))
         return [_jump(target, self.proceed, 1, len(turn)), *turn]
 
-    def _as_one_kernel(
-        self, kernel: Kernel, steps: Sequence[Map | IndexedCopy], cycles: int
-    ) -> Launch:
+    def _as_one_kernel(self, kernel: Kernel, steps: Sequence[_Inlined], cycles: int) -> Launch:
         """Run a burst of turns in one call, and ask to be called again if there are more."""
         kernel.runs_alone = True
         turns = Variable(kernel.size(maximum(_CYCLES_PER_BURST // (cycles + 1), 1)))

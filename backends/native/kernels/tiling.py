@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from ....schemas import paging
 from ..launch import Strip
 from ..memory import Array, Recipe, View, allocate
 from ..sizes import any_open, ceil_div, estimate, is_open, maximum, minimum, one_if_at_least
@@ -24,6 +25,7 @@ _DEPTHS = range(256, 1025)  # Of the parts of a deep product.
 _MANY_ROWS = 840  # Every height of tile divides it.
 _SINGLE_ROWS = 32  # A width is chosen for this many products of one row beside one of many.
 _OPEN_VECTORS = 2  # A narrow tile wastes little on few columns.
+_LARGE_BYTES = 16 << 20
 _ITEMS_WANTED = 32  # Enough for threads to finish together.
 
 
@@ -156,10 +158,28 @@ def pack_constant(matrix: View, tile: Tile) -> View:
     )
 
 
+def unpacked(packed: View) -> View | None:
+    """The matrix that `pack_constant` made a view's buffer from, if it did."""
+    recipe = packed.buffer.contents
+    if isinstance(recipe, Recipe) and recipe.function is _pack:
+        return cast(View, recipe.arguments[0])
+    return None
+
+
 def _pack(matrix: View, tile: Tile) -> Array:
     source = np.ascontiguousarray(matrix.whole().read())
     packed = allocate("float32", packed_shape(matrix, tile))
-    result = np.empty(packed.shape, np.float32)
+    is_large = packed.nbytes >= _LARGE_BYTES  # Then it is kept as it is made, and not copied.
+    memory = paging.Pages(packed.nbytes) if is_large else np.empty(packed.nbytes, np.uint8)
+    result = np.frombuffer(memory, np.float32)
     for part, destination in packing_copies(matrix, packed, tile):
-        destination.over(result)[...] = part.over(source)
-    return result
+        axis = matrix.rank - 2  # The panels, if there are several.
+        count = destination.shape[axis]
+        step = ceil_div(count, ceil_div(destination.nbytes, _LARGE_BYTES))
+        for start in range(0, count, step):
+            length = min(step, count - start)
+            piece, place = (x.sliced(axis, start, length) for x in (part, destination))
+            place.over(result)[...] = piece.over(source)
+            if is_large:
+                paging.trim()  # The original need not be in memory all at once.
+    return result.reshape(packed.shape)

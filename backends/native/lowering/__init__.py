@@ -6,11 +6,13 @@ from . import (
     layout,
     lists,
     normalization,
+    positions,
     products,
     reductions,
     resizing,
     shapes,
     slicing,
+    updates,
 )
 from .groups import Example, Lowering, lower_for, lower_group, may_hold_sizes
 from .scope import obstacle
@@ -27,9 +29,11 @@ __all__ = [
     "may_hold_sizes",
     "normalization",
     "obstacle",
+    "positions",
     "products",
     "reductions",
     "resizing",
     "shapes",
     "slicing",
+    "updates",
 ]

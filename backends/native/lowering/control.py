@@ -18,6 +18,7 @@ from ..kernels.check import Check
 from ..kernels.control import Branch, Loop
 from ..memory import MisfitError, UnsupportedError, View, allocate, sizes_in
 from ..sizes import same_shape
+from .in_place import LoopVariables
 from .lists import writable
 from .scope import Handle, Lowered, Scope, rule
 
@@ -25,10 +26,14 @@ _MAX_NESTING = 16
 
 
 def _call(
-    builder: Builder, body: Body, arguments: Sequence[Lowered], outer: Scope
+    builder: Builder,
+    body: Body,
+    arguments: Sequence[Lowered],
+    outer: Scope,
+    variables: LoopVariables | None = None,
 ) -> list[Lowered]:
-    operations = body.operations()
-    scope = Scope(builder, operations, outer)
+    operations = variables.operations if variables else body.operations()
+    scope = Scope(builder, operations, body.outputs, outer, variables)
     if scope.depth > _MAX_NESTING:
         raise UnsupportedError("its functions are nested too deeply")
     scope.values.update(zip(body.inputs, arguments, strict=True))
@@ -71,6 +76,7 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
     outer, inner = scope.builder, Builder(scope.builder.target, scope.builder)
     values = [scope.value(tensor) for tensor in op.inputs]
     state: dict[int, View] = {}
+    variables = LoopVariables(body)
     for position, initial in enumerate(values):
         changes = body.outputs[position] is not body.inputs[position]
         if isinstance(initial, Handle):
@@ -80,14 +86,14 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
             for array in filter(None, (items.marks, None if items.is_shared else items.array)):
                 inner.declare_state(array)
         elif changes:
-            values[position] = state[position] = allocate(initial.dtype, initial.shape)
+            values[position] = state[position] = variables.allocate(position, initial)
             inner.declare_state(state[position])
             outer.copy(initial, state[position])
     proceed = allocate("bool", ())
     inner.declare_state(proceed)
     _store_truth(outer, _call(outer, test, values, scope)[0], proceed)
 
-    results = _call(inner, body, values, scope)
+    results = _call(inner, body, values, scope, variables)
     for position, (before, after) in enumerate(zip(values, results, strict=True)):
         if isinstance(before, Handle):
             if after != Handle(before.items, before.items.version):
@@ -96,6 +102,7 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
     # Every new value is read before any variable is overwritten.
     held = {view.buffer for view in state.values()}
     updates = [(_require_like(results[n], variable), variable) for n, variable in state.items()]
+    updates = [(new, variable) for new, variable in updates if new != variable]
     safe = [(inner.contiguous(new) if new.buffer in held else new, old) for new, old in updates]
     for new, variable in safe:
         inner.copy(new, variable)

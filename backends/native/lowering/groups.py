@@ -120,7 +120,7 @@ class _Attempt:
 
     def _lower(self) -> Lowering | None:
         group, builder = self._group, Builder(host_target())
-        scope = Scope(builder, group.operations)
+        scope = Scope(builder, group.operations, group.outputs)
         inputs = [self._input(scope, position) for position in range(len(group.inputs))]
         failed: set[Operation] = set()
         for op in group.operations:

@@ -10,7 +10,7 @@ from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Load, apply
 from ..formulas import cast_to
 from ..memory import Array, Recipe, UnsupportedError, View, allocate, counting, inverse
-from ..sizes import any_open, ceil_div, is_open
+from ..sizes import any_open, ceil_div, is_open, lowest
 from .scope import Lowered, Scope, holding, rule
 
 
@@ -97,11 +97,22 @@ def _concat(scope: Scope, op: Operation) -> View:
     axis = scope.axis(op.inputs[-1], parts[0].rank)
     if all(part.is_constant for part in parts):
         return _joined_constants(parts, axis, scope.shape(op.outputs[0]))
-    result, start = scope.result(op.outputs[0], _shared_order(parts)), 0
+    room = _room_after(scope, op, parts[0], axis)
+    result, start = room or scope.result(op.outputs[0], _shared_order(parts)), 0
+    place = scope.builder.append if room else scope.builder.copy
     for part in parts:
-        scope.builder.copy(part, result.sliced(axis, start, part.shape[axis]))
+        place(part, result.sliced(axis, start, part.shape[axis]))
         start += part.shape[axis]
     return result
+
+
+def _room_after(scope: Scope, op: Operation, first: View, axis: int) -> View | None:
+    """The result of a concatenation, if its first part is a loop's variable with room behind it."""
+    room = scope.variables.appended.get(op) if scope.variables else None
+    if room is None or room.shape != scope.shape(op.outputs[0]):
+        return None
+    is_apart = all(scope.view(x).buffer is not room.buffer for x in op.inputs[1:-1])
+    return room if is_apart and room.sliced(axis, 0, first.shape[axis]) == first else None
 
 
 def _joined_constants(parts: Sequence[View], axis: int, shape: Sequence[int]) -> View:
@@ -127,10 +138,22 @@ def _pack(scope: Scope, op: Operation) -> View:
     if all(part.is_constant for part in parts):
         slab = (*shape[:axis], 1, *shape[axis + 1 :])
         return _joined_constants([part.reshaped(slab) for part in parts], axis, shape)
+    if whole := _evenly_spaced(parts, axis):
+        return whole
     result = scope.result(op.outputs[0])
     for position, part in enumerate(parts):
         scope.builder.copy(part, result.item(axis, position))
     return result
+
+
+def _evenly_spaced(parts: Sequence[View], axis: int) -> View | None:
+    """View parts as one tensor, if they already lie in a buffer as its items would."""
+    first, pitch = parts[0], parts[1].offset - parts[0].offset if parts[1:] else 0
+    expected = [first._replace(offset=first.offset + n * pitch) for n in range(len(parts))]
+    if lowest(pitch) < 1 or list(parts) != expected:
+        return None
+    stacked = first.restrided([len(parts), *first.shape], [pitch, *first.strides])
+    return stacked.transposed([*range(1, axis + 1), 0, *range(axis + 1, stacked.rank)])
 
 
 @rule("Pad", "PadV2")

@@ -37,6 +37,7 @@ from ..memory import (
 )
 from ..sizes import any_open, example_of, same, same_shape
 from .folding import FOLDED, MAX_SIZES, fold
+from .in_place import LoopVariables
 
 Pattern: TypeAlias = tuple[int | None, ...] | None
 """A shape that is known in part, and whose sizes may be open."""
@@ -79,6 +80,7 @@ ShapeRule: TypeAlias = Callable[["Scope", Operation], "Dims | list[Dims]"]
 
 RULES: dict[str, Rule] = {}
 _SHAPE_RULES: dict[str, ShapeRule] = {}
+_OBSTACLE_RULES: dict[str, Callable[[Operation], str]] = {}
 
 _MAX_FOLDED_ELEMENTS = 1 << 16
 
@@ -103,6 +105,11 @@ def shape_rule(*op_types: str) -> Callable[[ShapeRule], ShapeRule]:
     return register
 
 
+def obstacle_rule(op_type: str) -> Callable[[Callable[[Operation], str]], object]:
+    """Register what tells, without lowering, why a rule will not serve an operation."""
+    return lambda function: _OBSTACLE_RULES.setdefault(op_type, function)
+
+
 def obstacle(op: Operation) -> str:
     """Say what plainly keeps an operation from being compiled, if anything does."""
     binding = op.binding
@@ -118,7 +125,7 @@ def obstacle(op: Operation) -> str:
             return "it uses a variable by reference"
         if tensor.dtype.name not in ELEMENT_TYPES and not tensor.dtype.is_handle:
             return f"there is no native code for {tensor.dtype.name}"
-    return ""
+    return _OBSTACLE_RULES[op.type](op) if op.type in _OBSTACLE_RULES else ""
 
 
 def static_shape(tensor: GraphTensor) -> Dims:
@@ -160,15 +167,24 @@ class Scope:
     """The values of a region's or loop body's tensors, as its operations are lowered."""
 
     def __init__(
-        self, builder: Builder, operations: Sequence[Operation], outer: Scope | None = None
+        self,
+        builder: Builder,
+        operations: Sequence[Operation],
+        outputs: Sequence[GraphTensor],
+        outer: Scope | None = None,
+        variables: LoopVariables | None = None,
     ) -> None:
-        self.builder = builder
+        self.builder, self.outputs = builder, outputs
+        self.variables = variables
+        """Those of the loop whose body this is."""
         self.depth: int = outer.depth + 1 if outer else 0
         self.values: dict[GraphTensor, Lowered] = {}
         self.missing: dict[GraphTensor, str] = {}
         """Why some tensors have no value."""
         self.sources: dict[Buffer, set[int]] = outer.sources if outer else {}
         """For integers that would be sizes if some of the region's inputs were, those inputs."""
+        # A weight has one buffer in all functions, so that it is packed once.
+        self._constants: dict[Recipe, View] = outer._constants if outer else {}
         self._empty: dict[GraphTensor, Array] = {}  # Lists of no sizes, which have no view.
         self.taken: dict[View, tuple[View, int, View]] = {}  # The arguments of `take`.
         self._shapes: dict[GraphTensor, Dims] = {}
@@ -333,7 +349,10 @@ class Scope:
             if tensor.op.type != "Const" or tensor.op.defect:
                 raise UnsupportedError("one of its inputs has no native form")
             contents = Recipe(getattr, (tensor.op.attrs["value"], "array"))
-            self.values[tensor] = allocate(element_type(tensor), static_shape(tensor), contents)
+            if contents not in self._constants:
+                shape = static_shape(tensor)
+                self._constants[contents] = allocate(element_type(tensor), shape, contents)
+            self.values[tensor] = self._constants[contents]
         return self.values[tensor]
 
     def view(self, tensor: GraphTensor) -> View:
@@ -356,6 +375,13 @@ class Scope:
                 raise SizesWanted(self.sources[view.buffer])
             array = view.read() if (sizes := sizes_in(view)) is None else sizes
         return array.tolist()
+
+    def is_known(self, tensor: GraphTensor) -> bool:
+        """Whether constants and sizes may decide an input."""
+        if tensor in self._empty or known_value(tensor) is not None:
+            return True
+        view = self.view(tensor)
+        return view.is_constant or view.buffer in self.sources or sizes_in(view) is not None
 
     def axis(self, tensor: GraphTensor, rank: int) -> int:
         (axis,) = self.axes(tensor, rank)

@@ -9,10 +9,13 @@ from ..memory import MisfitError, UnsupportedError, View, allocate, counting, si
 from ..sizes import MAX_SIZE, ceil_div, is_open, lowest, maximum, minimum, same
 from .arithmetic import elementwise
 from .scope import Lowered, Scope, rule
+from .updates import dynamic_slice
 
 
 @rule("Slice")
 def _slice(scope: Scope, op: Operation) -> View:
+    if not scope.is_known(op.inputs[1]):
+        return dynamic_slice(scope, op, clamps=False)
     view, shape = scope.view(op.inputs[0]), scope.shape(op.outputs[0])
     scope.known(op.inputs[2])
     for axis, start in enumerate(scope.known(op.inputs[1])):
