@@ -1,4 +1,4 @@
-"""The command's entry point, and what all its subcommands do with a failure."""
+"""The command's entry point, and its handling of errors."""
 
 from __future__ import annotations
 
@@ -78,7 +78,10 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _register(command: Callable[..., None]) -> None:
-    """The lines of its docstring that start with the command's name are its examples."""
+    """Register a subcommand.
+
+    The lines of its docstring that start with the command's name are its examples.
+    """
     lines = (inspect.getdoc(command) or "").splitlines()
     examples = [line for line in lines if line.startswith("opweave ")]
     text = "\n".join(line for line in lines if line not in examples).strip()

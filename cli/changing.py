@@ -79,7 +79,7 @@ def check(
 
 
 def _print_problems(problems: list[Problem]) -> None:
-    """Nodes with the same problem are listed together."""
+    """Print problems, grouping the nodes that have the same one."""
     groups: dict[Problem, list[str]] = {}
     for problem in problems:
         place = f" in {problem.function}" if problem.function else ""

@@ -1,4 +1,7 @@
-"""Data goes to stdout, and everything else to stderr. Text from a file is only ever text."""
+"""Terminal output.
+
+Data goes to stdout, and everything else to stderr. Text from a file is only ever text.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,7 @@ def complain(message: str, label: str = "error") -> None:
 
 
 def table(rows: Iterable[Sequence[object]], title: str = "", right: Sequence[int] = ()) -> None:
-    """Aligned columns. No name is cut short or wrapped, since it is there to be copied."""
+    """Print aligned columns. Names are never cut short or wrapped, so that they can be copied."""
     cells = [[printable(cell) for cell in row] for row in rows]
     if title and cells:
         say()
@@ -82,7 +85,7 @@ def _jsonable(value: Any) -> Any:
 
 @contextlib.contextmanager
 def progress(steps: int) -> Iterator[Callable[[str], None]]:
-    """A bar on a terminal, which goes when the work ends. Call the result as each step starts."""
+    """Show a progress bar on a terminal. Call the result as each step starts."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -37,7 +37,7 @@ _DAMAGE = ValueError, EOFError, RuntimeError, tokenize.TokenError, zipfile.BadZi
 
 
 def parse_values(items: Iterable[str] | None, option: str) -> dict[str, Any]:
-    """Each item is NAME=VALUE, or a file of values by name."""
+    """Parse inputs given as NAME=VALUE, or as a file of values by name."""
     values: dict[str, Any] = {}
     for item in items or ():
         name, source = _name_and_source(item)
@@ -58,7 +58,7 @@ def files_among(items: Iterable[str] | None) -> list[Path]:
 
 
 def _name_and_source(item: str) -> tuple[str | None, Any]:
-    """The source is a literal's value, or a file's path."""
+    """Split an item into its name and its source: a literal value or a file's path."""
     name, equals, text = item.partition("=")
     if not equals or os.path.isfile(item):  # noqa: PTH113
         return None, _as_file(item)
@@ -88,7 +88,7 @@ def _chosen(name: str, path: Path) -> Any:
 
 
 def _read(path: Path) -> Any:
-    """One value, or a dict of them. The content tells the format."""
+    """Read one value, or a dict of them, from a file whose format is told by its content."""
     with file_errors("read", path):
         data = path.read_bytes()
     try:
@@ -131,7 +131,7 @@ def _json(data: bytes) -> Any:
 
 
 def parse_shapes(items: Iterable[str] | None) -> dict[str, list[int | None]]:
-    """Each item is like x=1,28,28. A size may be `?`, and a scalar has none."""
+    """Parse shapes like x=1,28,28. A size may be `?`, and a scalar has none."""
     shapes = {}
     for item in items or ():
         name, equals, text = item.partition("=")

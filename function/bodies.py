@@ -26,7 +26,10 @@ _INDEX = re.compile("0|[1-9][0-9]{0,9}")
 
 
 def definition_of(function: FunctionRef, library: FunctionLibrary) -> Definition:
-    """Where a library holds a copy of it, that copy finds its callees among the library's."""
+    """Resolve a func attr to its Definition.
+
+    Where a library holds a copy of it, that copy finds its callees among the library's.
+    """
     own, held = function.definition, library.find(function.name)
     if own is None:
         return library.get(function.name)
@@ -90,7 +93,10 @@ class _Reader:
             ]
 
     def _claimed(self, index: int, dtype: dtypes.DType, argument: protos.OpDef.ArgDef) -> Fact:
-        """What the file says of an argument. Plans do not rely on it."""
+        """The shape and handle data that the file records for an argument.
+
+        Plans do not rely on them.
+        """
         attrs = (
             self.function_def.arg_attr[index].attr if index in self.function_def.arg_attr else {}
         )
@@ -134,7 +140,7 @@ class _Reader:
             record.attrs = attrs | {"T": attrs["T"] + types, overrides.CAPTURES: len(names)}
 
     def _references(self, text: str) -> list[Reference]:
-        """`x`, `x:0`, `node:out` or `node:out:0`."""
+        """Resolve a reference in a function body: `x`, `x:0`, `node:out` or `node:out:0`."""
         name, *rest = text.split(":")
         if name in self.arguments and len(rest) < 2:
             whole: Sequence[GraphTensor | int] = self.arguments[name]

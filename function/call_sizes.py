@@ -1,4 +1,4 @@
-"""How many nodes a call stands for. Functions that each call the next twice stand for 2**n."""
+"""Count the nodes that inlining a call would make, which can grow exponentially with depth."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .bodies import body_of
 
 
 class CallSize(NamedTuple):
-    """That of a function and the calls that it is sure to make. Recursion adds nothing."""
+    """The inlined size of a function and its unconditional calls. Recursion adds nothing."""
 
     nodes: int = 0
     depth: int = 0
@@ -27,7 +27,7 @@ _sizes: weakref.WeakKeyDictionary[Graph, CallSize] = weakref.WeakKeyDictionary()
 
 
 def check_call_size(name: str, body: Body) -> None:
-    """Refuse at once what would otherwise be refused, or end, only after a very long time."""
+    """Refuse a call whose inlined size is over the limit, before inlining it."""
     nodes, depth = call_size(body)
     if depth > limits.call_depth:
         raise over_limit("call_depth", f"calls from {name!r} on nest {depth:,} deep")

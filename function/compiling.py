@@ -17,7 +17,7 @@ _PRECISIONS = ("highest", "high", "default")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """Give one as a Session's or a Context's `backend`, or as a trace's `jit_compile`."""
+    """XLA options: give them as a Session's or a Context's `backend`, or as `jit_compile`."""
 
     must_compile: bool = False
     """Refuse an operation that XLA cannot compile, in place of running it on numpy."""
@@ -64,7 +64,7 @@ def attrs_for_request(jit_compile: Any) -> dict[str, protos.AttrValue]:
 
 
 def requested_options(function: FunctionRef) -> Options | None:
-    """What a function, or the node that calls it, asks of XLA."""
+    """The XLA options that a function, or the node that calls it, requests."""
     attrs: Mapping[str, protos.AttrValue] = function.definition.attrs
     must_compile = function.attrs.get(MUST_COMPILE) is True
     must_compile |= MUST_COMPILE in attrs and attrs[MUST_COMPILE].b

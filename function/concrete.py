@@ -49,7 +49,7 @@ class Results:
             raise refusal(f"the result of {label!r}: {error.message}", error.hint) from None
 
     def names(self) -> list[str]:
-        """A dict's keys name its outputs."""
+        """The names of the outputs, which are the keys if the result is a dict."""
         return argument_names(
             "_".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))
             for path in self.paths
@@ -273,7 +273,7 @@ class ConcreteFunction:
             raise error.within(subject) from None
 
     def call_with_leaves(self, leaves: Sequence[Any]) -> Any:
-        """For arguments that have this trace's key."""
+        """Call it with flattened arguments that match this trace's cache key."""
         return self.call_flat(self._operands(leaves))
 
     def call_flat(self, tensors: list[Any]) -> Any:

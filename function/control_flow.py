@@ -219,7 +219,7 @@ def _sources(elems: Any, verb: str) -> tuple[list[Tensor], nest.Structure]:
 
 @contextlib.contextmanager
 def _building(operands: Any) -> Any:
-    """The graph that ops go to, if any. A failure leaves it as it was."""
+    """Yield the graph being built, if any, and roll it back on failure."""
     destination = current_handler().destination
     if isinstance(destination, Graph):
         with destination.transaction():

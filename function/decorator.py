@@ -145,7 +145,7 @@ class TracedFunction:
 
     @property
     def retrace_reasons(self) -> list[str]:
-        """For each recent trace but the first, what set its arguments apart."""
+        """For each recent trace but the first, how its arguments differed from earlier ones."""
         return list(self._reasons)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -192,7 +192,7 @@ class TracedFunction:
         return _BoundMethod(method, instance)
 
     def _as_method(self, instance: Any) -> TracedFunction:
-        """Each instance has traces of its own, which go when it does."""
+        """Bind it to an instance, which gets a trace cache of its own that dies with it."""
         function, methods, identity = self.python_function, self._methods, id(instance)
         try:
             reference = weakref.ref(instance, lambda _: methods.pop(identity, None))
@@ -211,7 +211,7 @@ class TracedFunction:
         return traced
 
     def _values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """One value for each parameter, however the caller spelled it."""
+        """Bind positional and keyword arguments to the parameters."""
         if len(args) == self._plain_count and not kwargs:
             return args
         try:

@@ -22,7 +22,10 @@ _STALE_HINTS = (COLOCATION, "_output_shapes")  # They may describe nodes that ar
 
 
 def as_graph(body: Body, source: Graph) -> Graph:
-    """`body` is a private copy of part of `source`, and is changed on the way."""
+    """Turn a simplified Body into a Graph that can be saved.
+
+    `body` is a private copy of part of `source`, and is changed on the way.
+    """
     library = FunctionLibrary()
     graph_def = envelope(source)
     graph_def.ClearField("debug_info")  # It describes the nodes of the source.

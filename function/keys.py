@@ -1,4 +1,4 @@
-"""What tells one call of a traced function from another."""
+"""The cache key of a traced function's call."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class CallKey(NamedTuple):
     state: guards.State = guards.NO_STATE
 
     def when_obsolete(self, callback: Callable[[Any], object]) -> list[Any]:
-        """Weak references that call back when an object that it stands for dies."""
+        """Call back when an object that the key refers to dies. Returns the weak references."""
         found: list[Any] = [*self.leaves, *(key for _, key in self.state.entries)]
         for item in found:  # It grows as keys within keys are found.
             found += item if isinstance(item, tuple) else ()
@@ -44,7 +44,7 @@ class CallKey(NamedTuple):
 
 
 def key_of(leaf: Any) -> Hashable:
-    """Tensors count by type and shape, and Python's values by type and value."""
+    """Make a cache key: tensors count by dtype and shape, and Python values by type and value."""
     kind: Any = type(leaf)
     if kind is EagerTensor:
         return TensorKey(leaf.dtype, leaf.array.shape)

@@ -1,4 +1,4 @@
-"""Tensor lists whose elements are all known tensors, so that reading them needs no list."""
+"""Remove tensor lists whose elements are all known statically."""
 
 from __future__ import annotations
 

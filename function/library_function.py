@@ -102,7 +102,7 @@ class Function:
 
     @property
     def description(self) -> str:
-        """That of its signature."""
+        """The description in its signature."""
         return self._definition.function_def.signature.description
 
     @property

@@ -1,4 +1,4 @@
-"""Room on Python's stack for work that must recurse: traces within traces, and their gradients."""
+"""Raise Python's recursion limit for nested traces and their gradients."""
 
 from __future__ import annotations
 

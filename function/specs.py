@@ -42,7 +42,7 @@ class TensorSpec:
 
 
 def fitted(value: Any, spec: TensorSpec) -> Tensor:
-    """The value as a tensor, if it fits."""
+    """Convert a value to a tensor, and check it against the spec."""
     tensor = as_tensor(value, spec.dtype)
     if tensor.dtype.base is not spec.dtype or not spec.shape.is_compatible_with(tensor.shape):
         raise InvalidArgumentError(

@@ -165,7 +165,7 @@ class Traced:
         return GraphFunction(self.label, body, self.output_names, self._attrs)
 
     def stand_ins(self, outer: Iterable[Tensor]) -> list[GraphTensor]:
-        """An input for each outer tensor, whether or not this function uses it."""
+        """Add a placeholder input for each outer tensor, whether or not this function uses it."""
         graph, used = self.body.graph, self.all_captures
         return [used[x] if x in used else add_placeholder(graph, x.fact, "unused") for x in outer]
 

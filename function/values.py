@@ -30,7 +30,7 @@ class ValueKey(NamedTuple):
 
 
 class ObjectKey:
-    """Stands for one object without keeping it alive."""
+    """A cache key that compares an object by identity, and holds it weakly."""
 
     __slots__ = ("_identity", "_kind", "reference")
 

@@ -74,13 +74,16 @@ class PreparedFunction(GraphFunction):
 
 
 def prepared_function(name: str, body: Body) -> FunctionRef:
-    """Its name is unique in the process, because a hash would mean writing it out."""
+    """Wrap a simplified body as a function.
+
+    Its name is unique in the process, because a hash would mean writing it out.
+    """
     name = f"{name.partition('__copy')[0]}__copy{next(_serial_numbers)}"
     return FunctionRef(name, None, PreparedFunction(name, body))
 
 
 def with_hash(name: str, function_def: protos.FunctionDef) -> str:
-    """A name that equal functions share, and different ones do not."""
+    """Append a hash of the definition to a function's name."""
     digest = hashlib.blake2b(function_def.SerializeToString(deterministic=True), digest_size=6)
     return f"{re.sub(r'[^A-Za-z0-9_]', '', name).lstrip('_') or 'function'}_{digest.hexdigest()}"
 
@@ -150,7 +153,7 @@ class _Names:
 
 
 def argument_names(wanted: Iterable[str]) -> list[str]:
-    """Distinct names that a signature may use, as close to these as can be."""
+    """Turn these names into valid, distinct argument names."""
     names = _Names()
     return [names.claim(_argument_name(name)) for name in wanted]
 

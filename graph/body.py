@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Body(NamedTuple):
-    """What it takes to compute `outputs` and run `targets`, given `inputs`.
+    """A subgraph that computes `outputs` and runs `targets`, given `inputs`.
 
     A Session's request, a function's body and every stage of a plan are all one of these.
     """

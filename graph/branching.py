@@ -1,4 +1,4 @@
-"""What the ops that call functions mean. Their kernels and every rewrite share this."""
+"""The semantics of calls, branches and loops, which kernels and rewrites share."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ LOWERED = "_lower_using_switch_merge"
 
 
 def is_true(condition: Array) -> bool:
-    """A scalar counts unless it is zero or an empty string; any other tensor unless it is empty."""
+    """Evaluate a condition as If and While do.
+
+    A scalar counts unless it is zero or an empty string; any other tensor unless it is empty.
+    """
     return bool(condition.size if condition.ndim else condition)
 
 
@@ -66,7 +69,10 @@ def chosen_branch(binding: Binding, selector: Array) -> FunctionRef:
 def check_signature(
     function: FunctionRef, body: Body, given: Sequence[DType], wanted: Sequence[DType] | None
 ) -> None:
-    """`wanted` is None for a loop's condition, which returns one tensor of any type."""
+    """Check a function's signature against the node that calls it.
+
+    `wanted` is None for a loop's condition, which returns one tensor of any type.
+    """
     takes, returns = ([x.dtype.base for x in tensors] for tensors in (body.inputs, body.outputs))
     subject = f"the function {function.name!r}"
     if takes != list(given):

@@ -15,7 +15,7 @@ from ..opdefs.rules import infer
 from ..schemas.attrs import Attrs
 from ..schemas.errors import InvalidArgumentError
 from ..schemas.tensors import Literal
-from .edits import COLOCATION, with_tidy_colocation
+from .edits import COLOCATION, with_sorted_colocation
 from .nodes import check_name
 from .operands import bind_operands, call_failure
 from .operation import GraphTensor, Operation
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Scopes(threading.local):
-    """What the enclosing `with` blocks of this thread give to each new operation."""
+    """The name, device and control dependency scopes that are open on this thread."""
 
     prefix = ""
     device = ""
@@ -63,7 +63,7 @@ def build(
         check_not_removed(spec, graph.versions.producer)
         binding, operands = bind_operands(spec, inputs, attrs)
         if attrs and COLOCATION in attrs:
-            binding = bind_node(spec, with_tidy_colocation(binding.attrs))
+            binding = bind_node(spec, with_sorted_colocation(binding.attrs))
         facts = infer(binding, [tensor.fact for tensor in operands])
         if not exact_name:
             full_name = nodes.free_name(full_name)

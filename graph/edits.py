@@ -58,7 +58,7 @@ def _log(op: Operation) -> None:
         log.append(Snapshot(op, op.binding, *wiring, op.device, op.defect, op.is_as_loaded))
 
 
-def with_tidy_colocation(attrs: Attrs) -> Attrs:
+def with_sorted_colocation(attrs: Attrs) -> Attrs:
     """The same attrs, with the colocation list sorted and distinct, or absent if it is empty."""
     entries = attrs.get(COLOCATION)
     if not isinstance(entries, list | tuple):
@@ -73,7 +73,7 @@ def set_attr(op: Operation, name: str, value: Any) -> None:
         given = coerce_attrs(spec, {name: value})
     except Error as error:
         raise op.failure(error) from None
-    _rebuild(op, with_tidy_colocation({**op.binding.attrs, **given}), op.inputs)
+    _rebuild(op, with_sorted_colocation({**op.binding.attrs, **given}), op.inputs)
 
 
 def colocate(op: Operation, other: Operation) -> None:

@@ -113,7 +113,7 @@ class Importer:
             except INPUT_FAULTS:
                 if self.is_strict:
                     raise
-                facts = unknown_facts(binding.output_dtypes)  # No defect: feeds may yet mend it.
+                facts = unknown_facts(binding.output_dtypes)  # No defect: feeds may yet fix it.
         op = Operation(
             self.graph, record.name, binding, tuple(inputs), facts, controls, record.device
         )

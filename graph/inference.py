@@ -117,7 +117,7 @@ def is_well_connected(op: Operation) -> bool:
 
 
 def assume_types(inputs: Sequence[GraphTensor | None], binding: Binding) -> None:
-    """The outputs of a node that was not understood are taken to be what their readers need."""
+    """Give the outputs of an unknown op the dtypes that its consumers expect."""
     for tensor, dtype in zip(inputs, binding.input_dtypes, strict=False):
         if tensor is not None and tensor.dtype is dtypes.invalid:
             tensor.dtype = tensor.fact.dtype = dtype

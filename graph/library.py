@@ -41,7 +41,7 @@ class Definition:
 
     @property
     def function_def(self) -> protos.FunctionDef:
-        """Shared: copy it before handing it to a user."""
+        """The shared FunctionDef. Copy it before handing it to a user."""
         return self._function_def
 
     @property
@@ -204,7 +204,7 @@ class FunctionLibrary:
             self.include(function)
 
     def complete(self) -> None:
-        """Add what it left out by being shallow."""
+        """Add the callees that a shallow copy left out."""
         if self.is_shallow:
             self.is_shallow = False
             for definition in list(self._definitions.values()):
@@ -261,7 +261,7 @@ class FunctionLibrary:
                 self._without_shapes.add(name)
 
     def add_proto(self, proto: protos.FunctionDefLibrary, *, tolerant: bool = False) -> None:
-        """Adopt a message that nobody else holds."""
+        """Add a FunctionDef without copying it. The caller must not keep it."""
         for function_def in proto.function:
             definition = Definition(function_def, self)
             if tolerant:
@@ -397,7 +397,7 @@ def _without_shapes(function_def: protos.FunctionDef) -> protos.FunctionDef:
 
 
 def _canonical(function_def: protos.FunctionDef) -> bytes:
-    """Equal for equal functions, whatever the order of their nodes."""
+    """Serialize a function in a form that does not depend on the order of its nodes."""
     copy = as_message(protos.FunctionDef, function_def)
     copy.node_def.sort(key=lambda node: node.name)
     return copy.SerializeToString(deterministic=True)

@@ -22,7 +22,7 @@ SOURCES_OF_DEATH = SWITCHES | {FRAME, MAYBE_DEAD}
 
 
 class Liveness:
-    """Add operations in running order."""
+    """The conditions under which each operation runs. Add operations in topological order."""
 
     def __init__(self, operations: Iterable[Operation] = ()) -> None:
         self._conditions: dict[Operation | GraphTensor, Conditions] = {}

@@ -1,4 +1,4 @@
-"""A graph's operations: their order, their names, and who reads whom."""
+"""A graph's node table: order, names and consumers."""
 
 from __future__ import annotations
 
@@ -78,7 +78,10 @@ class NodeTable:
         self.note_edit(op)
 
     def redirect(self, op: Operation, old: GraphTensor, new: GraphTensor) -> None:
-        """Like `rewire`, but it leaves the links of the other inputs, which may be thousands."""
+        """Make an operation read `new` in place of `old`.
+
+        Like `rewire`, but it leaves the links of the other inputs, which may be thousands.
+        """
         op.inputs = tuple([new if tensor is old else tensor for tensor in op.inputs])
         if self._readers is not None:
             self._readers.get(old, {}).pop(op, None)

@@ -22,7 +22,7 @@ _SEQUENCES = (list, tuple, collections.deque)
 
 
 def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
-    """A tensor as it is, a list that holds tensors stacked, or else an eager copy of a value."""
+    """Convert a value to a tensor. A list that holds tensors is stacked, and an array is copied."""
     if isinstance(value, Tensor):
         return value
     if hasattr(value, "as_tensor"):
@@ -62,7 +62,7 @@ def call_failure(
     inputs: Sequence[Any],
     location: Location | None = None,
 ) -> Error:
-    """A failure to bind, build or run a call, told with the inputs as the user gave them."""
+    """Add the op and its inputs, as the user gave them, to a call's error."""
     labels = [argument.name for argument in spec.inputs]
     described: list[tuple[str, str]] = []
     for position, value in enumerate(inputs):
@@ -104,7 +104,7 @@ def _by_argument(spec: OpSpec, inputs: Sequence[Any], attrs: Attrs) -> list[list
 
 
 def _regrouped(spec: OpSpec, inputs: Sequence[Any], attrs: Attrs) -> Sequence[Any]:
-    """Flat inputs are unambiguous where attrs give the length of every list."""
+    """Group flat inputs by argument, where attrs give the length of every list."""
     layout: list[Any] = []
     for argument in spec.inputs:
         length = attrs.get(argument.number_attr or argument.type_list_attr)
@@ -116,7 +116,7 @@ def _regrouped(spec: OpSpec, inputs: Sequence[Any], attrs: Attrs) -> Sequence[An
 
 
 def _known_types(spec: OpSpec, lists: list[list[Any]], attrs: Attrs) -> dict[str, Any]:
-    """What each type attr should be: tensors decide, then attrs, then arrays, then floats."""
+    """Infer each type attr: tensors decide first, then attrs, then arrays, then floats."""
     of_tensors: dict[str, Any] = {}
     of_arrays: dict[str, Any] = {}
     of_floats: dict[str, Any] = {}

@@ -199,7 +199,7 @@ class Operation:
         self.outputs = (*kept, *[GraphTensor(self, i, Fact(types[i], UNKNOWN)) for i in added])
 
     def failure(self, exception: Exception, inputs: Sequence[str] | None = None) -> Error:
-        """An exception told as this node's. `inputs` describes the values it was given."""
+        """Attribute an exception to this node. `inputs` describes the values that it was given."""
         described = inputs or [tensor.describe() for tensor in self.inputs]
         labels = self.binding.input_names()
         if len(labels) != len(described):
@@ -306,7 +306,7 @@ class GraphTensor(Tensor):
 
 
 class SymbolicError(InvalidArgumentError, TypeError):
-    """A TypeError too, which is what Python expects of a failed conversion."""
+    """A symbolic tensor was used as a value. It is also a TypeError, as Python expects."""
 
 
 @explains_arguments

@@ -1,4 +1,4 @@
-"""Walks over a graph's edges, none of which recurses, and the op types that they look for."""
+"""Iterative graph traversals, and the sets of op types that they need."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def is_back_edge(source: Operation, reader: Operation) -> bool:
 
 
 def sources_of(op: Operation) -> list[Operation]:
-    """The operations that `op` reads or waits for."""
+    """The operations that `op` has data or control edges from."""
     return [*[tensor.op for tensor in op.inputs], *op.control_inputs]
 
 

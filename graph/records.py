@@ -36,7 +36,7 @@ def parse_reference(text: str) -> Reference:
 
 
 class Record:
-    """One node as a file states it."""
+    """One parsed NodeDef."""
 
     __slots__ = (
         "attrs",
@@ -116,7 +116,7 @@ def by_name(listed: Iterable[Record]) -> dict[str, Record]:
 
 
 def in_building_order(records: Mapping[str, Record]) -> list[Record]:
-    """Each record after its sources, back edges aside. Those on an illegal cycle get a defect."""
+    """Sort records topologically, ignoring back edges. Those on an illegal cycle get a defect."""
     ordered: list[Record] = []
     placed: set[str] = set()
     for start in records.values():

@@ -1,4 +1,4 @@
-"""The one crossing that every op call makes, to whichever handler gives it meaning."""
+"""The dispatch point of every op call, which passes it to the current handler."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def is_intercepted() -> bool:
 
 
 def default_handler() -> Handler:
-    """What handles ops outside any graph or trace. It is made on first use."""
+    """The handler for ops outside any graph or trace. It is made on first use."""
     global _default_handler
     with _lock:
         _default_handler = _default_handler or provider("default_context")()

@@ -27,7 +27,10 @@ _PLAIN_FORMS = {
 
 
 def load_graph(graph_def: protos.GraphDef) -> Graph:
-    """Adopt a message that nobody else holds. Only nodes that share a name are refused."""
+    """Build a graph from a GraphDef without copying the message.
+
+    Adopt a message that nobody else holds. Only nodes that share a name are refused.
+    """
     graph = Graph()
     graph.own_files = ()
     graph.versions = Versions.from_proto(graph_def.versions)

@@ -105,7 +105,10 @@ def _last_saved(folder: Path) -> Path | None:
 
 
 def latest_checkpoint(folder: Path) -> Path | None:
-    """A training run names its newest checkpoint in a file, often by a path on another machine."""
+    """Find the prefix of the newest checkpoint in a folder.
+
+    A training run names its newest checkpoint in a file, often by a path on another machine.
+    """
     if not (path := folder / "checkpoint").is_file():
         return None
     data = path.read_bytes()

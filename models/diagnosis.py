@@ -1,4 +1,4 @@
-"""Say what a file is, once it has proved not to be what was wanted."""
+"""Identify a file that failed to load, for the error message."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def is_text(data: bytes) -> bool:
 
 
 def kind_of(data: Content) -> Kind | None:
-    """What the bytes are, if they are of a well-known format."""
+    """Identify well-known file formats from their bytes."""
     tail = data[max(_SAMPLE_BYTES, len(data) - _SAMPLE_BYTES) :]
     sample = data[:_SAMPLE_BYTES].removeprefix(b"\xef\xbb\xbf") + tail
     for table in _FORMATS, _WRAPPINGS:
@@ -99,7 +99,7 @@ def kind_of(data: Content) -> Kind | None:
 
 
 def kind_of_file(path: Path) -> Kind | None:
-    """The same for a file of any size, of which it reads little."""
+    """Identify a file's format from a small part of it."""
     with (
         contextlib.suppress(OSError, ValueError),
         path.open("rb") as file,

@@ -53,7 +53,10 @@ def _decode(data: bytes) -> ModelMessage:
 
 
 def _holds_a_graph(message: ModelMessage) -> bool:
-    """Protobuf's bytes do not say their type, and one type often parses as another."""
+    """Whether a parsed message plausibly holds a graph.
+
+    Protobuf's bytes do not say their type, and one type often parses as another.
+    """
     if isinstance(message, protos.SavedModel):
         return any(map(_holds_a_graph, message.meta_graphs))
     if isinstance(message, protos.MetaGraphDef):

@@ -1,4 +1,4 @@
-"""Open up the calls behind signatures, so that the tensors inside have names."""
+"""Inline the calls behind signatures, so that the tensors inside can be named."""
 
 from __future__ import annotations
 

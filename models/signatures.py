@@ -1,4 +1,4 @@
-"""A model's entry points."""
+"""Signatures: a model's named entry points."""
 
 from __future__ import annotations
 
@@ -68,14 +68,17 @@ class Signature:
         return model
 
     def of(self, model: Model) -> Signature:
-        """The same entry point of another model."""
+        """The same signature on another model."""
         return Signature(model, self.name, self._proto)
 
     def _read(self, infos: Mapping[str, protos.TensorInfo]) -> dict[str, Names]:
         return {key: map_names(self._as_tensor, _names_in(infos[key])) for key in sorted(infos)}
 
     def _as_tensor(self, name: str) -> str:
-        """To a Session a bare name is a target, and to a signature it is the first output."""
+        """Turn a node's name into the name of its first output.
+
+        To a Session a bare name is a target, and to a signature it is the first output.
+        """
         return f"{name}:0" if f"{name}:0" in self.model.graph else name
 
     def __call__(self, /, *only: Any, **values: Any) -> dict[str, Any]:
@@ -280,7 +283,7 @@ def _add_feeds(feeds: dict[str, Any], key: str, names: Names, value: Any) -> Non
 
 
 def _with_examples_serialized(value: Any) -> Any:
-    """An Example may be given as a message, or as a dict of its features."""
+    """Serialize the Examples among the inputs, given as messages or as dicts of features."""
     if isinstance(value, Mapping):
         features = {"feature": dict(_features(value))}
         return protos.Example(features=features).SerializeToString(deterministic=True)

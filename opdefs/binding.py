@@ -1,4 +1,4 @@
-"""Settle an op's attrs: infer them from its inputs, fill in defaults, and check them all."""
+"""Bind an op's attrs: infer them from its inputs, fill in defaults, and check them all."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _INPUTS_ALWAYS_ALLOWED = 1 << 20
 
 
 class Binding:
-    """An op with all its attrs settled, and so with definite input and output types."""
+    """An op with all its attrs bound, and so with definite input and output types."""
 
     __slots__ = (
         "attrs",

@@ -34,14 +34,14 @@ def attrs_for(wanted: frozenset[str] | None, binding: Binding) -> dict[str, Any]
 
 
 def with_keywords(function: Any, keywords: dict[str, Any]) -> Callable[..., Any]:
-    """A class takes them when it is made, and a function at every call."""
+    """Bind attrs to a kernel: a class takes them when it is made, and a function at every call."""
     if isinstance(function, type):
         return function(**keywords)
     return functools.partial(function, **keywords) if keywords else function
 
 
 def flattened(function: Callable[..., Any], binding: Binding) -> Callable[..., Any]:
-    """Make it take flat inputs, and return a lone output or else a flat sequence of them."""
+    """Wrap a function to take flat inputs, and return one output or a flat sequence of them."""
     inputs, outputs = binding.input_layout, binding.output_layout
     if binding.spec.has_list_input:
         by_argument = function

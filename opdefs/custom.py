@@ -128,7 +128,7 @@ def _allowed(spec: OpSpec, name: str, given: Any) -> tuple[dtypes.DType, ...]:
 
 
 class _Lease:
-    """Closes an instance of a user's kernel when its Session or context lets go of this."""
+    """Closes an instance of a user's kernel when its Session or context drops it."""
 
     def __init__(self, instance: Any) -> None:
         self.instance = instance

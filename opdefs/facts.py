@@ -1,4 +1,4 @@
-"""What is known of a tensor before it is computed."""
+"""Static information about a tensor: dtype, shape and known values."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ class Fact:
         return Fact(self.dtype, self.shape, self.contents)
 
     def as_argument(self) -> Fact:
-        """What a function knows of it, once it is passed in: a ref has been read by then."""
+        """The fact as a function's argument has it, with a ref read."""
         return Fact(self.dtype.base, self.shape, self.contents)
 
     def generalize(self, other: Fact) -> Fact:

@@ -1,4 +1,4 @@
-"""The one place where a failure gains its node, its inputs and the user's line."""
+"""Add the node, its inputs and the user's line to an error."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def user_location() -> Location | None:
 
 
 def as_error(exception: Exception) -> Error:
-    """What an exception from a built-in kernel or rule means to a user."""
+    """Convert an exception from a built-in kernel or rule to an opweave error."""
     if isinstance(exception, Error):
         return exception
     error: Error
@@ -57,7 +57,10 @@ def node_failure(
     inputs: Iterable[tuple[str, str]] = (),
     location: Location | None = None,
 ) -> Error:
-    """`inputs` pairs each input's label with a description of it."""
+    """Make the error for a failed node.
+
+    `inputs` pairs each input's label with a description of it.
+    """
     details = [f"{label}: {description}" for label, description in inputs]
     if len(details) > _MAX_INPUTS_SHOWN:
         details[_MAX_INPUTS_SHOWN:] = [f"and {len(details) - _MAX_INPUTS_SHOWN} more inputs"]

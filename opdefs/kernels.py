@@ -37,7 +37,7 @@ Compute: TypeAlias = Callable[..., Any]
 
 
 class Site(NamedTuple):
-    """Where a kernel runs."""
+    """The node and the runtime that a kernel instance belongs to."""
 
     name: str
     """The node's name."""
@@ -49,7 +49,7 @@ class Site(NamedTuple):
 
 
 class KernelDef(NamedTuple):
-    """The calls that a kernel serves."""
+    """A kernel's registration: the op, device and dtypes that it serves."""
 
     op_type: str
     device_type: str
@@ -122,7 +122,7 @@ def kernel(
 
 
 def supply_kernel(definition: KernelDef, function: Callable[..., Any], *, has_state: bool) -> None:
-    """Among kernels of equal priority, the latest wins."""
+    """Register a user's kernel. Among kernels of equal priority, the latest wins."""
     added = definition, _Entry(function, False, has_state, definition)
     ranked = [added, *_supplied.get(definition.op_type, ())]
     _supplied[definition.op_type] = sorted(ranked, key=lambda pair: -pair[0].priority)
@@ -131,7 +131,7 @@ def supply_kernel(definition: KernelDef, function: Callable[..., Any], *, has_st
 
 
 def kernels_of(op_type: str) -> list[KernelDef]:
-    """Best first."""
+    """List an op's kernels, highest priority first."""
     found = [definition for definition, _ in _supplied.get(op_type, ())]
     if find_in_families(_kernels, op_type):
         found.append(KernelDef(op_type, "CPU", {}))
@@ -156,12 +156,12 @@ def on_device(binding: Binding, device_type: str) -> Binding:
 
 
 def op_type_of(name: str) -> str:
-    """The op that a twin stands for."""
+    """The original op type of a device-specific copy of an op."""
     return name.partition("@")[0]
 
 
 def has_kernel(op_type: str) -> bool:
-    """On the CPU, or for a twin on its own device."""
+    """Whether the op has a kernel: on the CPU, or on its device for a device-specific copy."""
     op_type, _, device_type = op_type.partition("@")
     if any(x.device_type == (device_type or "CPU") for x, _ in _supplied.get(op_type, ())):
         return True
@@ -240,7 +240,7 @@ def instantiate(
 
 
 def as_output(value: Any, dtype: DType) -> Array:
-    """A kernel's result as an array: numpy unwraps scalars, and kernels may leave them so."""
+    """Convert a kernel's result to an array, since numpy may give a scalar."""
     if dtype.is_ref:
         return value
     if type(value) is not np.ndarray:

@@ -57,18 +57,18 @@ def add_spec(spec: OpSpec) -> None:
         _specs[spec.name] = spec
 
 
-def when_registered(op_type: str, owner: T, mend: Callable[[T], None]) -> None:
-    """Call `mend(owner)` if this unknown op is registered while `owner` is still alive."""
+def when_registered(op_type: str, owner: T, callback: Callable[[T], None]) -> None:
+    """Call `callback(owner)` if this unknown op is registered while `owner` is still alive."""
     with _lock:
-        _waiting.setdefault(op_type, weakref.WeakKeyDictionary())[owner] = mend
+        _waiting.setdefault(op_type, weakref.WeakKeyDictionary())[owner] = callback
 
 
 def announce(op_type: str) -> None:
-    """Tell those that wait for an op that it is ready."""
+    """Run the callbacks that wait for an op to be registered."""
     with _lock:
         waiting = list(_waiting.pop(op_type, weakref.WeakKeyDictionary()).items())
-    for owner, mend in waiting:
-        mend(owner)
+    for owner, callback in waiting:
+        callback(owner)
 
 
 def list_ops() -> list[str]:

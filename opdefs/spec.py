@@ -60,7 +60,7 @@ class AttrSpec(NamedTuple):
         )
 
     def check(self, value: Any) -> Any:
-        """The value, if it has this attr's kind and meets its constraints."""
+        """Check a value against this attr's kind and constraints, and return it."""
         value = check_kind(value, self.kind)
         if isinstance(value, AttrPlaceholder):
             return value

@@ -1,4 +1,4 @@
-"""An immutable map from indices to values, in which a change shares all but one short path.
+"""A persistent trie: an immutable map from indices to values, with structural sharing.
 
 It is a tree of lists that are never changed once built. An absent value or subtree is None.
 """

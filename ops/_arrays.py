@@ -203,7 +203,7 @@ def boolean_mask(
 def dynamic_partition(
     data: Any, partitions: Any, num_partitions: int, name: str | None = None
 ) -> list[Tensor]:
-    """Deal the slices out to the parts that `partitions` names."""
+    """Distribute the slices among the parts that `partitions` names."""
     attrs = {"num_partitions": num_partitions}
     return list(apply("DynamicPartition", (data, partitions), attrs, name).outputs)
 

@@ -1,4 +1,4 @@
-"""Where every layer reports what it does, for the metrics and the profiler."""
+"""Counters and spans that every layer records, for the metrics and the profiler."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ CALLS, OPS = 1, 2
 
 
 class Tally:
-    """A count that any thread can raise without a lock."""
+    """A lock-free counter."""
 
     def __init__(self) -> None:
         self.tick = itertools.count().__next__
@@ -37,7 +37,7 @@ compilations: dict[str, Tally] = collections.defaultdict(Tally)
 
 
 class Span(NamedTuple):
-    """One timed stretch of one thread."""
+    """A timed interval on one thread."""
 
     name: str
     category: str

@@ -97,7 +97,7 @@ def _natural(value: Any, numpy_dtype: Any = None) -> Array:
 
 
 def _is_modest(number: float) -> bool:
-    """Whether it plainly suits 32 bits. Most operands do, and the checks take far longer."""
+    """Whether a value clearly fits in 32 bits. Most operands do, and the full checks are slow."""
     return not number or 1e-30 < abs(number) < 2**31
 
 
@@ -121,13 +121,16 @@ def _own_dtype(value: Any, array: Array) -> DType:
 
 
 def _may_have_rounded(value: Any, array: Array) -> bool:
-    """numpy takes floats for a list whose numbers share no integer type."""
+    """Whether numpy may have rounded a list's integers.
+
+    numpy takes floats for a list whose numbers share no integer type.
+    """
     is_suspect = array.dtype == np.float64 and not hasattr(value, "dtype")
     return is_suspect and bool((abs(array) >= _FLOAT64_EXACT_BELOW).any())
 
 
 def _one_by_one(value: Any, dtype: DType) -> Array:
-    """For numbers that no array holds exactly: long integers, fractions and decimals."""
+    """Convert long integers, fractions and decimals, which no array holds exactly."""
     items = np.asarray(value, object).ravel().tolist()
     items = [x.item() if isinstance(x, np.generic) else x for x in items]
     wide: Any = complex if dtype.is_complex else float if dtype.is_floating else int

@@ -1,4 +1,4 @@
-"""Attr values: their one form in memory, and AttrValue in both directions.
+"""Attr values in memory, and their conversion to and from AttrValue.
 
 In memory a string is `str` (bytes that are not UTF-8 become lone surrogates, so nothing is
 lost), a type is `DType`, a shape is `Shape`, a tensor is `Literal`, a func is `FunctionRef`
@@ -101,7 +101,7 @@ def _text(data: bytes) -> str:
 
 
 def coerce_attr(value: Any, kind: str | None = None) -> Any:
-    """A user's value in its form in memory. With no `kind`, the value's own type decides."""
+    """Convert a user's value to an attr value. With no `kind`, the value's own type decides."""
     if isinstance(value, AttrPlaceholder):
         return value
     if is_message(value, "AttrValue"):
@@ -115,7 +115,7 @@ def coerce_attr(value: Any, kind: str | None = None) -> Any:
 
 
 def check_kind(value: Any, kind: str | None) -> Any:
-    """A value that is already in its form in memory, if it is of this kind."""
+    """Return an attr value if it is of this kind, and otherwise raise."""
     actual = kind_of(value)
     if kind is None or actual in (kind, "placeholder"):
         return value

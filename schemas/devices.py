@@ -29,7 +29,7 @@ class DeviceName(NamedTuple):
     number: int | None = None
 
     def matches(self, other: DeviceName) -> bool:
-        """Whether one device could answer to both names."""
+        """Whether one device could match both names."""
         return all(a is None or b is None or a == b for a, b in zip(self, other, strict=True))
 
     def overridden_by(self, other: DeviceName) -> DeviceName:
@@ -62,7 +62,7 @@ def parse_device(name: str) -> DeviceName:
 
 
 class DeviceAttributes(NamedTuple):
-    """A device that exists."""
+    """The attributes of a device, as `list_devices` gives them."""
 
     name: str
     device_type: str

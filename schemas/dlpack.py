@@ -150,4 +150,4 @@ def _check_layout(header: _DLTensor) -> None:
 
 
 class _ExportError(InvalidArgumentError, BufferError):
-    """A BufferError too, as the protocol prescribes."""
+    """A tensor cannot be exported. It is also a BufferError, as DLPack prescribes."""

@@ -75,7 +75,7 @@ class DType:
 
     @property
     def as_datatype_enum(self) -> int:
-        """Its number in messages."""
+        """Its value in TensorFlow's DataType enum."""
         return self.enum
 
     @property

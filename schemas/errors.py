@@ -59,7 +59,7 @@ class Error(Exception):
         return f"{self.message}\n  {hint}" if (hint := self.hint) else self.message
 
     def within(self, subject: str, details: Iterable[str] = ()) -> Self:
-        """The same failure, told as part of `subject` and followed by lines of detail."""
+        """The same error with `subject` as its context, followed by lines of detail."""
         error = type(self)("\n  ".join([f"{subject}: {self.message}", *details]), hint=self._hint)
         error.__cause__ = self.__cause__
         return error
@@ -100,7 +100,7 @@ class NotFoundError(Error):
 
 
 class MissingKeyError(NotFoundError, KeyError):
-    """A KeyError too, which is what Python expects of a mapping."""
+    """A key does not exist. It is also a KeyError, as Python expects of a mapping."""
 
 
 class AlreadyExistsError(Error):
@@ -201,7 +201,7 @@ def first_few(items: Sequence[str], most: int = 8) -> str:
 
 
 def printable(text: object) -> str:
-    """With any control character written out, so that no name can drive a terminal or break XML."""
+    """Escape control characters, so that no name can drive a terminal or break XML."""
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
 
 

@@ -1,4 +1,4 @@
-"""Writing files so that a failure loses nothing, and telling the system's errors as our own."""
+"""Atomic file writes, and the conversion of OSErrors to opweave's errors."""
 
 from __future__ import annotations
 

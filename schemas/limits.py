@@ -66,7 +66,7 @@ limits = Limits()
 
 
 def over_limit(name: str, problem: str) -> ResourceExhaustedError:
-    """The refusal for going beyond one of the limits, which says how to raise it."""
+    """Make the error for exceeding a limit, which says how to raise it."""
     return ResourceExhaustedError(
         f"{problem}, above the limit of {getattr(limits, name):,}",
         hint=f"If that is intended, raise opweave.limits.{name}, "

@@ -134,7 +134,7 @@ class TensorShape:
         )
 
     def merge_with(self, other: ShapeLike, what: str = "shapes") -> Shape:
-        """All that is known of a tensor that has both shapes."""
+        """Combine what two compatible shapes know."""
         other = as_shape(other)
         if other.dims is None or self.dims == other.dims:
             return self
@@ -145,7 +145,7 @@ class TensorShape:
         return Shape(b if a is None else a for a, b in zip(self.dims, other.dims, strict=True))
 
     def generalize(self, other: Shape) -> Shape:
-        """All that is known of a tensor that has either shape."""
+        """The most specific shape that is compatible with both."""
         if self.dims is None or other.dims is None or len(self.dims) != len(other.dims):
             return UNKNOWN
         return Shape(a if a == b else None for a, b in zip(self.dims, other.dims, strict=True))
@@ -247,7 +247,7 @@ def as_shape(value: ShapeLike) -> Shape:
 
 
 def merge_dims(a: Dim, b: Dim, what: str = "sizes") -> Dim:
-    """All that is known of a size that is both `a` and `b`."""
+    """Merge two sizes that must be equal."""
     if a is not None and b is not None and a != b:
         raise ShapeError(f"needs equal {what}, but got {a} and {b}")
     return b if a is None else a

@@ -38,7 +38,7 @@ def extend_crc(crc: int, data: bytes) -> int:
 
 
 def masked(crc: int) -> int:
-    """Checksums are stored scrambled, because the CRC of data that holds CRCs is weak."""
+    """Mask a checksum as LevelDB does, because the CRC of data that holds CRCs is weak."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -104,7 +104,10 @@ class _Reader:
             raise DataLossError(f"the block at byte {offset} cannot be decompressed") from None
 
     def _count(self, size: int) -> None:
-        """Compression, shared key prefixes and blocks listed twice all let a table expand."""
+        """Count a table's expanded bytes against the limit.
+
+        Compression, shared key prefixes and blocks listed twice all let a table expand.
+        """
         self._expanded += size
         if (growth := self._expanded - len(self._data)) > limits.decompressed_bytes:
             raise over_limit("decompressed_bytes", f"it expands by at least {growth:,} bytes")

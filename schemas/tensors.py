@@ -165,7 +165,7 @@ def check_array_shape(dtype: object, shape: tuple[int, ...]) -> None:
 def check_expansion(
     dtype: DType | np.dtype[Any], shape: Iterable[Any], source_bytes: int = 0
 ) -> None:
-    """Call this before making a tensor whose size comes from a number, and not from data.
+    """Check the limits before making a tensor whose size comes from a number, and not from data.
 
     One that is in proportion to the `source_bytes` that it is made from may be of any size.
     """
@@ -226,7 +226,7 @@ def _typed_values(proto: protos.TensorProto, dtype: DType) -> Array:
 
 
 def _split_strings(content: bytes, count: int, described: str) -> Array:
-    """All the lengths come first, as varints, and then all the bytes."""
+    """Decode packed strings: all the lengths as varints, and then all the bytes."""
     try:
         lengths, position = read_varints(content, count)
     except DataLossError:

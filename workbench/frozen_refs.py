@@ -1,4 +1,4 @@
-"""Ops that still treat a frozen variable as a variable, and the plain ops that stand for them."""
+"""Replace ops that treat a frozen variable as a ref by plain ops."""
 
 from __future__ import annotations
 
@@ -49,7 +49,10 @@ def _constant_behind(tensor: GraphTensor) -> Operation | None:
 def _plain_form(
     op: Operation, dtype: dtypes.DType, regions: Regions
 ) -> tuple[str, Sequence[GraphTensor], dict[str, Any]] | None:
-    """An op type, its inputs and its attrs. It gives what the old op would on its first run."""
+    """The plain op that replaces a ref op.
+
+    An op type, its inputs and its attrs. It gives what the old op would on its first run.
+    """
     kind, inputs, typed = op.type, op.inputs, {"T": dtype}
     if kind in _PASSING:
         return kind, inputs, {name: op.attrs[name] for name in op.binding.spec.attrs} | typed

@@ -1,4 +1,4 @@
-"""Everything that can be wrong with one node."""
+"""The checks of a single node."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ _CUT_AWAY = "Correct or replace the node, or cut it away if the outputs do not n
 
 
 def findings(graph: Graph, *, is_function: bool) -> Iterator[tuple[Operation, Finding]]:
-    """In a function, TensorFlow ignores colocation hints and recorded shapes."""
+    """List a node's problems.
+
+    In a function, TensorFlow ignores colocation hints and recorded shapes.
+    """
     regions = Regions(graph)
     faults = regions.faults()
     for op in graph:
@@ -56,7 +59,7 @@ def _fault(op: Operation, error: Error) -> Finding:
 
 
 def _invalid(op: Operation, is_function: bool) -> Finding | None:
-    """What loading lets pass, and TensorFlow or a limit does not."""
+    """Find what loading tolerates but TensorFlow or a limit refuses."""
     try:
         if not is_function:
             check_name(op.name)

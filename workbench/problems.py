@@ -1,4 +1,4 @@
-"""What `check` reports, and how `fix` mends it."""
+"""The problems that `check` reports, and their fixes."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ class Problem(NamedTuple):
     message: str
     remedy: str
     is_fixable: bool = False
-    """Whether `fix` mends it."""
+    """Whether `fix` repairs it."""
     function: str | None = None
     """The function that the node is in."""
 
 
 class Finding(NamedTuple):
-    """A problem of one node, with the change to its NodeDef that mends it, if there is one."""
+    """A problem of one node, with the change to its NodeDef that fixes it, if there is one."""
 
     kind: str
     message: str

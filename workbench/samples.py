@@ -62,7 +62,10 @@ def sample_inputs(
 def samples_for(
     ports: Ports, given: Mapping[str, Any], shapes: Mapping[str, ShapeLike], seed: int
 ) -> dict[str, Any]:
-    """All three go by key."""
+    """Make sample inputs.
+
+    All three go by key.
+    """
     if seed < 0:
         raise InvalidArgumentError(f"a seed cannot be negative, as {seed} is")
     wanted = {
@@ -109,7 +112,7 @@ def _narrowed(tensor: GraphTensor, key: str, shape: ShapeLike) -> Shape:
 
 
 def _implied_shapes(tensor: GraphTensor) -> Iterator[Shape]:
-    """What its readers say about an input, as a layer does through its weights."""
+    """Infer an input's possible shapes from its consumers, such as a layer's weights."""
     for op in tensor.consumers:
         if op.type == "DecodeWav":
             yield Shape([])
@@ -163,7 +166,10 @@ def _random(key: str, tensor: GraphTensor, sizes: tuple[int, ...], low: float, s
 
 
 def _text_for(tensor: GraphTensor, generator: np.random.Generator) -> bytes:
-    """Most often it is empty, which is also an Example with no features."""
+    """A sample for a string input.
+
+    It is usually empty, which is also an Example with no features.
+    """
     readers = {op.type for op in tensor.consumers}
     if "DecodeWav" not in readers:
         return b"1" if "StringToNumber" in readers else b""

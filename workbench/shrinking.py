@@ -1,4 +1,4 @@
-"""The passes of `optimize`, on a graph that has been cut to size."""
+"""The passes of `optimize`, on a graph that has been pruned."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ def _has_one_reader(tensor: GraphTensor) -> bool:
 
 
 def _without_idle_controls(body: Body, kept: Collection[Operation]) -> Body:
-    """Drop the waits for operations that always run, and have no effect behind them."""
+    """Drop control edges from operations that always run and have no effect behind them."""
     observable: set[Operation] = set()
     for op in body.operations():
         op.control_inputs = tuple(source for source in op.control_inputs if source in observable)
@@ -121,7 +121,7 @@ def _without_idle_controls(body: Body, kept: Collection[Operation]) -> Body:
 
 
 def _in_the_manner_of(source: Graph, graph: Graph) -> Graph:
-    """Leave out the default attrs that the source left out: its readers may not know them."""
+    """Strip the default attrs that the source left out, since its readers may not know them."""
     stated: dict[str, set[str]] = {}
     originals = [op.source for op in source if op.source is not None]
     originals += [

@@ -43,7 +43,7 @@ class Builder:
         self._definitions = Definitions()
 
     def add(self, step: Step) -> None:
-        """Append a step, outside the loop if it does the same in every turn."""
+        """Append a step, hoisting it out of the loop if it is loop-invariant."""
         if not self.state.isdisjoint(step.writes()):
             self._padded.clear()
         self._definitions.record(step)
@@ -64,14 +64,14 @@ class Builder:
             append_fused(self.steps, step)
 
     def declare_state(self, view: View) -> None:
-        """Say that a buffer is updated in place, and so must be kept from turn to turn."""
+        """Mark a buffer as updated in place, so that it is kept between iterations."""
         self.state.add(view.buffer)
         self._varying.add(view.buffer)
         if self._outside_loop:
             self._outside_loop.declare_state(view)
 
     def is_invariant(self, view: View) -> bool:
-        """Whether this is a loop's body, and the view holds the same in every turn."""
+        """Whether this is a loop's body and the view is loop-invariant."""
         return self._outside_loop is not None and view.buffer not in self._varying
 
     def compute(self, node: Node, result: View) -> View:
@@ -97,7 +97,7 @@ class Builder:
         return view if view.strides[-1] == 1 or view.shape[-1] == 1 else self.contiguous(view)
 
     def pad(self, view: View, margins: Margins, number: float) -> View:
-        """Surround a view. Once fused, its producer writes straight into the interior."""
+        """Pad a view. Once fused, its producer writes straight into the interior."""
         if all(margin == (0, 0) for margin in margins):
             return view
         key = view, tuple(margins), repr(number)  # Zeros of either sign are equal as numbers.

@@ -67,7 +67,10 @@ def _integers(element: str, integers: tuple[int, ...]) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _literal(type: Type, number: float, sign: float) -> str:
-    """Only `sign` tells the cache one zero from the other."""
+    """Format a constant as LLVM text.
+
+    Only `sign` tells the cache one zero from the other.
+    """
     if type.kind == "f":
         rounded = float(np.dtype(type.element).type(number))
         name = "0x" + struct.pack(">d", rounded).hex()

@@ -61,7 +61,10 @@ def _link(objects: Mapping[str, bytes | None], target: Target) -> None:
 
 
 def optimised(text: str, machine: Any) -> Any:
-    """Parse and tidy a module. Kernels are already vectorized and unrolled, so little is left."""
+    """Parse and optimize a module.
+
+    Kernels are already vectorized and unrolled, so few passes run.
+    """
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()

@@ -30,7 +30,7 @@ _FLUSHING_BITS = 0x8040  # In MXCSR: flush results to zero, and read operands as
 
 @dataclass(frozen=True)
 class Launch:
-    """One call of a kernel, shared out among the threads."""
+    """One call of a kernel, whose work is divided among the threads."""
 
     text: str
     arguments: Sequence[int | View]  # A view takes two words: which base, and a byte offset.
@@ -172,7 +172,7 @@ class Kernel(Code):
             yield row, [(start + lane).load(lanes) for lane in range(0, width, lanes)]
 
     def require(self, condition: Value) -> None:
-        """Hand the whole run back to numpy unless the condition holds in every lane."""
+        """Fall back to numpy for the whole run unless the condition holds in every lane."""
         holds = condition.in_all_lanes() if condition.type.lanes else condition
         with self.when(~holds):
             (self.frame + DECLINED).store(self.index(1))

@@ -1,4 +1,4 @@
-"""Run a stretch of steps on one part of their data at a time, so that it stays in the cache.
+"""Tile a run of steps over parts of their data, so that each part stays in the cache.
 
 The parts are slices of each step's first axis, such as the images of a batch. All parts share
 their machine code, and the buffers that only the stretch uses shrink to one part.

@@ -65,7 +65,10 @@ def _obstacle(op: Operation, liveness: Liveness, reads: Counter[GraphTensor]) ->
 def _partition(
     operations: Sequence[Operation], reasons: dict[Operation, str]
 ) -> Iterator[Operation | list[Operation]]:
-    """Keep the order, except that pure operations may go ahead of a run that they do not read."""
+    """Split a body into regions.
+
+    Only pure operations move ahead of a region that they do not read.
+    """
     run: dict[Operation, None] = {}
     for op in operations:
         if op.type != "Const" and op not in reasons:
@@ -94,7 +97,7 @@ def _region(operations: list[Operation], reads: Counter[GraphTensor]) -> Region 
 
 
 def _saving(op: Operation) -> int:
-    """Roughly what a region gains on an operation: calls, and a pass over fresh memory."""
+    """Estimate what a region saves on an operation: calls, and a pass over fresh memory."""
     if op.type in VIEWS:
         return 2 * _CALL
     size = _nbytes(op.outputs[0]) if op.outputs else 0
@@ -115,7 +118,7 @@ class _Recording(NamedTuple):
 
 
 class _Runner:
-    """Each run has a recording to itself. Another is made when runs overlap."""
+    """Runs a region's recorded calls. Concurrent runs each get a recording of their own."""
 
     def __init__(
         self, operations: list[Operation], inputs: list[GraphTensor], outputs: list[GraphTensor]

@@ -121,7 +121,7 @@ class CallList:
         return not is_constant(array) and self._holders[id(array.base)] == 1
 
     def drop(self, arrays: Iterable[Array]) -> None:
-        """Each has one user fewer. That waits for the open run, whose passes interleave."""
+        """Release the buffers, once the open run of elementwise calls has ended."""
         self._dropped += [array for array in arrays if not is_constant(array)]
         while self._dropped and not self._passes:
             buffer: Any = self._dropped.pop().base

@@ -40,7 +40,7 @@ def lowering_for(op: Operation) -> Lowering | None:
 
 
 def _view(builder: CallBuilder, op: Operation, *inputs: Array) -> Sequence[Array] | None:
-    """The kernel runs once, now. Its results then show whatever their source holds."""
+    """Lower an op that only makes views, by running its kernel once while recording."""
     call_list, position = builder.call_list, int(op.type == "Split")
     before, source, after = inputs[:position], inputs[position], inputs[position + 1 :]
     if is_constant(source) or not all(map(is_constant, before + after)):
@@ -168,7 +168,7 @@ def _convolve(builder: CallBuilder, op: Operation, x: Array, filters: Array) -> 
 def _correlate(
     builder: CallBuilder, windows: Windows, x: Array, filters: Array, out: Array
 ) -> None:
-    """As products of the filters and rows of patches."""
+    """Lower a convolution to products of the filters with rows of patches."""
     call_list, weights = builder.call_list, filters.reshape(-1, filters.shape[-1])
     patches, (depth, outputs) = windows.view(x), weights.shape
     if patches.flags.c_contiguous and weights.size <= _FEW_WEIGHTS and out.shape[-2] >= _LONG_ROW:
@@ -191,7 +191,10 @@ def _correlate(
 def _correlate_channels(
     call_list: CallList, windows: Windows, x: Array, filters: Array, out: Array
 ) -> None:
-    """Where windows are adjacent, a whole row is one long inner loop."""
+    """Lower a depthwise convolution.
+
+    Where windows are adjacent, a whole row is one long inner loop.
+    """
     patches, weights = windows.view(x).transpose(0, 1, 3, 4, 2, 5), filters[..., 0]
     if windows.strides[1] == 1:
         patches = patches.reshape(*patches.shape[:4], 1, -1, copy=False)

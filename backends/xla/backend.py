@@ -80,7 +80,7 @@ def _region(group: Group, options: Options, device: Any) -> Region:
 
 
 def _exempt(operations: Sequence[Operation]) -> dict[Operation, str]:
-    """What runs on its kernel though all must be compiled. Raises for plain obstacles."""
+    """Find the operations that `must_compile` exempts, and raise for other obstacles."""
     reasons = {}
     for op in operations:
         if op.defect or op.type in PLACEHOLDERS:
@@ -97,7 +97,7 @@ def _exempt(operations: Sequence[Operation]) -> dict[Operation, str]:
 def _obstacles(
     body: Body, operations: Sequence[Operation], planning: Planning, known: dict[Operation, str]
 ) -> dict[Operation, str]:
-    """Why operations cannot be compiled. Only tracing one shows that for certain."""
+    """Find why each operation cannot be compiled, by tracing it."""
     reasons = {}
     tracer, cells = Tracer(None), dict[Any, Cell]()
 
@@ -131,7 +131,7 @@ def _obstacles(
 
 
 def _unfit(groups: Sequence[Group], options: Options) -> dict[Operation, str]:
-    """The operations that must leave their groups, now that the borders are known."""
+    """Find the operations that must leave their groups, given the groups' boundaries."""
     reasons: dict[Operation, str] = {}
     for group in groups:
         if len(group.operations) < options.min_cluster_size:

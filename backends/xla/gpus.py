@@ -14,7 +14,10 @@ gpus: list[Any] = []
 
 
 def visible_gpus() -> list[Any]:
-    """Memory is taken as it is needed, as with `allow_growth`, unless jax is told otherwise."""
+    """List the GPUs that jax sees.
+
+    Memory is taken as it is needed, as with `allow_growth`, unless jax is told otherwise.
+    """
     is_ours = _PREALLOCATE not in os.environ
     os.environ.setdefault(_PREALLOCATE, "false")
     try:

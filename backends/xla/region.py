@@ -43,7 +43,10 @@ class _Executable(NamedTuple):
 
 
 class CompiledGroup:
-    """Variables change only once a run passes every check, so a declined one leaves no trace."""
+    """A group of operations compiled by XLA.
+
+    Variables change only once a run passes every check, so a declined one leaves no trace.
+    """
 
     def __init__(
         self, group: Group, options: Options, device: Any, *, on_host: bool = True
@@ -78,7 +81,7 @@ class CompiledGroup:
             return self._run(inputs, variables)
 
     def details(self) -> list[str]:
-        """What kept it from compiling for some inputs."""
+        """The reasons why it failed to compile for some inputs."""
         errors = [x for x in list(self._executables.values()) if isinstance(x, UnsupportedError)]
         return list(dict.fromkeys(f"some runs were left to numpy: {error}" for error in errors))
 

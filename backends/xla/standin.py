@@ -26,7 +26,7 @@ _PLAIN = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "tol
 
 
 def exact_divisor(dividend: Any, divisor: Any) -> Any:
-    """The divisor in a form that XLA cannot tell from any other array of the result's shape.
+    """Hide a divisor from XLA's optimizer, as an opaque array of the result's shape.
 
     It would multiply by the reciprocal of one that is constant or broadcast, and 41 / 41 would be
     less than 1.
@@ -41,7 +41,10 @@ def _is_positive_zero(x: Any) -> bool:
 
 
 def _without_regrouping(ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Any:
-    """XLA would merge the constants of (a - x) + b, and take 1 / (1 / x) for x."""
+    """Keep XLA from reassociating an expression.
+
+    XLA would merge the constants of (a - x) + b, and take 1 / (1 / x) for x.
+    """
     traced = [x for x in operands if isinstance(x, jax.core.Tracer)]
     has_constant = ufunc in _REGROUPED and len(traced) == 1 and traced[0].dtype.kind == "f"
     if has_constant and id(traced[0]) in _with_a_constant:
@@ -59,7 +62,9 @@ def _without_regrouping(ufunc: np.ufunc, operands: list[Any], options: dict[str,
 
 
 class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
-    """Only a ufunc's own result can be written to: anything else could be a view in numpy.
+    """A jax value that numpy kernels can compute with.
+
+    Only a ufunc's own result can be written to: anything else could be a view in numpy.
 
     Kernels check their data with `all()` and `any()`. Those are taken to find nothing wrong,
     and the compiled code verifies that.

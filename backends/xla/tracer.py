@@ -48,7 +48,7 @@ def has_lowering(op: Operation) -> bool:
 
 
 class Tracer:
-    """What one trace gathers besides its values."""
+    """The state of one jax trace, other than its values."""
 
     def __init__(self, platform: str | None, *, is_differentiable: bool = False) -> None:
         """With no `platform`, the code is meant for any."""
@@ -58,7 +58,10 @@ class Tracer:
         self._depth = 0
 
     def require(self, condition: Any) -> None:
-        """XLA cannot raise an error, so a run reports whether a kernel would have."""
+        """Record a run-time check.
+
+        XLA cannot raise an error, so a run reports whether a kernel would have.
+        """
         if isinstance(condition, jax.Array) or not np.all(condition):
             self.is_valid = jnp.all(condition) & self.is_valid
 
@@ -214,6 +217,6 @@ def _explained(exception: Exception) -> UnsupportedError:
 
 
 def reason_of(error: UnsupportedError) -> str:
-    """The error as the outermost operation's."""
+    """Attribute an error to the outermost operation."""
     inner = error.path[0]
     return f"it holds {inner.type} {inner.name!r}: {error}" if error.path[1:] else str(error)

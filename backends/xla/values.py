@@ -92,7 +92,7 @@ def sizes_array(sizes: Any, dtype: DType) -> Any:
 
 
 def as_data(value: Any, dtype: DType) -> Any:
-    """Symbolic sizes become something to compute with. Other values stay as they are."""
+    """Convert symbolic sizes to jax arrays, and leave other values as they are."""
     if not is_symbolic(value, dtype):
         return value
     return jnp.stack([jnp.asarray(size, dtype.numpy) for size in value.flat]).reshape(value.shape)

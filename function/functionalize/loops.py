@@ -216,7 +216,7 @@ def _int32(value: int) -> Literal:
 
 
 def maybe_dead(dtype: DType) -> Binding:
-    """The op that passes on an input, and tells a plan that it may be dead."""
+    """Add the op that forwards an input and marks it as possibly dead."""
     return Binding(OpSpec(_signature(MAYBE_DEAD, [dtype], [dtype])), {})
 
 
@@ -270,7 +270,10 @@ def _frame_binding(frame: Frame, outer: _Copy) -> Binding:
 
 
 def _signature(name: str, inputs: Sequence[DType], outputs: Sequence[DType]) -> protos.OpDef:
-    """A type list cannot hold refs, so each node of these ops has a signature of its own."""
+    """Make the OpDef of one node.
+
+    A type list cannot hold refs, so each node of these ops has a signature of its own.
+    """
     signature = protos.OpDef(name=name, is_stateful=name == FRAME)
     for arguments, types in ((signature.input_arg, inputs), (signature.output_arg, outputs)):
         for index, dtype in enumerate(types):

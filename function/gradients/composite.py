@@ -20,7 +20,7 @@ def pull_back(
     wanted: Sequence[bool],
     grads: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
-    """The gradients of `function(*inputs)`, given those of its results."""
+    """Compute the vector-Jacobian product of `function(*inputs)`."""
     # Copies keep apart two inputs that are the same tensor.
     inputs = [ops.identity(x) for x in inputs]
     sources = [x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]

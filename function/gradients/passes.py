@@ -85,7 +85,7 @@ class Forward(Scratch):
         self.calls = [call_of(op) for op in self]
 
     def extended(self, inputs: Iterable[GraphTensor], outputs: Iterable[Tensor]) -> FunctionRef:
-        """The function with further arguments and results."""
+        """Copy a function with extra arguments and results."""
         return self.function(
             self.label, [*self.inputs, *inputs], [*self.outputs, *outputs], self.targets
         )

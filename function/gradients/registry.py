@@ -68,7 +68,7 @@ class Call(NamedTuple):
         return self.op
 
     def sibling(self, op_type: str, *inputs: Any, **attrs: Any) -> Tensor:
-        """Apply a related op, giving it those of this one's attrs that it has, other than types."""
+        """Apply a related op with the attrs that the two share, other than types."""
         return self.siblings(op_type, *inputs, **attrs)[0]
 
     def siblings(self, op_type: str, *inputs: Any, **attrs: Any) -> Sequence[Tensor]:

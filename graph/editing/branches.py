@@ -1,4 +1,4 @@
-"""Give placeholders values, and remove the branches that can then never run."""
+"""Bind placeholders to values, and remove the branches that become dead."""
 
 from __future__ import annotations
 
@@ -45,14 +45,17 @@ def bind(graph: Graph, values: Mapping[Any, Any]) -> Graph:
 
 
 def without_dead_branches(graph: Graph, outputs: Collection[str] = ()) -> Graph:
-    """The graph itself, if no constant decides a branch. The nodes in `outputs` must survive."""
+    """Remove the branches that a constant predicate makes dead.
+
+    The nodes in `outputs` must survive.
+    """
     while any(_constant_selector(op) is not None for op in graph if op.name not in outputs):
         graph = _BranchFolder(graph, outputs).folded()
     return graph
 
 
 def _constant_selector(op: Operation) -> Array | None:
-    """The value that picks a branch, which may have come through other branches and loops."""
+    """The constant predicate or index of a branch, followed through other branches and loops."""
     if op.type not in SWITCHES | BRANCHES or op.defect:
         return None
     tensor, seen = op.inputs[1 if op.type in SWITCHES else 0], set()
@@ -106,7 +109,10 @@ class _BranchFolder(Editor):
         self.ends.pop(op.name, None)
 
     def _waits(self, op: Operation, condition: GraphTensor) -> list[Operation]:
-        """What it waited for. The condition counts if it may be dead, or has effects behind it."""
+        """The control inputs that a removed branch node passes on.
+
+        What it waited for. The condition counts if it may be dead, or has effects behind it.
+        """
         if condition not in self._has_effects:
             behind = needed_by([condition.op])
             self._has_effects[condition] = any(

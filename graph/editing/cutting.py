@@ -1,4 +1,4 @@
-"""Keep only part of a graph."""
+"""Prune a graph, or extract a subgraph."""
 
 from __future__ import annotations
 

@@ -90,7 +90,10 @@ def _merges(regions: Regions) -> list[Operation]:
 
 
 def _certain_inputs(merge: Operation, regions: Regions) -> int:
-    """How many of its inputs depend on no condition. A loop's head has no condition to lose."""
+    """Count a Merge's inputs that are live under every condition.
+
+    How many of its inputs depend on no condition. A loop's head has no condition to lose.
+    """
     if any(is_back_edge(tensor.op, merge) for tensor in merge.inputs):
         return 0
     return sum(not regions.liveness.of(tensor) for tensor in merge.inputs)

@@ -15,7 +15,7 @@ from ..order import needed_by
 
 
 def in_order(graph: Graph, roots: Iterable[Operation] | None = None) -> list[Operation]:
-    """What `roots` need, or every operation, each after its sources."""
+    """The operations that `roots` need, or all of them, in topological order."""
     held = graph.nodes.by_name
     return [op for op in needed_by(graph if roots is None else roots) if held.get(op.name) is op]
 
@@ -75,7 +75,10 @@ class Regions:
 
 
 def _shape_fault(op: Operation) -> Error | None:
-    """Loading passes over a shape rule's refusal. A result with an origin shows there was none."""
+    """The error of an operation's shape rule, if it has one.
+
+    Loading passes over a shape rule's refusal. A result with an origin shows there was none.
+    """
     if op.outputs and op.outputs[0].fact.origin is not None:
         return None
     try:

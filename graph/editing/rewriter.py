@@ -17,7 +17,10 @@ from .regions import Regions, is_unread
 
 
 class Rewriter:
-    """A replacement takes over the old node's name. The old one stays, for the caller to prune."""
+    """Replaces nodes in a private graph.
+
+    A replacement takes over the old node's name. The old one stays, for the caller to prune.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -55,7 +58,7 @@ class Rewriter:
         )
 
     def pivot(self, tensor: GraphTensor) -> Operation:
-        """An operation that runs just when the tensor has a value."""
+        """An operation that runs exactly when the tensor is live."""
         if tensor.op.type not in SWITCHES:
             return tensor.op
         plain = (x for x in tensor.consumers if x.type == "Identity" and not x.control_inputs)
@@ -69,7 +72,7 @@ class Rewriter:
             self.graph.nodes.redirect(reader, old, new)
 
     def transfer_name(self, old: Operation, new: Operation) -> None:
-        """Give `new` the name of `old`, and the nodes that wait for it."""
+        """Give `new` the name and the control outputs of `old`."""
         name = old.name
         self.rename(old, self.graph.nodes.free_name(f"{name}/original"))
         self.rename(new, name)

@@ -1,4 +1,4 @@
-"""Which nodes are a graph's inputs, outputs and initializers. A bare graph does not say."""
+"""Guess the inputs, outputs and initializers of a graph that has no signature."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _HOLDERS = VARIABLES | FEEDABLE | {"Const"}
 
 
 def tensor_named(graph: Graph, name: str) -> GraphTensor:
-    """A node's name stands for its first output."""
+    """Find a tensor by name. A node's name stands for its first output."""
     item = graph[name]
     if isinstance(item, Operation) and not item.outputs:
         raise InvalidArgumentError(f"{name!r} is a {item.type!r} node, which has no result")
@@ -37,7 +37,7 @@ def tensor_named(graph: Graph, name: str) -> GraphTensor:
 
 
 def name_of(item: Any) -> str:
-    """Wherever a name is taken, so is the tensor or the operation that has it."""
+    """The name of a tensor or an operation, or the name itself."""
     if not isinstance(item, str | GraphTensor | Operation):
         raise InvalidArgumentError(f"expected a name, a tensor or an operation, not {item!r:.60}")
     return item if isinstance(item, str) else item.name
@@ -91,7 +91,7 @@ def _is_end(op: Operation, training: set[Operation]) -> bool:
 
 
 def _is_loop_leftover(op: Operation) -> bool:
-    """A loop returns all its variables. If some are read, the others are of no interest."""
+    """Whether this is an unread output of a loop that has other outputs which are read."""
     if op.type not in EXITS or op.defect or len(switch := op.inputs[0].op.inputs) != 2:
         return False
     gates = [gate.outputs[0] for gate in switch[1].consumers if gate.outputs]

@@ -66,7 +66,7 @@ class Node(NamedTuple):
 
 
 class Copied(NamedTuple):
-    """What stands for one operation, or for a whole Body, in the copy."""
+    """The result of copying one operation, or a whole Body."""
 
     outputs: Sequence[Any]
     """Tensors, with None for one that is certainly dead."""

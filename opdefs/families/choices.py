@@ -1,4 +1,4 @@
-"""Tests for equality, and choices between values, element by element."""
+"""Elementwise equality tests and selects."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ Table: TypeAlias = dict[str, Callable[..., Any]]
 
 
 def stored(result: Any, out: Out) -> Array:
-    """Deliver a result that could not be computed in place."""
+    """Copy a result into `out`, where it could not be computed in place."""
     if out is None:
         return result
     out[...] = result
@@ -44,7 +44,10 @@ def conjugate(x: Array) -> Array:
 
 
 def clamped(x: Array, low: Array, high: Array) -> Array:
-    """Unlike np.clip, the lower bound wins where the two cross, as it does in TensorFlow."""
+    """Clamp to a range.
+
+    Unlike np.clip, the lower bound wins where the two cross, as in TensorFlow.
+    """
     return np.maximum(low, np.minimum(high, x))
 
 
@@ -80,7 +83,7 @@ def _check_divisor(x: Array, y: Array) -> None:
 
 
 def divide(x: Array, y: Array, out: Out = None) -> Array:
-    """A quotient of integers is rounded toward zero."""
+    """Divide, rounding a quotient of integers toward zero."""
     if x.dtype.kind not in "iu":
         return np.divide(x, y, out=out)
     return np.floor_divide(np.subtract(x, _truncate_mod(x, y)), y, out=out)

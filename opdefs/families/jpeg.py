@@ -1,4 +1,4 @@
-"""Decoding JPEG to the very pixels that TensorFlow gives.
+"""JPEG decoding that gives TensorFlow's exact pixels.
 
 libjpeg has a fast and an accurate inverse DCT, and smooth and blocky upsampling. Pillow offers only
 fast with blocky and accurate with smooth, while TensorFlow's default is fast with smooth. So where

@@ -67,7 +67,10 @@ class Pooling(NamedTuple):
         return self.sliding.over(self.sliding.layout.split(shape)[1], self.taps)
 
     def maximum(self, x: Array) -> Array:
-        """As in TensorFlow, NaN is passed over and no result is below the lowest finite value."""
+        """Max pooling.
+
+        As in TensorFlow, NaN is passed over and no result is below the lowest finite value.
+        """
         layout, windows, floor = self.sliding.layout, self.windows(x.shape), lowest(x.dtype)
 
         def pool(x: Array, fill: Any = False) -> Array:

@@ -1,4 +1,4 @@
-"""Ops that find, rank and tell apart elements."""
+"""Top-k, sorted search, unique and related ops."""
 
 from __future__ import annotations
 

@@ -191,7 +191,7 @@ class Windows(NamedTuple):
             yield tap, (slice(None), *(slice(i * d, i * d + n * s, s) for i, n, s, d in axes))
 
     def spread(self, share: Callable[[Sizes], Array], like: Array, channels: int) -> Array:
-        """Add each tap's share, [batch, *counts, channels], to the input positions that it read."""
+        """Add each tap's values, [batch, *counts, channels], to the positions that it read."""
         total = np.zeros(self._padded_shape(like, channels), like.dtype)
         for tap, positions in self.each_tap() if like.size else ():
             total[positions] += share(tap)

@@ -1,4 +1,4 @@
-"""What passes between a plan and a back end.
+"""The contract between a plan and a back end.
 
 A back end turns a body into a Schedule. The body is pruned, inlined and folded, and its facts are
 as exact as the shapes of this run's feeds make them, except that the compiler's have the sizes that

@@ -106,7 +106,7 @@ class Executable:
         return results
 
     def program_for(self, inputs: Sequence[Any], *, now: bool = False) -> Program:
-        """`now` gives what a hot plan would run."""
+        """The program for these inputs. `now` gives what a hot plan would run."""
         if now:
             QUEUE.wait(self._job)
         variant = self.variant_for(inputs, now)

@@ -1,6 +1,6 @@
 """Gather the operations that can be compiled into as few groups as their edges allow.
 
-Operations are dealt into phases: even ones for kernels and odd ones for compiled code. Each goes
+Operations are assigned to phases: even ones for kernels and odd ones for compiled code. Each goes
 into the earliest phase that it can, and those for kernels keep their order. Nothing overtakes
 an Assert, which may be there to keep it from failing.
 """
@@ -16,7 +16,7 @@ from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...opdefs.kernels import is_pure
 
-_MAX_DEALS = 4
+_MAX_ROUNDS = 4
 ONLY_VIEWS = frozenset(
     {"Identity", "Snapshot", "StopGradient", "PreventGradient", "IdentityN", "NoOp"}
     | {"Reshape", "Squeeze", "ExpandDims", "Transpose", "Split", "SplitV", "Unpack", "Slice"}
@@ -52,7 +52,7 @@ def partition(
             if source.type != "Const" and liveness.of(source):
                 reasons.setdefault(source, "a control edge must tell whether it ran")
     native = {op for op in operations if op.type != "Const" and op not in reasons}
-    phases = _deal(operations, given, native, effects)
+    phases = _assign_phases(operations, given, native, effects)
     members: dict[Hashable, list[Operation]] = {}
     # Within a phase, a group reads only from those that run under fewer conditions.
     for op in sorted(
@@ -95,13 +95,13 @@ def _may_assert(op: Operation) -> bool:
     )
 
 
-def _deal(
+def _assign_phases(
     operations: Sequence[Operation],
     given: Container[GraphTensor],
     native: Container[Operation],
     effects: Container[Operation],
 ) -> dict[Operation, int]:
-    """Give each operation its phase."""
+    """Assign each operation to a phase."""
     # A list cannot pass from one region to another, so all that use it wait for the last.
     lists = [
         (x.op, op)
@@ -110,7 +110,7 @@ def _deal(
         if x.dtype.is_handle and op in native and x.op in native
     ]
     phases: dict[Operation, int] = {}
-    for _ in range(_MAX_DEALS):
+    for _ in range(_MAX_ROUNDS):
         latest_kernel = latest_guard = latest_effect = 0
         for op in operations:
             sources = [op, *(x.op for x in op.inputs if x not in given), *op.control_inputs]

@@ -21,7 +21,10 @@ _HEAD = """digraph model {
 
 
 def as_dot(outline: dict[str, Any]) -> str:
-    """Nodes are numbered, so that a name is never anything but a quoted label."""
+    """Write an outline as DOT text.
+
+    Nodes are numbered, so that a name is never anything but a quoted label.
+    """
     items, children = outline["items"], collections.defaultdict(list)
     for position, item in enumerate(items):
         children[item["parent"]].append(position)

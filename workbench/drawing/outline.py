@@ -35,7 +35,10 @@ _ROUTING = SWITCHES | MERGES | ENTERS | EXITS | NEXT_ITERATIONS | {"LoopCond"}
 
 
 def outline(model: Model) -> dict[str, Any]:
-    """A model with signatures shows what they compute, with their calls opened."""
+    """Build the outline of a model.
+
+    A model with signatures shows what they compute, with their calls opened.
+    """
     builder = _Builder()
     signatures = model.signatures.values()
     named = [name for signature in signatures for name in flat_names(signature.outputs)]
@@ -142,7 +145,10 @@ def _data_behind(outputs: Iterable[Operation]) -> set[Operation]:
 
 
 def _scopes(operations: Sequence[Operation]) -> Scope:
-    """A node that is named like a scope, as an op is after its own constants, goes inside it."""
+    """Assign each node to a scope.
+
+    A node that is named like a scope, as an op is after its own constants, goes inside it.
+    """
     paths = {op: _enclosing(op.name) for op in operations}
     members = collections.Counter(name for path in paths.values() for name in path)
     # One that holds only a helper or two of that node is not worth a box.

@@ -60,7 +60,7 @@ class Loop(Step):
         return [_jump(target, self.proceed, 1, len(turn)), *turn]
 
     def _as_one_kernel(self, kernel: Kernel, steps: Sequence[_Inlined], cycles: int) -> Launch:
-        """Run a burst of turns in one call, and ask to be called again if there are more."""
+        """Compile a loop as one kernel, which runs a batch of iterations on each call."""
         kernel.runs_alone = True
         turns = Variable(kernel.size(maximum(_CYCLES_PER_BURST // (cycles + 1), 1)))
         with kernel.repeat() as leave_if:

@@ -63,7 +63,7 @@ def _array(scope: Scope, items: Items, dtype: str, element_shape: Pattern) -> Vi
 
 
 def _share(scope: Scope, items: Items, tensor: View) -> None:
-    """Let a tensor's rows be the elements."""
+    """Use a tensor's rows as a list's elements, without a copy."""
     if items.array or tensor.dtype != items.dtype or not same(tensor.shape[0], items.length):
         raise UnsupportedError("it does not fill a new list")
     items.element_shape = _merged(items.element_shape, tensor.shape[1:])

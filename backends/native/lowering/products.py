@@ -46,7 +46,10 @@ def _matmul(scope: Scope, op: Operation) -> View:
 
 
 def _row_of_hoisted_product(scope: Scope, left: View, right: View) -> View | None:
-    """Where a loop reads a sequence item by item, one large product is quicker than many small."""
+    """Replace a loop's small product by a row of one large product before the loop.
+
+    Where a loop reads a sequence item by item, one large product is quicker than many small.
+    """
     if left not in scope.taken or right.rank != 2:
         return None
     table, axis, index = scope.taken[left]

@@ -111,7 +111,7 @@ def obstacle_rule(op_type: str) -> Callable[[Callable[[Operation], str]], object
 
 
 def obstacle(op: Operation) -> str:
-    """Say what plainly keeps an operation from being compiled, if anything does."""
+    """Return the reason why an operation cannot be compiled, if one is known before lowering."""
     binding = op.binding
     if op.defect:
         return "it has a defect"
@@ -284,7 +284,7 @@ class Scope:
         return infer(op.binding, [self._fact(tensor) for tensor in op.inputs])
 
     def _sharpen(self, op: Operation) -> list[Lowered] | None:
-        """Use what lowering knows and the plan did not, such as a list's length.
+        """Refine static shapes with what only lowering knows, such as a list's length.
 
         This settles the shapes of the results. If they are constants, it returns them.
         """
@@ -400,7 +400,7 @@ class Scope:
         return rows
 
     def result(self, tensor: GraphTensor, order: Sequence[int] | None = None) -> View:
-        """Find room for a tensor: inside the concatenation that it is part of, if there is one."""
+        """Allocate a result, inside the concatenation that it is part of if there is one."""
         own = self.shape(tensor)
         chain, shape = [(tensor, _Slots(0, 0, {}))], list(own)
         while chain[-1][0] not in self._allocated and (slots := self._slots_for(chain[-1][0])):

@@ -44,7 +44,7 @@ def _truth(condition: Any) -> Any:
 
 
 class _Effects:
-    """What a function may change besides its results."""
+    """The state that a function may change."""
 
     def __init__(self, tracer: Tracer, arguments: Sequence[Any]) -> None:
         self._tracer = tracer

@@ -33,7 +33,7 @@ def _padding(sliding: Sliding) -> Any:
 
 
 def _taps(windows: Windows, x: Any, fill: Any) -> list[tuple[tuple[int, ...], Any]]:
-    """What each position in the window reads."""
+    """The slices of the input that each position in the window reads."""
     margins = [(0, 0, 0), *((*pad, 0) for pad in windows.pads), (0, 0, 0)]
     padded = lax.pad(x, np.array(fill, x.dtype), margins)
     return [(tap, padded[positions]) for tap, positions in windows.each_tap()]
@@ -117,7 +117,10 @@ for _name, _takes_sizes in GRADIENTS:
 
 
 def _pooling(site: Site, window: tuple[Any, ...] = ()) -> Pooling:
-    """The V2 ops take their window as inputs."""
+    """The window geometry of a pooling op.
+
+    The V2 ops take their window as inputs.
+    """
     given = {name: tuple(x.tolist()) for name, x in zip(("ksize", "strides"), window, strict=False)}
     return Pooling.of(site.binding.spec.name, {**site.binding.attrs, **given})
 
@@ -132,7 +135,10 @@ def _reduced(pooling: Pooling, images: Any, start: Any, combine: Callable[..., A
 
 
 def _maximum(pooling: Pooling, x: Any) -> Any:
-    """As in TensorFlow, NaN is passed over and no result is below the lowest finite value."""
+    """Max pooling.
+
+    As in TensorFlow, NaN is passed over and no result is below the lowest finite value.
+    """
     layout, floor = pooling.sliding.layout, lowest(x.dtype)
     images = jnp.where(x >= floor, x, floor)
     start = floor if x.dtype.kind in "iu" else -np.inf

@@ -180,7 +180,7 @@ def _by_result_grad(call: Call, grad: Tensor) -> Gradients:
 
 
 def _broadcast(call: Call, *formulas: Callable[[], Tensor] | None) -> Gradients:
-    """Sum each wanted gradient back to its input's shape."""
+    """Sum each needed gradient back to its input's shape."""
     shapes = [static_shape(x) for x in call.inputs]
     return [
         unbroadcast(formula(), x, *shapes[:i], *shapes[i + 1 :]) if formula and wanted else None

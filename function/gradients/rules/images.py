@@ -37,7 +37,10 @@ def _nearest(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("ResizeArea")
 def _area(call: Call, grad: Tensor) -> Gradients:
-    """Each axis is resized by a matrix, which is what resizing an identity matrix gives."""
+    """Gradient of ResizeArea.
+
+    Each axis is resized by a matrix, which is what resizing an identity matrix gives.
+    """
     x, sizes = call.inputs
 
     def weights(axis: int) -> Tensor:
@@ -85,7 +88,10 @@ def _to_hsv(rgb: Tensor) -> list[Tensor]:
 
 
 def _to_rgb(hue: Tensor, saturation: Tensor, value: Tensor) -> Tensor:
-    """Each channel is a trapezium over the hue."""
+    """HSVToRGB in simpler ops, for its gradient.
+
+    Each channel is a trapezium over the hue.
+    """
     distances = abs(hue[..., None] * 6 - np.array([3, 2, 4]))
     pure = ops.clip_by_value(distances * np.array([1, -1, -1]) + np.array([-1, 2, 2]), 0, 1)
     return (1 + saturation[..., None] * (pure - 1)) * value[..., None]

@@ -36,7 +36,10 @@ _COPIERS = {
 
 @gradient(*_COPIERS, fills=False)
 def _copier(call: Call, *grads: Tensor | None) -> Gradients:
-    """Run the op on numbered elements, to see where each result came from. 0 stands for padding."""
+    """Gradient of an op that only copies elements.
+
+    Run the op on numbered elements, to see where each result came from. 0 stands for padding.
+    """
     inputs = list(call.inputs)
     spans: dict[int, tuple[Any, Any]] = {}
     end: Any = ops.constant(1, int64)
@@ -63,7 +66,10 @@ def _argument_names(call: Call) -> list[str]:
 
 
 def _ungather(grad: Tensor, x: Tensor, indices: Tensor, axis: Any, batch_dims: Any) -> Tensor:
-    """See x as [batch, outer, rows, inner] and the indices as [batch, count], and add by row."""
+    """Gradient of a gather.
+
+    See x as [batch, outer, rows, inner] and the indices as [batch, count], and add by row.
+    """
     sizes = ops.identity(shape_of(x, int64))
     batch, outer = ops.reduce_prod(sizes[:batch_dims]), ops.reduce_prod(sizes[batch_dims:axis])
     rows, inner = sizes[axis], ops.reduce_prod(sizes[axis + 1 :])
@@ -124,7 +130,7 @@ def _scatter_add(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("TensorScatterMax", "TensorScatterMin")
 def _scatter_extreme(call: Call, grad: Tensor) -> Gradients:
-    """Elements that tie share the gradient."""
+    """Gradient of a min or max scatter. Elements that tie share the gradient."""
     (x, indices, updates), (y,) = call.inputs, call.outputs
     was_kept, was_taken = ops.equal(x, y), ops.equal(updates, ops.gather_nd(y, indices))
     ties = raw.TensorScatterAdd(ops.cast(was_kept, y.dtype), indices, ops.cast(was_taken, y.dtype))

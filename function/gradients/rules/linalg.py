@@ -103,7 +103,10 @@ def _least_squares(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("Cholesky")
 def _cholesky(call: Call, grad: Tensor) -> Gradients:
-    """As in TensorFlow, the input is taken to stay Hermitian, and so is its gradient."""
+    """Gradient of Cholesky.
+
+    As in TensorFlow, the input is taken to stay Hermitian, and so is its gradient.
+    """
     (factor,) = call.outputs
     inner = _adjoint(factor) @ grad
     half = _lower(inner) - _diagonal(inner) / 2
@@ -126,7 +129,10 @@ def _lu(call: Call, grad: Tensor, _: Any) -> Gradients:
 
 @gradient("Qr")
 def _qr(call: Call, of_q: Tensor, of_r: Tensor) -> Gradients:
-    """For a wide matrix, the columns past the square only add to r."""
+    """Gradient of Qr.
+
+    For a wide matrix, the columns past the square only add to r.
+    """
     (a,), (q, r) = call.inputs, call.outputs
     rows, columns = size_along(a, -2), size_along(a, -1)
     if call.attrs["full_matrices"] and not (isinstance(rows - columns, int) and rows <= columns):
@@ -149,7 +155,7 @@ def _reciprocal_gaps(values: Tensor) -> Tensor:
 
 @gradient("SelfAdjointEigV2", fills=False)
 def _eigh(call: Call, of_values: Tensor | None, of_vectors: Tensor | None) -> Gradients:
-    """The op reads only the lower triangle."""
+    """Gradient of SelfAdjointEigV2, which reads only the lower triangle."""
     has_vectors = call.attrs["compute_v"]
     values, vectors = call.outputs if has_vectors else raw.SelfAdjointEigV2(call.inputs[0])
     inner = raw.MatrixDiag(_or_zeros(of_values, values))

@@ -33,7 +33,10 @@ def _log_softmax(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", fills=False)
 def _cross_entropy(call: Call, of_loss: Tensor | None, of_slope: Tensor | None) -> Gradients:
-    """The second output is `softmax(logits) - labels`: the slope, for labels that sum to 1."""
+    """Gradient of a softmax cross-entropy.
+
+    The second output is `softmax(logits) - labels`: the slope, for labels that sum to 1.
+    """
     logits, labels = call.inputs
     weight = ops.zeros((), logits.dtype.base) if of_loss is None else ops.expand_dims(of_loss, -1)
     of_logits = weight * call.outputs[1]
@@ -135,7 +138,7 @@ def _lrn_grad(call: Call, grad: Tensor, x: Tensor, y: Tensor) -> _Results:
 
 @gradient("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def _fake_quant(call: Call, grad: Tensor) -> Gradients:
-    """Rounding is passed over, as training with these ops intends."""
+    """Gradient of fake quantization: the straight-through estimator."""
     return call.siblings(f"{call.type}Gradient", grad, *call.inputs)
 
 

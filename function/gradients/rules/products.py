@@ -79,7 +79,7 @@ def _einsum(call: Call, grad: Tensor) -> Gradients:
 
 
 def _einsum_input(call: Call, grad: Tensor, index: int) -> Tensor:
-    """The einsum with this input and the result exchanged.
+    """Gradient of one Einsum input: the einsum with that input and the result exchanged.
 
     A label that only this input has comes back by way of a vector of ones, and one that it
     repeats, by way of an identity matrix.

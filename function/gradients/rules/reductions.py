@@ -25,7 +25,7 @@ def _axes(call: Call) -> Any:
 
 
 def _with_axes(call: Call, reduced: Tensor) -> Tensor:
-    """A tensor like the result, made to broadcast against the input."""
+    """Reshape a tensor like the reduction's result so that it broadcasts against the input."""
     if call.attrs["keep_dims"] or static_shape(call.outputs[0]).rank == 0:
         return reduced
     x, axes = call.inputs[0], _axes(call)
@@ -59,7 +59,7 @@ def _mean(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("Max", "Min")
 def _extreme(call: Call, grad: Tensor) -> Gradients:
-    """Elements that tie share the gradient."""
+    """Gradient of Max and Min. Elements that tie share the gradient."""
     x, axes = call.inputs
     chosen = ops.cast(ops.equal(x, _with_axes(call, call.outputs[0])), grad.dtype)
     return (chosen * (_with_axes(call, grad) / ops.reduce_sum(chosen, axes, keepdims=True)),)
@@ -67,7 +67,7 @@ def _extreme(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("Prod")
 def _prod(call: Call, grad: Tensor) -> Gradients:
-    """The product of the others is that of all before and all after, which zeros do not upset."""
+    """Gradient of Prod, from cumulative products before and after, so that zeros are handled."""
     x, axes = call.inputs[0], _axes(call)
     kept = raw.ListDiff(ops.range(rank_of(x)), axes).out
     order, sizes = ops.concat([axes, kept], 0), shape_of(x)
@@ -95,7 +95,10 @@ def _cumsum(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("Cumprod")
 def _cumprod(call: Call, grad: Tensor) -> Gradients:
-    """Dividing by x fails at zeros. Only the first has a gradient, found by making it 1."""
+    """Gradient of Cumprod.
+
+    Dividing by x fails at zeros. Only the first has a gradient, found by making it 1.
+    """
     x, axis = conj(call.inputs[0]), call.inputs[1]
     is_zero = ops.equal(x, 0)
     zeros_so_far = call.sibling("Cumsum", ops.cast(is_zero, dtypes.int32), axis, exclusive=False)
@@ -109,7 +112,10 @@ def _cumprod(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("CumulativeLogsumexp")
 def _cumulative_logsumexp(call: Call, grad: Tensor) -> Gradients:
-    """The sum of `grad * exp(x - y)` over later y, taken in logarithms, one sign at a time."""
+    """Gradient of CumulativeLogsumexp.
+
+    The sum of `grad * exp(x - y)` over later y, taken in logarithms, one sign at a time.
+    """
     x, y = call.inputs[0], call.outputs[0]
     lowest = -float(np.finfo(np.float16 if x.dtype == "float16" else np.float32).max) / 2
 
@@ -153,7 +159,10 @@ def _segment_extreme(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("SegmentProd", "SegmentProdV2", "UnsortedSegmentProd")
 def _segment_prod(call: Call, grad: Tensor) -> Gradients:
-    """An element has a gradient only if no other in its segment is zero."""
+    """Gradient of a segment product.
+
+    An element has a gradient only if no other in its segment is zero.
+    """
     x, ids = conj(call.inputs[0]), call.inputs[1]
     is_zero = ops.equal(x, 0)
     nonzero, count = ops.where(is_zero, 1, x), ops.cast(is_zero, dtypes.int32)

@@ -42,7 +42,7 @@ def _complex(call: Call, grad: Tensor) -> Gradients:
 
 @gradient(*_variants("RFFT"))
 def _real(call: Call, grad: Tensor) -> Gradients:
-    """The op is a complex transform, cut to its first half."""
+    """Gradient of a real FFT, seen as a complex transform cut to its first half."""
     x, lengths = call.inputs
     whole = _resized(grad, ops.concat([shape_of(grad)[:-1], lengths[-1:]], 0))
     signal = ops.real(call_op(f"IFFT{_ending(call)}", whole))
@@ -51,7 +51,10 @@ def _real(call: Call, grad: Tensor) -> Gradients:
 
 @gradient(*_variants("IRFFT"))
 def _inverse_real(call: Call, grad: Tensor) -> Gradients:
-    """Each frequency but the lowest and the Nyquist one also stands for its mirror image."""
+    """Gradient of an inverse real FFT.
+
+    Each frequency but the lowest and the Nyquist one also stands for its mirror image.
+    """
     x, lengths = call.inputs
     spectrum = call_op(call.type[1:], grad, lengths, Tcomplex=x.dtype.base)
     is_mirrored = 2 * ops.range(lengths[-1] // 2 + 1) % lengths[-1] > 0
