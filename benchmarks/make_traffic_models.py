@@ -204,33 +204,70 @@ def published(kind: str, name: str, serve: Callable[..., Any]) -> Callable[..., 
     return save
 
 
+def tokens(*shape: str | int) -> Inputs:
+    return {"input_ids": integers(1000, 20000, *shape), "attention_mask": integers(1, 1, *shape)}
+
+
+def minilm() -> Export:
+    """Sentence embeddings: mostly single short queries, now and then a batch of passages."""
+
+    def serve(model: Any, ids: Any, mask: Any) -> dict[str, Any]:
+        hidden = model(input_ids=ids, attention_mask=mask).last_hidden_state
+        total = tf.reduce_sum(hidden * tf.cast(mask, tf.float32)[..., None], 1)
+        return {"embedding": tf.math.l2_normalize(total, 1)}
+
+    save = published("TFAutoModel", "sentence-transformers/all-MiniLM-L6-v2", serve)
+    sizes = {"batch": MOSTLY_ONE, "length": {"between": [5, 256]}}
+    return Export(save, tokens("batch", "length"), sizes, 800)
+
+
+def distilgpt2_generate() -> Export:
+    """Greedy decoding: a loop with a cache of keys and values."""
+
+    def serve(model: Any, ids: Any, mask: Any) -> dict[str, Any]:
+        options = {"max_new_tokens": 32, "do_sample": False, "pad_token_id": 50256}
+        return {"tokens": model.generate(ids, attention_mask=mask, **options)}
+
+    save = published("TFAutoModelForCausalLM", "distilbert/distilgpt2", serve)
+    return Export(save, tokens("batch", 16), {"batch": {"one_of": [1, 1, 2, 3]}}, 30)
+
+
+def resnet50() -> Export:
+    """Channels-first images, in whatever batches a server has gathered."""
+    save = published(
+        "TFResNetForImageClassification",
+        "microsoft/resnet-50",
+        lambda model, pixels: {"logits": model(pixel_values=pixels).logits},
+    )
+    inputs = {"pixel_values": floats("batch", 3, 224, 224)}
+    return Export(save, inputs, {"batch": {"between": [1, 12]}}, 160)
+
+
+def whisper_encoder() -> Export:
+    """Attention over 1,500 positions."""
+    save = published(
+        "TFWhisperModel",
+        "openai/whisper-tiny",
+        lambda model, features: {"hidden": model.model.encoder(features).last_hidden_state},
+    )
+    inputs = {"input_features": floats("batch", 80, 3000)}
+    return Export(save, inputs, {"batch": {"one_of": [1, 1, 1, 2]}}, 60)
+
+
 def distilbert() -> Export:
-    """A published sentiment classifier."""
+    """A sentiment classifier, whose short requests are bound by reading the weights."""
     save = published(
         "TFAutoModelForSequenceClassification",
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
         lambda model, ids, mask: {"logits": model(input_ids=ids, attention_mask=mask).logits},
     )
-    inputs = {
-        "input_ids": integers(1000, 20000, "batch", "length"),
-        "attention_mask": integers(1, 1, "batch", "length"),
-    }
     sizes = {"batch": {"one_of": [1, 1, 1, 2]}, "length": {"between": [5, 64]}}
-    return Export(save, inputs, sizes, 160)
+    return Export(save, tokens("batch", "length"), sizes, 160)
 
 
-BUILDERS = {
-    build.__name__: build
-    for build in (
-        lstm_tagger,
-        gru_keywords,
-        unet,
-        efficientnet,
-        recommender,
-        translator,
-        distilbert,
-    )
-}
+PUBLISHED = minilm, distilgpt2_generate, resnet50, whisper_encoder, distilbert
+KERAS = lstm_tagger, gru_keywords, unet, efficientnet, recommender, translator
+BUILDERS = {build.__name__: build for build in (*PUBLISHED, *KERAS)}
 
 
 def write(folder: Path, export: Export, seed: int) -> None:
