@@ -216,10 +216,17 @@ class Variable(Operand):
 
     def __getitem__(self, index: Any) -> Tensor:
         part = super().__getitem__(index)
-        assigner = functools.partial(self._assign_part, index)
-        forget = functools.partial(slice_assigners.pop, id(part))  # The reference is its default.
-        assigner.__dict__["part"] = weakref.ref(part, forget)
-        slice_assigners[id(part)] = assigner
+        # The slice may outlive the Variable, as those in a trace do, and must not keep it.
+        assigner = functools.partial(_assign_part_of, weakref.ref(self), index)
+        if isinstance(part, GraphTensor):
+            part.graph.slice_assigners[id(part)] = assigner
+            assigner.__dict__["part"] = part  # Its id must not be used again.
+        else:
+            forget = functools.partial(
+                slice_assigners.pop, id(part)
+            )  # The reference is its default.
+            assigner.__dict__["part"] = weakref.ref(part, forget)
+            slice_assigners[id(part)] = assigner
         return part
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -328,6 +335,12 @@ class Variable(Operand):
             return f"{text}>"
         shown = np.array2string(value, separator=", ", threshold=100)
         return f"{text}:{chr(10) if chr(10) in shown else ' '}{shown}>"
+
+
+def _assign_part_of(reference: weakref.ref[Variable], index: Any, value: Any) -> Any:
+    if (variable := reference()) is None:
+        raise InvalidArgumentError("the Variable of which this is a slice no longer exists")
+    return variable._assign_part(index, value)
 
 
 def _with(variable: Any, attributes: dict[str, Any]) -> Any:

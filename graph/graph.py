@@ -47,6 +47,8 @@ class Graph:
         self.scopes = builder.Scopes()
         self.unread_fields: protos.GraphDef | None = None
         """What a loaded file held besides nodes, functions and versions, known to us or not."""
+        self.slice_assigners: dict[int, Any] = {}
+        """As in tensor.py, for its own tensors. Their indices may lead back to the graph."""
         self.own_files: Iterable[Any] | None = None
         """The paths that a loaded graph may read. None, for one built in code, allows any."""
 

@@ -55,7 +55,7 @@ _REFLECTED = {
 """For the ufunc behind each operator of an array, the method of a tensor on its right."""
 _QUOTIENT_TYPES = dict.fromkeys(("int8", "uint8", "int16", "uint16"), dtypes.float32)
 slice_assigners: dict[int, Callable[[Any], Any]] = {}
-"""For each live tensor that was indexed from a Variable, by id, what assigns to that part."""
+"""For each live eager tensor that was indexed from a Variable, by id, what assigns to that part."""
 
 
 class _RefusedError(InvalidArgumentError, TypeError):
@@ -388,9 +388,10 @@ class Tensor(Operand):
     @property
     def assign(self) -> Callable[[Any], Any]:
         """Only `variable[index]` has this, for assigning to that part of the Variable."""
-        if id(self) not in slice_assigners:
+        assigners = getattr(getattr(self, "graph", None), "slice_assigners", slice_assigners)
+        if id(self) not in assigners:
             raise AttributeError("a tensor has no `assign`: only a Variable and its slices do")
-        return slice_assigners[id(self)]
+        return assigners[id(self)]
 
     # It is immutable, and another object would be unknown to its graph and to tapes.
     def __copy__(self) -> Self:

@@ -84,7 +84,7 @@ def test_an_argument_that_is_kept_stays_usable():
 
 
 def test_a_shared_trace_keeps_no_value_alive():
-    total, variable = ow.trace(lambda v: ops.reduce_sum(v)), ow.Variable(np.ones(9))
+    total, variable = ow.trace(lambda v: ops.reduce_sum(v[1:])), ow.Variable(np.ones(9))
     for _ in range(5):
         total(variable)
     value = weakref.ref(variable.handle.array.item().value)
@@ -92,4 +92,4 @@ def test_a_shared_trace_keeps_no_value_alive():
     for _ in range(2):  # The first frees the Variable, and the second its plan.
         gc.collect()
     assert value() is None
-    assert float(total(ow.Variable(np.full(9, 2.0)))) == 18 and total.trace_count == 1
+    assert float(total(ow.Variable(np.full(9, 2.0)))) == 16 and total.trace_count == 1
