@@ -145,6 +145,8 @@ class Guard:
             yield _partial_parts, [("func", True), ("args", True), ("keywords", True)]
         elif kind is types.FunctionType or hasattr(kind, "get_concrete_function"):
             self._read(value)
+        elif hasattr(kind, "as_module") and not self._names.isdisjoint(_READS_MEMBERS):
+            yield lambda model: [model.as_module()], [("root", False)]
         elif _has_state(kind) or not is_named:
             if is_named:
                 self._classes.add(kind)
@@ -227,7 +229,8 @@ def _dict_reader(value: dict[Any, Any]) -> Reader:
 
 
 def _attribute_reader(value: Any, held: list[str], wanted: list[str]) -> Reader:
-    has_only_dict = hasattr(value, "__dict__") and not slots_of(type(value))
+    kind: Any = type(value)
+    has_only_dict = hasattr(value, "__dict__") and not slots_of(kind)
     pick = operator.itemgetter(*wanted) if len(wanted) > 1 else lambda x: [x[y] for y in wanted]
     if has_only_dict:
         return lambda holder: pick(found) if [*(found := holder.__dict__)] == held else None
@@ -244,7 +247,8 @@ def _may_hold_members(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _may_be_member(kind: type) -> bool:
-    return issubclass(kind, Variable | Module) or containers.is_container(kind)
+    is_module = issubclass(kind, Module) or hasattr(kind, "as_module")
+    return is_module or issubclass(kind, Variable) or containers.is_container(kind)
 
 
 def _tests_identity(code: types.CodeType) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from ..graph.nodes import is_valid_name
@@ -97,16 +97,21 @@ def children(value: Any) -> list[tuple[Any, Any]] | None:
     """
     kind: Any = type(value)
     if kind is list or kind is tuple:
-        return list(enumerate(value))
+        return _opened(enumerate(value))
     if isinstance(value, Trackable):
-        return sorted(attributes_of(value).items())
+        return _opened(sorted(attributes_of(value).items()))
     if not _is_container(kind):
         return None
     parts = containers.take_apart(value)
     items = list(zip(parts.keys or range(len(parts.items)), parts.items, strict=True))
     if isinstance(value, Mapping):
         items.sort(key=lambda item: nest.sort_key(item[0]))
-    return items + sorted(parts.attributes.items())
+    return _opened(items + sorted(parts.attributes.items()))
+
+
+def _opened(items: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """A loaded model counts as its root."""
+    return [(key, x.as_module() if hasattr(type(x), "as_module") else x) for key, x in items]
 
 
 _is_container = functools.lru_cache(maxsize=256)(containers.is_container)

@@ -98,7 +98,6 @@ class Table:
         self.resource_handle: Tensor
         """Its resource, for the ops that take one."""
         self._default = _typed(default_value, value_dtype, "a default value")
-        self.value_shape = self._default.shape
 
     def _create(self, kind: str, **attrs: Any) -> None:
         attrs |= {"key_dtype": self.key_dtype, "value_dtype": self.value_dtype}
@@ -110,7 +109,7 @@ class Table:
         keys = self._keys(keys)
         values = call("LookupTableFindV2", self.resource_handle, keys, self._default)
         if isinstance(values, GraphTensor):
-            values.fact.shape = keys.shape + self.value_shape
+            values.fact.shape = keys.shape + self._default.shape
         return values
 
     __getitem__ = lookup
@@ -161,7 +160,8 @@ class StaticHashTable(Table):
         return self  # It never changes.
 
     def __reduce__(self) -> Any:
-        source = KeyValueTensorInitializer(*self._contents(), self.key_dtype, self.value_dtype)
+        keys, values = self._contents()
+        source = KeyValueTensorInitializer(keys, values, self.key_dtype, self.value_dtype)
         return StaticHashTable, (source, self._default.numpy())
 
 

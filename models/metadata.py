@@ -21,6 +21,8 @@ INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 ASSETS_COLLECTION = "saved_model_assets"
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 SAVED_MODEL_CHECKPOINT = Path("variables", "variables")
+DESCRIPTIONS = ("keras_metadata.pb", "debug/saved_model_debug_info.pb")
+"""The files that describe a SavedModel's objects and functions."""
 ASSETS, EXTRA_ASSETS = "assets", "assets.extra"
 _MAX_HELD_ASSETS = 128
 
@@ -39,6 +41,8 @@ class Metadata:
         self.checkpoint = str(self.file.parent / prefix) if self.file else ""
         self.is_stored_by_node = not self.proto.saver_def.restore_op_name
         """Whether the checkpoint's keys are the names of nodes, and no saver knows better."""
+        self.node_keys: dict[str, list[str]] = {}
+        """After a save over its own folder, the checkpoint keys of each node."""
         self.outer_fields = b""
         """The unknown fields of the SavedModel that holds it, serialized."""
         self.snapshot: Snapshot | None = None
@@ -109,7 +113,7 @@ class Metadata:
         paths = [path for name in names for path in files_at(self.asset_path(name))]
         others = files_at(folder / ASSETS)  # A graph may work out their names.
         if Path(self.checkpoint) == folder / SAVED_MODEL_CHECKPOINT:
-            paths += files_at(folder / EXTRA_ASSETS)
+            paths += [x for name in (*DESCRIPTIONS, EXTRA_ASSETS) for x in files_at(folder / name)]
         held = set(paths[:_MAX_HELD_ASSETS])  # Descriptors are scarce.
         assets = {
             path: PinnedFile(path, "open" if path in held else "name", checksum=True)

@@ -75,6 +75,10 @@ class Model:
         """The saved object, with its attributes, Variables, functions and `signatures`."""
         return self.objects()[0]
 
+    def as_module(self) -> Any:
+        """What a Module that holds this model finds in its place."""
+        return self.root
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call `root`."""
         if not callable(root := self.root):
@@ -222,7 +226,8 @@ class Model:
         if self.metadata.is_stored_by_node:
             from .state import restore_by_node  # Few models have no saver.
 
-            restore_by_node(session, session.runtime.files.checkpoint(prefix))
+            checkpoint = session.runtime.files.checkpoint(prefix)
+            restore_by_node(session, checkpoint, self.metadata.node_keys)
         else:
             feeds = {**feeds, saver.filename_tensor_name: os.fsencode(prefix)}
             session.run(saver.restore_op_name, feeds)

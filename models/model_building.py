@@ -10,6 +10,7 @@ from typing import Any
 
 from ..function.assets import AssetPath
 from ..function.concrete import ConcreteFunction
+from ..function.decorator import TracedFunction
 from ..function.specs import TensorSpec
 from ..function.variable import VariableHandle, variable_of
 from ..graph import ops
@@ -27,6 +28,9 @@ from ..session.kernels.hash_tables import StaticTable, Table
 from ..session.kernels.variables import VariableResource
 from .metadata import INIT_COLLECTIONS, Metadata
 from .model import Model
+from .saved_functions import SavedFunction
+from .signature_functions import TensorSignature
+from .signatures import Signature
 from .state import table_in, variable_in
 
 
@@ -46,6 +50,12 @@ def model_of(functions: Mapping[str, Any]) -> Model:
 
 
 def as_concrete(function: Any) -> ConcreteFunction:
+    """The trace of a function that has just one, which may be a loaded function or signature."""
+    function = function.on_tensors() if isinstance(function, Signature) else function
+    if isinstance(function, SavedFunction | TensorSignature):
+        args, kwargs = function.structured_input_signature
+        traced = TracedFunction(lambda *args, **kwargs: function(*args, **kwargs), None)
+        return traced.get_concrete_function(*args, **kwargs)
     if getattr(function, "input_signature", None) is not None:
         function = function.get_concrete_function()
     if not isinstance(function, ConcreteFunction):

@@ -20,6 +20,7 @@ from ..schemas.transactions import transaction
 from .formats import read_model_file
 from .metadata import (
     ASSETS,
+    DESCRIPTIONS,
     EXTRA_ASSETS,
     SAVED_MODEL_CHECKPOINT,
     SAVED_MODEL_FILES,
@@ -30,8 +31,8 @@ from .metadata import (
 from .saving import serialized
 
 _ROOTS = (*SAVED_MODEL_FILES, "saved_model.cpb")
-_DESCRIPTIONS = ("fingerprint.pb", "keras_metadata.pb", "debug/saved_model_debug_info.pb")
-"""These would be untrue of the new model."""
+_DESCRIPTIONS = ("fingerprint.pb", *DESCRIPTIONS)
+"""These would be untrue of the new model, unless it brings its own."""
 _ELSEWHERE = "Save to another folder."
 
 
@@ -106,6 +107,14 @@ def assets_of(source: Metadata) -> dict[Path, PinnedFile]:
     if missing := wanted - found:
         raise NotFoundError(f"the asset {str(min(missing))!r} is missing")
     return files
+
+
+def descriptions_of(source: Metadata) -> dict[Path, PinnedFile]:
+    """The files that stay true of a model while only its values change."""
+    if (snapshot := source.snapshot) is None:
+        return {}
+    found = {x: snapshot.assets.get(snapshot.assets_folder.parent / x) for x in DESCRIPTIONS}
+    return {Path(x): file for x, file in found.items() if file and snapshot.owns(file.real_path)}
 
 
 def pinned_assets(names: Mapping[Path, str]) -> dict[Path, PinnedFile]:

@@ -17,6 +17,7 @@ from ..schemas.checkpoints.writing import Item
 from ..schemas.dtypes import Array
 from ..schemas.errors import DataLossError, InvalidArgumentError, NotFoundError, first_few
 from ..schemas.shapes import Shape
+from .model import Model
 from .tracking import (
     OBJECT_GRAPH_KEY,
     TABLE,
@@ -43,7 +44,7 @@ class Unmatched(NamedTuple):
 def holds_objects(values: Any) -> bool:
     """Whether it is a Module, or a dict with more than arrays and Variables in it."""
     if not isinstance(values, Mapping):
-        return isinstance(values, Trackable)
+        return isinstance(values, Trackable | Model)
     return any(isinstance(x.value, Trackable | MutableHashTable) for x in track(values))
 
 
@@ -127,6 +128,7 @@ def restore(root: Any, checkpoint: Mapping[str, Array], partial: bool) -> Unmatc
 
 
 def _objects(root: Any) -> list[Tracked]:
+    root = root.root if isinstance(root, Model) else root
     if not isinstance(root, Trackable | Mapping):
         raise InvalidArgumentError(f"needs a Module or a dict, not {root!r:.60}")
     objects = track(root)
@@ -194,7 +196,7 @@ def _misfit(tracked: Tracked, arrays: Sequence[Array]) -> str:
         wanted = [(target.dtype, target.shape)]
     else:
         rows = Shape([len(arrays[0]) if arrays[0].ndim else None])
-        wanted = [(target.key_dtype, rows), (target.value_dtype, rows + target.value_shape)]
+        wanted = [(x.dtype, rows + x.shape[1:]) for x in target.export()]
     for (dtype, shape), array in zip(wanted, arrays, strict=True):
         if array.dtype != dtype.numpy or not shape.is_compatible_with(array.shape):
             stored = f"{dtypes.of_numpy(array.dtype)}{Shape(array.shape)}"

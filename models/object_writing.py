@@ -11,11 +11,12 @@ from typing import Any
 from ..function.assets import Asset, AssetPath
 from ..function.concrete import ConcreteFunction
 from ..function.decorator import TracedFunction
-from ..function.module import Module, Trackable
+from ..function.module import Module, Trackable, members
 from ..function.specs import TensorSpec
 from ..function.tables import StaticHashTable, Table, TextFileInitializer
 from ..function.tracing import FunctionGraph
 from ..function.variable import Variable, variable_of
+from ..function.writing import GraphFunction
 from ..graph import ops
 from ..graph.library import Definition
 from ..graph.operation import Operation
@@ -29,6 +30,8 @@ from ..session.kernels import hash_tables, variables
 from .function_export import exported_name
 from .model_building import ModelBuilder, as_concrete, input_keys, output_keys, table_kind
 from .object_checkpoints import object_graph_item
+from .saved_functions import SavedFunction
+from .saved_objects import TensorSignatures
 from .signatures import DEFAULT_SIGNATURE
 from .structure_encoding import (
     IndescribableError,
@@ -98,7 +101,7 @@ class ObjectWriter:
                 self._write_table(position, value.resource_handle, path, value)
         entries = {name: self._signature(name, function) for name, function in named.items()}
         self._link(0, {"signatures": self._add(SIGNATURES, entries)})
-        self._list_variables([x.value for x in objects], objects[0].children)
+        self._list_variables(root, objects[0].children)
 
     def checkpoint_record(self) -> Item:
         """The checkpoint's own record of the objects, which has the same numbering."""
@@ -218,6 +221,9 @@ class ObjectWriter:
             if isinstance(function, ConcreteFunction):
                 self._write_bare(position, function)
                 return
+            if isinstance(function, SavedFunction):
+                self._write_loaded(position, function)
+                return
             traces = self._current_traces(function, path)
             # TensorFlow allows a function with an input signature no other Python values.
             specs = function.input_signature if len(traces) == 1 else None
@@ -225,6 +231,24 @@ class ObjectWriter:
             self._write_traces(position, signature, specs, traces, path)
         except Error as error:
             raise error.within(path_text(path)) from None
+
+    def _write_loaded(self, position: int, function: SavedFunction) -> None:
+        """A loaded function keeps the description that its file gave."""
+        described, names = self.objects.concrete_functions, []
+        for loaded in function.traces:
+            wrapper, captures, _ = loaded.wrapper(is_portable=True)
+            bound = [self._bound_input(handle) for handle in captures]
+            definition = GraphFunction(f"{wrapper.label}_{len(described)}", wrapper.body)
+            names.append(exported_name(self.builder.graph.library.add(definition)))
+            described[names[-1]].CopyFrom(function.objects.concrete_functions[loaded.trace.name])
+            described[names[-1]].bound_inputs[:] = bound
+        node = self.objects.nodes[position]
+        if function.node.HasField("function"):
+            node.function.CopyFrom(function.node.function)
+            node.function.concrete_functions[:] = names
+        else:
+            node.bare_concrete_function.CopyFrom(function.node.bare_concrete_function)
+            node.bare_concrete_function.concrete_function_name = names[0]
 
     def _current_traces(self, function: Any, path: ObjectPath) -> list[ConcreteFunction]:
         """A trace for each kind of call so far, with the object's attributes as they are now."""
@@ -271,7 +295,7 @@ class ObjectWriter:
             name, specs = self._concrete(function, inputs, function.structured_outputs)
             encode_parameters(function.python_signature, None, saved.function_spec)
         except IndescribableError:  # It is then called with its tensors alone.
-            flat = tuple(function.inputs), {}
+            flat: Any = tuple(function.inputs), {}
             name, specs = self._concrete(function, flat, function.structured_outputs)
         saved.concrete_function_name, saved.allowed_positional_arguments = name, len(specs)
         saved.argument_keywords.extend(str(spec.name) for spec in specs)
@@ -330,10 +354,14 @@ class ObjectWriter:
                 self._write_table(position, handle, path, None)
         return self._state[held]
 
-    def _list_variables(self, values: Sequence[Any], taken: Mapping[str, int]) -> None:
+    def _list_variables(self, root: Any, taken: Mapping[str, int]) -> None:
         """A loaded object has no methods, so the root gets lists, as Keras's exports have."""
         nodes = self.objects.nodes
-        own = values[0].variables if isinstance(values[0], Module) else ()
+        own = (
+            [x for x in members(root) if isinstance(x, Variable)]
+            if isinstance(root, Module)
+            else []
+        )
         found = [self._state[self.builder.held(x.handle)] for x in own]
         found += [i for i, node in enumerate(nodes) if node.HasField("variable")]
         found = list(dict.fromkeys(found))
@@ -368,6 +396,8 @@ def _identifier(value: Any) -> str:
 
 def _signatures(root: Any, given: Any) -> dict[str, ConcreteFunction]:
     """By default, the root's only function that has an input signature and gives tensors."""
+    if given is None and isinstance(own := vars(root).get("signatures"), TensorSignatures):
+        given = own
     if given is None:
         objects = track(root, functions=True)
         functions = [objects[x].value for x in set(objects[0].children.values())]

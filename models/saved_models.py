@@ -14,6 +14,7 @@ from ..graph.operation import Operation
 from ..graph.order import ASSIGNMENTS, VARIABLES, needed_by
 from ..graph.tolerant_import import load_graph
 from ..schemas import protos
+from ..schemas.checkpoints.writing import Item
 from ..schemas.errors import Error, InvalidArgumentError
 from ..schemas.files import as_path
 from ..session.access import PathLike
@@ -27,8 +28,9 @@ from .metadata import (
     tag_list,
 )
 from .model import Model
-from .model_folder import assets_of, pinned_assets, write_model_folder
+from .model_folder import assets_of, descriptions_of, pinned_assets, write_model_folder
 from .object_writing import ObjectWriter
+from .resaving import InexpressibleError, LoadedObjects, ObjectUpdater
 from .saver import Saver
 from .signatures import flat_names
 from .state import holds_state, items_of, variable_in
@@ -81,20 +83,50 @@ def _save_objects(writer: ObjectWriter, target: Path, tags: str | Iterable[str] 
 def _save_loaded(
     source: Model, target: Path, session: Session, tags: str | Iterable[str] | None
 ) -> None:
-    graph = _without_saver(source)
-    local = _local_variables(graph, source.metadata)
     _check_initialized(source, session)
-    stateful = [op for op in graph if holds_state(op) and op not in local]
-    saver = Saver(graph, {op: items_of(session, session.graph[op.name]) for op in stateful})
-    saved_model = _saved_model(graph, source, saver, tags)
+    local = _local_variables(source.graph, source.metadata)
+    stateful = [op.name for op in source.graph if holds_state(op) and op not in local]
     files = assets_of(source.metadata)
-    checkpoint = write_model_folder(target, saved_model, saver.items, files, source.metadata)
+    try:
+        objects = LoadedObjects(source, session, stateful)
+        saved_model, items = _with_objects(objects, tags)
+        held = objects.held
+        files |= descriptions_of(source.metadata) if not objects.changes.is_edited else {}
+    except InexpressibleError:
+        graph = _without_saver(source)
+        held = {name: items_of(session, session.graph[name]) for name in stateful}
+        saver = Saver(graph, {graph[name]: items for name, items in held.items()})
+        saved_model, items = _saved_model(graph, source, saver, tags), saver.items
+    checkpoint = write_model_folder(target, saved_model, items, files, source.metadata)
     if checkpoint and source.metadata.snapshot:
         # Its new Sessions start from what it saved. Models that share the metadata do not.
         snapshot = dataclasses.replace(source.metadata.snapshot, checkpoint=checkpoint)
         metadata = copy.copy(source.metadata)
         metadata.snapshot, metadata.is_stored_by_node = snapshot, True
+        metadata.node_keys = {name: [item.name for item in x] for name, x in held.items() if x}
         source.metadata = metadata
+
+
+def _with_objects(
+    objects: LoadedObjects, tags: str | Iterable[str] | None
+) -> tuple[protos.SavedModel, list[Item]]:
+    source, metadata = objects.model, objects.model.metadata
+    if objects.is_as_loaded:
+        saved_model = protos.SavedModel(saved_model_schema_version=1)
+        saved_model.MergeFromString(metadata.outer_fields)
+        meta_graph = saved_model.meta_graphs.add()
+        meta_graph.CopyFrom(metadata.proto)
+        meta_graph.graph_def.CopyFrom(objects.graph_def)
+        if tags is not None or not source.tags:
+            meta_graph.meta_info_def.tags[:] = tag_list(["serve"] if tags is None else tags)
+        items = [item for listed in objects.held.values() for item in listed]
+        return saved_model, [*items, objects.record_item(), *objects.other_items]
+    graph = _without_saver(source)
+    updater = ObjectUpdater(objects, graph)
+    saver = Saver(graph, {graph[k]: x for k, x in objects.held.items()}, [objects.record_item()])
+    saved_model = _saved_model(graph, source, saver, tags)
+    updater.write_to(saved_model.meta_graphs[0])
+    return saved_model, [*saver.items, *objects.other_items]
 
 
 def _check_initialized(model: Model, session: Session) -> None:

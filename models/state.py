@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..graph.operation import Operation
@@ -63,10 +64,14 @@ def items_of(session: Session, op: Operation) -> list[Item]:
     return [Item(key, x, dtype) for (key, dtype), x in zip(_keys(op), arrays, strict=False)]
 
 
-def restore_by_node(session: Session, checkpoint: Checkpoint) -> None:
+def restore_by_node(
+    session: Session, checkpoint: Checkpoint, keys: Mapping[str, list[str]]
+) -> None:
+    """A node's values lie under its `keys`, if it has any, and else under its name."""
     for op in filter(holds_state, session.graph):
-        if _keys(op)[0][0] in checkpoint:
-            arrays = [checkpoint.read(key, dtype) for key, dtype in _keys(op)]
+        own, types = zip(*_keys(op), strict=True)
+        if (names := keys.get(op.name, own))[0] in checkpoint:
+            arrays = list(map(checkpoint.read, names, types))
             if op.type in VARIABLES:
                 variable_in(session, op).adopt(*arrays)
             else:

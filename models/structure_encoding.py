@@ -18,7 +18,6 @@ from ..schemas.errors import Error, UnimplementedError
 from ..schemas.shapes import Shape
 
 _FIELDS = {bool: "bool_value", int: "int64_value", float: "float64_value", str: "string_value"}
-_FullArgSpec = collections.namedtuple("FullArgSpec", inspect.FullArgSpec._fields)  # type: ignore[misc]
 
 
 class IndescribableError(UnimplementedError):
@@ -76,7 +75,7 @@ def _indescribable(value: Any) -> IndescribableError:
 def arguments_of(function: ConcreteFunction) -> inspect.BoundArguments:
     """What a trace was made for, with its `inputs` in place of the tensors."""
     key, signature = function.key, function.python_signature
-    names, specs, leaves = [*signature.parameters], iter(function.inputs), []
+    names, specs, leaves = [*signature.parameters], iter(function.inputs), list[Any]()
     for path, leaf in zip(nest.paths(key.structure), key.leaves, strict=True):
         default = signature.parameters[names[path[0]]].default
         if type(leaf) is TensorKey:
@@ -92,7 +91,7 @@ def arguments_of(function: ConcreteFunction) -> inspect.BoundArguments:
                 f"a SavedModel cannot describe the argument {path_text(path, names)}, {leaf!r}"
             )
     values = dict(zip(names, nest.pack(key.structure, leaves), strict=True))
-    return inspect.BoundArguments(signature, values)  # type: ignore[arg-type]
+    return inspect.BoundArguments(signature, values)
 
 
 def _has_key(value: Any, key: Any) -> bool:
@@ -109,7 +108,7 @@ def call_structure(arguments: inspect.BoundArguments) -> tuple[tuple[Any, ...], 
         name: _described_default(value) if value is signature.parameters[name].default else value
         for name, value in arguments.arguments.items()
     }
-    bound = inspect.BoundArguments(signature, values)  # type: ignore[arg-type]
+    bound = inspect.BoundArguments(signature, values)
     return bound.args, bound.kwargs
 
 
@@ -135,7 +134,7 @@ def encode_parameters(
             x.name: _described_default(x.default) for x in parameters if x.default is not x.empty
         }
 
-    spec = _FullArgSpec(
+    spec = inspect.FullArgSpec(
         [x.name for x in positional],
         next((x.name for x in by_kind["VAR_POSITIONAL"]), None),
         next((x.name for x in by_kind["VAR_KEYWORD"]), None),

@@ -12,6 +12,8 @@ from ..function.tables import Table
 from ..function.values import PLAIN
 from ..function.variable import Variable
 from ..schemas.errors import InvalidArgumentError
+from .saved_functions import SavedFunction
+from .saved_objects import TensorSignatures
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VARIABLE_VALUE, TABLE = "VARIABLE_VALUE", "table"
@@ -47,7 +49,8 @@ def track(root: Any, *, functions: bool = False) -> list[Tracked]:
 
 
 def is_function(value: Any) -> bool:
-    return isinstance(value, ConcreteFunction) or hasattr(type(value), "get_concrete_function")
+    is_traced = hasattr(type(value), "get_concrete_function")
+    return is_traced or isinstance(value, ConcreteFunction | SavedFunction)
 
 
 def _is_saved(value: Any) -> bool:
@@ -77,6 +80,7 @@ def _named_children(value: Any, path: ObjectPath, functions: bool) -> list[tuple
         (str(key), child)
         for key, child in items
         if type(child) not in PLAIN
+        and not isinstance(child, TensorSignatures)
         and (_is_saved(child) or isinstance(child, set | frozenset) or children(child) is not None)
     ]
 

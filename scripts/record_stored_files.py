@@ -4,6 +4,7 @@ Usage: python scripts/record_stored_files.py (with jax installed)
 """
 
 import sys
+import tempfile
 from pathlib import Path
 
 import ml_dtypes
@@ -101,6 +102,50 @@ def write_checkpoint() -> None:
     ow.save_checkpoint(values, FOLDER / "checkpoint" / "ckpt")
 
 
+class Tagger(ow.Module):
+    """A submodule, containers, both kinds of table, an asset, a generator and two traces."""
+
+    def __init__(self, words: Path) -> None:
+        self.layer = ow.Module()
+        self.layer.w = ow.Variable([2.0, 3.0], name="w")
+        self.extras = {"steps": [ow.Variable(np.int64(5), trainable=False)]}
+        lines = ow.lookup.TextFileInitializer(words, "string", -2, "int64", -1)
+        self.ids = ow.lookup.StaticHashTable(lines, -1)
+        self.counts = ow.lookup.MutableHashTable("string", "int32", 0)
+        self.rng = ow.Generator.from_seed(1)
+
+    @ow.trace
+    def __call__(self, x, training=False):
+        @ow.custom_gradient
+        def steep(y):
+            return y + 1, lambda grad: grad * y
+
+        return steep(x * self.layer.w) + (10 if training else 0)
+
+    @ow.trace(input_signature=[ow.TensorSpec([None], "string")])
+    def tag(self, words):
+        return {"ids": self.ids[words], "counts": self.counts[words]}
+
+
+def write_objects(folder: Path) -> None:
+    """A Module as a checkpoint and as a SavedModel, and that model after an edit."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (words := Path(scratch, "words.txt")).write_text("cat\ndog\n", "utf-8")
+        tagger = Tagger(words)
+        tagger.counts.insert(["dog"], [4])
+        serve = tagger.__call__.get_concrete_function(VECTOR)
+        tagger.__call__.get_concrete_function(VECTOR, training=True)
+        signatures = {"serving_default": serve, "tag": tagger.tag}
+        ow.save_model(tagger, folder / "module", signatures=signatures)
+    ow.save_checkpoint({"model": tagger}, folder / "module_checkpoint" / "ckpt")
+    model = ow.load(folder / "module")
+    signature = model.signatures["serving_default"]
+    with model.graph.as_default():
+        negated = -model.graph[signature.outputs["output_0"]]
+    model.add_signature("serving_default", signature.inputs, {"y": negated})
+    ow.save_model(model, folder / "edited_module")
+
+
 def write_custom_op() -> None:
     ow.register_op("StoredScale", inputs=["x: T"], outputs=["y: T"], attrs=["T: type", "by: int"])
     with ow.Graph().as_default() as graph:
@@ -132,6 +177,7 @@ def main() -> None:
     write_models()
     write_tables()
     write_checkpoint()
+    write_objects(FOLDER)
     write_custom_op()
     write_xla()
 

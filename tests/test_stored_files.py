@@ -1,5 +1,6 @@
 """The files that each release wrote still open, and give the values that they gave then."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,43 @@ _NEEDS_JAX = ("jit_compiled.pb", "stablehlo.pb")
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def folder(request):
     return request.param
+
+
+@pytest.fixture(
+    params=[None, *(x for x in RELEASES if x.name != "0.1.0")],  # That had no Modules.
+    ids=lambda folder: folder.name if folder else "unreleased",
+    scope="module",
+)
+def objects(request, tmp_path_factory):
+    """The Module's files of each release, and those that the script writes today."""
+    if request.param:
+        return request.param
+    script = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "record_stored_files.py"))
+    script["write_objects"](folder := tmp_path_factory.mktemp("stored"))
+    return folder
+
+
+def check_module(root, library, constant):
+    x = constant([1.0, 2.0])
+    with library.GradientTape() as tape:
+        y = root(x)
+    assert tape.gradient(y, root.layer.w).numpy().tolist() == [2, 12]
+    assert [y.numpy().tolist(), root(x, training=True).numpy().tolist()] == [[3, 7], [13, 17]]
+    assert int(root.extras["steps"][0]) == 5 and len(root.trainable_variables) == 1
+    check_tags(root.tag(constant(["dog", "emu"])))
+
+
+def check_edited_module(root, constant):
+    assert root.signatures["serving_default"](x=constant([1.0, 2.0]))["y"].numpy().tolist() == [
+        -3,
+        -7,
+    ]
+    check_tags(root.signatures["tag"](words=constant(["dog", "emu"])))
+    assert root.layer.w.numpy().tolist() == [2, 3] and not callable(root)
+
+
+def check_tags(results):
+    assert {k: x.numpy().tolist() for k, x in results.items()} == {"ids": [1, -1], "counts": [4, 0]}
 
 
 def check_runs(session, name):
@@ -102,6 +140,27 @@ def test_a_saved_model_restores_its_variables_and_can_be_saved_again(folder, tmp
 def test_a_saved_model_restores_its_tables(folder):
     signature = ow.load(folder / "table_model").signatures["serving_default"]
     assert signature(words=["cat", "emu"])["ids"].tolist() == [3, -1]
+
+
+def test_a_saved_module_gives_its_objects(objects):
+    check_module(ow.load(objects / "module").root, ow, ow.ops.constant)
+    check_edited_module(ow.load(objects / "edited_module").root, ow.ops.constant)
+
+
+def test_a_modules_checkpoint_is_restored(objects):
+    model = ow.Module()
+    model.layer, model.rng = {"w": ow.Variable([0.0, 0.0])}, ow.Generator.from_seed(9)
+    model.extras = {"steps": [ow.Variable(np.int64(0))]}
+    model.counts = ow.lookup.MutableHashTable("string", "int32", 0)
+    ow.restore_checkpoint({"model": model}, objects / "module_checkpoint")
+    values = [*model.variables, model.rng.state, model.counts["dog"]]
+    assert [x.numpy().tolist() for x in values] == [5, [2, 3], [1, 0, 0], 4]
+
+
+@pytest.mark.tensorflow
+def test_tensorflow_gives_the_same_objects(tf, objects):
+    check_module(tf.saved_model.load(objects / "module"), tf, tf.constant)
+    check_edited_module(tf.saved_model.load(objects / "edited_module"), tf.constant)
 
 
 def test_a_checkpoint_gives_every_value(folder):
