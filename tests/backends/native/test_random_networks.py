@@ -2,10 +2,12 @@ import os
 
 import pytest
 
+import opweave as ow
+from opweave import ops
 from opweave.backends.native.target import LANES_VARIABLE
-from support.native_checks import check, check_elements
-from support.random_networks import RandomLoops, RandomNetwork
-from support.rounding import HARD_INPUTS, hard_input
+from support.native_checks import check, check_elements, watching
+from support.random_networks import OpenNetwork, RandomLoops, RandomNetwork
+from support.rounding import HARD_INPUTS, assert_within_rounding, hard_input
 
 COUNT = int(os.environ.get("OPWEAVE_RANDOM_NETWORKS", "18"))
 
@@ -22,3 +24,15 @@ def test_a_random_network_compiles_whole_and_agrees_with_numpy(seed, monkeypatch
 def test_random_loops_compile_whole_and_agree_with_numpy(seed):
     loops = RandomLoops(seed)
     check(loops.build, loops.image, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("seed", range(COUNT, COUNT + COUNT // 6))
+def test_open_sizes_keep_each_element_as_exact_as_fixed_ones(seed, graph):
+    network = OpenNetwork(seed)
+    x = ops.placeholder("float32", [None, None, None, network.channels])
+    fetches, session = network.build(x), ow.Session(graph, backend="native")
+    with watching() as seen:
+        for kind, image in zip(HARD_INPUTS, network.images(len(HARD_INPUTS)), strict=False):
+            feeds = {x.name: hard_input(kind, image)}
+            assert_within_rounding(session.run(fetches, feeds), graph, fetches, feeds)
+    assert seen.completed == [True] * len(HARD_INPUTS)
