@@ -160,7 +160,7 @@ class Symbols:
         key = function, a, b
         if key not in self._results:
             if not (hasattr(a, "__index__") and hasattr(b, "__index__")):
-                return NotImplemented  # type: ignore[no-any-return]
+                return NotImplemented
             self._results[key] = function(self, *(x if is_open(x) else int(x) for x in (a, b)))
         return self._results[key]
 

@@ -229,8 +229,8 @@ class OpenNetwork(RandomNetwork):
         return self.growths <= 2
 
     def window(self, x, dilates=True):
-        sizes, attrs = super().window(np.empty((1, 0, 0, 1)), dilates)
-        return sizes, attrs
+        """No window fits an empty image, so the padding is always SAME."""
+        return super().window(np.empty((1, 0, 0, 1)), dilates)
 
     def add_valid_convolution(self, x):
         padded = ops.pad(x, [[0, 0], [1, 1], [2, 0], [0, 0]])
