@@ -192,7 +192,7 @@ class Executable:
         if not (compiles or self._settings.options.eliminate):
             return None
         may_open = self._may_open and backend is BACKENDS.compiler
-        if may_open or backend is None:
+        if may_open or (backend is None and self._counts):  # A plan that runs once is spared this.
             self._note_shapes(key)
         is_full = max(len(self._variants), len(self._open)) >= _MAX_VARIANTS
         # A loop may change its shapes on every iteration, and so may a caller on every run.
