@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,9 +26,11 @@ from .sizes import MAX_SIZE, example_of, is_open
 from .steps import launches_of, prune
 from .target import Target
 from .thinning import thinned
-from .threads import POOL, available_threads
+from .threads import CORES, NO_POOL, available_threads
 
 _Driver = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
+_DriverHoldingGil = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
+_BRIEF_CYCLES = 100_000  # Handing the GIL to another thread and back takes about as long.
 
 
 class Calls(NamedTuple):
@@ -38,6 +41,7 @@ class Calls(NamedTuple):
     shapes: Sequence[Sequence[int]]  # Of the outputs.
     arena_size: int
     is_parallel: bool
+    is_brief: bool
     memory: Sequence[Array]  # What its addresses point into.
 
 
@@ -64,6 +68,8 @@ class Program:
         texts = [driver, worker, *(launch.text for launch in launches)]
         addresses = jit.load(texts, target, check)
         self._driver, self._worker_address = _Driver(addresses[driver]), addresses[worker]
+        self._brief_driver = _DriverHoldingGil(addresses[driver])
+        self._has_loops = any(launch.jump < 0 for launch in launches)
         buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers())
         stored = constants.gather([buffer for buffer in buffers if buffer.is_constant], check)
         self._constants = list(stored.values())
@@ -148,9 +154,10 @@ class Program:
         rows[:, runtime.ARGUMENTS] += start
         is_long = rows[:, runtime.CYCLES] >= 2 * runtime.CYCLES_PER_THREAD
         is_parallel = bool((is_long & (rows[:, runtime.ITEMS] > 1)).any())
+        is_brief = not self._has_loops and int(rows[:, runtime.CYCLES].sum()) < _BRIEF_CYCLES
         rest = iter(extents)
         shapes = [tuple(itertools.islice(rest, rank)) for rank in self._output_ranks]
-        return Calls(self, start, shapes, arena_size, is_parallel, memory)
+        return Calls(self, start, shapes, arena_size, is_parallel, is_brief, memory)
 
     def summary(self) -> str:
         text = f"{len(self.labels)} kernel calls in {self.arena_size:,} bytes of workspace"
@@ -179,17 +186,12 @@ class Program:
         return min(available, self._thread_limit or available)
 
     def execute(self, calls: Calls, frame: int) -> None:
-        threads = self._count_threads() if calls.is_parallel else 1
         position = calls.start
-        while position := self._run_slice(position, frame, threads):
-            check_interrupt()
-
-    def _run_slice(self, position: int, frame: int, threads: int) -> int:
-        if threads == 1 or not POOL.lock.acquire(blocking=False):
-            return self._driver(position, frame, POOL.address, 1)
-        try:
-            POOL.engage(threads, self._worker_address)
-            return self._driver(position, frame, POOL.address, threads)
-        finally:
-            POOL.dismiss()
-            POOL.lock.release()
+        if calls.is_brief and not calls.is_parallel:
+            position = self._brief_driver(position, frame, NO_POOL.address, 1)
+        threads = self._count_threads() if calls.is_parallel else 1
+        driver = self._brief_driver if calls.is_brief else self._driver
+        while position:
+            drive = functools.partial(driver, position, frame)
+            if position := CORES.run(drive, threads, self._worker_address):
+                check_interrupt()

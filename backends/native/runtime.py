@@ -26,6 +26,7 @@ _JOB_KERNEL, _JOB_ARGUMENTS, _JOB_FRAME, _JOB_THREADS, _JOB_BACKWARDS = range(5)
 _PENDING = LINE_WORDS
 RUNNING, YIELD_FUNCTION = 2 * LINE_WORDS, 2 * LINE_WORDS + 1
 _CROWDED_UNTIL, _CROWDED_THREADS = 3 * LINE_WORDS, 3 * LINE_WORDS + 1
+LIMIT = 3 * LINE_WORDS + 2  # Another caller lowers it, to take its share of the cores.
 RANGES = 4 * LINE_WORDS  # A line for each thread, holding first + (last << 32).
 
 CYCLES_PER_THREAD = 4000  # Less work than this does not repay handing it over.
@@ -156,6 +157,9 @@ def driver_text(target: Target) -> str:
         items, cycles = instruction[ITEMS], instruction[CYCLES]
         spent.set(spent.get() + cycles + _CYCLES_PER_CALL)
         address.set(address.get() + INSTRUCTION_WORDS * 8)
+        with code.when((allowed.get() > 1) & (allowed.get() > _load(pool + LIMIT))):
+            allowed.set(allowed.get().at_most(_load(pool + LIMIT)))
+            _store(pool + RUNNING, allowed.get())
         with code.when((allowed.get() > 1) & (clock.get() < pool[_CROWDED_UNTIL])):
             allowed.set(allowed.get().at_most(pool[_CROWDED_THREADS]))
             _store(pool + RUNNING, allowed.get())

@@ -12,7 +12,7 @@ import pytest
 import opweave as ow
 from opweave import ops
 from opweave.backends.native import cache, program
-from opweave.backends.native.threads import POOL
+from opweave.backends.native.threads import Pool
 from support.native_checks import assert_close, check, graph_of, noise, watching
 
 WEIGHTS = noise(96, 96, scale=0.1)
@@ -84,7 +84,7 @@ def test_any_number_of_threads_gives_the_same_answer(threads, monkeypatch):
 def test_the_config_limits_the_threads(monkeypatch):
     engaged = []
     monkeypatch.setattr(program, "available_threads", lambda: 8)
-    monkeypatch.setattr(POOL, "engage", lambda threads, _: engaged.append(threads))
+    monkeypatch.setattr(Pool, "engage", lambda _, threads, __: engaged.append(threads))
     runner(layers, X, config=ow.protos.ConfigProto(intra_op_parallelism_threads=3))()
     assert engaged == [3]
 
