@@ -15,6 +15,7 @@ from time import monotonic, perf_counter
 from typing import Any, TypeAlias
 
 from ...graph.body import Body
+from ...graph.branching import LOOPS
 from ...graph.memory import tensor_bytes
 from ...opdefs.facts import Fact
 from ...schemas import activity, dtypes, paging
@@ -285,7 +286,7 @@ class Executable:
             if is_compiled:
                 self._spent = 0.0
             is_optional = variant.is_open or self._settings.backend is None
-            if is_compiled and is_optional and not variant.has_compiled_regions():
+            if is_compiled and is_optional and not _gains_from_compiler(variant):
                 self._may_open &= not variant.is_open
                 self._patience *= _BACKOFF
                 return None
@@ -351,6 +352,12 @@ class Executable:
                     del self._variants[key]
                 else:
                     self._variants[key] = winner
+
+
+def _gains_from_compiler(variant: Variant) -> bool:
+    """A loop that stays on numpy gains too, since its body is then compiled once for all shapes."""
+    has_loops = any(op.type in LOOPS for op in variant.program.body.graph)
+    return variant.has_compiled_regions() or (variant.is_open and has_loops)
 
 
 def _forget_dead_variable(owner: weakref.ref[Executable], identity: int, _: object) -> None:

@@ -14,6 +14,7 @@ from ...function.writing import PreparedFunction
 from ...graph.body import Body
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
+from ...opdefs.effects import Effect, is_known_to
 from ...opdefs.kernels import is_pure
 
 _MAX_ROUNDS = 4
@@ -87,9 +88,9 @@ def _computed_inputs(op: Operation, given: Container[GraphTensor]) -> list[Graph
 
 
 def _may_assert(op: Operation) -> bool:
-    """Whether it is an Assert, or a branch or loop that may hold one."""
+    """Whether it is an assertion, or a branch or loop that may hold one."""
     inner = [function.definition for function in op.binding.functions]
-    return op.type == "Assert" or any(
+    return is_known_to(op.binding.spec, Effect.ASSERTS) or any(
         not isinstance(x, PreparedFunction) or any(map(_may_assert, x.body.operations()))
         for x in inner
     )

@@ -6,13 +6,16 @@ import weakref
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
+from ...function.bodies import body_of
 from ...function.compiling import requested_options
 from ...function.functionalize.branches import functionalize_branches
 from ...function.functionalize.loops import functionalize_loops
 from ...function.inlining import Inliner
+from ...function.writing import GraphFunction
 from ...graph.body import Body
 from ...graph.graph import Graph
 from ...graph.importer import opaque_binding
+from ...graph.library import FunctionLibrary
 from ...graph.liveness import ALWAYS, Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...graph.order import MERGES, VARIABLE_MAKERS, VARIABLES
@@ -23,15 +26,18 @@ from ...graph.rewrites.simplify import Simplifier
 from ...graph.rewrites.simplify_passes import ALL_NODES, Pass
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import has_supplied_kernels, is_pure
+from ...schemas import dtypes
 from ...schemas.attrs import FunctionRef
 from ...schemas.concurrency import collector_paused
 from ..device_types import as_placed
+from .partition import ONLY_VIEWS
 from .settings import BACKENDS
 from .steps import FAILING, from_a_node
 
 _in_program_order: weakref.WeakSet[Graph] = weakref.WeakSet()
 """The graphs whose effects are ordered by the order of their nodes, and no longer by edges."""
 _MAX_ROUNDS = 4
+_AROUND_A_CONVOLUTION = ONLY_VIEWS | {"Const", "ReadVariableOp", "SpaceToBatchND", "BatchToSpaceND"}
 
 
 def optimize(
@@ -65,7 +71,24 @@ def in_program_order(body: Body) -> Body:
 
 
 def _is_jit(function: FunctionRef) -> bool:
-    return requested_options(function) is not None and BACKENDS.jit.is_installed()
+    is_asked = requested_options(function) is not None and BACKENDS.jit.is_installed()
+    return is_asked and not _only_convolves(function)
+
+
+def _only_convolves(function: FunctionRef) -> bool:
+    """Whether it is a file's function with one convolution, and nothing for XLA to fuse.
+
+    Keras wraps grouped convolutions so, because TensorFlow's own CPU kernels once lacked them.
+    """
+    if isinstance(function.definition, GraphFunction):
+        return False
+    work = [
+        op.type
+        for op in body_of(function, FunctionLibrary()).operations()
+        if op.type not in _AROUND_A_CONVOLUTION
+        and any(tensor.dtype is not dtypes.int32 for tensor in (*op.inputs, *op.outputs))
+    ]
+    return work in (["Conv2D"], ["Conv3D"])
 
 
 def _select_kernels(draft: Draft, node: Node) -> Copied | None:

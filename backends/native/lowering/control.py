@@ -70,6 +70,15 @@ def _assert(scope: Scope, op: Operation) -> list[Lowered]:
     return []
 
 
+@rule("CheckNumerics", "CheckNumericsV2")
+def _check_numerics(scope: Scope, op: Operation) -> View:
+    view, builder = scope.view(op.inputs[0]), scope.builder
+    is_finite = builder.compute(apply("IsFinite", Load(view)), allocate("bool", view.shape))
+    rows = builder.reduce(is_finite.reshaped([view.size]), [0], "LogicalAnd")
+    builder.add(Check(rows.reshaped(())))
+    return view
+
+
 @rule(*LOOPS)
 def _while(scope: Scope, op: Operation) -> list[Lowered]:
     test, body = (body_of(op.attrs[name], op.graph.library) for name in ("cond", "body"))

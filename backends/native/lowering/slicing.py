@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from ....graph.operation import GraphTensor, Operation
 from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import cast_to
 from ..memory import MisfitError, UnsupportedError, View, allocate, counting, sizes_in
-from ..sizes import MAX_SIZE, ceil_div, is_open, lowest, maximum, minimum, same
+from ..sizes import MAX_SIZE, ceil_div, is_open, lowest, maximum, minimum, same, same_shape
 from .arithmetic import elementwise
 from .scope import Lowered, Scope, rule
 from .updates import dynamic_slice
@@ -103,11 +105,28 @@ def _select(scope: Scope, view: View, axis: int, index: View) -> View:
 
 @rule("Gather", "GatherV2")
 def _gather(scope: Scope, op: Operation) -> View:
-    if op.attrs.get("batch_dims"):
-        raise UnsupportedError("it has batch dimensions")
     table = scope.view(op.inputs[0])
     axis = scope.axis(op.inputs[2], table.rank) if op.type == "GatherV2" else 0
-    return scope.take(table, axis, scope.view(op.inputs[1]))
+    indices = scope.view(op.inputs[1])
+    if not (batch_rank := op.attrs.get("batch_dims")):
+        return scope.take(table, axis, indices)
+    if axis != batch_rank:
+        raise UnsupportedError("its axis does not follow its batch dimensions")
+    if not same_shape(table.shape[:axis], indices.shape[:axis]):
+        raise MisfitError
+    # The batch's tables become one. An index outside its own must not land in a neighbour's.
+    count, extent = math.prod(table.shape[:axis]), table.shape[axis]
+    flat = scope.builder.reshape(indices, [count, indices.size // count])
+    given, numbers = (
+        Apply(cast_to("int64"), [Load(view.broadcast(flat.shape))])
+        for view in (flat, counting(count).reshaped([count, 1]))
+    )
+    size, zero, invalid = (Literal("int64", number) for number in (extent, 0, -1))
+    is_valid = apply("LogicalAnd", apply("GreaterEqual", given, zero), apply("Less", given, size))
+    shifted = apply("SelectV2", is_valid, apply("Add", given, apply("Mul", numbers, size)), invalid)
+    places = scope.builder.compute(shifted, allocate("int64", flat.shape))
+    joined = scope.builder.reshape(table, [count * extent, *table.shape[axis + 1 :]])
+    return scope.take(joined, 0, places.reshaped(indices.shape))
 
 
 @rule("OneHot")
