@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from ..graph.tensor import refusal
+from ..graph.tensor import Operand, Tensor, refusal
 from ..schemas.errors import InvalidArgumentError
 from . import containers
 from .values import Fixed
@@ -98,6 +98,8 @@ def sort_key(key: Any) -> tuple[str, Any]:
         return "number", key
     if isinstance(key, tuple):
         return "tuple", [sort_key(part) for part in key]
+    if isinstance(key, Operand) and not isinstance(key, Tensor):
+        return "variable", key.name  # type: ignore[attr-defined]  # Its text shows its value.
     return f"{type(key).__name__} object", key if type(key) is bytes else str(key)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -45,7 +47,24 @@ def track(root: Any, *, functions: bool = False) -> list[Tracked]:
                 found.append(Tracked(child, (*path, name), {}))
             if edges.setdefault(name, position) != position:
                 raise InvalidArgumentError(f"{path_text(path)} has two keys that read {name!r}")
-    return _without_plain_containers(found)
+    found = _without_plain_containers(found)
+    for _, path, edges in found:
+        if any(isinstance(name, _NoName) for name in edges):
+            raise InvalidArgumentError(
+                f"{path_text(path)} has objects as keys, which a later run could not find again",
+                hint="Use strings or numbers as keys, or a list.",
+            )
+    return found
+
+
+class _NoName(str):
+    __slots__ = ()
+
+
+def _is_name(key: Any) -> bool:
+    if isinstance(key, tuple):
+        return all(map(_is_name, key))
+    return key is None or isinstance(key, str | bytes | numbers.Number | enum.Enum)
 
 
 def is_function(value: Any) -> bool:
@@ -77,7 +96,7 @@ def _named_children(value: Any, path: ObjectPath, functions: bool) -> list[tuple
         methods = [(name, getattr(value, name)) for name in sorted(names - dict(items).keys())]
         items += [(name, method) for name, method in methods if is_function(method)]
     return [
-        (str(key), child)
+        (str(key) if _is_name(key) else _NoName(id(key)), child)
         for key, child in items
         if type(child) not in PLAIN
         and not isinstance(child, TensorSignatures)

@@ -41,6 +41,13 @@ def test_variables_are_found_in_any_container():
     assert type(root.held) is list
 
 
+def test_the_order_under_variables_as_keys_does_not_follow_their_values():
+    root, keys = ow.Module(), [ow.Variable(1.0), ow.Variable(2.0)]
+    root.slots = {keys[0]: named("first"), keys[1]: named("second")}
+    keys[0].assign(3)
+    assert names(root.variables) == ["first", "second"]
+
+
 def test_shared_members_and_cycles_count_once():
     root, leaf = ow.Module(), Leaf("leaf")
     root.both, root.tied, leaf.parent = [leaf, leaf], leaf.w, root

@@ -78,6 +78,10 @@ def test_a_checkpoint_by_name_restores_by_path_or_name(tmp_path):
 def test_a_value_that_would_be_lost_is_refused(tmp_path):
     with refused("'step'", "Variable"):
         ow.save_checkpoint({"model": build(ow, 1), "step": 7}, tmp_path / "ckpt")
+    optimizer = ow.Module()
+    optimizer.slots = {ow.Variable(1.0): [ow.Variable(0.0)]}
+    with refused("'slots' has objects as keys"):
+        ow.save_checkpoint(optimizer, tmp_path / "ckpt")
     table = lookup.MutableHashTable("int64", "int64", 0)
     ow.save_checkpoint({"_CHECKPOINTABLE_OBJECT_GRAPH": b"\xff"}, tmp_path / "damaged")
     with refused("damaged", code=ow.Code.DATA_LOSS):

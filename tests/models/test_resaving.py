@@ -8,7 +8,7 @@ import pytest
 import opweave as ow
 from opweave import ops
 from support import generated_models as generated
-from support.generated_models import X, tf
+from support.generated_models import X
 from support.modules import SPEC, Network, assert_all_close, value_and_gradients
 from support.modules import X as ROWS
 from support.saved_models import CALLS, EXPORTED, as_lists
@@ -27,7 +27,7 @@ def train(model, call):
 
 @with_tensorflow
 @pytest.mark.parametrize("name", generated.NAMES)
-def test_tensorflow_agrees_after_a_training_step_and_a_save_here(tmp_path, name):
+def test_tensorflow_agrees_after_a_training_step_and_a_save_here(tf, tmp_path, name):
     folder, calls = generated.exported(name)
     model = ow.load(folder)
     train(model, calls[0])
@@ -86,7 +86,7 @@ def functions_in(root):
     ],
 )
 def test_after_an_edit_tensorflow_trains_the_edited_signature_and_finds_no_other_way_in(
-    tmp_path, name, op_type
+    tf, tmp_path, name, op_type
 ):
     folder, calls = generated.exported(name)
     model, call = ow.load(folder), generated.Call("signatures.serving_default", calls[0].args)
@@ -102,7 +102,7 @@ def test_after_an_edit_tensorflow_trains_the_edited_signature_and_finds_no_other
 
 
 @with_tensorflow
-def test_an_edit_keeps_tables_assets_custom_gradients_and_added_variables(tmp_path):
+def test_an_edit_keeps_tables_assets_custom_gradients_and_added_variables(tf, tmp_path):
     model = ow.load(EXPORTED).inlined()
     relu = model.graph["layer/Relu"]
     with model.graph.as_default():
@@ -196,17 +196,18 @@ class Head(ow.Module):
 
 
 @pytest.mark.parametrize(
-    "library", [ow, pytest.param(tf, marks=with_tensorflow)], ids=["here", "tf"]
+    "is_here", [True, pytest.param(False, marks=with_tensorflow)], ids=["here", "tf"]
 )
 @pytest.mark.parametrize("program", ["table", "custom_in_loop"])
-def test_a_module_may_hold_a_loaded_model(tmp_path, library, program):
+def test_a_module_may_hold_a_loaded_model(request, tmp_path, is_here, program):
+    library = ow if is_here else request.getfixturevalue("tf")
     ow.save_model(Network(program), tmp_path / "base")
     head = Head(ow.load(tmp_path / "base"))
     head.base.root.a.b.assign([0.3, 0.4])
     assert len(head.trainable_variables) == 5
     ow.save_model(head, tmp_path / "head")
     ow.save_model(head.base.root, tmp_path / "root")
-    load = tf.saved_model.load if library is tf else lambda folder: ow.load(folder).root
+    load = (lambda folder: ow.load(folder).root) if is_here else library.saved_model.load
     loaded, root = load(str(tmp_path / "head")), load(str(tmp_path / "root"))
     assert_all_close(
         value_and_gradients(library, loaded, loaded.trainable_variables, ROWS),
