@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +17,10 @@ from ..schemas.tensors import check_expansion
 from .trie import Trie
 
 T = TypeVar("T")
+# The kinds of `Components`, by the names that TensorFlow serializes them under.
+RAGGED = "RaggedTensorVariant"  # Nested row splits, and then the flat values.
+COMPOSITE = "CompositeTensorVariant"
+TENSOR = "tensorflow::Tensor"
 _ARRAY_BYTES = 128  # What an array takes besides its elements.
 
 
@@ -115,6 +119,91 @@ class OptionalValue:
         return f"<optional {'with no value' if self.values is None else list(self.dtypes)}>"
 
 
+class Components:
+    """The tensors that make up a composite one, such as a ragged tensor's splits and values.
+
+    Sums and zeros concern the components that can have a gradient. The others give the structure.
+    """
+
+    __slots__ = ("dtypes", "kind", "metadata", "values")
+
+    def __init__(
+        self, kind: str, values: Sequence[Array], types: tuple[DType, ...], metadata: bytes = b""
+    ) -> None:
+        self.kind, self.values, self.dtypes, self.metadata = kind, values, types, metadata
+
+    def map(self, function: Callable[[Array], Array]) -> Components:
+        return Components(self.kind, list(map(function, self.values)), self.dtypes, self.metadata)
+
+    def _is_data(self, index: int) -> bool:
+        dtype = self.dtypes[index]
+        is_ragged_values = self.kind == RAGGED and index == len(self.values) - 1
+        return is_ragged_values or dtype.is_floating or dtype.is_complex or dtype is dtypes.variant
+
+    def zeros_like(self) -> Components:
+        values = [
+            _zeros_like(x, self.dtypes[i]) if self._is_data(i) else x
+            for i, x in enumerate(self.values)
+        ]
+        return Components(self.kind, values, self.dtypes, self.metadata)
+
+    def added_to(self, other: object) -> Components:
+        if other is _BLANK:
+            return self
+        if not isinstance(other, Components) or (other.kind, other.dtypes) != (
+            self.kind,
+            self.dtypes,
+        ):
+            raise InvalidArgumentError(f"cannot add {self} to {other}")
+        values = []
+        for i, (a, b) in enumerate(zip(self.values, other.values, strict=True)):
+            if not (self._is_data(i) or np.array_equal(a, b)):
+                raise InvalidArgumentError(f"cannot add two of {self} that differ in structure")
+            values.append(add(a, b, self.dtypes[i]) if self._is_data(i) else a)
+        return Components(self.kind, values, self.dtypes, self.metadata)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} of {list(self.dtypes)}>"
+
+
+class TensorMap:
+    """Tensors by key. As a gradient, it lacks the keys whose values are zero."""
+
+    __slots__ = ("entries",)
+
+    def __init__(self, entries: dict[Hashable, tuple[Array, Array, DType]]) -> None:
+        self.entries = entries
+        """The key, the value and the value's dtype, under a hashable form of the key."""
+
+    def map(self, function: Callable[[Array], Array]) -> TensorMap:
+        items = self.entries.items()
+        return TensorMap({at: (function(key), function(x), dtype) for at, (key, x, dtype) in items})
+
+    def zeros_like(self) -> TensorMap:
+        return TensorMap({})
+
+    def added_to(self, other: object) -> TensorMap:
+        if other is _BLANK:
+            return self
+        if not isinstance(other, TensorMap):
+            raise InvalidArgumentError(f"cannot add {self} to {other}")
+        entries = dict(self.entries)
+        for at, (key, value, dtype) in other.entries.items():
+            _, own, own_dtype = entries.get(at, (key, None, dtype))
+            if own_dtype is not dtype:
+                raise InvalidArgumentError(f"cannot add values of {own_dtype} and {dtype}")
+            entries[at] = key, add(own, value, dtype), dtype
+        return TensorMap(entries)
+
+    def __repr__(self) -> str:
+        return f"<map of {len(self.entries)} tensors>"
+
+
+def is_blank(item: object) -> bool:
+    """Whether a variant was never set, and so stands for zeros."""
+    return item is _BLANK
+
+
 def held(handle: Array, kind: type[T]) -> T:
     """The resource or variant in a scalar tensor, which must be of this kind."""
     item = handle.item(0) if handle.size else None
@@ -163,9 +252,8 @@ def deep_copy(tensor: Array) -> Array:
     """A copy of a variant tensor, or of any other, that shares no memory with it."""
     if not tensor.dtype.hasobject:
         return tensor.copy()
-    return _each(
-        lambda x: x.map(deep_copy) if isinstance(x, TensorList | OptionalValue) else x, tensor
-    )
+    holders = TensorList | OptionalValue | Components | TensorMap
+    return _each(lambda x: x.map(deep_copy) if isinstance(x, holders) else x, tensor)
 
 
 def _each(function: Callable[..., Any], *tensors: Array) -> Array:

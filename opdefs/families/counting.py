@@ -13,7 +13,7 @@ from ..rules import shape_rule
 from .gather import checked_indices
 from .parameters import count_from
 from .ragged import row_lengths
-from .sparse import count_and_rank
+from .sparse import Sparse, SparseShapes, count_and_rank, distinct_indices, sparse_shapes
 
 
 def _bins(values: Fact, size: Fact, weights: Fact) -> Dim:
@@ -101,6 +101,94 @@ def _ragged_bincount(
     lengths = row_lengths(splits.ravel(), values.size)
     rows = np.arange(len(lengths)).repeat(lengths)
     return _count(values, weights, (len(lengths), int(size)), rows, binary_output)
+
+
+def _sparse_count_shapes(values: Fact, weights: Fact, rank: Dim) -> SparseShapes:
+    if weights.shape.size:
+        values.shape.merge_with(weights.shape, "shapes for the values and the weights")
+    return sparse_shapes(None, rank)
+
+
+def _sparse_counts(
+    values: Array,
+    weights: Array,
+    rows: tuple[Array, int] | None,
+    minlength: int,
+    maxlength: int,
+    binary_output: bool,
+) -> Sparse:
+    """`rows` has each value's row and the number of rows, for a result of two axes."""
+    if values.size and values.min() < 0:
+        raise InvalidArgumentError(f"cannot count the negative value {values.min()}")
+    values = values.ravel().astype(np.int64)
+    kept = (values < maxlength) | (maxlength < 0)
+    indices = np.stack([*(rows or ())[:1], values], 1)
+    distinct, places = distinct_indices(indices[kept])
+    counts = np.full(len(distinct), binary_output, weights.dtype)
+    if not binary_output:
+        np.add.at(counts, places, weights.ravel()[kept] if weights.size else weights.dtype.type(1))
+    bins = maxlength if maxlength >= 0 else max(int(values.max(initial=0)) + 1, minlength)
+    return distinct, counts, np.array([*(rows or ())[1:], bins], np.int64)
+
+
+@shape_rule("DenseCountSparseOutput")
+def _dense_count_shapes(values: Fact, weights: Fact) -> SparseShapes:
+    shape = values.shape.with_rank_at_least(1, "values").with_rank_at_most(2, "values")
+    return _sparse_count_shapes(values, weights, shape.rank)
+
+
+@kernel("DenseCountSparseOutput")
+def _dense_count(
+    values: Array, weights: Array, *, minlength: int, maxlength: int, binary_output: bool
+) -> Sparse:
+    rows = (np.indices(values.shape)[0].ravel(), len(values)) if values.ndim == 2 else None
+    return _sparse_counts(values, weights, rows, minlength, maxlength, binary_output)
+
+
+@shape_rule("SparseCountSparseOutput")
+def _count_shapes(indices: Fact, values: Fact, shape: Fact, weights: Fact) -> SparseShapes:
+    rank = count_and_rank(indices, values, shape)[1]
+    shape.as_shape().with_rank_at_least(1, "a sparse tensor")
+    return _sparse_count_shapes(values, weights, rank and min(rank, 2))
+
+
+@kernel("SparseCountSparseOutput")
+def _sparse_count(
+    indices: Array,
+    values: Array,
+    shape: Array,
+    weights: Array,
+    *,
+    minlength: int,
+    maxlength: int,
+    binary_output: bool,
+) -> Sparse:
+    for column, size in zip(indices.T, shape.tolist(), strict=True):
+        checked_indices(column, size)
+    rows = (indices[:, 0], int(shape[0])) if len(shape) > 1 else None
+    return _sparse_counts(values, weights, rows, minlength, maxlength, binary_output)
+
+
+@shape_rule("RaggedCountSparseOutput")
+def _ragged_count_shapes(splits: Fact, values: Fact, weights: Fact) -> SparseShapes:
+    if splits.shape.size in (0, 1):
+        raise ShapeError("needs at least two row splits")
+    return _sparse_count_shapes(values, weights, 2)
+
+
+@kernel("RaggedCountSparseOutput")
+def _ragged_count(
+    splits: Array,
+    values: Array,
+    weights: Array,
+    *,
+    minlength: int,
+    maxlength: int,
+    binary_output: bool,
+) -> Sparse:
+    lengths = row_lengths(splits.ravel(), values.size)
+    rows = np.arange(len(lengths)).repeat(lengths), len(lengths)
+    return _sparse_counts(values, weights, rows, minlength, maxlength, binary_output)
 
 
 @shape_rule("HistogramFixedWidth")

@@ -5,29 +5,31 @@ from __future__ import annotations
 import base64
 import functools
 import re
+import sys
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
-from ...schemas import dtypes, protos
+from ...schemas import dtypes
 from ...schemas.attrs import attr_bytes
 from ...schemas.dtypes import Array, DType
-from ...schemas.errors import InvalidArgumentError, ShapeError
-from ...schemas.shapes import UNKNOWN, Shape
-from ...schemas.tensors import Literal
+from ...schemas.errors import DataLossError, InvalidArgumentError, ShapeError
+from ...schemas.limits import limits, over_limit
+from ...schemas.shapes import Shape
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from .parameters import exact_quotient
 from .strings import mapped, one_per_string, quoted
 
+_WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
 _BASE64 = re.compile(rb"[\w-]*")
 _HEXADECIMAL = re.compile(rb"\s*[+-]?0x", re.IGNORECASE)
 _NAN_WITH_PAYLOAD = re.compile(rb"\s*[+-]?nan\(\w*\)\s*", re.IGNORECASE)
 
-shape_rule("StringToNumber", "EncodeBase64", "DecodeBase64")(one_per_string)
+shape_rule("StringToNumber", "EncodeBase64", "DecodeBase64", "DecodeCompressed")(one_per_string)
 
 
 def _read_float(text: bytes) -> float:
@@ -127,23 +129,29 @@ def _decode_padded_raw(
     return numbers.reshape(*texts.shape, size // numbers.itemsize)
 
 
-@shape_rule("ParseTensor")
-def _any_shape(text: Fact) -> Shape:
-    text.shape.with_rank(0)
-    return UNKNOWN
+@kernel("DecodeCompressed")
+def _decode_compressed(texts: Array, *, compression_type: str) -> Array:
+    if not compression_type:
+        return texts
+    if compression_type not in _WINDOW_BITS:
+        raise InvalidArgumentError(f"needs '', 'ZLIB' or 'GZIP', but got {compression_type!r}")
+    room = limits.tensor_bytes
 
+    def inflate(data: bytes) -> bytes:
+        nonlocal room
+        pieces = []
+        while data:
+            stream = zlib.decompressobj(_WINDOW_BITS[compression_type])
+            try:
+                pieces.append(stream.decompress(data, min(room + 1, sys.maxsize)))
+            except zlib.error as error:
+                raise DataLossError(f"cannot read {compression_type} data: {error}") from None
+            if (room := room - len(pieces[-1])) < 0:
+                raise over_limit("tensor_bytes", "the decompressed strings take too many bytes")
+            data = stream.unused_data if compression_type == "GZIP" else b""
+        return b"".join(pieces)
 
-@kernel("ParseTensor")
-def _parse_tensor(text: Array, *, out_type: DType) -> Array:
-    try:
-        literal = Literal.from_proto(protos.TensorProto.FromString(text.item()))
-    except DecodeError:
-        raise InvalidArgumentError(f"cannot read {quoted(text.item())} as a tensor") from None
-    if literal.dtype is not out_type:
-        raise InvalidArgumentError(
-            f"expects a tensor of {out_type}, but read one of {literal.dtype}"
-        )
-    return literal.array
+    return mapped(inflate, texts)
 
 
 @shape_rule("DecodeCSV")

@@ -25,39 +25,47 @@ from .strings import quoted
 _KINDS = {dtypes.float32: "float_list", dtypes.int64: "int64_list", dtypes.string: "bytes_list"}
 
 
-class _Batch:
-    """A vector of records, or a single one, from which to take features by key."""
-
-    def __init__(self, serialized: Array) -> None:
-        self._shape = serialized.shape
-        self._records = [self._parse(index, data) for index, data in enumerate(serialized.flat)]
-
-    @staticmethod
-    def _parse(index: int, data: bytes) -> Any:
+def parse_records(serialized: Array, message: Any) -> list[Any]:
+    records = []
+    for index, data in enumerate(serialized.flat):
         try:
-            return protos.Example.FromString(data).features.feature
+            records.append(message.FromString(data))
         except DecodeError:
             raise InvalidArgumentError(
-                f"cannot read record {index}, {quoted(data)}, as an Example"
+                f"cannot read record {index}, {quoted(data)}, as a tf.train.{message.__name__}"
             ) from None
+    return records
+
+
+def feature_values(feature: Any, key: bytes, dtype: DType, index: int) -> Sequence[Any] | None:
+    """The values of a feature of record `index`, or None if it is absent or has no kind."""
+    kind, wanted = None if feature is None else feature.WhichOneof("kind"), _KINDS[dtype]
+    if kind not in (wanted, None):
+        raise InvalidArgumentError(
+            f"needs a {wanted} for feature {quoted(key)}, but record {index} has a {kind}"
+        )
+    return getattr(feature, wanted).value[:] if kind else None
+
+
+class FeatureBatch:
+    """The features of a vector of records, or of a single one, to be taken by key."""
+
+    def __init__(self, features: Iterable[Any], shape: tuple[int, ...]) -> None:
+        self._shape, self._records = shape, [x.feature for x in features]
+
+    @staticmethod
+    def of_examples(serialized: Array) -> FeatureBatch:
+        examples = parse_records(serialized, protos.Example)
+        return FeatureBatch((x.features for x in examples), serialized.shape)
 
     def _rows(self, key: bytes, dtype: DType) -> list[Sequence[Any] | None]:
         """The feature's values in each record, or None where it is absent."""
-        name, wanted = key.decode(errors="replace"), _KINDS[dtype]
-        rows: list[Sequence[Any] | None] = []
-        for index, record in enumerate(self._records):
-            feature = record.get(name)
-            kind = None if feature is None else feature.WhichOneof("kind")
-            if kind not in (wanted, None):
-                raise InvalidArgumentError(
-                    f"needs a {wanted} for feature {quoted(key)}, but record {index} has a {kind}"
-                )
-            rows.append(getattr(feature, wanted).value[:] if kind else None)
-        return rows
+        name = key.decode(errors="replace")
+        return [feature_values(x.get(name), key, dtype, i) for i, x in enumerate(self._records)]
 
     def _lengths_and_values(self, key: bytes, dtype: DType) -> tuple[list[int], Array]:
         rows = [row or () for row in self._rows(key, dtype)]
-        return [len(row) for row in rows], _flat(rows, dtype)
+        return [len(row) for row in rows], flat_values(rows, dtype)
 
     def sparse(self, key: bytes, dtype: DType) -> Sparse:
         lengths, values = self._lengths_and_values(key, dtype)
@@ -81,8 +89,8 @@ class _Batch:
                     f"has no default for feature {quoted(key)}, which record {index} lacks"
                 )
             if row is not None and len(row) != size:
-                raise _miscounted(key, f"{size}", index, len(row))
-        values = _flat((fallback if row is None else row for row in rows), dtype)
+                raise miscounted(key, f"{size}", index, len(row))
+        values = flat_values((fallback if row is None else row for row in rows), dtype)
         return values.reshape(self._shape + shape.sizes)
 
     def _padded(self, key: bytes, dtype: DType, padding: Array, item: tuple[int, ...]) -> Array:
@@ -90,7 +98,7 @@ class _Batch:
         size = math.prod(item)
         for index, length in enumerate(lengths):
             if length and (not size or length % size):
-                raise _miscounted(key, f"a multiple of {size}", index, length)
+                raise miscounted(key, f"a multiple of {size}", index, length)
         longest = max(lengths, default=0)
         result = np.full((len(lengths), longest), padding.reshape(()), padding.dtype)
         result[rows_and_columns(np.array(lengths, np.int64))] = values
@@ -110,17 +118,17 @@ class _Batch:
         return *([parts[i] for parts in sparse] for i in range(3)), dense
 
 
-def _flat(rows: Iterable[Sequence[Any]], dtype: DType) -> Array:
+def flat_values(rows: Iterable[Sequence[Any]], dtype: DType) -> Array:
     return np.fromiter(itertools.chain.from_iterable(rows), dtype.numpy)
 
 
-def _miscounted(key: bytes, wanted: str, index: int, count: int) -> InvalidArgumentError:
+def miscounted(key: bytes, wanted: str, index: int, count: int) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"needs {wanted} values for feature {quoted(key)}, but record {index} has {count}"
     )
 
 
-def _sparse_and_dense_shapes(
+def sparse_and_dense_shapes(
     batch: Shape, sparse_count: int, defaults: list[Fact], dense_shapes: Sequence[Shape]
 ) -> tuple[list[Shape], ...]:
     merge_dims(len(defaults), len(dense_shapes), "numbers of defaults and of dense shapes")
@@ -138,7 +146,7 @@ def _sparse_and_dense_shapes(
     return *sparse, [batch + shape for shape in dense_shapes]
 
 
-def _check_names(names: Fact, batch: Shape) -> None:
+def check_names(names: Fact, batch: Shape) -> None:
     if names.shape.with_rank_at_most(1, "names").size:
         merge_dims(names.shape.size, batch.size, "numbers of names and of records")
 
@@ -155,12 +163,12 @@ def _example_shapes(
     dense_shapes: tuple[Shape, ...],
 ) -> tuple[list[Shape], ...]:
     batch = serialized.shape.with_rank_at_most(1, "records")
-    _check_names(names, batch)
+    check_names(names, batch)
     for key in sparse_keys + dense_keys:
         key.shape.with_rank(0, "keys")
     merge_dims(len(dense_keys), len(defaults), "numbers of dense keys and of defaults")
     merge_dims(len(sparse_keys), len(sparse_types), "numbers of sparse keys and of types")
-    return _sparse_and_dense_shapes(
+    return sparse_and_dense_shapes(
         batch.with_rank(1, "records"), len(sparse_keys), defaults, dense_shapes
     )
 
@@ -177,7 +185,9 @@ def _parse_example(
     dense_shapes: tuple[Shape, ...],
 ) -> tuple[list[Array], ...]:
     sparse, dense = ([key.item() for key in keys] for keys in (sparse_keys, dense_keys))
-    return _Batch(serialized).sparse_and_dense(sparse, sparse_types, dense, defaults, dense_shapes)
+    return FeatureBatch.of_examples(serialized).sparse_and_dense(
+        sparse, sparse_types, dense, defaults, dense_shapes
+    )
 
 
 @shape_rule("ParseExampleV2")
@@ -196,7 +206,7 @@ def _example_v2_shapes(
     ragged_split_types: tuple[DType, ...],
 ) -> tuple[list[Shape], ...]:
     batch, ragged_count = serialized.shape.with_rank_at_most(1, "records"), len(ragged_value_types)
-    _check_names(names, batch)
+    check_names(names, batch)
     for what, counts in {
         "sparse": (sparse_keys.shape.size, num_sparse, len(sparse_types)),
         "dense": (dense_keys.shape.size, len(defaults)),
@@ -204,7 +214,7 @@ def _example_v2_shapes(
     }.items():
         for a, b in itertools.pairwise(counts):
             merge_dims(a, b, f"numbers of {what} keys and of types")
-    shapes = _sparse_and_dense_shapes(batch, num_sparse, defaults, dense_shapes)
+    shapes = sparse_and_dense_shapes(batch, num_sparse, defaults, dense_shapes)
     splits = Shape([add_dims(batch[0], 1) if batch.rank else None])
     return *shapes, [Shape([None])] * ragged_count, [splits] * ragged_count
 
@@ -223,7 +233,7 @@ def _parse_example_v2(
     ragged_value_types: tuple[DType, ...],
     ragged_split_types: tuple[DType, ...],
 ) -> tuple[list[Array], ...]:
-    batch = _Batch(serialized)
+    batch = FeatureBatch.of_examples(serialized)
     outputs = batch.sparse_and_dense(
         sparse_keys.flat, sparse_types, dense_keys.flat, defaults, dense_shapes
     )
@@ -246,7 +256,7 @@ def _single_example_shapes(
     merge_dims(len(dense_keys), len(defaults), "numbers of dense keys and of defaults")
     for count in (num_sparse, len(sparse_types)):
         merge_dims(len(sparse_keys), count, "numbers of sparse keys and of types")
-    return _sparse_and_dense_shapes(SCALAR, num_sparse, defaults, dense_shapes)
+    return sparse_and_dense_shapes(SCALAR, num_sparse, defaults, dense_shapes)
 
 
 @kernel("ParseSingleExample")
@@ -260,4 +270,6 @@ def _parse_single_example(
     dense_shapes: tuple[Shape, ...],
 ) -> tuple[list[Array], ...]:
     sparse, dense = map(attr_bytes, sparse_keys), map(attr_bytes, dense_keys)
-    return _Batch(serialized).sparse_and_dense(sparse, sparse_types, dense, defaults, dense_shapes)
+    return FeatureBatch.of_examples(serialized).sparse_and_dense(
+        sparse, sparse_types, dense, defaults, dense_shapes
+    )

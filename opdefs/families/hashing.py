@@ -1,4 +1,4 @@
-"""String hashes and feature crosses. Trained weights are indexed by them, so every bit counts."""
+"""String hashes. Trained weights are indexed by them, so every bit counts."""
 
 from __future__ import annotations
 
@@ -7,18 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...schemas.dtypes import Array, DType, int64, string
+from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError
-from ...schemas.shapes import Dim, merge_dims
-from ...schemas.tensors import check_expansion
+from ...schemas.shapes import Shape
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from .farmhash import fingerprints
-from .gather import checked_indices
-from .ragged import rows_and_columns, splits_of
-from .sparse import Sparse, SparseShapes, count_and_rank, sparse_rows, sparse_shapes
-from .strings import mapped, one_per_string, strings_from
+from .strings import mapped, one_per_string, quoted, strings_from
 
 _MASK = (1 << 64) - 1
 _MURMUR = 0xC6A4A7935BD1E995
@@ -30,13 +26,13 @@ shape_rule("StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketSt
 )
 
 
-def _bucketed(hashes: Array, num_buckets: int) -> Array:
+def bucketed(hashes: Array, num_buckets: int) -> Array:
     return (hashes % np.uint64(num_buckets)).astype(np.int64)
 
 
 @kernel("StringToHashBucketFast")
 def _fast_buckets(texts: Array, *, num_buckets: int) -> Array:
-    return _bucketed(fingerprints(texts), num_buckets)
+    return bucketed(fingerprints(texts), num_buckets)
 
 
 def _by_length(hash_words: Callable[[Array, int], Array], texts: Array) -> Array:
@@ -71,13 +67,18 @@ def _murmur(words: Array, length: int) -> Array:
     return _murmur_finish((state ^ words[:, -1]) * _MURMUR if length % 8 else state)
 
 
+def chained_hashes(first: Array, second: Array) -> Array:
+    """The hash of each pair of hashes: TensorFlow's FingerprintCat64."""
+    return _murmur_finish(_murmur_step(first ^ _MURMUR, second))
+
+
 def murmur_hashes(texts: Array) -> Array:
     return _by_length(_murmur, texts)
 
 
 @kernel("StringToHashBucket")
 def _murmur_buckets(texts: Array, *, num_buckets: int) -> Array:
-    return _bucketed(murmur_hashes(texts), num_buckets)
+    return bucketed(murmur_hashes(texts), num_buckets)
 
 
 def _rotated(values: Array, bits: int) -> Array:
@@ -107,88 +108,41 @@ def _sip(key: tuple[int, ...], words: Array, length: int) -> Array:
     return np.bitwise_xor.reduce(state)
 
 
+def strong_hashes(texts: Array, key: tuple[int, ...]) -> Array:
+    return _by_length(functools.partial(_sip, key), texts)
+
+
 @kernel("StringToHashBucketStrong")
 def _strong_buckets(texts: Array, *, num_buckets: int, key: tuple[int, ...]) -> Array:
     if len(key) != 2:
         raise InvalidArgumentError(f"needs a key of 2 numbers, but got {len(key)}")
-    return _bucketed(_by_length(functools.partial(_sip, key), texts), num_buckets)
+    return bucketed(strong_hashes(texts, key), num_buckets)
 
 
-@shape_rule("SparseCross", "SparseCrossV2")
-def _cross_shapes(
-    indices: list[Fact],
-    values: list[Fact],
-    shapes: list[Fact],
-    dense: list[Fact],
-    separator: Fact | None = None,
-) -> SparseShapes:
-    if len(values) != len(indices) or not (values or dense):
-        raise InvalidArgumentError(f"cannot cross {len(indices)} indices and {len(values)} values")
-    if separator is not None:
-        separator.shape.with_rank(0, "a separator")
-    for parts in zip(indices, values, shapes, strict=True):
-        merge_dims(count_and_rank(*parts)[1], 2, "ranks for each feature and a matrix")
-    batch: Dim = None
-    for shape in [x.as_shape() for x in shapes] + [x.shape for x in dense]:
-        batch = merge_dims(batch, shape.with_rank(2, "features")[0], "batch sizes")
-    return sparse_shapes(None, 2)
+shape_rule("_TensorToHashBucketFast")(one_per_string)
 
 
-def _crossed(
-    indices: list[Array], values: list[Array], shapes: list[Array], dense: list[Array]
-) -> tuple[Array, list[tuple[Array, Array]], Array]:
-    """The result's indices, each feature's values with those that the crosses use, its shape."""
-    batch = shapes[0].item(0) if shapes else len(dense[0])
-    given_bytes = sum(x.nbytes for x in values + dense)
-    check_expansion(int64, [batch], given_bytes)
-    counts = [np.bincount(checked_indices(x[:, 0], batch), minlength=batch) for x in indices]
-    counts += [np.full(batch, x.shape[1]) for x in dense]
-    check_expansion(int64, [np.prod(counts, 0, np.float64).sum().clip(0, 2.0**63), 2], given_bytes)
-    lengths = np.prod(counts, 0)
-    rows, rest = rows_and_columns(lengths)
-    choices = []
-    for count, feature in reversed(list(zip(counts, values + dense, strict=True))):
-        rest, column = np.divmod(rest, count[rows])
-        choices.append((feature.ravel(), splits_of(count)[rows] + column))
-    places, shape = sparse_rows(lengths.tolist())
-    return places, choices[::-1], shape
+@kernel("_TensorToHashBucketFast")
+def _integer_buckets(numbers: Array, *, num_buckets: int) -> Array:
+    if numbers.dtype.kind not in "iu":
+        raise InvalidArgumentError(f"needs integers, but got {numbers.dtype}")
+    return _fast_buckets(mapped(b"%d".__mod__, numbers), num_buckets=num_buckets)
 
 
-def _joined(choices: list[tuple[Array, Array]], separator: bytes) -> Array:
-    texts = (
-        (x if x.dtype.hasobject else mapped(b"%d".__mod__, x))[chosen] for x, chosen in choices
-    )
-    return strings_from(map(separator.join, zip(*texts, strict=True)))
+@shape_rule("Fingerprint")
+def _fingerprint_shape(data: Fact, method: Fact) -> Shape:
+    method.shape.with_rank(0, "a method")
+    return Shape([data.shape.with_rank_at_least(1, "data")[0], 8])
 
 
-@kernel("SparseCross")
-def _sparse_cross(
-    indices: list[Array],
-    values: list[Array],
-    shapes: list[Array],
-    dense: list[Array],
-    *,
-    num_buckets: int,
-    hash_key: int,
-    out_type: DType,
-) -> Sparse:
-    places, choices, shape = _crossed(indices, values, shapes, dense)
-    if out_type is string:
-        return places, _joined(choices, b"_X_"), shape
-    hashes = np.full(len(places), hash_key & _MASK, np.uint64)
-    for feature, chosen in choices:
-        words = fingerprints(feature) if feature.dtype.hasobject else feature.astype(np.uint64)
-        hashes = _murmur_finish(_murmur_step(hashes ^ _MURMUR, words[chosen]))
-    return places, _bucketed(hashes, num_buckets or np.iinfo(int64.numpy).max), shape
-
-
-@kernel("SparseCrossV2")
-def _sparse_cross_v2(
-    indices: list[Array],
-    values: list[Array],
-    shapes: list[Array],
-    dense: list[Array],
-    separator: Array,
-) -> Sparse:
-    places, choices, shape = _crossed(indices, values, shapes, dense)
-    return places, _joined(choices, separator.item()), shape
+@kernel("Fingerprint")
+def _fingerprint(data: Array, method: Array, *, T: DType) -> Array:
+    if method.item() != b"farmhash64":
+        raise InvalidArgumentError(f"needs the method 'farmhash64', not {quoted(method.item())}")
+    if T.is_handle:
+        raise InvalidArgumentError(f"cannot take the fingerprint of a {T}")
+    hashes = fingerprints(data).astype("<u8") if data.dtype.hasobject else None
+    if hashes is None or data.size != len(data):
+        rows = data if hashes is None else hashes
+        hashes = fingerprints(strings_from(rows[i, ...].tobytes() for i in range(len(rows))))
+    return hashes.astype("<u8").reshape(-1, 1).view(np.uint8)

@@ -45,7 +45,7 @@ def row_lengths(splits: Array, count: int) -> Array:
     return lengths
 
 
-def _nested_lengths(nested_splits: list[Array], count: int) -> list[Array]:
+def nested_row_lengths(nested_splits: list[Array], count: int) -> list[Array]:
     counts = [len(splits) - 1 for splits in nested_splits[1:]] + [count]
     return list(map(row_lengths, nested_splits, counts))
 
@@ -92,7 +92,7 @@ def _ragged_range(
     return splits_of(lengths, Tsplits), starts[rows] + columns.astype(starts.dtype) * deltas[rows]
 
 
-def _check_components(nested_splits: list[Fact], values: Fact) -> None:
+def check_components(nested_splits: list[Fact], values: Fact) -> None:
     values.shape.with_rank_at_least(1, "values")
     for splits in nested_splits:
         splits.shape.with_rank(1, "row splits")
@@ -100,14 +100,14 @@ def _check_components(nested_splits: list[Fact], values: Fact) -> None:
 
 @shape_rule("RaggedTensorToSparse")
 def _sparse_shapes(nested_splits: list[Fact], values: Fact) -> tuple[Shape, Shape, Shape]:
-    _check_components(nested_splits, values)
+    check_components(nested_splits, values)
     count, rank = values.shape.size, add_dims(len(nested_splits), values.shape.rank)
     return Shape([count, rank]), Shape([count]), Shape([rank])
 
 
 @kernel("RaggedTensorToSparse")
 def _ragged_to_sparse(nested_splits: list[Array], values: Array) -> tuple[Array, Array, Array]:
-    nested_lengths = _nested_lengths(nested_splits, len(values))
+    nested_lengths = nested_row_lengths(nested_splits, len(values))
     shape = _bounding_shape(nested_lengths) + list(values.shape[1:])
     for axis in range(1, values.ndim):
         nested_lengths.append(np.full(math.prod(values.shape[:axis]), values.shape[axis]))
@@ -118,7 +118,7 @@ def _ragged_to_sparse(nested_splits: list[Array], values: Array) -> tuple[Array,
 def _gathered_shapes(
     nested_splits: list[Fact], values: Fact, indices: Fact, *, OUTPUT_RAGGED_RANK: int
 ) -> tuple[list[Shape], Shape]:
-    _check_components(nested_splits, values)
+    check_components(nested_splits, values)
     indices.shape.with_rank(OUTPUT_RAGGED_RANK - len(nested_splits) + 1, "indices")
     return [_VECTOR] * OUTPUT_RAGGED_RANK, values.shape.with_dim(0, None)
 
@@ -127,7 +127,7 @@ def _gathered_shapes(
 def _ragged_gather(
     nested_splits: list[Array], values: Array, indices: Array, *, Tsplits: DType
 ) -> tuple[list[Array], Array]:
-    nested_lengths = _nested_lengths(nested_splits, len(values))
+    nested_lengths = nested_row_lengths(nested_splits, len(values))
     chosen = checked_indices(indices, len(nested_lengths[0])).ravel()
     kept = [
         np.full(math.prod(indices.shape[:axis]), indices.shape[axis])

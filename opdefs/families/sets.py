@@ -73,3 +73,16 @@ def _set_operation(*parts: Array, set_operation: str, validate_indices: bool) ->
     sizes = np.unique(sets, return_counts=True)[1]
     indices = np.stack([*np.unravel_index(sets, batch), rows_and_columns(sizes)[1]], 1)
     return indices, members[codes], np.array([*batch, sizes.max(initial=0)], np.int64)
+
+
+@shape_rule("SetSize")
+def _size_shape(*parts: Fact) -> Shape:
+    return _operand_shape(*parts).with_rank_at_least(2, "sets")[:-1]
+
+
+@kernel("SetSize")
+def _set_size(*parts: Array, validate_indices: bool) -> Array:
+    batch, sets, values = _members(parts, validate_indices)
+    members, codes = np.unique(values, return_inverse=True)
+    distinct = np.unique(sets * len(members) + codes) // len(members)
+    return np.bincount(distinct, minlength=math.prod(batch)).astype(np.int32).reshape(batch)

@@ -15,7 +15,7 @@ from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from .gather import checked_indices, flat_positions
-from .parameters import integers
+from .parameters import count_from, integers
 from .ragged import rows_and_columns
 
 Sparse = tuple[Array, Array, Array]
@@ -54,6 +54,34 @@ def check_order(indices: Array, positions: Array) -> None:
 
 def row_major_order(indices: Array) -> Array:
     return np.lexsort(indices.T[::-1]) if indices.size else np.arange(len(indices))
+
+
+def check_sparse(indices: Array, shape: Array) -> None:
+    """Raise unless the indices are inside the shape, distinct and in row-major order."""
+    if (is_outside := ((indices < 0) | (indices >= shape)).any(1)).any():
+        at = int(is_outside.argmax())
+        raise InvalidArgumentError(
+            f"indices[{at}] = {indices[at].tolist()} is outside shape {shape.tolist()}"
+        )
+    check_order(indices, distinct_indices(indices)[1])
+
+
+def distinct_indices(indices: Array) -> tuple[Array, Array]:
+    """The distinct indices in row-major order, and the place of each index among them."""
+    order = row_major_order(indices)
+    ordered, is_first = indices[order], np.ones(len(indices), bool)
+    is_first[1:] = (ordered[1:] != ordered[:-1]).any(1)
+    places = np.empty(len(indices), np.int64)
+    places[order] = is_first.cumsum() - 1
+    return ordered[is_first], places
+
+
+def values_at(wanted: Array, indices: Array, values: Array) -> Array:
+    """A sparse tensor's values at the wanted indices, with zeros where it has none."""
+    distinct, places = distinct_indices(np.concatenate([indices, wanted]))
+    table = np.zeros(len(distinct), values.dtype)
+    table[places[: len(indices)]] = values
+    return table[places[len(indices) :]]
 
 
 @shape_rule("SparseToDense")
@@ -145,13 +173,29 @@ def _sparse_fill_empty_rows(
     return all_indices[order], all_values[order], is_empty, places[: len(values)]
 
 
-@shape_rule("SparseFillEmptyRowsGrad")
+@shape_rule("RaggedFillEmptyRows")
+def _ragged_filled(row_ids: Fact, values: Fact, rows: Fact, default: Fact) -> tuple[Shape, ...]:
+    ids = row_ids.shape.with_rank(1, "row ids")
+    count = ids.merge_with(values.shape, "shapes for the row ids and the values")
+    default.shape.with_rank(0, "a default value")
+    return Shape([None]), Shape([None]), Shape([count_from(rows, "a number of rows")]), count
+
+
+@kernel("RaggedFillEmptyRows")
+def _ragged_fill_empty_rows(
+    row_ids: Array, values: Array, rows: Array, default: Array
+) -> tuple[Array, ...]:
+    indices, *rest = _sparse_fill_empty_rows(row_ids[:, None], values, rows[None], default)
+    return indices[:, 0], *rest
+
+
+@shape_rule("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad")
 def _unfilled(places: Fact, grad: Fact) -> tuple[Shape, Shape]:
     grad.shape.with_rank(1, "a gradient")
     return places.shape.with_rank(1, "an index map"), Shape([])
 
 
-@kernel("SparseFillEmptyRowsGrad", widen=True)
+@kernel("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad", widen=True)
 def _sparse_fill_empty_rows_grad(places: Array, grad: Array) -> tuple[Array, Array]:
     places = checked_indices(places, len(grad), "reverse_index_map")
     return grad[places], np.delete(grad, places).sum(dtype=grad.dtype)
@@ -164,6 +208,8 @@ def _sliced(indices: Fact, values: Fact, shape: Fact, start: Fact, size: Fact) -
         rank = merge_dims(
             rank, bounds.shape.with_rank(1, what)[0], f"lengths for the shape and {what}"
         )
+    if any(n is not None and n < 0 for n in size.elements() or ()):
+        raise ShapeError(f"needs a size that is not negative, but got {size.elements()}")
     return sparse_shapes(None, rank)
 
 
@@ -172,6 +218,46 @@ def _sparse_slice(indices: Array, values: Array, shape: Array, start: Array, siz
     moved = indices - start
     is_inside = ((moved >= 0) & (moved < size)).all(1)
     return moved[is_inside], values[is_inside], np.minimum(size, shape - start).clip(0)
+
+
+@shape_rule("SparseSliceGrad")
+def _unsliced(grad: Fact, indices: Fact, start: Fact, sliced: Fact) -> Shape:
+    count_and_rank(sliced, grad, start)
+    return Shape([count_and_rank(indices, None, start)[0]])
+
+
+@kernel("SparseSliceGrad")
+def _sparse_slice_grad(grad: Array, indices: Array, start: Array, sliced: Array) -> Array:
+    if len(distinct_indices(np.concatenate([indices, sliced + start]))[0]) > len(indices):
+        raise InvalidArgumentError("has output indices that are not among the input's")
+    return values_at(indices, sliced + start, grad)
+
+
+@shape_rule("SparseSplit")
+def _split_shapes(
+    axis: Fact, indices: Fact, values: Fact, shape: Fact, *, num_split: int
+) -> tuple[list[Shape], ...]:
+    axis.shape.with_rank(0, "an axis")
+    rank = count_and_rank(indices, values, shape)[1]
+    return tuple([part] * num_split for part in sparse_shapes(None, rank))
+
+
+@kernel("SparseSplit")
+def _sparse_split(
+    split_dim: Array, indices: Array, values: Array, shape: Array, *, num_split: int
+) -> tuple[list[Array], ...]:
+    axis = normalize_axis(int(split_dim), len(shape))
+    if num_split > (length := int(shape[axis])):
+        raise ShapeError(f"cannot split an axis of size {length} into {num_split} parts")
+    sizes = length // num_split + (np.arange(num_split) < length % num_split)
+    starts = sizes.cumsum() - sizes
+    parts = starts.searchsorted(checked_indices(indices[:, axis], length), "right") - 1
+    moved, shapes = indices.copy(), np.tile(shape, (num_split, 1))
+    moved[:, axis] -= starts[parts]
+    shapes[:, axis] = sizes
+    order = parts.argsort(kind="stable")
+    cuts = parts[order].searchsorted(np.arange(1, num_split))
+    return np.split(moved[order], cuts), np.split(values[order], cuts), list(shapes)
 
 
 @shape_rule("SparseConcat")

@@ -18,7 +18,15 @@ from .elementwise import divide
 from .gather import flat_positions
 from .parameters import reduced
 from .scatter import scatter
-from .sparse import Sparse, SparseShapes, count_and_rank, row_major_order, sparse_shapes
+from .sparse import (
+    Sparse,
+    SparseShapes,
+    count_and_rank,
+    distinct_indices,
+    row_major_order,
+    sparse_shapes,
+    values_at,
+)
 
 
 @shape_rule("SparseTensorDenseAdd")
@@ -119,9 +127,80 @@ kernel("SparseReduceSum", widen=True)(functools.partial(_reduce, np.add))
 kernel("SparseReduceMax", widen=True)(functools.partial(_reduce, np.maximum))
 
 
+@shape_rule("SparseReduceSumSparse", "SparseReduceMaxSparse")
+def _reduced_sparse_shapes(*parts: Fact, keep_dims: bool) -> SparseShapes:
+    return sparse_shapes(None, _reduced_shape(*parts, keep_dims=keep_dims).rank)
+
+
+def _reduce_to_sparse(
+    combine: np.ufunc, indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
+) -> Sparse:
+    is_kept = np.ones(len(shape), bool)
+    is_kept[axes.ravel()] = False
+    groups, places = distinct_indices(indices * is_kept if keep_dims else indices[:, is_kept])
+    order = places.argsort(kind="stable")
+    starts = places[order].searchsorted(np.arange(len(groups)))
+    results = combine.reduceat(values[order], starts, dtype=values.dtype)
+    return groups, results, np.where(is_kept, shape, 1) if keep_dims else shape[is_kept]
+
+
+kernel("SparseReduceSumSparse", widen=True)(functools.partial(_reduce_to_sparse, np.add))
+kernel("SparseReduceMaxSparse", widen=True)(functools.partial(_reduce_to_sparse, np.maximum))
+
+
+@shape_rule("SparseSoftmax")
+def _softmax_shape(indices: Fact, values: Fact, shape: Fact) -> Shape:
+    count, rank = count_and_rank(indices, values, shape)
+    Shape.of_rank(rank).with_rank_at_least(2, "a sparse tensor")
+    return Shape([count])
+
+
+@kernel("SparseSoftmax", widen=True)
+def sparse_softmax(indices: Array, values: Array, shape: Array) -> Array:
+    """The softmax of each row's stored values. The results are in row-major order."""
+    order = row_major_order(indices)
+    values, (distinct, rows) = values[order], distinct_indices(indices[order, :-1])
+    starts = rows.searchsorted(np.arange(len(distinct)))
+    weights = np.exp(values - np.maximum.reduceat(values, starts)[rows])
+    return weights / np.add.reduceat(weights, starts)[rows]
+
+
+@shape_rule("SparseSparseMaximum", "SparseSparseMinimum")
+def _extreme_shapes(*parts: Fact) -> tuple[Shape, Shape]:
+    return _union_shapes(*parts)[:2]
+
+
+def _extreme(
+    combine: np.ufunc, a_indices: Array, a: Array, _: Array, b_indices: Array, b: Array, __: Array
+) -> tuple[Array, Array]:
+    union, places = distinct_indices(np.concatenate([a_indices, b_indices]))
+    operands = np.zeros((2, len(union)), a.dtype)
+    operands[0, places[: len(a)]], operands[1, places[len(a) :]] = a, b
+    return union, combine(*operands)
+
+
+kernel("SparseSparseMaximum")(functools.partial(_extreme, np.maximum))
+kernel("SparseSparseMinimum")(functools.partial(_extreme, np.minimum))
+
+
+@shape_rule("SparseAddGrad")
+def _term_shapes(grad: Fact, a: Fact, b: Fact, total: Fact) -> tuple[Shape, Shape]:
+    shapes = [x.shape.with_rank(2, "indices") for x in (a, b, total)]
+    functools.reduce(lambda x, y: merge_dims(x, y, "ranks"), [shape[1] for shape in shapes])
+    grad.shape.merge_with(shapes[2][:1], "numbers of gradients and of the sum's indices")
+    return shapes[0][:1], shapes[1][:1]
+
+
+@kernel("SparseAddGrad")
+def _sparse_add_grad(grad: Array, a: Array, b: Array, total: Array) -> tuple[Array, Array]:
+    both = values_at(np.concatenate([a, b]), total, grad)
+    return both[: len(a)], both[len(a) :]
+
+
 @shape_rule("SparseAdd")
 def _union_shapes(*parts: Fact) -> SparseShapes:
-    parts[6].shape.with_rank(0, "a threshold")
+    for threshold in parts[6:]:
+        threshold.shape.with_rank(0, "a threshold")
     parts[2].as_shape().merge_with(parts[5].as_shape()).with_rank_at_least(1, "sparse tensors")
     ranks = count_and_rank(*parts[:3])[1], count_and_rank(*parts[3:6])[1]
     return sparse_shapes(None, merge_dims(*ranks, "ranks"))

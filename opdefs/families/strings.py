@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -14,11 +15,12 @@ from ...schemas.attrs import attr_bytes
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.limits import limits, over_limit
-from ...schemas.shapes import Shape, normalize_axis
+from ...schemas.shapes import UNKNOWN, Shape, normalize_axis
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .parameters import common_shape_or_scalar, reduced
+from .gather import checked_indices
+from .parameters import common_shape_or_scalar, count_from, reduced
 from .ragged import row_lengths, splits_of
 from .sparse import SparseShapes, sparse_rows
 
@@ -143,6 +145,31 @@ def _reduce_join(texts: Array, axes: Array, *, keep_dims: bool, separator: str) 
     return strings_from(map(attr_bytes(separator).join, groups.tolist()), shape)
 
 
+@shape_rule("UnsortedSegmentJoin")
+def _segments_shape(texts: Fact, ids: Fact, count: Fact) -> Shape:
+    size, rank = count_from(count, "a number of segments"), ids.shape.rank
+    if rank is None:
+        return UNKNOWN
+    shape = texts.shape.with_rank_at_least(rank, "inputs")
+    shape[:rank].merge_with(ids.shape, "leading sizes for the inputs and the segment ids")
+    return Shape([size]) + shape[rank:]
+
+
+@kernel("UnsortedSegmentJoin")
+def _segment_join(texts: Array, ids: Array, count: Array, *, separator: str) -> Array:
+    item, join = texts.shape[ids.ndim :], attr_bytes(separator).join
+    rows = texts.reshape(ids.size, math.prod(item))
+    flat_ids = checked_indices(ids, int(count), "segment_ids").ravel()
+    order = flat_ids.argsort(kind="stable")
+    segments, starts = np.unique(flat_ids[order], return_index=True)
+    result = np.full((int(count), rows.shape[1]), b"", object)
+    for segment, members in zip(segments, np.split(rows[order], starts)[1:], strict=True):
+        # No separator follows the empty strings that a segment starts with.
+        columns = (itertools.dropwhile(operator.not_, x) for x in members.T.tolist())
+        result[segment] = strings_from(map(join, columns))
+    return result.reshape(int(count), *item)
+
+
 @shape_rule("StringSplit", "StringSplitV2")
 def _token_shapes(texts: Fact, separator: Fact) -> SparseShapes:
     texts.shape.with_rank(1)
@@ -210,7 +237,11 @@ def _ngrams(
     def of_row(row: list[bytes]) -> list[bytes]:
         grams = [gram for width in ngram_widths for gram in of_width(row, width)]
         if preserve_short_sequences and row and not grams:
-            return of_width(row, len(row) + 2 * max(pad_width, 0))
+            if pad_width < 0:
+                raise InvalidArgumentError(
+                    f"needs a pad_width of 0 or more to keep a short sequence, not {pad_width}"
+                )
+            return of_width(row, len(row) + 2 * pad_width)
         return grams
 
     if not (len(tokens) and len(splits)):

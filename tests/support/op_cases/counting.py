@@ -1,6 +1,11 @@
 import numpy as np
 
 from support.draw import INDEX_TYPES
+from support.index_cases import (
+    index,
+    row_splits,
+    sparse_tensor,
+)
 from support.math_cases import allowed_type, or_wrong
 from support.op_cases import call, generates
 
@@ -46,3 +51,16 @@ def histogram(op, draw):
     return call(
         op, values, value_range, np.int32(draw.integer(0, 7)), dtype=draw.choice(INDEX_TYPES)
     )
+
+
+@generates("DenseCountSparseOutput", "SparseCountSparseOutput", "RaggedCountSparseOutput")
+def sparse_counts(op, draw):
+    indices, _, shape = sparse_tensor(draw, draw.shape(1, 2, max_size=6, empty=False), "int32")
+    splits = row_splits(draw, draw.integer(1, 3), 5)
+    sizes = {"D": shape, "S": [len(indices)], "R": [splits[-1]]}[op[0]]
+    values = index(draw, draw.array(sizes, "int64", 0, 5))
+    inputs = {"D": [values], "S": [indices, values, shape], "R": [splits, values]}[op[0]]
+    dtype = draw.in_turn(["float32", "int64", "float64", "int32"])
+    weights = draw.array(sizes if draw.chance() else [0], dtype)
+    attrs = {"minlength": draw.choice([-1, 2, 9]), "maxlength": draw.choice([-1, -1, 0, 3, 8])}
+    return call(op, *inputs, weights, binary_output=draw.chance(0.3), **attrs)

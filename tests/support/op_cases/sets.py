@@ -1,4 +1,7 @@
-from support.index_cases import misshapen, sparse_tensor
+from support.index_cases import (
+    misshapen,
+    sparse_tensor,
+)
 from support.op_cases import call, generates
 
 
@@ -12,3 +15,9 @@ def set_operation(op, draw):
             [draw.array(shape, dtype)] if kind == "Dense" else sparse_tensor(draw, shape, dtype)
         )
     return call(op, *inputs, set_operation=draw.in_turn(["a-b", "b-a", "intersection", "union"]))
+
+
+@generates("SetSize")
+def set_size(op, draw):
+    shape, dtype = draw.shape(1 + draw.chance(0.9)), draw.in_turn(["int32", "string", "int64"])
+    return call(op, *sparse_tensor(draw, shape, dtype))

@@ -57,7 +57,7 @@ def fill_empty_rows(op, draw):
     return exactly(op, nudged(draw, indices), values, shape, like(draw, values, []))
 
 
-@generates("SparseFillEmptyRowsGrad")
+@generates("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad")
 def fill_empty_rows_grad(op, draw):
     grad = draw.array([draw.integer(0, 6)], draw.in_turn(_SUMMED))
     return call(op, nudged(draw, draw.random.permutation(len(grad))[draw.integer(0, 3) :]), grad)
@@ -121,10 +121,59 @@ def add(op, draw):
     return call(op, *a, *b, np.array(draw.choice([0, 2]), a[1].real.dtype))
 
 
-@generates("SparseReduceSum", "SparseReduceMax")
+@generates("SparseReduceSum", "SparseReduceMax", "SparseReduceSumSparse", "SparseReduceMaxSparse")
 def reduce(op, draw):
     shape = draw.shape(1, empty=False)
-    dtype = draw.in_turn(_SUMMED if op == "SparseReduceSum" else FLOATS + INDEX_TYPES)
+    dtype = draw.in_turn(_SUMMED if "Sum" in op else FLOATS + INDEX_TYPES)
     parts = sparse_tensor(draw, shape, dtype, ordered=False)
     axes = np.array([draw.axis(len(shape)) for _ in range(draw.integer(0, 2))], np.int32)
     return call(op, *parts, index(draw, axes, "int32"), keep_dims=draw.chance())
+
+
+@generates("RaggedFillEmptyRows")
+def fill_ragged_rows(op, draw):
+    shape, dtype = draw.shape(1, empty=False), draw.in_turn(MOVED_TYPES)
+    indices, values, shape = sparse_tensor(draw, shape, dtype, ordered=draw.chance())
+    return exactly(op, nudged(draw, indices[:, 0]), values, shape[0], like(draw, values, []))
+
+
+@generates("SparseSliceGrad")
+def slice_grad(op, draw):
+    indices, values, shape = sparse_tensor(
+        draw, draw.shape(1, 2, max_size=6), draw.in_turn(_SUMMED)
+    )
+    start = draw.array(shape.shape, "int64", 0, 1)
+    is_inside = (indices >= start).all(1)
+    return call(op, values[is_inside], indices, start, indices[is_inside] - start)
+
+
+@generates("SparseSplit")
+def split(op, draw):
+    parts = sparse_tensor(
+        draw, draw.shape(1, max_size=7), draw.in_turn(MOVED_TYPES), ordered=draw.chance()
+    )
+    axis = index(draw, draw.axis(len(parts[2])), "int64")
+    return exactly(op, axis, *parts, num_split=draw.integer(1, 3))
+
+
+@generates("SparseSoftmax")
+def softmax(op, draw):
+    shape = draw.shape(1 + draw.chance(0.9), empty=False)
+    return call(op, *sparse_tensor(draw, shape, draw.in_turn(FLOATS[:3]), ordered=draw.chance()))
+
+
+@generates("SparseSparseMaximum", "SparseSparseMinimum")
+def extremes(op, draw):
+    shape, dtype = draw.shape(1), draw.in_turn(FLOATS + INDEX_TYPES)
+    a, b = (sparse_tensor(draw, misshapen(draw, shape, 0.05), dtype) for _ in range(2))
+    return call(op, *a, *b)
+
+
+@generates("SparseAddGrad")
+def add_grad(op, draw):
+    shape = draw.shape(1)
+    a, b = (sparse_tensor(draw, shape, "int32")[0] for _ in range(2))
+    total = np.unique(np.concatenate([a, b]), axis=0)[draw.integer(0, 1) :]
+    return call(
+        op, draw.array(misshapen(draw, [len(total)]), draw.in_turn(_SUMMED[:5])), a, b, total
+    )

@@ -1,7 +1,11 @@
 import numpy as np
 
 from support.draw import INDEX_TYPES
-from support.index_cases import index, misshapen, row_splits
+from support.index_cases import (
+    index,
+    misshapen,
+    row_splits,
+)
 from support.op_cases import call, generates
 from support.text_cases import BROKEN, strings, texts
 
@@ -71,3 +75,26 @@ def ngrams(op, draw):
         pad_width=pad_width,
         preserve_short_sequences=draw.chance(),
     )
+
+
+@generates("UnsortedSegmentJoin")
+def segment_join(op, draw):
+    values = draw.array(draw.shape(1, empty=False), "string")
+    ids = draw.array(values.shape[: draw.integer(1, values.ndim)], "int64", 0, 2)
+    return call(op, values, index(draw, ids), index(draw, 3), separator=draw.choice(["", "--"]))
+
+
+@generates("UnicodeScript")
+def scripts(op, draw):
+    points = [
+        -1,
+        32,
+        0xD800,
+        0x378,
+        0x110000,
+        *draw.array([12], "int32", 0, 0x800),
+        0x6F22,
+        0x1F600,
+    ]
+    points += [0x10300, 0x1E900, 0x13A0, 0x30A2, 0xAC00]
+    return call(op, np.int32(points).reshape(draw.choice([[-1], [2, -1]])))
