@@ -7,6 +7,7 @@ number is a setting of the whole process. It is lowered only while work overlaps
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from threading import get_ident
 from typing import Any, TypeVar
@@ -15,6 +16,8 @@ from ...schemas.concurrency import Lock, after_fork, import_module
 from ...schemas.machine import cpu_count
 
 T = TypeVar("T")
+
+_SET_BY_IMPORT = "KMP_DUPLICATE_LIB_OK"  # threadpoolctl would leave it in the user's environment.
 
 
 class BlasThreads:
@@ -74,7 +77,10 @@ class BlasThreads:
 @functools.cache
 def _shared_pools() -> list[Any]:
     """The libraries with one pool for all callers, such as that in numpy's wheels."""
+    was_set = _SET_BY_IMPORT in os.environ
     controller = import_module("threadpoolctl").ThreadpoolController()
+    if not was_set:
+        os.environ.pop(_SET_BY_IMPORT, None)
     libraries = controller.select(internal_api="openblas").lib_controllers
     return [library for library in libraries if library.threading_layer == "pthreads"]
 
