@@ -14,6 +14,7 @@ from ...schemas import activity
 from ...schemas.concurrency import collector_paused
 from ...schemas.errors import Error
 from ..runtime import Runtime
+from .attention import in_blocks
 from .backend import Region, Schedule
 from .blas import BLAS_THREADS
 from .steps import Step, StepMaker
@@ -104,6 +105,8 @@ class Program:
                 self.constants[tensor] = tensor.op.attrs["value"].array
             except Error:
                 steps.insert(0, maker.of_operation(tensor.op))  # It raises this under its name.
+        if not liveness and "Softmax" in [op.type for op in operations]:
+            return in_blocks(steps, self.body.outputs)
         return steps
 
     def _generated(self) -> Callable[..., Sequence[Any]]:
