@@ -34,7 +34,7 @@ class Planning(NamedTuple):
     is_optional: bool = False
     """Whether the user named no compiler. If `schedule` then raises, the interpreter runs."""
     weights: Sequence[Array] = ()
-    """The values of the variables that the body holds as constants."""
+    """The values of the variables that the body holds as constants, or does not use."""
     compiler: Compiler = Compiler()
     """What a region hands any later compilation to, and what tells long work to stop."""
 

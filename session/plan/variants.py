@@ -11,6 +11,7 @@ from ...graph.body import Body
 from ...graph.operation import GraphTensor
 from ...opdefs.facts import Fact
 from ...schemas.shapes import Shape
+from ..kernels.variables import VariableResource
 from ..runtime import Runtime
 from .backend import Backend, Region
 from .passes import optimize
@@ -92,9 +93,16 @@ class Order(NamedTuple):
     settings: Settings
     runtime: Runtime
 
+    def _unused_values(self) -> list[Any]:
+        """Those of the other variables, such as a decoder's or an optimizer's."""
+        used = {x.variable for x in self.assumptions}
+        others = [x for x in self.runtime.resources.values() if isinstance(x, VariableResource)]
+        return [x.value for x in others if used and x not in used and x.value is not None]
+
     def fulfil(self) -> Variant:
         body, settings, shapes = self.body, self.settings, [fact.shape for fact in self.facts]
         weights = [x.value for x in self.assumptions if x.value is not None]
+        weights += self._unused_values()
         settings = settings._replace(planning=settings.planning._replace(weights=weights))
         settings.planning.compiler.check()
         start = monotonic()
