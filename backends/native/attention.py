@@ -25,7 +25,7 @@ from .expressions import (
 from .formulas import FORMULAS
 from .kernels.attention import MAX_DEPTH, Attention
 from .kernels.elementwise import Map
-from .memory import Buffer, View, coalesce
+from .memory import Buffer, View, coalesce, excuse_from_limits
 from .sizes import is_open
 from .steps import Step
 
@@ -93,6 +93,8 @@ class Definitions:
             return None
         if (parts := _split_at_softmax(root)) is None:
             return None
+        for buffer in inliner.bypassed:
+            excuse_from_limits(buffer)
         strides = (*right.strides[:-2], *[0] * (result.rank - right.rank), *right.strides[-2:])
         values = right.restrided([*result.shape[:-2], keys, depth], strides)
         return Attention([Store(result, PRODUCED)], *inliner.operands, values, *parts)
@@ -104,6 +106,7 @@ class _Inliner:
     def __init__(self, known: dict[Buffer, Store | _Contraction]) -> None:
         self._known = known
         self._values: dict[View, Node] = {}
+        self.bypassed: list[Buffer] = []
         self.operands: tuple[View, View] | None = None
         """The queries and the keys, whose product is PRODUCED."""
 
@@ -117,6 +120,7 @@ class _Inliner:
             elif definition:
                 node = self._expression(view, definition, budget - 1)
             self._values[key] = node or Load(view)
+            self.bypassed += [view.buffer] if node else []
         return self._values[key]
 
     def _expression(self, view: View, store: Store, budget: int) -> Node | None:

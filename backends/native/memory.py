@@ -232,6 +232,12 @@ def check_addressable(shape: Sequence[int], dtype: str) -> None:
         raise UnsupportedError("a tensor has 2**31 elements or more")
 
 
+def excuse_from_limits(buffer: Buffer) -> None:
+    """Say that a buffer will likely be pruned. A program checks those that it keeps once more."""
+    if type(buffer.size) is Size:
+        buffer.size.owner.counts.pop(buffer.size, None)
+
+
 def allocate(dtype: str, shape: Sequence[int], contents: Callable[[], Array] | None = None) -> View:
     """Make a new buffer and its row-major view."""
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -20,7 +20,7 @@ from .kernels.tables import with_tables
 from .kernels.tied import tie_tables
 from .launch import ABSOLUTE, ARENA_BASE, FIRST_EXTERNAL_BASE, Launch
 from .lowering import Lowering
-from .memory import Array, Buffer, Recipe, View
+from .memory import Array, Buffer, Recipe, View, check_addressable
 from .parts import in_parts
 from .sizes import MAX_SIZE, example_of, is_open
 from .steps import launches_of, prune
@@ -109,6 +109,8 @@ class Program:
         self._totals = len(words)
         words += [arena_size, *(size for view in lowering.outputs for size in view.shape)]
 
+        for buffer in dict.fromkeys(x for launch in launches for x in launch.buffers()):
+            check_addressable([buffer.size], buffer.dtype)
         counts = lowering.symbols.counts
         wanted = [*filter(is_open, words), *(x for y in self._recipes for x in y.open_sizes())]
         self._numbers = {size: n for n, size in enumerate(dict.fromkeys([*counts, *wanted]))}

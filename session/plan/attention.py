@@ -21,6 +21,7 @@ from ...opdefs.rules import infer
 from ...schemas.dtypes import Array
 from ...schemas.shapes import Shape
 from ..interrupts import check_interrupt
+from .backend import Region
 from .steps import Step
 
 MIN_SCORES = 1 << 22
@@ -44,23 +45,30 @@ class _Rows(NamedTuple):
 
 def in_blocks(steps: list[Step], outputs: Sequence[GraphTensor]) -> list[Step]:
     """Wrap the steps of each chain. None of them may be dead."""
-    readers: dict[Hashable, list[Any]] = {tensor: [None] for tensor in outputs}
-    for step in steps:
-        for tensor in step.inputs:
-            readers.setdefault(tensor, []).append(step.origin)
     wrappers: dict[Operation, Callable[..., Any]] = {}
-    for first in (step.origin for step in steps):
-        if _is_one_of(first, _PRODUCTS) and (chain := _chain(first, readers)):
-            for op in chain[:-1]:
-                wrappers |= {x: _measure for x in readers[op.outputs[0]] if x.type == "Shape"}
-            wrappers |= dict.fromkeys(chain[1:-1], _continue) | {chain[-1]: _finish}
-            wrappers.setdefault(chain[0], _start)
+    for chain, shapes in chains([step.origin for step in steps], outputs):
+        wrappers |= dict.fromkeys(shapes, _measure) | dict.fromkeys(chain[1:-1], _continue)
+        wrappers[chain[-1]] = _finish
+        wrappers.setdefault(chain[0], _start)
     return [
         step._replace(compute=functools.partial(wrappers[op], op, step.compute))
         if isinstance(op := step.origin, Operation) and op in wrappers
         else step
         for step in steps
     ]
+
+
+def chains(
+    items: Sequence[Operation | Region], outputs: Sequence[GraphTensor]
+) -> Iterator[tuple[list[Operation], list[Operation]]]:
+    """Yield the operations of each attention, and the Shape ops that alone also read its scores."""
+    readers: dict[Hashable, list[Any]] = {tensor: [None] for tensor in outputs}
+    for item in items:
+        for tensor in item.inputs:
+            readers.setdefault(tensor, []).append(item)
+    for first in items:
+        if _is_one_of(first, _PRODUCTS) and (chain := _chain(first, readers)):
+            yield chain, [x for op in chain[:-1] for x in readers[op.outputs[0]] if x not in chain]
 
 
 def _is_one_of(op: Any, types: frozenset[str]) -> bool:

@@ -7,6 +7,7 @@ an Assert, which may be there to keep it from failing.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...opdefs.effects import Effect, is_known_to
 from ...opdefs.kernels import is_pure
+from .attention import chains
 
 _MAX_ROUNDS = 4
 ONLY_VIEWS = frozenset(
@@ -53,7 +55,7 @@ def partition(
             if source.type != "Const" and liveness.of(source):
                 reasons.setdefault(source, "a control edge must tell whether it ran")
     native = {op for op in operations if op.type != "Const" and op not in reasons}
-    phases = _assign_phases(operations, given, native, effects)
+    phases = _assign_phases(operations, given, native, effects, _attention_links(body, operations))
     members: dict[Hashable, list[Operation]] = {}
     # Within a phase, a group reads only from those that run under fewer conditions.
     for op in sorted(
@@ -87,6 +89,14 @@ def _computed_inputs(op: Operation, given: Container[GraphTensor]) -> list[Graph
     return [x for x in op.inputs if x in given or x.op.type != "Const"]
 
 
+def _attention_links(
+    body: Body, operations: Sequence[Operation]
+) -> list[tuple[Operation, Operation]]:
+    """Keep each attention in one group, even if its mask or its values come from a kernel."""
+    found = chains(operations, body.outputs) if any(x.type == "Softmax" for x in operations) else ()
+    return [link for chain, shapes in found if not shapes for link in itertools.pairwise(chain)]
+
+
 def _may_assert(op: Operation) -> bool:
     """Whether it is an assertion, or a branch or loop that may hold one."""
     inner = [function.definition for function in op.binding.functions]
@@ -101,8 +111,9 @@ def _assign_phases(
     given: Container[GraphTensor],
     native: Container[Operation],
     effects: Container[Operation],
+    links: Sequence[tuple[Operation, Operation]],
 ) -> dict[Operation, int]:
-    """Assign each operation to a phase."""
+    """Assign each operation to a phase. The first of each link waits for the second's phase."""
     # A list cannot pass from one region to another, so all that use it wait for the last.
     lists = [
         (x.op, op)
@@ -110,6 +121,7 @@ def _assign_phases(
         for x in op.inputs
         if x.dtype.is_handle and op in native and x.op in native
     ]
+    lists += [link for link in links if all(op in native for op in link)]
     phases: dict[Operation, int] = {}
     for _ in range(_MAX_ROUNDS):
         latest_kernel = latest_guard = latest_effect = 0

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ...graph.body import Body
 from ...graph.operation import GraphTensor
 from ...opdefs.facts import Fact
+from ...schemas.errors import ResourceExhaustedError
 from ...schemas.shapes import Shape
 from ..kernels.variables import VariableResource
 from ..runtime import Runtime
@@ -99,6 +100,16 @@ class Order(NamedTuple):
         others = [x for x in self.runtime.resources.values() if isinstance(x, VariableResource)]
         return [x.value for x in others if used and x not in used and x.value is not None]
 
+    def _specialised(self) -> Body:
+        options = self.settings.options
+        body = optimize(self.body, self.facts, options, self.variables)
+        if not any(isinstance(op.defect, ResourceExhaustedError) for op in body.graph):
+            return body
+        # These shapes make a tensor too large to store, which attention's scores need not be.
+        pairs = zip(self.body.inputs, self.facts, strict=True)
+        facts = [y if x.dtype.is_handle else Fact(x.dtype, x.fact.shape) for x, y in pairs]
+        return optimize(self.body, facts, options, self.variables)
+
     def fulfil(self) -> Variant:
         body, settings, shapes = self.body, self.settings, [fact.shape for fact in self.facts]
         weights = [x.value for x in self.assumptions if x.value is not None]
@@ -108,7 +119,7 @@ class Order(NamedTuple):
         start = monotonic()
         with settings.planning.compiler.counted(self.backend.name):
             if self.variables or shapes != [tensor.shape for tensor in body.inputs]:
-                body = optimize(body, self.facts, settings.options, self.variables)
+                body = self._specialised()
             schedule = settings.schedule(self.backend, body, self.example, self.runtime)
         program = Program(body, schedule, self.runtime)
         variant = Variant(program, self.backend, shapes, self.assumptions)

@@ -73,3 +73,15 @@ def test_a_first_run_does_not_store_the_scores():
         assert tracemalloc.get_traced_memory()[1] < 4000 * 4000 * 4 / 3
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("backend", ["numpy", "auto"])
+def test_scores_too_large_to_store_stay_possible_when_a_shape_recurs(backend, monkeypatch):
+    monkeypatch.setattr(ow.limits, "tensor_bytes", 20_000)
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", [None, 1])
+        y = ops.softmax(ops.matmul(x, x, transpose_b=True)) @ x
+    session = ow.Session(graph, backend=backend)
+    first, *later = (session.run(y, {x: noise(2100, 1)}) for _ in range(5))
+    for result in later:
+        assert_close(result, first, 1e-5)

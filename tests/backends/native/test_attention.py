@@ -5,6 +5,7 @@ import pytest
 
 import opweave as ow
 from opweave import ops
+from opweave.backends.native import program
 from opweave.backends.native.target import LANES_VARIABLE
 from support.native_checks import check, kernel_labels, noise, serve
 from support.random_attention import RandomAttention
@@ -120,3 +121,23 @@ def test_assertions_do_not_divide_a_region():
     assert not seen.reasons
     assert seen.completed == [True, False, False, True]
     assert "attention" in kernel_labels(seen)
+
+
+def test_a_bias_from_numpy_does_not_divide_attention():
+    def build(x, bias):
+        scores = ops.matmul(x, x, transpose_b=True)
+        return ops.softmax(scores + ops.cumsum(bias)) @ x
+
+    seen = check(build, noise(2, 20, 8), noise(20), on_numpy={"Cumsum"})
+    assert kernel_labels(seen) == ["attention"]
+
+
+def test_only_scores_that_are_stored_count_against_the_limit_on_tensors(monkeypatch):
+    def with_weights(x):
+        weights = ops.softmax(ops.matmul(x, x, transpose_b=True))
+        return [weights @ x, weights]
+
+    monkeypatch.setattr(program, "MAX_SIZE", 2000)
+    requests = [[noise(5, 8)], [noise(100, 8)]]
+    assert serve(lambda x: attend(x, x, x), [[None, 8]], requests).completed == [True, True]
+    assert serve(with_weights, [[None, 8]], requests).completed == [True, False]
