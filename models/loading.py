@@ -41,7 +41,7 @@ def load(
     """Load a GraphDef, a MetaGraph with its checkpoint, or a SavedModel, binary or text.
 
     `path` is a file, a SavedModel's folder, a checkpoint's prefix or a folder of checkpoints.
-    `tags` picks among a SavedModel's MetaGraphs; by default the only one, or else 'serve'.
+    `tags` picks among a SavedModel's MetaGraphs; by default the only one, 'serve' or none.
     `config` and `backend` are those of the Session in which its signatures and functions run.
     The model is a snapshot: what happens to its files later does not change its answers.
     """
@@ -153,9 +153,11 @@ def _with_tags(
     if tags is None and len(meta_graphs) == 1:
         return meta_graphs[0]
     wanted = {"serve"} if tags is None else set(tag_list(tags))
-    for meta_graph in meta_graphs:
-        if set(meta_graph.meta_info_def.tags) == wanted:
-            return meta_graph
+    # The inference graph of a TensorFlow Hub module has no tags.
+    for tag_set in (wanted, set()) if tags is None else (wanted,):
+        for meta_graph in meta_graphs:
+            if set(meta_graph.meta_info_def.tags) == tag_set:
+                return meta_graph
     present = " and ".join(str(sorted(x.meta_info_def.tags)) for x in meta_graphs) or "none"
     raise NotFoundError(
         f"it has no MetaGraph with the tags {sorted(wanted)}", hint=f"Its tag sets: {present}."

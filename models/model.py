@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,10 +11,11 @@ from ..graph.graph import Graph
 from ..graph.memory import Reclaimer, constant_bytes
 from ..schemas import protos
 from ..schemas.concurrency import Lock
-from ..schemas.errors import Error, InvalidArgumentError
+from ..schemas.errors import InvalidArgumentError
 from ..schemas.messages import as_message
 from ..schemas.public import public
 from .metadata import INIT_SIGNATURE, TRAIN_SIGNATURE, Metadata
+from .restoring import restored_session
 from .signatures import Signature, Signatures
 
 if TYPE_CHECKING:
@@ -59,6 +58,7 @@ class Model:
         self._shared: Session | None = None
         self._options = _options or {}
         self._state: SharedState | None = None
+        self._first_values: Mapping[str, Any] = {}  # By node, in place of the checkpoint's.
         self._lock = Lock()
         self._sessions = sessions = weakref.WeakSet[Any]()
         file_bytes = _size_of(self.metadata.file)
@@ -138,15 +138,25 @@ class Model:
         if options.get("target"):  # Or it would overwrite other models' variables of these names.
             config = as_message(protos.ConfigProto, b"" if config is None else config)
             config.isolate_session_state = True
-        session = Session(self.graph, config, **options)
-        session.runtime.files.snapshot = self.metadata.snapshot or session.runtime.files.snapshot
-        self._sessions.add(session)
-        try:
-            self._initialize(session)
-        except Error as error:
-            session.close()
-            raise error.within(f"cannot restore {str(self.metadata.file)!r}") from None
+
+        def new_session() -> Session:
+            session = Session(self.graph, config, **options)
+            files = session.runtime.files
+            files.snapshot = self.metadata.snapshot or files.snapshot
+            self._sessions.add(session)
+            return session
+
+        session = restored_session(new_session, self.metadata)
+        if self._first_values:
+            from .state import set_values  # Few models have any.
+
+            set_values(session, self._first_values)
         return session
+
+    def copy_of_session(self, **options: Any) -> Session:
+        """A new Session that starts from what its Variables hold now."""
+        model = self if self._state is None else self.with_graph(self.graph)
+        return model.session(**options)
 
     def shared_session(self) -> Session:
         """The Session in which the signatures run, so that each sees what the others change."""
@@ -175,8 +185,12 @@ class Model:
         return self.signatures[name]
 
     def with_graph(self, graph: Graph) -> Model:
-        """The same checkpoint, assets and signatures around an edited graph."""
+        """The same checkpoint, assets and signatures around an edited graph.
+
+        Once its Variables are in use, the copy starts from the values that they have now.
+        """
         model = Model(graph, self.metadata, self._options)
+        model._first_values = self._first_values if self._state is None else self._state.values()
         model.signatures = Signatures((name, x.of(model)) for name, x in self.signatures.items())
         return model
 
@@ -201,36 +215,6 @@ class Model:
         if isinstance(tensor, str) or getattr(tensor, "graph", None) is self.graph:
             return getattr(tensor, "name", tensor)
         raise InvalidArgumentError(f"{tensor!r:.60} is not a tensor of the model's graph")
-
-    def _initialize(self, session: Session) -> None:
-        metadata = self.metadata
-        feeds = {
-            tensor: os.fsencode(metadata.asset_path(name))
-            for tensor, name in metadata.assets().items()
-            if tensor in self.graph
-        }
-        if metadata.snapshot and metadata.has_checkpoint:
-            self._restore(session, metadata.snapshot.prefix, feeds)
-        elif metadata.checkpoint:
-            session.missing_checkpoint = f"{metadata.checkpoint}.index"
-        if init_op := metadata.init_op():
-            session.run(init_op, feeds)
-            return
-        for name in metadata.collection("table_initializer").node_list.value:
-            # A training graph may fill a table from a file that did not travel with it.
-            with contextlib.suppress(Error):
-                session.run(name, feeds)
-
-    def _restore(self, session: Session, prefix: str, feeds: dict[str, Any]) -> None:
-        saver = self.metadata.proto.saver_def
-        if self.metadata.is_stored_by_node:
-            from .state import restore_by_node  # Few models have no saver.
-
-            checkpoint = session.runtime.files.checkpoint(prefix)
-            restore_by_node(session, checkpoint, self.metadata.node_keys)
-        else:
-            feeds = {**feeds, saver.filename_tensor_name: os.fsencode(prefix)}
-            session.run(saver.restore_op_name, feeds)
 
     def __repr__(self) -> str:
         return f"<Model of {len(self.graph)} operations, with signatures {list(self.signatures)}>"

@@ -10,12 +10,13 @@ from ..graph.order import VARIABLES
 from ..graph.tensor import EagerTensor
 from ..schemas import dtypes, protos
 from ..schemas.arrays import boxed
+from ..schemas.checkpoints.writing import Item
 from ..schemas.concurrency import Lock, cached_property
 from ..schemas.shapes import Shape
 from ..session.kernels.variables import VariableResource
 from .metadata import Metadata
 from .object_nodes import checkpoint_keys, object_handles
-from .state import TABLE_OPS, table_in, variable_in
+from .state import TABLE_OPS, table_in, values_of, variable_in
 
 if TYPE_CHECKING:
     from ..session.session import Session
@@ -67,6 +68,9 @@ class SharedState:
                         cell.adopt(self._checkpoint.read(key, cell.dtype))
                 self._variables[index] = _as_saved(cell, saved)
             return self._variables[index]
+
+    def values(self) -> dict[str, list[Item]]:
+        return values_of(self.session)
 
     def graph_variables(self) -> list[Variable]:
         """Those that the MetaGraph lists, and then those of the other nodes."""

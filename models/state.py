@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..graph.operation import Operation
 from ..graph.order import VARIABLES
 from ..opdefs.kernels import instantiate
-from ..schemas.checkpoints.reading import Checkpoint
 from ..schemas.checkpoints.writing import Item
 from ..schemas.dtypes import Array, DType
 from ..schemas.errors import Error, UnimplementedError
@@ -61,24 +60,53 @@ def items_of(session: Session, op: Operation) -> list[Item]:
         arrays = [] if value is None else [value]
     else:
         arrays = list(table_contents(session, op))
-    return [Item(key, x, dtype) for (key, dtype), x in zip(_keys(op), arrays, strict=False)]
+    return [Item(key, x, dtype) for (key, dtype), x in zip(keys_of(op), arrays, strict=False)]
 
 
-def restore_by_node(
-    session: Session, checkpoint: Checkpoint, keys: Mapping[str, list[str]]
-) -> None:
-    """A node's values lie under its `keys`, if it has any, and else under its name."""
+def values_of(session: Session) -> dict[str, list[Item]]:
+    """What each variable and mutable table holds, by node. A variable's array is not copied."""
+    nodes = [op for op in session.graph if holds_state(op) and not failure_of(session, op)]
+    return {op.name: items for op in nodes if (items := items_of(session, op))}
+
+
+def set_values(session: Session, values: Mapping[str, list[Item]]) -> None:
+    """Set those nodes that an edit has left with their names and types."""
     for op in filter(holds_state, session.graph):
-        own, types = zip(*_keys(op), strict=True)
-        if (names := keys.get(op.name, own))[0] in checkpoint:
-            arrays = list(map(checkpoint.read, names, types))
-            if op.type in VARIABLES:
-                variable_in(session, op).adopt(*arrays)
-            else:
-                table_in(session, op).load(*arrays)
+        items = values.get(op.name, [])
+        if [item.dtype for item in items] == [dtype for _, dtype in keys_of(op)]:
+            set_value(session, op, [item.array for item in items])
 
 
-def _keys(op: Operation) -> list[tuple[str, DType]]:
+def set_value(session: Session, op: Operation, arrays: Sequence[Array]) -> None:
+    if op.type in VARIABLES:
+        variable_in(session, op).adopt(*arrays)
+    else:
+        table_in(session, op).load(*arrays)
+
+
+def block(session: Session, op: Operation, error: Error) -> None:
+    """Make reading a variable or a table raise this error, until it is given a value."""
+    failure = error.with_traceback(None)
+    if op.type in VARIABLES:
+        variable = variable_in(session, op)
+        variable.value, variable.failure = None, failure
+    else:
+        table = table_in(session, op)
+        table.clear()
+        table.failure = failure
+
+
+def failure_of(session: Session, op: Operation) -> Error | None:
+    """The error that blocks a node, if it is a variable or a table that has one."""
+    if op.defect:
+        return None
+    if op.type in VARIABLES:
+        variable = variable_in(session, op)
+        return variable.failure if variable.failure and variable.value is None else None
+    return table_in(session, op).failure if op.type in TABLE_OPS else None
+
+
+def keys_of(op: Operation) -> list[tuple[str, DType]]:
     if op.type in VARIABLES:
         return [(op.name, op.attrs["dtype"])]
     return [(f"{op.name}-{part}s", op.attrs[f"{part}_dtype"]) for part in ("key", "value")]

@@ -129,6 +129,11 @@ class Checkpoint(Mapping[str, Array], abc.ABC):
         except Error as error:
             raise error.within(f"cannot read {name!r} from {self.prefix!r}") from None
 
+    def check_files(self) -> None:
+        """Raise if one of its files is missing, or may not be read."""
+        for path in self.source.files:
+            self._file(path)
+
     @cached_property
     def _bytes_on_disk(self) -> int:
         total = 0
@@ -162,6 +167,10 @@ class Bundle(Checkpoint):
         self._entries = self._table(source.index)
         self.header = _parsed(protos.BundleHeaderProto, self._entries.get(b""), source.index)
         check_consumer(repr(str(source.index)), self.header.version, _VERSION)
+
+    def check_files(self) -> None:
+        for index in range(count := self.header.num_shards):
+            self._file(shard_path(self.prefix, index, count))
 
     def entry(self, key: bytes) -> protos.BundleEntryProto:
         return _parsed(protos.BundleEntryProto, self._entries.get(key), f"{self.prefix}.index")

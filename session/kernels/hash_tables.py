@@ -15,6 +15,7 @@ from ...schemas.concurrency import Lock
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import (
     AbortedError,
+    Error,
     FailedPreconditionError,
     InvalidArgumentError,
     ShapeError,
@@ -33,6 +34,8 @@ class Table:
     """A mutable table. Keys are scalars, except in a `DenseTable`."""
 
     key_shape: tuple[int, ...] = ()
+    failure: Error | None = None
+    """Why it lacks the contents that a loaded model should have given it."""
 
     def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: tuple[int, ...]) -> None:
         self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, value_shape
@@ -41,15 +44,22 @@ class Table:
 
     def clear(self) -> None:
         with self._lock:
+            self.failure = None
             self._rows: dict[Hashable, int] = {}
             self._free_rows: list[int] = []
             # Row 0 belongs to no key, so that absent keys can be looked up with the rest.
             self._values = stated_zeros((1, *self.value_shape), self.value_dtype)
 
+    def _check_failure(self) -> None:
+        if self.failure:
+            raise self.failure.within("the table could not be filled")
+
     def size(self) -> int:
+        self._check_failure()
         return len(self._rows)
 
     def find(self, keys: Array, default: Array) -> Array:
+        self._check_failure()
         shape = self._shape_of_values(keys)
         if default.shape not in (self.value_shape, shape):
             wanted, given = Shape(self.value_shape), Shape(default.shape)
@@ -90,6 +100,7 @@ class Table:
             Table.insert(self, keys, values)
 
     def export(self) -> tuple[Array, Array]:
+        self._check_failure()
         with self._lock:
             keys = np.array(list(self._rows), self.key_dtype.numpy)
             return keys, self._values.take(np.fromiter(self._rows.values(), np.intp), 0)
@@ -124,6 +135,7 @@ class StaticTable(Table):
 
     def find(self, keys: Array, default: Array) -> Array:
         if not self.is_initialized:
+            self._check_failure()
             raise FailedPreconditionError(
                 "the table is not initialized", hint="Run its initializer first."
             )
@@ -157,6 +169,7 @@ class StaticTable(Table):
 
     def export(self) -> tuple[Array, Array]:
         if not self.is_initialized:
+            self._check_failure()
             raise AbortedError("the table is not initialized")
         return super().export()
 

@@ -18,6 +18,7 @@ from ...schemas.checkpoints.shards import is_immutable
 from ...schemas.concurrency import Lock
 from ...schemas.dtypes import Array, DType, resource, variant
 from ...schemas.errors import (
+    Error,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
@@ -33,16 +34,19 @@ class VariableResource:
     Plans rely on that: while `value` is the same array, they may treat it as a constant.
     """
 
-    __slots__ = ("__weakref__", "declared_shape", "dtype", "lock", "name", "value")
+    __slots__ = ("__weakref__", "declared_shape", "dtype", "failure", "lock", "name", "value")
 
     def __init__(self, name: str, dtype: DType, declared_shape: Shape = UNKNOWN) -> None:
         self.name, self.dtype, self.declared_shape = name, dtype, declared_shape
         self.value: Array | None = None
+        self.failure: Error | None = None
+        """Why it has no value, if a loaded model should have given it one."""
         self.lock = Lock()
 
     def read(self) -> Array:
         value = self.value
         if value is None:
+            self._check_failure()
             raise FailedPreconditionError(
                 f"the variable {self.name!r} is not initialized",
                 hint="Run its initializer first, or restore it from a checkpoint.",
@@ -52,7 +56,12 @@ class VariableResource:
     def require_existing(self) -> None:
         """Raise for a resource variable that has never been assigned, and so does not exist yet."""
         if self.value is None:
+            self._check_failure()
             raise NotFoundError(f"the variable {self.name!r} is not initialized, or was destroyed")
+
+    def _check_failure(self) -> None:
+        if self.failure:
+            raise self.failure.within(f"the variable {self.name!r} could not be restored")
 
     def adopt(self, value: Array) -> None:
         """Store an array without copying it. Nobody else may change it."""
