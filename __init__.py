@@ -52,6 +52,7 @@ _PROVIDERS.update(
     draw="workbench.drawing:draw",
     infer_call="function.call_inference:infer_call",
     session_cluster="remote.sessions:SessionCluster",
+    stablehlo_passed_arguments="backends.xla.stablehlo:passed_arguments",
     stateful_kernels="session.kernels",
 )
 

@@ -106,6 +106,10 @@ def _print_summary(summary: Summary) -> None:
             for key, info in infos.items()
         ]
         table(rows, f"Signature {name}")
+    saved = [*summary.saved_functions.items()]
+    if len(saved) > _MAX_ROWS + 1:
+        saved[_MAX_ROWS:] = [("", f"and {len(saved) - _MAX_ROWS} more, which --json lists")]
+    table(saved, "Saved functions")
     if not summary.signatures:
         table(map(_tensor_row, summary.inputs), "Inputs")
         table(map(_tensor_row, summary.outputs), "Likely outputs")
@@ -143,6 +147,7 @@ def run(
 
     opweave run model.pb --feed image=cat.npy -o results.npz
     opweave run saved_model --feed 'x=[[1, 2, 3]]' --json
+    opweave run saved_model --function encoder.embed
     opweave run model.pb --shape image=1,224,224,3 --profile
     """
     if out and out.suffix.lower() not in values.VALUE_FILES:
@@ -253,6 +258,7 @@ def diff(
 def draw(
     path: ModelPath,
     out: Annotated[Path, option("--out", "-o", metavar="OUT", text="A .html, .svg or .dot file.")],
+    signature: SignatureName = None,
     tags: Tags = None,
     force: Force = False,
 ) -> None:
@@ -268,5 +274,5 @@ def draw(
         model = loaded(path, tags)
         protect(out, force, model, path)
         start("Drawing")
-        workbench.draw(model, title=path.absolute().name).save(out)
+        workbench.draw(model, title=path.absolute().name, signature=signature).save(out)
     note(f"Wrote {out}.")

@@ -29,7 +29,10 @@ Force = Annotated[bool, option("--force", "-f", text="Allow OUT to overwrite an 
 AsJson = Annotated[bool, option("--json", text="Print JSON.")]
 Tags = Annotated[str | None, option("--tags", metavar="A,B", text="Which MetaGraph to load.")]
 SignatureName = Annotated[
-    str | None, option("--signature", "-s", metavar="NAME", text="Which signature to use.")
+    str | None,
+    option(
+        "--signature", "--function", "-s", metavar="NAME", text="A signature or saved function."
+    ),
 ]
 Inputs = Annotated[
     list[str] | None, option("--inputs", metavar="A,B", text="The tensors at which to start.")

@@ -14,7 +14,7 @@ from ..graph.branching import BRANCHES, CALLS, LOOPS
 from ..graph.builder import add_constant
 from ..graph.library import FunctionLibrary
 from ..graph.operation import GraphTensor, Operation
-from ..graph.order import ENTERS, MERGES, SWITCHES
+from ..graph.order import ASSIGNMENTS, ENTERS, MERGES, SWITCHES
 from ..graph.overrides import GRADIENT_OP_TYPE, override_attrs
 from ..graph.rewrites.draft import Options
 from ..opdefs import registry
@@ -23,7 +23,8 @@ from ..opdefs.effects import Effect, effects_of
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.attrs import FunctionRef
-from ..schemas.errors import FailedPreconditionError, UnimplementedError
+from ..schemas.errors import FailedPreconditionError, UnimplementedError, import_extra
+from ..schemas.providers import provider
 from ..schemas.tensors import Literal
 
 # Folding settles flags and shapes, and is kept from making the file larger.
@@ -73,7 +74,12 @@ def _with_values(body: Body, standing: dict[GraphTensor, str], outer: tuple[Any,
 
 def _convert(op: Operation, standing: dict[GraphTensor, str], variable: str) -> None:
     kind = op.type.removeprefix("Ref")
-    if kind in _PASSING:
+    if kind in ASSIGNMENTS and _origin(op.inputs[1]) is _origin(op.inputs[0]):
+        # It writes back what was read, as the models that Keras exports from JAX do.
+        kind, op.inputs = ("Identity", op.inputs[:1]) if op.outputs else ("NoOp", ())
+    if kind == "NoOp":
+        become(op, kind, ())
+    elif kind in _PASSING:
         become(op, kind, op.inputs)
         sources = op.inputs if kind == "IdentityN" else op.inputs[:1] * (1 + (kind == "Switch"))
         for source, tensor in zip(sources, op.outputs, strict=False):
@@ -92,6 +98,24 @@ def _convert(op: Operation, standing: dict[GraphTensor, str], variable: str) -> 
         become(op, "Const", (), value=Literal.of(True), dtype=dtypes.bool_)
     else:
         raise _stateful(op, f"the variable {variable!r}")
+
+
+def _origin(tensor: GraphTensor) -> GraphTensor:
+    """The tensor that has been passed on unchanged to become this one."""
+    while True:
+        op = tensor.op
+        if op.type in ("Identity", "IdentityN", "StopGradient", "PreventGradient"):
+            tensor = op.inputs[tensor.index]
+        elif op.type == "Cast" and op.inputs[0].dtype is tensor.dtype:
+            tensor = op.inputs[0]
+        elif op.type == "XlaCallModule":
+            import_extra("jax", "xla")
+            passed = provider("stablehlo_passed_arguments")(op.binding)
+            if tensor.index not in passed:
+                return tensor
+            tensor = op.inputs[passed[tensor.index]]
+        else:
+            return tensor
 
 
 def _stateful(op: Operation, state: str) -> FailedPreconditionError:

@@ -21,29 +21,43 @@ from ..schemas.tensors import Literal
 from ..session.session import Session
 from .constants import SIMPLIFYING, become, with_constants
 from .diagnosis import MAX_MESSAGE_BYTES
+from .function_signatures import with_trace_as_signature
 from .model import Model
 from .model_building import model_of
 from .open_calls import name_readably
+from .saved_functions import SavedFunction
+from .saved_objects import CallableObject
 from .saving import too_large
+from .signature_functions import TensorSignature
 from .signatures import DEFAULT_SIGNATURE, Signature
 from .state import TABLE_OPS, table_contents, table_op, variable_in
 
 
 def freeze(function: Any, *, session: Session | None = None) -> Graph:
-    """A signature or a concrete function as a graph, with its variables as constants.
+    """A signature, a saved function or a concrete one as a graph, with its variables as constants.
 
     Inputs and outputs answer to their keys, as in 'x:0', and to their former tensor names. Lookup
     tables fill themselves. Values come from `session`, or else are those that a call would see.
     """
     if isinstance(function, Model | Graph):
-        hint = "Pass one of a model's `signatures`, or use opweave.workbench.freeze."
+        hint = "Pass one of a model's `signatures` or functions, or use opweave.workbench.freeze."
         raise InvalidArgumentError(f"freeze needs a function, not {function!r}", hint=hint)
-    if not isinstance(function, Signature):
+    if isinstance(function, CallableObject):
+        function = vars(function)["__call__"]
+    if isinstance(function, TensorSignature):
+        function = function.signature
+    if not isinstance(function, Signature | SavedFunction):
         function = model_of({DEFAULT_SIGNATURE: function}).signatures[DEFAULT_SIGNATURE]
+    name = function.name if isinstance(function, Signature) else function.label
     try:
-        return _frozen(function, function.model.source_of_values(session))
+        if isinstance(function, Signature):
+            return _frozen(function, function.model.source_of_values(session))
+        model = Model(function.state.graph, function.state.metadata)
+        values = model.source_of_values(session or function.state.session)
+        model = with_trace_as_signature(model, name, function.usual_trace())
+        return _frozen(model.signatures[name], values)
     except Error as error:
-        raise error.within(f"cannot freeze {function.name!r}") from None
+        raise error.within(f"cannot freeze {name!r}") from None
 
 
 def _frozen(signature: Signature, session: Session) -> Graph:

@@ -16,7 +16,7 @@ from ..graph.operation import GraphTensor, Operation, known_value
 from ..graph.rewrites.draft import Options
 from ..schemas import dtypes, protos
 from ..schemas.checkpoints.reading import Checkpoint
-from ..schemas.errors import DataLossError, Error
+from ..schemas.errors import DataLossError, Error, NotFoundError
 from .metadata import Metadata
 
 _RECORD = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -59,6 +59,13 @@ def object_handles(
         if key in wanted:
             found[wanted[key]] = handle
     return found
+
+
+def asset_name(metadata: Metadata, node: protos.SavedObject) -> str:
+    assets, position = metadata.proto.asset_file_def, node.asset.asset_file_def_index
+    if not 0 <= position < len(assets):
+        raise NotFoundError("the model does not list the file of one of its assets")
+    return assets[position].filename
 
 
 def _callee(op: Operation) -> str:

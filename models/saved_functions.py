@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..function import decorator
+from ..function.concrete import ConcreteFunction
 from ..function.gradients.passes import Scratch
 from ..function.specs import TensorSpec
 from ..function.tracing import PassedTensor
@@ -23,10 +27,11 @@ from ..schemas.shapes import UNKNOWN
 from ..schemas.tensors import Literal
 from .detaching import detached
 from .structures import VariableSpec, flat_specs, match, pack
-from .traces import Arguments, Trace, describe_arguments, traces_of
+from .traces import Arguments, Trace, describe_arguments, traces_of, usual_traces
 
 if TYPE_CHECKING:
     from ..session.session import Session
+    from .shared_state import SharedState
 
 Capture = Callable[[int], Tensor]
 """Gives the tensor that stands for an object, by its position in the object graph."""
@@ -120,21 +125,16 @@ class SavedFunction:
     """A function of a loaded object. A call runs the first saved trace that its arguments fit."""
 
     def __init__(
-        self,
-        label: str,
-        node: protos.SavedObject,
-        objects: protos.SavedObjectGraph,
-        session: Session,
-        capture: Capture,
+        self, label: str, node: protos.SavedObject, state: SharedState, capture: Capture
     ) -> None:
-        self.label, self.node, self.objects = label, node, objects
-        self._session, self._capture = session, capture
+        self.label, self.node, self.state, self._capture = label, node, state, capture
+        self.objects = state.objects
         self.__name__ = label.rpartition(".")[2]
 
     @cached_property
     def traces(self) -> list[LoadedTrace]:
         found = traces_of(self.node, self.objects)
-        return [LoadedTrace(self.__name__, x, self._session, self._capture) for x in found]
+        return [LoadedTrace(self.__name__, x, self.state.session, self._capture) for x in found]
 
     @property
     def concrete_functions(self) -> list[SavedFunction]:
@@ -148,9 +148,23 @@ class SavedFunction:
         bare = node.bare_concrete_function
         bare.concrete_function_name = trace.trace.name
         bare.function_spec.CopyFrom(self.node.function.function_spec)
-        function = SavedFunction(self.label, node, self.objects, self._session, self._capture)
+        function = SavedFunction(self.label, node, self.state, self._capture)
         function.traces = [trace]
         return function
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """A trace of a call with these arguments, among which TensorSpecs stand for tensors."""
+        known = self.traces[0].trace.parameters.positional if self.traces else ()
+        names = [*known, *(f"args_{i}" for i in range(len(known), len(args)))][: len(args)]
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return self(*args, **kwargs)
+
+        with contextlib.suppress(ValueError):  # A file's names may be no identifiers.
+            parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+            parameters.append(Parameter("keywords", Parameter.VAR_KEYWORD))
+            vars(call)["__signature__"] = Signature(parameters)
+        return decorator.trace(call, autograph=False).get_concrete_function(*args, **kwargs)
 
     @property
     def structured_input_signature(self) -> Any:
@@ -174,6 +188,11 @@ class SavedFunction:
                 hint=f"Pick one of its `concrete_functions`.{self._listed()}" * bool(self.traces),
             )
         return self.traces[0]
+
+    def usual_trace(self) -> Trace:
+        """Its only trace, or the only one for its parameters' defaults."""
+        found = usual_traces([loaded.trace for loaded in self.traces])
+        return found[0] if len(found) == 1 else self.only_trace().trace
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -14,20 +14,20 @@ from ..schemas.concurrency import Lock
 from ..schemas.errors import (
     DataLossError,
     Error,
-    NotFoundError,
     UnimplementedError,
     did_you_mean,
 )
 from .entry_points import FUNCTIONS, object_paths
+from .metadata import escapes
+from .object_nodes import asset_name
 from .saved_functions import LoadedTrace, SavedFunction
-from .saved_tables import as_table
+from .saved_tables import SavedTable, as_table
 from .shared_state import SharedState
 from .signatures import Signatures
 from .traces import traces_of
 
 LISTS = frozenset({"trackable_list_wrapper", "trackable_tuple_wrapper"})
-DICTS = frozenset({"trackable_dict_wrapper"})
-SIGNATURE_MAP = "signature_map"
+DICTS = frozenset({"trackable_dict_wrapper", "signature_map"})
 _MAX_GAPS = 1 << 16  # A list's items that were not saved are None.
 
 
@@ -44,12 +44,15 @@ class _UnlessSaved:
 class SavedObject(Module):
     """An object of a loaded model. Its attributes are those that were saved."""
 
-    name, variables, submodules = _UnlessSaved(), _UnlessSaved(), _UnlessSaved()  # type: ignore[assignment]
-    trainable_variables, non_trainable_variables = _UnlessSaved(), _UnlessSaved()  # type: ignore[assignment]
+    name, variables, submodules = _UnlessSaved(), _UnlessSaved(), _UnlessSaved()
+    trainable_variables, non_trainable_variables = _UnlessSaved(), _UnlessSaved()
 
     def __getattr__(self, name: str) -> Any:
         hint = "" if name.startswith("_") else did_you_mean(name, vars(self))
         raise AttributeError(f"the saved object has no attribute {name!r}. {hint}".strip())
+
+    def __dir__(self) -> list[str]:
+        return [*{*super().__dir__(), *vars(self)}]
 
     def __repr__(self) -> str:
         return f"<SavedObject with {[name for name in vars(self) if name[:1] != '_']}>"
@@ -72,6 +75,7 @@ class Unavailable(SavedObject):
         raise self._error
 
     as_tensor = numpy = __call__
+    dtype = property(__call__)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{name!r} is not available: {self._error.message}")
@@ -123,7 +127,7 @@ class _Leaves:
         value = self.get(index)
         if isinstance(value, Variable):
             return value.handle
-        return value if isinstance(value, Tensor) else value.as_tensor()  # type: ignore[no-any-return]
+        return value if isinstance(value, Tensor) else value.as_tensor()
 
     def _make(self, index: int) -> Any:
         if not 0 <= index < len(self._nodes):
@@ -138,13 +142,7 @@ class _Leaves:
                     raise op.failure(op.defect or DataLossError("is no constant"))
                 return EagerTensor(op.attrs["value"].array, op.attrs["dtype"])
             case "asset":
-                assets, position = (
-                    state.metadata.proto.asset_file_def,
-                    node.asset.asset_file_def_index,
-                )
-                if not 0 <= position < len(assets):
-                    raise NotFoundError("the model does not list its file")
-                return Asset(state.metadata.asset_path(assets[position].filename))
+                return Asset(state.metadata.asset_path(asset_name(state.metadata, node)))
             case "resource" if index in state.tensors:
                 return state.handle(state.tensors[index])
             case "resource":
@@ -172,9 +170,11 @@ def load_objects(state: SharedState, signatures: Signatures) -> list[Any]:
         root, variables = SavedObject(), [*{id(x): x for x in state.graph_variables()}.values()]
         vars(root).update(signatures=TensorSignatures(signatures), variables=variables)
         vars(root)["trainable_variables"] = [x for x in variables if x.trainable]
+        names = [name for name in state.metadata.assets().values() if not escapes(name)]
+        vars(root)["asset_paths"] = [Asset(state.metadata.asset_path(name)) for name in names]
         return [root]
     leaves = _Leaves(state)
-    objects = [_new_object(index, state, leaves, signatures) for index in range(len(nodes))]
+    objects = [_new_object(index, state, leaves) for index in range(len(nodes))]
     for node, parent in zip(nodes, objects, strict=True):
         held = [x for x in node.children if 0 <= x.node_id < len(objects)]
         _link(parent, {child.local_name: objects[child.node_id] for child in held})
@@ -183,20 +183,18 @@ def load_objects(state: SharedState, signatures: Signatures) -> list[Any]:
     return objects
 
 
-def _new_object(index: int, state: SharedState, leaves: _Leaves, signatures: Signatures) -> Any:
+def _new_object(index: int, state: SharedState, leaves: _Leaves) -> Any:
     node = state.objects.nodes[index]
     kind, identifier = node.WhichOneof("kind"), node.user_object.identifier
     if kind in FUNCTIONS:
         label = leaves.paths.get(index) or "function"
-        return SavedFunction(label, node, state.objects, state.session, leaves.capture)
+        return SavedFunction(label, node, state, leaves.capture)
     if kind == "resource" and isinstance(handle := leaves.get(index), EagerTensor):
         if (resource := as_table(handle, index, state, leaves.capture)) is None:
             vars(resource := SavedObject())["resource_handle"] = handle
         return resource
     if kind != "user_object":
         return leaves.get(index)
-    if identifier == SIGNATURE_MAP:
-        return TensorSignatures(signatures)
     if identifier in LISTS:
         places = [x.local_name for x in node.children if _is_index(x.local_name)]
         if (length := max(map(int, places), default=-1) + 1) <= len(places) + _MAX_GAPS:
@@ -219,3 +217,5 @@ def _link(parent: Any, children: dict[str, Any]) -> None:
         parent.update(children)
     elif isinstance(parent, SavedObject):
         vars(parent).update(children)
+    elif isinstance(parent, SavedTable):
+        vars(parent).update({x: children[x] for x in children.keys() - {*object.__dir__(parent)}})

@@ -25,7 +25,7 @@ class SavedTable(Table):
         self.resource_handle, self._origin = handle, (index, state, capture)
 
     @cached_property
-    def _default(self) -> Tensor:  # type: ignore[override]
+    def _default(self) -> Tensor:
         """A file has the default value only where a function passes it to a lookup."""
         index, state, capture = self._origin
         for name, saved in sorted(state.objects.concrete_functions.items()):
@@ -52,12 +52,14 @@ class SavedTable(Table):
         return None
 
 
-class SavedMutableTable(SavedTable, MutableHashTable):  # type: ignore[misc]
+class SavedMutableTable(SavedTable, MutableHashTable):
     pass
 
 
 def as_table(handle: EagerTensor, index: int, state: SharedState, capture: Capture) -> Any:
-    """The resource as a table, if it is one."""
+    """The resource as a table, if it is one, and no wrapper that changes what another gives."""
+    if any(child.local_name == "_table" for child in state.objects.nodes[index].children):
+        return None
     held = handle.array.flat[0] if handle.array.size else None
     if not isinstance(held, hash_tables.Table):
         return None

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..function.exporting import replace_functions
 from ..function.gradients.passes import Scratch
 from ..function.gradients.replay import replay
 from ..function.library_function import check_may_wrap
 from ..function.specs import TensorSpec
 from ..graph import ops
 from ..graph.body import Body
+from ..graph.graph import Graph
 from ..graph.library import Definition
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import VARIABLES
@@ -21,8 +23,10 @@ from ..graph.seam import apply, handled_by
 from ..graph.tensor import EagerTensor, Tensor
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
+from ..schemas.attrs import FunctionRef
 from ..schemas.errors import Error, ShapeError
 from ..schemas.shapes import SCALAR
+from .detaching import detached
 from .signatures import Names, Sparse, map_names
 from .state import TABLE_OPS
 
@@ -51,6 +55,7 @@ class SignatureFunction(NamedTuple):
             ]
             opened = body._replace(inputs=(*body.inputs, *(op.outputs[0] for op in state)))
             results, targets = replay(opened, [*arguments, *values])
+        _detach_callees(scratch, body.graph)
         inputs = [*arguments, *handles]
         definition = scratch.function(signature.name, inputs, results, targets).definition
         scratch.library.complete()
@@ -99,6 +104,18 @@ class TensorSignature:
 
     def __repr__(self) -> str:
         return repr(self.signature)
+
+
+def _detach_callees(scratch: Scratch, graph: Graph) -> None:
+    names = {x.name for op in scratch for x in op.binding.functions if x.name in graph.library}
+    copies = detached(graph, names)
+
+    def replaced(function: FunctionRef) -> FunctionRef:
+        copy = copies.get(function.name)
+        return FunctionRef(copy.name, function.attrs, copy) if copy else function
+
+    for op in scratch:
+        replace_functions(op, replaced)
 
 
 def state_of(body: Body) -> list[Operation]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..schemas import protos
 from ..schemas.errors import DataLossError, InvalidArgumentError
-from .structures import decode, describe, flat_specs, match
+from .structures import decode, describe, flat_specs, map_specs, match
 
 Arguments = dict[Hashable, Any]
 """Each argument under its parameter's name. One that `*args` takes is under its position."""
@@ -78,6 +78,16 @@ class Trace:
                 return None
         return found
 
+    @property
+    def is_for_defaults(self) -> bool:
+        """Whether a call that gives nothing but tensors can reach it."""
+        defaults = self.parameters.defaults
+        return all(
+            flat_specs(value)
+            or (key in defaults and match(value, defaults[key], [], converts=True))
+            for key, value in self.arguments.items()
+        )
+
     def __str__(self) -> str:
         return f"{describe_arguments(self.arguments)} -> {describe(self.outputs)}"
 
@@ -89,7 +99,20 @@ def traces_of(node: protos.SavedObject, objects: protos.SavedObjectGraph) -> lis
         bare = node.bare_concrete_function
         names, spec = [bare.concrete_function_name], bare.function_spec
     parameters = Parameters.of(spec)
-    return [Trace(name, objects, parameters) for name in names]
+    return _distinct([Trace(name, objects, parameters) for name in names])
+
+
+def _distinct(traces: Sequence[Trace]) -> list[Trace]:
+    """Without those that an earlier one for the same arguments hides."""
+    found: dict[str, Trace] = {}
+    for trace in traces:
+        found.setdefault(repr(map_specs(describe, trace.arguments)), trace)
+    return [*found.values()]
+
+
+def usual_traces(traces: Sequence[Trace]) -> list[Trace]:
+    """Those for the parameters' defaults, or else all."""
+    return [trace for trace in traces if trace.is_for_defaults] or [*traces]
 
 
 def describe_arguments(arguments: Arguments) -> str:

@@ -13,8 +13,11 @@ from ..graph.operation import GraphTensor, Operation
 from ..graph.order import VARIABLES
 from ..graph.rewrites.layout import use_channels_last
 from ..graph.tolerant_import import reloaded
+from ..models.entry_points import callable_functions, named_traces
 from ..models.model import Model
 from ..models.signatures import flat_names
+from ..models.state import failure_of
+from ..models.traces import traces_of
 from ..opdefs.effects import Effect, has_only
 from ..schemas import protos
 from ..schemas.dtypes import as_dtype
@@ -48,17 +51,28 @@ def check(source: Source) -> list[Problem]:
         graph.versions.check_readable()
     except Error as error:
         problems.append(Problem("version", None, error.message, "Export it from an older release."))
-    return [*problems, *_signature_problems(model), *_state_problems(model)]
+    return [
+        *problems,
+        *_signature_problems(model),
+        *_function_problems(model),
+        *_state_problems(model),
+    ]
 
 
 def _test_of_need(model: Model) -> Callable[[str | None, Operation], bool]:
-    """Whether a signature needs a node. What only training would run need have no kernel."""
+    """Whether a signature needs a node, or in a model that has none, a saved function.
+
+    What only training would run need have no kernel.
+    """
     try:
         needed = {op for x in model.signatures.values() for op in x.body().operations()}
     except Error:
         needed = set()
     called = functions_reached(model.graph, needed)
-    return lambda function, op: not needed or op in needed or function in called
+    if not model.signatures:
+        traces = named_traces(model.metadata.proto.object_graph_def).values()
+        called = model.graph.library.reachable(trace.name for trace in traces)
+    return lambda function, op: not (needed or called) or op in needed or function in called
 
 
 def _all_findings(graph: Graph) -> Iterator[tuple[str | None, Operation, Finding]]:
@@ -82,6 +96,22 @@ def _signature_problems(model: Model) -> Iterator[Problem]:
                     message = f"{subject} is said to be {claim}, but is {graph[tensor].describe()}"
                     remedy = "Describe it as the graph has it."
                     yield Problem("signature", graph[tensor].op.name, message, remedy, True)
+
+
+def _function_problems(model: Model) -> Iterator[Problem]:
+    objects = model.metadata.proto.object_graph_def
+    functions = callable_functions(objects)
+    if objects.nodes and not (functions or model.signatures):
+        message = "it has no signature, and no function with a trace: there is nothing to call"
+        remedy = "Export it with signatures, or give its functions an input_signature."
+        yield Problem("signature", None, message, remedy)
+    for path, index in functions.items():
+        try:
+            for trace in traces_of(objects.nodes[index], objects):
+                model.graph.library.get(trace.name)
+        except Error as error:
+            message = f"the saved function {path!r}: {error.message}"
+            yield Problem("invalid-function", None, message, "Export the model again.")
 
 
 def _false_claim(info: protos.TensorInfo, tensor: GraphTensor | Operation) -> str:
@@ -112,11 +142,15 @@ def _state_problems(model: Model) -> Iterator[Problem]:
         message = f"it has variables, but there is no checkpoint at {metadata.checkpoint!r}"
         yield Problem("no-value", None, message, "Copy the model with all its files.")
         return
+    failures: dict[str | None, Error]
     try:
-        model.session(backend="numpy").close()
+        with model.session(backend="numpy") as session:
+            failures = {op.name: x for op in graph if (x := failure_of(session, op))}
     except Error as error:
-        remedy = error.hint or "Copy the model with all its files, or mend that node."
-        yield Problem("no-value", None, error.message, remedy)
+        failures = {None: error}
+    for node, failure in failures.items():
+        remedy = failure.hint or "Copy the model with all its files, or mend that node."
+        yield Problem("no-value", node, failure.message, remedy)
 
 
 def _is_only_read(op: Operation) -> bool:

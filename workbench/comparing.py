@@ -20,7 +20,7 @@ from ..schemas.arguments import explains_arguments
 from ..schemas.dtypes import Array
 from ..schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
 from ..schemas.shapes import Shape, ShapeLike
-from .ports import Ports, Source, all_nodes, as_model, op_types, ports_of
+from .ports import Ports, Source, all_nodes, as_model, op_types, ports_of, with_function
 from .running import results_of
 from .samples import samples_for
 
@@ -68,7 +68,7 @@ def diff_values(
     Inputs and outputs are paired by key, by name, or by being the only one. Two floats agree
     within `atol + rtol * (|x| + mean |x|)`. Random ops are given the same seeds on both sides.
     """
-    models = [with_seeds(as_model(source)) for source in (first, second)]
+    models = [with_seeds(with_function(as_model(source), signature)) for source in (first, second)]
     # Any of a signature's keys is a name in the graph frozen from it, so that side leads.
     is_swapped = bool(models[1].signatures and not models[0].signatures)
     if not any(model.signatures for model in models):  # One may have had an input bound.

@@ -71,6 +71,7 @@ def convert(
     """
     model, target = as_model(source), as_path(path)
     is_chosen = bool(listed(inputs) or listed(outputs) or signature)
+    objects = model.metadata.proto.object_graph_def.nodes
     if target.name in SAVED_MODEL_FILES:
         raise FailedPreconditionError(
             f"cannot write {str(target)!r}: readers would take that GraphDef for a SavedModel",
@@ -95,7 +96,7 @@ def convert(
             save(cut(ports.model.graph, *names), target)
         else:
             save(model.graph, target)
-    elif model.signatures and not is_chosen and model.metadata.file:
+    elif (model.signatures or objects) and not is_chosen and model.metadata.file:
         save_model(model, target)
     else:
         _save_with_signature(ports_of(model, signature, inputs, outputs), listed(inputs), target)

@@ -13,6 +13,7 @@ from ..graph.graph import Graph
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import ASSIGNMENTS, VARIABLES
 from ..models.diagnosis import is_text
+from ..models.entry_points import named_traces
 from ..models.metadata import SAVED_MODEL_CHECKPOINT
 from ..models.model import Model
 from ..schemas import dtypes
@@ -64,7 +65,7 @@ class Summary(NamedTuple):
     signatures: dict[str, SignatureInfo]
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
-    """Those of the signatures, or else the likely ones."""
+    """Those of the signatures, or for a model without saved objects, the likely ones."""
     node_count: int
     """In the graph and its functions, as are the op counts."""
     op_counts: dict[str, int]
@@ -74,6 +75,8 @@ class Summary(NamedTuple):
     functions: dict[str, int]
     """The number of nodes of each."""
     missing_kernels: list[str]
+    saved_functions: dict[str, str]
+    """The arguments and results of each function under `root`. Several traces get numbers."""
 
 
 class NodeInfo(NamedTuple):
@@ -90,12 +93,12 @@ class NodeInfo(NamedTuple):
 def inspect(source: Source) -> Summary:
     """A model's format, entry points, size and ops. It reads no weights, and runs nothing."""
     model = as_model(source)
-    graph = model.graph
+    graph, objects = model.graph, model.metadata.proto.object_graph_def
     signatures = {
         name: SignatureInfo(*(_infos(graph, flat_keys(x)) for x in (each.inputs, each.outputs)))
         for name, each in model.signatures.items()
     }
-    if signatures:
+    if signatures or objects.nodes:
         inputs, outputs = (
             list({x.name: x for info in signatures.values() for x in info[side].values()}.values())
             for side in (0, 1)
@@ -122,6 +125,7 @@ def inspect(source: Source) -> Summary:
         parameter_bytes=sum(size * _width(dtype) for size, dtype in weights),
         functions={name: len(nodes) for name, nodes in functions.items()},
         missing_kernels=sorted(x for x in counts if x not in functions and not can_run(x)),
+        saved_functions={name: str(trace) for name, trace in named_traces(objects).items()},
     )
 
 

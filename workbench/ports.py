@@ -11,21 +11,45 @@ from ..graph.editing.roles import FEEDABLE, NameList, by_name, likely_outputs, l
 from ..graph.graph import Graph
 from ..graph.library import Definition
 from ..graph.operation import GraphTensor
+from ..models.entry_points import callable_functions, choices_described, trace_named
+from ..models.function_signatures import with_trace_as_signature
 from ..models.loading import load
 from ..models.model import Model
 from ..models.signatures import DEFAULT_SIGNATURE, Names, Signature
 from ..opdefs.kernels import has_kernel
 from ..schemas import protos
-from ..schemas.errors import Error, InvalidArgumentError, NotFoundError, did_you_mean
+from ..schemas.errors import (
+    Error,
+    InvalidArgumentError,
+    MissingKeyError,
+    NotFoundError,
+    did_you_mean,
+)
 from ..session.access import PathLike
 
 Source: TypeAlias = "Model | Graph | PathLike"
+_HUB_DEFAULT = "default"
 
 
 def as_model(source: Source) -> Model:
     if isinstance(source, Model):
         return source
     return Model(source) if isinstance(source, Graph) else load(source)
+
+
+def with_function(model: Model, name: str | None) -> Model:
+    """If the name is a saved function's and no signature's, a copy that has it as its signature.
+
+    With no name, a model that has no signature gets its `__call__`, or its only function.
+    """
+    objects = model.metadata.proto.object_graph_def
+    if not objects.nodes or name in model.signatures or (name is None and model.signatures):
+        return model
+    functions = callable_functions(objects)
+    default = next(iter(functions)) if len(functions) == 1 else "__call__"
+    if (trace := trace_named(objects, default if name is None else name)) is None:
+        return model
+    return with_trace_as_signature(model, name or DEFAULT_SIGNATURE, trace)
 
 
 def all_nodes(graph_def: protos.GraphDef) -> Iterator[protos.NodeDef]:
@@ -105,6 +129,8 @@ def ports_of(
     or lie inside a function that it calls.
     """
     model, inputs, outputs = as_model(source), listed(inputs), listed(outputs)
+    if signature is not None or not outputs or not all(x in model.graph for x in outputs):
+        model = with_function(model, signature)
     chosen = _chosen_signature(model, signature, is_needed=not outputs)
     in_keys, out_keys = map(flat_keys, (chosen.inputs, chosen.outputs) if chosen else ({}, {}))
     known = {*in_keys, *out_keys}
@@ -145,10 +171,20 @@ def _needed_inputs(
 
 def _chosen_signature(model: Model, name: str | None, *, is_needed: bool) -> Signature | None:
     signatures = model.signatures
+    has_objects = bool(model.metadata.proto.object_graph_def.nodes)
+    if name is not None and name not in signatures and has_objects:
+        hint = choices_described(model)
+        raise MissingKeyError(f"the model has no signature or function {name!r}", hint=hint)
     if name is not None:
         return signatures[name]
-    if len(signatures) == 1 or DEFAULT_SIGNATURE in signatures:
-        return signatures.get(DEFAULT_SIGNATURE) or next(iter(signatures.values()))
+    if is_needed and has_objects and not signatures:
+        raise InvalidArgumentError(
+            "the model has no signature and no __call__", hint=choices_described(model)
+        )
+    if len(signatures) == 1:
+        return next(iter(signatures.values()))
+    if default := signatures.get(DEFAULT_SIGNATURE) or signatures.get(_HUB_DEFAULT):
+        return default
     if signatures and is_needed:
         raise InvalidArgumentError(
             f"the model has {len(signatures)} signatures, and none is {DEFAULT_SIGNATURE!r}",

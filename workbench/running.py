@@ -70,7 +70,7 @@ def profile(
 
 
 def results_of(ports: Ports, feeds: Mapping[str, Any], **options: Any) -> dict[str, Array]:
-    """`feeds` go by key. Every call starts from the model's first state."""
+    """`feeds` go by key. Every call starts from the same state."""
     with session_for(ports, **options) as session:
         values = session.run([*ports.outputs.values()], {ports.inputs[x]: feeds[x] for x in feeds})
     return dict(zip(ports.outputs, values, strict=True))
@@ -78,7 +78,7 @@ def results_of(ports: Ports, feeds: Mapping[str, Any], **options: Any) -> dict[s
 
 @contextlib.contextmanager
 def session_for(ports: Ports, **options: Any) -> Iterator[Session]:
-    with ports.model.session(**options) as session:
+    with ports.model.copy_of_session(**options) as session:
         if ports.model.metadata.file is None:
             for stage in _in_stages(needed_initializers(ports)):
                 session.run(stage)

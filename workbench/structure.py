@@ -168,7 +168,7 @@ def _variables(a: Model, b: Model) -> Iterator[Difference]:
     names = [{op.name for op in x.graph if op.type in VARIABLES and not op.defect} for x in (a, b)]
     if not (common := sorted(names[0] & names[1])):
         return
-    with a.session() as first, b.session() as second:
+    with a.copy_of_session() as first, b.copy_of_session() as second:
         for name in common:
             values: list[Any] = []
             for session in (first, second):

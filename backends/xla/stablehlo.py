@@ -32,6 +32,7 @@ from .jax_config import tensorflow_semantics
 
 _ARTIFACT_MAGIC = b"ML\xefR"
 _TOKEN = "!stablehlo.token"
+_MAX_NESTING = 50
 _TYPES = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64"}
 _TYPES |= {"complex<f64>": "complex128", **{f"f{n}": f"float{n}" for n in (16, 32, 64)}}
 _TYPES |= {f"{u}i{n}": f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
@@ -103,6 +104,36 @@ def signature_of(artifact: bytes) -> tuple[list[Fact], list[Fact]]:
         signature = _main(module).type
         inputs, outputs = _without_tokens(signature.inputs), _without_tokens(signature.results)
         return list(map(_fact, inputs)), list(map(_fact, outputs))
+
+
+def passed_arguments(binding: Binding) -> dict[int, int]:
+    """For each result of an XlaCallModule op that is one of its inputs, that input's position."""
+    with _reading(public_attr(binding.attrs["module"])) as module:
+        symbols, main = ir.SymbolTable(module.operation), _main(module)
+        known: dict[str, list[int | None]] = {}
+
+        def passed_by(name: str, depth: int) -> list[int | None]:
+            if name not in known and depth < _MAX_NESTING:
+                known[name] = []  # In case it calls itself.
+                for block in symbols[name].body.blocks:
+                    known[name] = [origin(x, depth) for x in [*block.operations][-1].operands]
+                    break
+            return known.get(name, [])
+
+        def origin(value: Any, depth: int) -> int | None:
+            while not isinstance(value.owner, ir.Block):
+                op, index = value.owner, ir.OpResult(value).result_number
+                is_call = op.operation.name == "func.call"
+                passed = passed_by(op.attributes["callee"].value, depth + 1) if is_call else []
+                if index >= len(passed) or passed[index] is None:
+                    return None
+                value = op.operands[passed[index]]
+            return int(ir.BlockArgument(value).arg_number)
+
+        extra = len(main.type.inputs) - len(binding.input_dtypes)
+        pairs = zip(passed_by("main", 0), main.type.results, strict=False)
+        found = [position for position, kind in pairs if str(kind) != _TOKEN]
+        return {i: x - extra for i, x in enumerate(found) if x is not None and x >= extra >= 0}
 
 
 def _without_tokens(types: Sequence[Any]) -> list[Any]:

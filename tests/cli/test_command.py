@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import opweave as ow
 from opweave.cli.app import app, main
 from support.graphs import feed, loaded
+from support.saved_objects import save_network
 from support.workbench import X, altered, branching, chain, saved_model
 
 CASES = sorted(Path(__file__).parents[1].glob("cases/*/*/case.json"))
@@ -39,6 +40,16 @@ def test_a_plain_inspection_skips_the_parser_and_gives_the_same(monkeypatch, cap
     monkeypatch.setattr(sys, "argv", ["opweave", "inspect", "model.pb"])
     main()
     assert capsys.readouterr().out == command("inspect model.pb").stdout
+
+
+def test_saved_functions_are_listed_and_can_be_picked(tmp_path):
+    save_network(tmp_path / "net", has_signature=False)
+    assert "(words=string[?]) -> float32[?]" in command("inspect net").stdout
+    assert json.loads(command("run net --feed x=[[1,2]] --json").stdout) == {"output_0": [[6, 12]]}
+    command("optimize net --function layers.1 -o layer.pb")
+    command("diff net layer.pb --values --function layers.1")
+    command("diff net layer.pb --values --function layers.0", 1)
+    command("draw net --function find -o find.dot")
 
 
 def test_every_subcommand_has_examples():

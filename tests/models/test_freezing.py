@@ -98,6 +98,47 @@ def test_an_update_in_a_branch_that_is_off_goes_and_inner_tensors_can_be_cut():
         ow.freeze(model.add_signature("unfed", {}, {"y": y}), session=session)
 
 
+def test_writing_back_what_was_read_changes_nothing():
+    w, other = ow.Variable(2.0), ow.Variable(3.0)
+
+    def frozen(source):
+        def function(x):
+            w.assign(ops.identity(source))
+            return ow.cond(x > 0, lambda: w.assign(w) * x, lambda: x)
+
+        return ow.freeze(ow.trace(function).get_concrete_function(ow.TensorSpec([])))
+
+    assert ow.Session(frozen(w)).run("output_0:0", {"x:0": 4}) == 8
+    with pytest.raises(ow.FailedPreconditionError, match="it changes the variable"):
+        frozen(other)
+
+
+@pytest.mark.xla
+def test_writing_back_what_passed_through_a_stablehlo_module_changes_nothing():
+    module = b"""
+    func.func public @main(%x: tensor<f32>, %w: tensor<f32>) -> (tensor<f32>, tensor<f32>) {
+      %y:2 = func.call @inner(%w, %x) : (tensor<f32>, tensor<f32>) -> (tensor<f32>, tensor<f32>)
+      return %y#0, %y#1 : tensor<f32>, tensor<f32>
+    }
+    func.func private @inner(%w: tensor<f32>, %x: tensor<f32>) -> (tensor<f32>, tensor<f32>) {
+      %y = stablehlo.multiply %x, %w : tensor<f32>
+      return %y, %w : tensor<f32>, tensor<f32>
+    }"""
+    w, attrs = ow.Variable(2.0), {"version": 9, "Sout": [[], []], "Tout": ["float32"] * 2}
+
+    def frozen(written):
+        def function(x):
+            results = ops.raw.XlaCallModule([x, w], module=module, **attrs)
+            w.assign(results[written])
+            return results[0]
+
+        return ow.freeze(ow.trace(function).get_concrete_function(ow.TensorSpec([])))
+
+    assert ow.Session(frozen(1)).run("output_0:0", {"x:0": 4}) == 8
+    with pytest.raises(ow.FailedPreconditionError, match="it changes the variable"):
+        frozen(0)
+
+
 def test_past_the_size_of_a_file_it_points_to_save_model(monkeypatch):
     w = ow.Variable(np.ones(1000, np.float32))
     monkeypatch.setattr(freezing, "MAX_MESSAGE_BYTES", 3999)

@@ -245,6 +245,13 @@ def variable_argument(m, _):
     return [Call("__call__", (X,))]
 
 
+@_module
+def holding_a_loaded_model(m, _):
+    m.inner, m.w = tf.saved_model.load(str(exported("nested").folder)), tf.Variable(2.0)
+    m.exported = _traced(_rows())(lambda x: m.inner(x)[1] * m.w)
+    return [Call(f"{path}signatures.serving_default", (X,)) for path in ("", "inner.")]
+
+
 def _keras(build):
     def write(folder):
         import keras

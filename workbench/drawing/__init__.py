@@ -6,17 +6,19 @@ A browser runs it for the page, and QuickJS for the image.
 
 from __future__ import annotations
 
+import contextlib
 import html
 import json
 import re
 from importlib import resources
 from typing import Any
 
-from ...schemas.errors import FailedPreconditionError, InternalError, InvalidArgumentError
+from ...models.signatures import Signatures
+from ...schemas.errors import Error, FailedPreconditionError, InternalError, InvalidArgumentError
 from ...schemas.files import as_path, replacing
 from ...schemas.public import public
 from ...session.access import PathLike
-from ..ports import Source, as_model
+from ..ports import Source, as_model, ports_of, with_function
 from .dot import as_dot
 from .outline import outline
 
@@ -32,9 +34,20 @@ function image(text, style, budget) {
 """
 
 
-def draw(source: Source, *, title: str = "graph") -> Drawing:
-    """A drawing, which shows itself in a notebook and can be saved."""
-    return Drawing(outline(as_model(source)), title)
+def draw(source: Source, *, title: str = "graph", signature: str | None = None) -> Drawing:
+    """A drawing, which shows itself in a notebook and can be saved.
+
+    It shows what all the signatures compute, or the one signature or saved function that is named.
+    """
+    model = as_model(source)
+    if signature is None:
+        with contextlib.suppress(Error):  # A model in any state can be drawn.
+            model = with_function(model, None)
+    else:
+        model = ports_of(model, signature).model
+        chosen, model = model.signatures[signature], model.with_graph(model.graph)
+        model.signatures = Signatures({signature: chosen.of(model)})
+    return Drawing(outline(model), title)
 
 
 @public("html svg dot save")
