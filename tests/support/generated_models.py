@@ -26,6 +26,8 @@ class _TensorFlow:
     """Imported on first use, since collecting the tests must not need it."""
 
     def __getattr__(self, name):
+        if name == "pytestmark" or (name.startswith("_") and name != "__internal__"):
+            raise AttributeError(name)  # pytest asks these of everything in a test module.
         return getattr(importlib.import_module("tensorflow"), name)
 
 
