@@ -25,6 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _FAMILIES = (
     *("elementwise", "reductions", "arrays", "indexing", "products", "linalg", "spectral"),
     *("nn", "windows", "images", "lists", "tensor_arrays", "calls", "loops"),
+    *("sparse", "sparse_matrices", "composites"),
 )
 
 # Their outputs are piecewise constant, or do not depend on their inputs' values.
@@ -33,6 +34,7 @@ NO_GRADIENT = frozenset(
         *("StopGradient", "ZerosLike", "OnesLike", "Bitcast"),
         *("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv"),
         *("TensorListElementShape", "TensorListLength", "VariableShape"),
+        *("EmptyTensorMap", "SparseMatrixZeros"),
         *("TensorArrayGradV3", "TensorArrayGradWithShape"),
         *("Assign", "AssignAdd", "AssignSub", "ScatterAdd", "ScatterSub", "ScatterUpdate"),
     )

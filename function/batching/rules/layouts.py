@@ -104,6 +104,10 @@ COPYING = {
     "OneHot": "on_value off_value",
     "PadV2": "input constant_values",
     "RaggedTensorToTensor SparseFillEmptyRows": "values default_value",
+    "RaggedFillEmptyRows": "values default_value",
+    "RaggedGather": "params_dense_values",
+    "RaggedTensorToSparse": "rt_dense_values",
+    "SparseConcat SparseSlice": "values",
     "SparseReorder": "input_values",
     "SparseToDense": "sparse_values default_value",
 }
@@ -160,8 +164,12 @@ def _copying(data: list[str], op: BatchedOp) -> Outputs:
         inputs[i], end = ops.reshape(ops.range(end, end + count), shape), end + count
         columns.append(ops.reshape(x, [ops.cast(op.size, "int64"), count]))
     table = ops.concat(columns, 1)
-    pairs = zip(op.binding.spec.outputs, op.apply(*inputs), strict=True)
-    return [ops.gather(table, y, axis=1) if x.type_attr == "T" else Shared(y) for x, y in pairs]
+    declared = op.binding.spec.outputs
+    outputs = [x for x in declared for _ in range(op.attrs.get(x.number_attr, 1))]
+    return [
+        ops.gather(table, y, axis=1) if x.type_attr in ("T", "Tvalues") else Shared(y)
+        for x, y in zip(outputs, op.apply(*inputs), strict=True)
+    ]
 
 
 @batching_rule("PadV2")

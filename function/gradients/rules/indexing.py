@@ -27,6 +27,11 @@ _COPIERS = {
     "SparseToDense": ("sparse_values", "default_value"),
     "SparseReorder": ("input_values",),
     "SparseFillEmptyRows": ("values", "default_value"),
+    "SparseConcat": ("values",),
+    "SparseSlice": ("values",),
+    "RaggedFillEmptyRows": ("values", "default_value"),
+    "RaggedGather": ("params_dense_values",),
+    "RaggedTensorToSparse": ("rt_dense_values",),
     "RaggedTensorToTensor": ("values", "default_value"),
     **{f"MatrixDiag{v}": ("diagonal", "padding_value") for v in ("", "V2", "V3")},
     **{f"MatrixDiagPart{v}": ("input", "padding_value") for v in ("", "V2", "V3")},
@@ -48,7 +53,8 @@ def _copier(call: Call, *grads: Tensor | None) -> Gradients:
             x = inputs[position]
             spans[position] = start, end = end, end + ops.size(x, int64)
             inputs[position] = reshape_like(ops.range(start, end), x)
-    sources = apply(call.type, inputs, {**call.attrs, "T": int64}).outputs
+    type_attr = "Tvalues" if "Tvalues" in call.attrs else "T"
+    sources = apply(call.type, inputs, {**call.attrs, type_attr: int64}).outputs
     pairs = [(grad, ids) for grad, ids in zip(grads, sources, strict=True) if grad is not None]
     total = ops.add_n([ops.unsorted_segment_sum(grad, ids, end) for grad, ids in pairs])
     return [

@@ -12,13 +12,21 @@ from opweave.opdefs.effects import Effect, is_known_to
 from opweave.opdefs.registry import get_spec
 from opweave.ops import raw
 from support.batching_checks import BatchedCase, as_list, axes_to_try, batch_of, by_loop
-from support.gradient_cases import CASES, NO_KERNEL, arithmetic, arrays, linalg, nn  # noqa: F401
+from support.gradient_cases import CASES, NO_KERNEL, arithmetic, arrays, linalg, nn, sparse  # noqa: F401
 from support.gradient_checks import assert_all_close, pulled_back, weights_for
 
 # Only old graphs may hold these ops, and a trace is a new one.
 REMOVED = {"TopK", "BatchNormWithGlobalNormalization"}
-# The length of its result depends on its inputs' values, so no one op can compute a batch.
-ALWAYS_LOOPED = {"Range"}
+# The lengths of their results depend on their inputs' values, so no one op can compute a batch.
+ALWAYS_LOOPED = {"SparseAdd", "Range"}
+# It computes its own gradient, as a second result.
+ALWAYS_LOOPED |= {"CTCLoss"}
+# Only lists, of all variants, have a stacked form.
+ALWAYS_LOOPED |= {
+    name
+    for name in ops_with_gradients()
+    if any(word in name for word in ("Variant", "SparseMatrix", "TensorMap"))
+}
 # The handler takes these itself, or sees them only with shared inputs. They have their own tests.
 NEED_NO_RULE = {
     *(f"{kind}{name}" for kind in ("", "Stateless") for name in ("If", "Case", "While")),
