@@ -35,6 +35,7 @@ _LINEAR = _names("""
     GatherV2 Mean Neg Pack Pad Reshape ReverseV2 ScatterNd SelectV2 Slice Split SplitV Squeeze
     StridedSlice StridedSliceGrad Sum TensorListPushBack TensorListSetItem Tile Transpose Unpack
     UnsortedSegmentSum
+    RaggedTensorFromVariant RaggedTensorToVariant
 """)
 # Ops that are linear in each floating input while the others are fixed.
 _MULTILINEAR = _names("""

@@ -100,9 +100,9 @@ def _ctc_loss(
     if not given.all():
         raise InvalidArgumentError(f"row {given.argmin()} has no labels")
     if not (fits := given <= lengths).all() and not ignore_longer_outputs_than_inputs:
-        row = fits.argmin()
+        at = fits.argmin()
         raise InvalidArgumentError(
-            f"row {row} has {given[row]} labels, but only {lengths[row]} time steps",
+            f"row {at} has {given[at]} labels, but only {lengths[at]} time steps",
             hint="With ignore_longer_outputs_than_inputs, such a row has a loss of zero.",
         )
     blank = classes - 1

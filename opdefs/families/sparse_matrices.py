@@ -55,7 +55,8 @@ class SparseMatrix:
         return SparseMatrix(self.indices[:, axes], values, [self.shape[axis] for axis in axes])
 
     def zeros_like(self) -> SparseMatrix:
-        return SparseMatrix(self.indices[:0], self.values[:0], self.shape)
+        """It keeps its entries, since forward mode takes it for a gradient's pattern."""
+        return self.holding(np.zeros_like(self.values))
 
     def added_to(self, other: object) -> SparseMatrix:
         if is_blank(other):

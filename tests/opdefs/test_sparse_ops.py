@@ -69,3 +69,21 @@ def test_decompression_keeps_to_the_limit(monkeypatch):
     monkeypatch.setattr(ow.limits, "tensor_bytes", 10_000)
     with pytest.raises(ow.Error, match="tensor_bytes"):
         raw.DecodeCompressed([zlib.compress(bytes(6000))] * 2, compression_type="ZLIB")
+
+
+@pytest.mark.tensorflow
+def test_gradients_pass_through_tensorflows_map_over_a_ragged_tensor():
+    import tensorflow as tf
+
+    values = np.float32([1, 2, 3, 4])
+    with tf.Graph().as_default() as theirs:
+        x = tf.compat.v1.placeholder(tf.float32, [None], "x")
+        rows = tf.map_fn(
+            lambda row: row * tf.reduce_sum(row), tf.RaggedTensor.from_row_splits(x, [0, 3, 3, 4])
+        )
+        y = tf.reduce_sum(rows.flat_values, name="y")
+    graph = ow.Graph()
+    graph.import_graph_def(theirs.as_graph_def().SerializeToString())
+    (grad,) = ow.gradients(graph[y.name], [graph[x.name]])
+    with ow.Session(graph) as session:
+        assert session.run(grad, {x.name: values}).tolist() == [12, 12, 12, 8]

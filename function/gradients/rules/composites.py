@@ -5,6 +5,7 @@ from __future__ import annotations
 from ....graph import ops
 from ....graph.ops import raw
 from ....graph.tensor import Tensor
+from ....schemas.dtypes import int32
 from ..registry import Call, Gradients, gradient
 from ..tools import is_differentiable, shape_of, static_shape, zeros_for
 
@@ -57,6 +58,11 @@ def _map_of(key: Tensor, value: Tensor) -> Tensor:
     return raw.TensorMapInsert(raw.EmptyTensorMap(), key, value)
 
 
+def _without(items: Tensor, key: Tensor) -> Tensor:
+    """The map less a key that it may not have."""
+    return raw.TensorMapErase(raw.TensorMapInsert(items, key, 0), key, value_dtype=int32)
+
+
 @gradient("TensorMapLookup")
 def _lookup(call: Call, grad: Tensor) -> Gradients:
     return _map_of(call.inputs[1], grad), None
@@ -66,13 +72,11 @@ def _lookup(call: Call, grad: Tensor) -> Gradients:
 def _insert(call: Call, grad: Tensor) -> Gradients:
     _, key, value = call.inputs
     if not is_differentiable(value.dtype):
-        return grad, None, None
+        return _without(grad, key), None, None
     whole = raw.AddN([grad, _map_of(key, zeros_for(value))])  # It may have lacked the key.
-    dtype = value.dtype.base
-    of_value = raw.TensorMapLookup(whole, key, value_dtype=dtype)
-    return raw.TensorMapErase(whole, key, value_dtype=dtype), None, of_value
+    return _without(grad, key), None, raw.TensorMapLookup(whole, key, value_dtype=value.dtype.base)
 
 
 @gradient("TensorMapErase")
 def _erase(call: Call, grad: Tensor) -> Gradients:
-    return grad, None
+    return _without(grad, call.inputs[1]), None

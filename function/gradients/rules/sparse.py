@@ -19,6 +19,13 @@ def _add(call: Call, _: Any, grad: Tensor, __: Any) -> Gradients:
     return None, of_a, None, None, of_b, None, None
 
 
+@gradient("SparseAddGrad")
+def _add_grad(call: Call, *grads: Tensor) -> Gradients:
+    total = call.inputs[3]
+    pairs = zip(grads, call.inputs[1:3], strict=True)
+    return (ops.add_n([raw.SparseAddGrad(grad, total, total, at)[0] for grad, at in pairs]),)
+
+
 @defined_as("SparseReduceSum")
 def _reduce_sum(
     call: Call, indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor

@@ -9,6 +9,7 @@ from ....graph.ops import raw
 from ....graph.ops.arrays import swap_with_last
 from ....graph.tensor import Tensor
 from ....schemas.dtypes import DType
+from ..composite import pull_back
 from ..registry import Call, Gradients, gradient
 
 
@@ -74,7 +75,12 @@ def _scale(call: Call, grad: Tensor) -> Gradients:
 
 @gradient("SparseMatrixSoftmax")
 def _softmax(call: Call, grad: Tensor) -> Gradients:
-    return (raw.SparseMatrixSoftmaxGrad(call.outputs[0], grad, type=call.attrs["type"]),)
+    def softmax(matrix: Tensor) -> list[Tensor]:
+        indices, values, shape = _parts(matrix, call.attrs["type"])
+        probs = raw.SparseSoftmax(indices, values, shape)
+        return [raw.SparseTensorToCSRSparseMatrix(indices, probs, shape)]
+
+    return pull_back(softmax, call.inputs, call.wanted, [grad])
 
 
 @gradient("SparseMatrixMatMul")
@@ -103,7 +109,7 @@ def _sparse_product(call: Call, grad: Tensor) -> Gradients:
     dtype = call.attrs["type"]
     a, b = (_operand(call, name, x, dtype) for name, x in zip("ab", call.inputs, strict=True))
 
-    def of(name: str, operand: Tensor, *factors: Tensor, **flags: bool) -> Tensor:
+    def of(name: str, operand: Tensor, *factors: Tensor, **flags: Any) -> Tensor:
         full = raw.SparseMatrixSparseMatMul(*factors, type=dtype, **flags)
         return _operand(call, name, _restricted(full, operand, dtype), dtype)
 

@@ -18,7 +18,7 @@ from support.gradient_checks import assert_all_close, pulled_back, weights_for
 # Only old graphs may hold these ops, and a trace is a new one.
 REMOVED = {"TopK", "BatchNormWithGlobalNormalization"}
 # The lengths of their results depend on their inputs' values, so no one op can compute a batch.
-ALWAYS_LOOPED = {"SparseAdd", "Range"}
+ALWAYS_LOOPED = {"SparseAdd", "SparseAddGrad", "Range"}
 # It computes its own gradient, as a second result.
 ALWAYS_LOOPED |= {"CTCLoss"}
 # Only lists, of all variants, have a stacked form.

@@ -28,11 +28,10 @@ case(
     differs=NONE,
 )
 case(
-    "SparseAdd",
+    "SparseAdd SparseAddGrad",
     lambda a, b: raw.SparseAdd(A, a, SIZES, B, b, SIZES, np.float64(0)),
     real(3),
     real(4),
-    order=1,
 )
 op("SparseReduceSum", B, real(4), SIZES, [-1])
 op("SparseReduceSum", B, real(4), SIZES, [0], keep_dims=True)
@@ -44,7 +43,11 @@ for name in ("Maximum", "Minimum"):
     op(f"SparseSparse{name}", A, real(3), SIZES, B, real(4), SIZES, differs=NONE)
 op("RaggedFillEmptyRows", np.int64([0, 2, 2]), real(3), np.int64(4), real())
 op("RaggedTensorToSparse", [OUTER, INNER], real(4, 2))
-case("RaggedGather", lambda x: raw.RaggedGather([OUTER, INNER], x, [2, 0, 2], OUTPUT_RAGGED_RANK=2)[1], real(4, 2))
+case(
+    "RaggedGather",
+    lambda x: raw.RaggedGather([OUTER, INNER], x, [2, 0, 2], OUTPUT_RAGGED_RANK=2)[1],
+    real(4, 2),
+)
 case("CTCLoss", lambda x: raw.CTCLoss(x, B, [0, 1, 1, 1], [4, 3, 5])[0], real(5, 3, 3), order=1)
 
 
@@ -89,7 +92,13 @@ case(
     through_composite,
     real(2),
 )
-case("TensorMapInsert TensorMapErase TensorMapLookup", through_map, real(2), real(2))
+case(
+    "TensorMapInsert TensorMapErase TensorMapLookup",
+    through_map,
+    real(2),
+    real(2),
+    differs="only its private module registers one",
+)
 
 
 def on_matrices(op_types, function, make=cplx, **options):
@@ -114,6 +123,7 @@ for flags in ({"adjoint_a": True, "transpose_b": True}, {"adjoint_b": True}):
     on_matrices(
         "SparseMatrixSparseMatMul DenseToCSRSparseMatrix CSRSparseMatrixToDense",
         lambda x, y, t, flags=flags: raw.SparseMatrixSparseMatMul(x, y, type=t, **flags),
+        differs="it drops the entries that the product does not use",
     )
     on_matrices(
         "SparseMatrixMatMul",
