@@ -40,13 +40,12 @@ class Effect(enum.Flag):
     """It uses the console, the clock or something else outside the runtime."""
     COLLECTIVE = enum.auto()
     """It waits for its peers on other devices."""
-    UNKNOWN = 2 * COLLECTIVE - 1  # type: ignore[operator]
+    CALLS_FUNCTIONS = enum.auto()
+    """It runs the functions inside a dataset, which may use whatever they have captured."""
+    UNKNOWN = 2 * CALLS_FUNCTIONS - 1  # type: ignore[operator]
 
 
-_declared: dict[str, Effect] = {
-    # It has no kernel, but pruning must keep it with its table.
-    "InitializeTableFromDataset": Effect.INITIALIZES_TABLE | Effect.WRITES_RESOURCE,
-}
+_declared: dict[str, Effect] = {}
 
 
 def declare_effects(*op_types: str, effects: Effect) -> None:

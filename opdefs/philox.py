@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import struct
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +20,7 @@ _WORD, _DOUBLE_WORD = (1 << 32) - 1, (1 << 64) - 1
 _MULTIPLIERS = np.array([[0xD2511F53], [0xCD9E8D57]], np.uint64)
 _KEY_STEPS = np.arange(10, dtype=np.uint32)[:, None] * np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
 _CHUNK = 8192  # Blocks whose working arrays stay in cache.
+_STREAM_BLOCKS = 256
 _MANTISSA_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23}
 
 
@@ -65,6 +70,20 @@ class Philox(NamedTuple):
 
 def _words(bits: Bits, count: int) -> Array:
     return bits.blocks(np.arange(-(-count // 4), dtype=np.uint64)).ravel()[:count]
+
+
+def seeds_or_entropy(first: int, second: int) -> tuple[int, int]:
+    """Two zeros ask for seeds that differ each time."""
+    return (first, second) if first or second else struct.unpack("2Q", os.urandom(16))
+
+
+def word_stream(first: int, second: int) -> Iterator[int]:
+    """The 32-bit words of the generator with these seeds, one at a time."""
+    bits = Philox.of_seeds(first, second)
+    starts = itertools.count(0, _STREAM_BLOCKS)
+    return itertools.chain.from_iterable(
+        _words(bits.skipped(start), 4 * _STREAM_BLOCKS).tolist() for start in starts
+    )
 
 
 def _width(dtype: DType) -> int:

@@ -21,11 +21,12 @@ from ..schemas.limits import limits, over_limit
 from ..schemas.machine import memory_bytes
 from ..schemas.shapes import UNKNOWN, Shape, as_shape
 from ..schemas.tensors import check_expansion
-from .binding import Binding
+from . import registry
+from .binding import Binding, bind_node
 from .calling import attrs_for, flattened, keywords_of
 from .facts import Fact
 from .families import find_in_families
-from .kernels import Compute, op_type_of
+from .kernels import Compute, as_outputs, instantiate, op_type_of
 from .spec import OpSpec
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -150,6 +151,13 @@ def validated(compute: Compute, binding: Binding) -> Compute:
         return compute(*inputs)
 
     return checked
+
+
+def checked_kernel(op_type: str, **attrs: Any) -> Callable[..., list[Array]]:
+    """A pure op as a function from flat inputs to flat outputs, for kernels that build on it."""
+    binding = bind_node(registry.get_spec(op_type), attrs)
+    compute = validated(instantiate(binding), binding)
+    return lambda *inputs: as_outputs(compute(*inputs), binding.output_dtypes)
 
 
 def _prepare(binding: Binding) -> Callable[..., Any]:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
+import io
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from ..schemas.checkpoints.reading import Checkpoint, CheckpointFiles, open_checkpoint
 from ..schemas.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
@@ -65,13 +68,17 @@ class FileAccess:
         return _checked(name, self._writable, "write")
 
     def read_bytes(self, name: PathLike) -> bytes:
-        """Read a file. An asset comes from the snapshot, unless it is writable."""
+        with self.open(name) as file, file_errors("read", _absolute(name)):
+            return file.read()
+
+    def open(self, name: PathLike) -> BinaryIO:
+        """Open a file to read. An asset comes from the snapshot, unless it is writable."""
         path, snapshot = _resolved(name), self.snapshot
         if snapshot and not _is_within(path, self._writable or []):
             spelled = _absolute(name)
             if file := snapshot.assets.get(spelled) or snapshot.assets.get(path):
                 self._permit_pinned(file.real_path)
-                return file.read_bytes()
+                return io.BytesIO(file.read_bytes())
             is_asset = spelled.is_relative_to(snapshot.assets_folder) and snapshot.owns(path)
             if is_asset and ".." not in spelled.parts and not self._may_read(path):
                 raise NotFoundError(f"{str(spelled)!r} was not there when the model was loaded")
@@ -79,7 +86,21 @@ class FileAccess:
         with file_errors("read", path):
             if path.is_fifo() and self.is_confined:  # Opening it would never return.
                 raise InvalidArgumentError(f"cannot read {str(path)!r}: it is a pipe, not a file")
-            return path.read_bytes()
+            return path.open("rb")
+
+    def matching(self, pattern: bytes) -> list[bytes]:
+        """The sorted names that a pattern of `*`, `?` and `[...]` matches. Listing is reading."""
+        parts = Path(os.fsdecode(pattern)).parts
+        fixed = Path(*itertools.takewhile(lambda part: glob.escape(part) == part, parts))
+        self._permit_pinned(_resolved(fixed))
+        names = sorted(glob.glob(pattern.replace(b"[^", b"[!"), include_hidden=True))  # noqa: PTH207
+        try:
+            for name in names:
+                self._permit_pinned(_resolved(name))
+        except PermissionDeniedError as error:  # Its message would give the name away.
+            problem = f"a loaded model may not read all that matches {os.fsdecode(pattern)!r}"
+            raise PermissionDeniedError(problem, hint=error.hint) from None
+        return names
 
     def checkpoint(self, prefix: str, last: Checkpoint | None = None) -> Checkpoint:
         """Open the checkpoint at a prefix, or reuse `last` if it is still current.

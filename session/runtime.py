@@ -14,10 +14,12 @@ from ..function.variable import ANONYMOUS
 from ..opdefs.binding import Binding
 from ..opdefs.kernels import Site
 from ..schemas.attrs import FunctionRef
-from ..schemas.concurrency import Lock
+from ..schemas.concurrency import Condition, Lock
 from ..schemas.devices import LOCAL_CPU
 from ..schemas.dtypes import Array
+from ..schemas.errors import CancelledError
 from .access import FileAccess
+from .interrupts import POLL_SECONDS, check_interrupt
 
 if TYPE_CHECKING:
     from .rendezvous import Rendezvous
@@ -67,6 +69,7 @@ class Runtime:
         self._node_state = Resources()
         self.planned_bytes = 0
         """Roughly how many bytes the constants and buffers of its plans take."""
+        self._is_closed = False
 
     @property
     def is_eager(self) -> bool:
@@ -88,6 +91,18 @@ class Runtime:
         values = [getattr(resource, "value", None) for resource in self.resources.values()]
         return self.planned_bytes + sum(getattr(value, "nbytes", 0) for value in values)
 
+    def check_running(self) -> None:
+        """Raise if the run has timed out or been cancelled, or its Session has been closed."""
+        check_interrupt()
+        if self._is_closed:
+            raise CancelledError(f"the {'Context' if self.is_eager else 'Session'} was closed")
+
+    def wait_until(self, condition: Condition, is_ready: Callable[[], object]) -> None:
+        """`Condition.wait_for`, for as long as `check_running` allows."""
+        while not condition.wait_for(is_ready, POLL_SECONDS):
+            self.check_running()
+
     def clear(self) -> None:
-        self.planned_bytes = 0
+        """Free the state, and end the runs that wait for it."""
+        self._is_closed, self.planned_bytes = True, 0
         self.resources, self._node_state = Resources(), Resources()

@@ -43,7 +43,7 @@ _CALLS_PER_STACK = 40
 _depth = contextvars.ContextVar("opweave call depth", default=0)
 
 
-class _Callee:
+class Callee:
     """A function that is planned at its first call, since a branch never taken may be broken."""
 
     def __init__(
@@ -104,7 +104,7 @@ def _call_shapes(inputs: list[Fact], *, Tout: tuple[DType, ...]) -> list[Shape]:
 @kernel(*CALLS)
 class _Call:
     def __init__(self, *, site: Site, f: FunctionRef) -> None:
-        self._callee = _Callee(site, f, site.binding.input_dtypes, site.binding.output_dtypes)
+        self._callee = Callee(site, f, site.binding.input_dtypes, site.binding.output_dtypes)
 
     def __call__(self, inputs: list[Array]) -> Sequence[Array]:
         return self._callee(inputs)
@@ -122,7 +122,7 @@ class _Branch:
     def __init__(self, *, site: Site) -> None:
         self._binding = binding = site.binding
         types = binding.input_dtypes[1:], binding.output_dtypes
-        self._branches = [_Callee(site, function, *types) for function in branches_of(binding)]
+        self._branches = [Callee(site, function, *types) for function in branches_of(binding)]
 
     def __call__(self, selector: Array, inputs: list[Array]) -> Sequence[Array]:
         return self._branches[branch_index(self._binding, selector)](inputs)
@@ -138,7 +138,7 @@ def _loop_shapes(inputs: list[Fact], *, output_shapes: tuple[Shape, ...]) -> lis
 class _While:
     def __init__(self, *, site: Site, cond: FunctionRef, body: FunctionRef, T: tuple[DType, ...]):
         self._site, self._may_compile = site, True
-        self._cond, self._body = _Callee(site, cond, T, None), _Callee(site, body, T, T)
+        self._cond, self._body = Callee(site, cond, T, None), Callee(site, body, T, T)
 
     def __call__(self, values: Sequence[Array]) -> Sequence[Array]:
         return self._body.call_nested(self._repeat, values)

@@ -1,4 +1,4 @@
-"""Handles of tables, TensorArrays and stacks, in each form that their op versions use.
+"""Handles of tables, queues and other resources, in each form that their op versions use.
 
 The newest ops pass a resource. Older ones pass a container and a name as two strings, or a ref to
 those. Here the name carries the object with it, so that no registry has to keep it alive.
@@ -6,15 +6,20 @@ those. Here the name carries the object with it, so that no registry has to keep
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from ...opdefs.kernels import Site
-from ...opdefs.variants import held
+from ...opdefs.variants import deep_copy, held
 from ...schemas.arrays import boxed, read_only
+from ...schemas.checkpoints.shards import is_immutable
 from ...schemas.dtypes import Array, resource
 from ...schemas.shapes import Shape
+from ..interrupts import POLL_SECONDS
 
 T = TypeVar("T")
 
@@ -55,3 +60,27 @@ def behind(handle: Handle, kind: type[T]) -> T:
     if array.size and type(name := array.item(-1)) is _Name:
         array = boxed(name.item)
     return held(array, kind)
+
+
+def shared(site: Site, kind: type[T], create: Callable[[], T]) -> T:
+    """The resource that a node's `shared_name` names, or else the node's own."""
+    attrs = site.binding.attrs
+    if attrs["shared_name"]:
+        return site.runtime.resource(kind, attrs["container"], attrs["shared_name"], create)
+    return site.runtime.state_of(site, create) if site.name else create()
+
+
+def kept(value: Array) -> Array:
+    """A value that may outlast its run: a copy, since the caller may change what it fed."""
+    return value if is_immutable(value) else read_only(deep_copy(value))
+
+
+@contextlib.contextmanager
+def locked(lock: threading.RLock, site: Site) -> Iterator[None]:
+    """Hold a lock whose holder may be blocked, so that waiting for it must be interruptible."""
+    while not lock.acquire(timeout=POLL_SECONDS):
+        site.runtime.check_running()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -110,6 +110,8 @@ def handle_fact(contents: Fact | None) -> Fact:
 def _writes(body: Body) -> Iterator[tuple[GraphTensor, Operation]]:
     """Yield each handle or ref that may be written through, with the writing operation."""
     for op in body.operations():
+        if is_known_to(op.binding.spec, Effect.CALLS_FUNCTIONS):
+            yield from ((tensor, op) for tensor in op.outputs)  # They stand for any handle.
         if _spares_variables(op):
             continue
         inner = [x.definition for x in op.binding.functions]
@@ -154,4 +156,5 @@ def _spares_variables(op: Operation) -> bool:
 def _may_reshape(writer: Operation) -> bool:
     if writer.type in ASSIGNMENTS:
         return not writer.attrs["validate_shape"]
-    return bool(writer.binding.functions) or writer.type == "DestroyResourceOp"
+    calls = writer.binding.functions or is_known_to(writer.binding.spec, Effect.CALLS_FUNCTIONS)
+    return bool(calls) or writer.type == "DestroyResourceOp"
