@@ -12,7 +12,7 @@ from ...opdefs.facts import Fact
 from ...opdefs.families.gather import gather, gather_nd, gather_nd_shape, gather_shape
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
-from ...opdefs.variants import deep_copy, held, zeros
+from ...opdefs.variants import deep_copy, held
 from ...schemas.arrays import boxed, read_only
 from ...schemas.checkpoints.shards import is_immutable
 from ...schemas.concurrency import Lock
@@ -25,7 +25,6 @@ from ...schemas.errors import (
     ShapeError,
 )
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape
-from ...schemas.tensors import check_expansion
 
 
 class VariableResource:
@@ -139,7 +138,7 @@ def _var_handle(
     return boxed(variable)
 
 
-@shape_rule("VariableV2", "TemporaryVariable")
+@shape_rule("VariableV2")
 def _declared_shape(*, shape: Shape) -> Shape:
     return shape
 
@@ -161,24 +160,6 @@ def _ref_variable(
         VariableResource, container, name, lambda: VariableResource(name, dtype, shape)
     )
     return variable_of(variable, dtype)
-
-
-@kernel("TemporaryVariable", effects=Effect.CREATES_VARIABLE)
-def _temporary_variable(*, site: Site, dtype: DType, shape: Shape) -> VariableResource:
-    variable = VariableResource(site.name, dtype, shape)
-    check_expansion(dtype, shape.sizes)
-    variable.adopt(np.broadcast_to(zeros((), dtype), shape.sizes))
-    return variable
-
-
-@shape_rule("DestroyTemporaryVariable")
-def _last_shape(ref: Fact) -> Shape:
-    return ref.shape
-
-
-@kernel("DestroyTemporaryVariable", effects=Effect.WRITES_VARIABLE)
-def _last_value(ref: Target, *, T: DType) -> Array:
-    return variable_of(ref, T).read()
 
 
 @shape_rule("ReadVariableOp")

@@ -489,8 +489,6 @@ def _versioned(op_type):
     RandomShuffleQueueV2 PriorityQueue PriorityQueueV2
 """)
 def _queues(op_type, draw, folder):
-    """It uses these, and so QueueEnqueueV2, QueueEnqueueManyV2, QueueDequeueV2, QueueDequeueManyV2,
-    QueueDequeueUpToV2, QueueSizeV2, QueueCloseV2 and QueueIsClosedV2."""
     call, types = _versioned(op_type), {"component_types": [dtypes.int64, dtypes.string]}
     shapes = [[], [None if "Padding" in op_type else 1]]
     first = "Priority" in op_type
@@ -515,8 +513,6 @@ def _queues(op_type, draw, folder):
     IdentityReaderV2
 """)
 def _readers(op_type, draw, folder):
-    """It uses these, and so ReaderReadV2, ReaderReadUpToV2, ReaderNumRecordsProducedV2,
-    ReaderNumWorkUnitsCompletedV2, ReaderSerializeStateV2, ReaderRestoreStateV2, ReaderResetV2."""
     call = _versioned(op_type)
     may_compress = "TFRecord" in op_type or op_type == "FixedLengthRecordReaderV2"
     names, packing = _files(folder, draw, _contents(op_type), None if may_compress else "")
@@ -546,10 +542,6 @@ def _staging(op_type, draw, folder):
 
 @scenario("MapStage OrderedMapStage")
 def _staging_maps(op_type, draw, folder):
-    """It uses MapPeek, MapUnstage, MapUnstageNoKey, MapSize, MapIncompleteSize and MapClear, or
-    OrderedMapPeek, OrderedMapUnstage, OrderedMapUnstageNoKey, OrderedMapSize,
-    OrderedMapIncompleteSize and OrderedMapClear."""
-
     def call(name, *inputs, count=2):
         function = getattr(ops.raw, op_type.replace("Stage", name))
         return function(*inputs, shared_name="area", dtypes=[dtypes.int64] * count)
@@ -568,9 +560,6 @@ def _staging_maps(op_type, draw, folder):
 
 @scenario("ConditionalAccumulator ResourceConditionalAccumulator SparseConditionalAccumulator")
 def _accumulators(op_type, draw, folder):
-    """It uses these, ResourceAccumulatorApplyGradient, ResourceAccumulatorTakeGradient,
-    ResourceAccumulatorSetGlobalStep, ResourceAccumulatorNumAccumulated,
-    SparseAccumulatorApplyGradient and SparseAccumulatorTakeGradient."""
     prefix = op_type.removesuffix("ConditionalAccumulator")
     reduction = draw.choice(["MEAN", "SUM"])
     handle = make(op_type, dtype=dtypes.float32, shape=[None, 2], reduction_type=reduction)
