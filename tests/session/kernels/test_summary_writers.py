@@ -88,3 +88,11 @@ def test_the_events_are_tensorflows(tmp_path):
             after.set_control_inputs([before])
         ow.Session(graph).run(nodes) if name == "ours" else oracle.run(graph, nodes[-1].name)
     assert events_in(tmp_path / "ours")[1:] == events_in(tmp_path / "theirs")[1:]
+
+
+def test_an_image_needs_one_three_or_four_channels():
+    images = np.zeros([1, 1, 1, 2], np.uint8)
+    with refused("channels"):
+        raw.ImageSummary("picture", images)
+    with refused("channels"):
+        raw.WriteImageSummary(raw.SummaryWriter(), STEP, "picture", images, RED)
