@@ -21,8 +21,9 @@ from .workspace import Workspaces
 
 _MAX_PROGRAMS = 12
 _MAX_FAILURES = 32
-_MAX_KNOWN_SHAPES = 64
-_MAX_KNOWN_BYTES = 256 << 10  # Of one shape's own constants.
+_MAX_KNOWN_BYTES = 8 << 20  # Of the calls of all the shapes that a region remembers.
+_MAX_OWN_BYTES = 256 << 10  # Of one shape's own constants.
+_BYTES_PER_SHAPE = 4096  # Roughly, in Python's objects.
 
 
 def _address(array: Array) -> int:
@@ -41,6 +42,7 @@ class NativeRegion:
         self._workspaces = Workspaces(len(lowering.inputs) + len(lowering.outputs))
         self._size_inputs: tuple[int, ...] = ()  # Those whose values are sizes.
         self._known: dict[Hashable, Calls] = {}
+        self._known_bytes = 0
         self._refused: set[Hashable] = set()
         self._lock = Lock()
         self.programs: list[Program] = []
@@ -86,12 +88,18 @@ class NativeRegion:
             match = self._match(arrays)
         calls = match and match[0].calls(match[1])
         # A program that came meanwhile may depend on values that this key lacks.
-        is_current = size_inputs == self._size_inputs
-        if calls and is_current and sum(x.nbytes for x in calls.memory[1:]) <= _MAX_KNOWN_BYTES:
-            if len(self._known) >= _MAX_KNOWN_SHAPES:
-                self._known = {}
-            self._known[key] = calls
+        if calls and size_inputs == self._size_inputs:
+            self._remember(key, calls)
         return calls or None
+
+    def _remember(self, key: Hashable, calls: Calls) -> None:
+        size = _BYTES_PER_SHAPE + sum(array.nbytes for array in calls.memory)
+        if size - calls.memory[0].nbytes > _MAX_OWN_BYTES:
+            return
+        if self._known_bytes + size > _MAX_KNOWN_BYTES:
+            self._known, self._known_bytes = {}, 0
+        self._known[key] = calls
+        self._known_bytes += size
 
     def _match(self, arrays: Sequence[Array]) -> tuple[Program, Sequence[int]] | None:
         for program in self.programs:

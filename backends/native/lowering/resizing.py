@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from ..kernels.interpolation import Interpolation, Neighbours
 from ..memory import Array, Recipe, View, allocate
 from ..sizes import any_open, maximum
 from .scope import Scope, rule
+
+_MAX_CACHED_SIZE = 2048
 
 
 def _axes(scope: Scope, op: Operation, image: View) -> list[tuple[int, Axis]]:
@@ -26,13 +29,16 @@ def _nearest_indices(*sizes: Any) -> Array:
     return indices.astype(np.int32)
 
 
-def _linear_indices(*sizes: Any) -> Array:
-    return Axis(*sizes).linear().indices.astype(np.int32)
+@functools.lru_cache(maxsize=256)
+def _neighbours(sizes: Axis) -> tuple[Array, Array]:
+    """New shapes mostly repeat a height or a width, and should not wait for its tables again."""
+    taps = sizes.linear()
+    return taps.indices.astype(np.int32), taps.weights[1].astype(np.float32)
 
 
-def _linear_fractions(*sizes: Any) -> Array:
-    fractions: Array = Axis(*sizes).linear().weights[1]
-    return fractions.astype(np.float32)
+def _linear_table(number: int, *sizes: Any) -> Array:
+    axis = Axis(*sizes)
+    return (_neighbours if axis.new <= _MAX_CACHED_SIZE else _neighbours.__wrapped__)(axis)[number]
 
 
 def _only_repeats(sizes: Axis) -> bool:
@@ -70,8 +76,8 @@ def _bilinear(scope: Scope, op: Operation) -> View:
         return image
     columns, rows = (
         Neighbours(
-            allocate("int32", [2, sizes.new], Recipe(_linear_indices, tuple(sizes))),
-            allocate("float32", [sizes.new], Recipe(_linear_fractions, tuple(sizes))),
+            allocate("int32", [2, sizes.new], Recipe(_linear_table, (0, *sizes))),
+            allocate("float32", [sizes.new], Recipe(_linear_table, (1, *sizes))),
         )
         for _, sizes in axes
     )
