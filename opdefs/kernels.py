@@ -95,6 +95,7 @@ BLAS_FAMILIES = {
     "matmul",
     "recurrent",
     "resize",
+    "xla_products",
 }
 """The families whose kernels may call BLAS, which a fork must not interrupt."""
 

@@ -36,11 +36,16 @@ def __getattr__(name: str) -> Any:
         return _pool()
     if not name[0].isupper():
         raise AttributeError(name)
-    message_factory = import_module("google.protobuf.message_factory")
     try:
-        descriptor = _pool().FindMessageTypeByName(f"opweave.{name}")
+        globals()[name] = message_class(f"opweave.{name}")
     except KeyError:
         raise AttributeError(f"opweave has no message named {name!r}") from None
+    return globals()[name]
+
+
+def message_class(full_name: str) -> Any:
+    """The class of any message in the pool, such as one that is not public."""
+    message_factory = import_module("google.protobuf.message_factory")
+    descriptor = _pool().FindMessageTypeByName(full_name)
     with _lock:  # Two threads would each make a class for the message, and for those in it.
-        globals()[name] = message_class = message_factory.GetMessageClass(descriptor)
-    return message_class
+        return message_factory.GetMessageClass(descriptor)

@@ -79,6 +79,16 @@ def _einsum_shape(operands: list[Fact], *, equation: str) -> Shape:
     return Shape(map(sizes.get, output.before)) + batch + map(sizes.get, output.after)
 
 
+@shape_rule("XlaEinsum")
+def _xla_einsum_shape(a: Fact, b: Fact, *, equation: str) -> Shape:
+    return _einsum_shape([a, b], equation=equation)
+
+
+@kernel("XlaEinsum", widen=True)
+def _xla_einsum(a: Array, b: Array, *, equation: str) -> Array:
+    return _einsum([a, b], equation=equation)
+
+
 @kernel("Einsum", widen=True)
 def _einsum(operands: list[Array], *, equation: str) -> Array:
     inputs, output = _parse(equation, len(operands))
