@@ -21,7 +21,7 @@ UNARY = """
     PreventGradient Real Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh Snapshot
     Softplus Softsign Sqrt Square Tan Tanh Bucketize StaticRegexFullMatch StaticRegexReplace
     StringLength StringLower StringStrip StringToHashBucket StringToHashBucketFast
-    StringToHashBucketStrong StringToNumber StringUpper
+    StringToHashBucketStrong StringToNumber StringUpper XlaReducePrecision XlaSharding
 """
 
 # Ops whose inputs broadcast against each other.

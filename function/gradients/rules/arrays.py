@@ -36,7 +36,7 @@ _INVERSES |= {inverse: name for name, inverse in _INVERSES.items()}
 
 @gradient(
     *("Identity", "IdentityN", "RefIdentity", "Snapshot", "DeepCopy", "EnsureShape"),
-    *("GuaranteeConst", "PlaceholderWithDefault", "ReadVariableOp"),
+    *("GuaranteeConst", "PlaceholderWithDefault", "ReadVariableOp", "XlaSharding"),
     fills=False,
 )
 def _identity(call: Call, *grads: Tensor | None) -> Gradients:

@@ -9,6 +9,7 @@ from ....graph import ops
 from ....graph.ops import conj, raw
 from ....graph.tensor import Tensor
 from ....schemas.shapes import UNKNOWN
+from ..composite import defined_as
 from ..registry import Call, Gradients, gradient
 from ..tools import batch_shape, rank_of, shape_of, size_along, unbroadcast
 
@@ -71,6 +72,11 @@ def _sparse_matmul(call: Call, grad: Tensor) -> Gradients:
 def _cross(call: Call, grad: Tensor) -> Gradients:
     a, b = call.inputs
     return lambda: raw.Cross(b, grad), lambda: raw.Cross(grad, a)
+
+
+@defined_as("XlaEinsum")
+def _xla_einsum(call: Call, a: Tensor, b: Tensor) -> list[Tensor]:
+    return [raw.Einsum([a, b], equation=call.attrs["equation"])]
 
 
 @gradient("Einsum")
