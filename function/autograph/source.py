@@ -17,6 +17,7 @@ _LIBRARIES = sys.stdlib_module_names | {
     __name__.partition(".")[0],
     *("numpy", "scipy", "ml_dtypes", "google", "jax", "tensorflow", "torch", "ray", "_pytest"),
 }
+_FILENAME = "<opweave source>"
 _OPERATORS = frozenset(("BINARY_OP", "COMPARE_OP", "CONTAINS_OP", "IS_OP"))
 _WITH_OPERAND = frozenset((*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree))
 
@@ -34,10 +35,10 @@ class Definition(NamedTuple):
 class ParsedFile:
     """A parsed file or notebook cell."""
 
-    def __init__(self, text: str, filename: str) -> None:
-        tree = ast.parse(text, filename)
+    def __init__(self, text: str) -> None:
+        tree = ast.parse(text, _FILENAME)
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        self._codes = list(nested_codes(compile(tree, filename, "exec", flags, dont_inherit=True)))
+        self._codes = list(nested_codes(compile(tree, _FILENAME, "exec", flags, dont_inherit=True)))
         self._definitions: dict[tuple[str, int], list[Definition]] = {}
         pending: list[tuple[ast.AST, str]] = [(tree, "")]
         for node, class_name in pending:
@@ -88,7 +89,7 @@ def source_of(function: FunctionType) -> ParsedFile:
         if code.co_filename != "<string>" or sys.argv[:1] != ["-c"]:
             raise NotConvertibleError("Python has no source for it") from None
         text = sys.orig_argv[-len(sys.argv)]
-    source = _parsed(text, code.co_filename)
+    source = _parsed(text)
     if source is None or not source.matches(code):
         raise NotConvertibleError("its source is missing, or has changed since it was loaded")
     return source
@@ -103,10 +104,11 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 
 
 @functools.lru_cache(maxsize=32)
-def _parsed(text: str, filename: str) -> ParsedFile | None:
+def _parsed(text: str) -> ParsedFile | None:
+    # Python gave the warnings when it loaded the file. `catch_warnings` is not thread-safe.
+    warnings.filterwarnings("ignore", module=_FILENAME)
     try:
-        with warnings.catch_warnings(action="ignore"):  # Python gave them when it loaded the file.
-            return ParsedFile(text, filename)
+        return ParsedFile(text)
     except (SyntaxError, ValueError):
         return None
 

@@ -104,6 +104,6 @@ def _gather(x: Array, indices: Array, slice_sizes: Array, *, dimension_numbers: 
         return np.broadcast_to(x if shape.size else np.zeros((), x.dtype), shape.sizes)
     bounds = zip(axes.starts(x.ndim, indices), x.shape, sizes, strict=True)
     starts = tuple(np.clip(start, 0, extent - size) for start, extent, size in bounds)
-    slices = np.lib.stride_tricks.sliding_window_view(x, sizes)[*starts, ...]
+    slices = np.lib.stride_tricks.sliding_window_view(x, sizes)[starts]
     slices = slices.reshape((*np.shape(starts[0]), *(sizes[i] for i in axes.kept(x.ndim))))
     return np.moveaxis(slices, range(np.ndim(starts[0]), slices.ndim), axes.window)

@@ -119,4 +119,5 @@ def taps(x: Array, fill: Any, window: Sequence[WindowAxis]) -> Iterator[Array]:
     for tap in np.ndindex(*(axis.size for axis in window)):
         starts = (offset * axis.dilation for offset, axis in zip(tap, window, strict=True))
         steps = zip(starts, counts, window, strict=True)
-        yield x[*(slice(i, i + (n - 1) * a.stride + 1, a.stride) for i, n, a in steps), ...]
+        index: Any = *(slice(i, i + (n - 1) * a.stride + 1, a.stride) for i, n, a in steps), ...
+        yield x[index]

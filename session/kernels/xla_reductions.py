@@ -50,7 +50,8 @@ class _Elementwise:
         self._body = body = simplify(body, Options(), [Fact(dtype, SCALAR) for dtype in given])
         if not all(x.shape.is_compatible_with(SCALAR) for x in body.outputs):
             raise InvalidArgumentError(f"function {function.name!r} must return scalars")
-        operations = [op for op in body.operations() if op.outputs[:1] not in zip(body.inputs)]
+        arguments = {x.op for x in body.inputs}
+        operations = [op for op in body.operations() if op not in arguments]
         if all(
             op.type in _ELEMENTWISE
             and not op.defect

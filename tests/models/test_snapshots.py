@@ -10,6 +10,7 @@ import pytest
 
 import opweave as ow
 from opweave import ops
+from opweave.schemas.paging import Pages
 from opweave.schemas.pinned_files import SMALL_BYTES, PinnedFile
 from support.interrupted_saves import answer, names_in, write_version
 
@@ -79,16 +80,18 @@ def test_a_session_that_may_read_the_folder_can_restore_from_it_afresh(tmp_path)
         assert session.run("y:0") == expected
 
 
-def test_loading_reads_no_weights_and_running_holds_one_copy(tmp_path):
+def test_loading_reads_no_weights_and_running_holds_one_copy(tmp_path, monkeypatch):
     assert answer(write_version(tmp_path / "warm", 1)) == 111
     write_version(tmp_path / "m", 1, 8 * LARGE)
     (tmp_path / "m" / "assets" / "n.txt").write_text("1")
+    mapped, new = [], Pages.__new__  # tracemalloc does not see these.
+    monkeypatch.setattr(Pages, "__new__", lambda cls, size: mapped.append(size) or new(cls, size))
     tracemalloc.start()
     try:
         model = ow.load(tmp_path / "m")
-        loading = tracemalloc.get_traced_memory()[1]
+        loading = tracemalloc.get_traced_memory()[1] + sum(mapped)
         assert answer(model) == 111
-        running = tracemalloc.get_traced_memory()[1]
+        running = tracemalloc.get_traced_memory()[1] + sum(mapped)
     finally:
         tracemalloc.stop()
     assert loading < SMALL_BYTES and 8 * SMALL_BYTES < running < 10 * SMALL_BYTES
