@@ -55,8 +55,8 @@ def main():
     parser.add_argument("model", help="the folder of the published SavedModel")
     parser.add_argument("folder", help="where to write the tuned one")
     parser.add_argument("--shape", default="224,224,3", help="the shape of one image")
-    parser.add_argument("--steps", type=int, default=12)
-    parser.add_argument("--rate", type=float, default=0.02)
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--rate", type=float, default=0.08)
     options = parser.parse_args()
     rng, shape = np.random.default_rng(0), [int(size) for size in options.shape.split(",")]
 

@@ -1,5 +1,7 @@
 """A step of restoring or initializing that cannot run blocks only what depends on it."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -116,3 +118,34 @@ def test_a_hub_module_needs_no_saver_and_no_tags(tmp_path):
     assert (read(model, "left"), read(model, "right")) == ([[1], [4]], [[2, 3], [5, 6]])
     with pytest.raises(ow.InvalidArgumentError, match="'other' could not be restored"):
         read(model, "other")
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("use_resource", [False, True])
+def test_a_tensorflow_1_export_with_an_input_pipeline_runs_and_trains(tmp_path, use_resource):
+    tf = importlib.import_module("tensorflow").compat.v1
+    with tf.Graph().as_default(), tf.Session() as session:
+        rows = tf.data.make_initializable_iterator(tf.data.Dataset.range(3))
+        position = tf.data.experimental.make_saveable_from_iterator(rows)
+        tf.add_to_collection(tf.GraphKeys.SAVEABLE_OBJECTS, position)
+        parts = tf.fixed_size_partitioner(2)
+        table = tf.get_variable("table", [5, 2], partitioner=parts, use_resource=use_resource)
+        ids = tf.placeholder(tf.int32, [None])
+        y = tf.reduce_sum(tf.nn.embedding_lookup(table, ids) ** 2)
+        gradients = [*map(tf.convert_to_tensor, tf.gradients(y, list(table)))]
+        session.run([tf.global_variables_initializer(), rows.initializer])
+        expected = session.run([y, *gradients], {ids: [4, 1, 1]})
+        builder = tf.saved_model.Builder(str(tmp_path / "m"))
+        signatures = {"f": tf.saved_model.predict_signature_def({"ids": ids}, {"y": y})}
+        builder.add_meta_graph_and_variables(
+            session, ["serve"], signatures, main_op=rows.initializer
+        )
+        builder.save()
+    model = ow.load(tmp_path / "m")
+    with ow.GradientTape() as tape:
+        loss = model.signatures["f"]([4, 1, 1])["y"]
+    actual = [loss, *tape.gradient(loss, model.trainable_variables)]
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs, rtol=1e-5)
+    ow.save_model(model, tmp_path / "again")
+    assert ow.load(tmp_path / "again").signatures["f"]([4, 1, 1])["y"] == pytest.approx(expected[0])
