@@ -136,7 +136,7 @@ def _type_spec(proto: protos.TypeSpecProto) -> CompositeSpec | VariableSpec:
             dims = None if shape.dims is None else [None, *shape.dims[rank + 1 :]]
             rows = [TensorSpec([None], splits)] * rank
             return CompositeSpec("ragged", (TensorSpec(dims, dtype), *rows), f"{dtype}{shape}")
-    name = proto.type_spec_class_name.removesuffix("Spec") or "composite"
+    name = proto.type_spec_class_name.removesuffix("Spec").rstrip(".") or "composite"
     if not 0 <= (count := proto.num_flat_components) < _MAX_COMPONENTS:
         raise UnimplementedError(f"it has a {name} of {count} tensors")
     return CompositeSpec(name, (None,) * count, f"of {count} tensors")
