@@ -15,12 +15,11 @@ import __future__
 import ast
 import copy
 import functools
-import warnings
 from types import CodeType
 from typing import Any
 
 from .analysis import Analysis, Site, always_jumps, blocks_of, jumps_out, own_nodes
-from .source import Definition
+from .source import Definition, compile_quietly
 
 RUNTIME = "opweave__"
 """The free variable through which rewritten code reaches its `Conversion`. It starts all others."""
@@ -69,19 +68,22 @@ def _compiled(node: Any, body: list[Any], class_name: str, original: CodeType) -
             argument.annotation = None
     ast.fix_missing_locations(module)
     futures = original.co_flags & __future__.annotations.compiler_flag
-    with warnings.catch_warnings(action="ignore"):  # Python gave them when it loaded the file.
-        code = compile(module, original.co_filename, "exec", futures, dont_inherit=True)
+    code = compile_quietly(module, futures)
     for name in ("outer", holder, "function"):
         code = next(x for x in code.co_consts if getattr(x, "co_name", None) == name)
-    return _renamed(code, code.co_qualname, original.co_qualname).replace(co_name=original.co_name)
+    return _renamed(code, code.co_qualname, original).replace(co_name=original.co_name)
 
 
-def _renamed(value: Any, old: str, new: str) -> Any:
-    """Code, or one of its constants, with the start of its qualified names replaced."""
+def _renamed(value: Any, old: str, original: CodeType) -> Any:
+    """Give code, or one of its constants, the original's file and qualified name."""
     if isinstance(value, CodeType):
-        constants = tuple(_renamed(x, old, new) for x in value.co_consts)
-        return value.replace(co_qualname=_renamed(value.co_qualname, old, new), co_consts=constants)
-    return new + value[len(old) :] if type(value) is str and value.startswith(old) else value
+        constants = tuple(_renamed(x, old, original) for x in value.co_consts)
+        name = _renamed(value.co_qualname, old, original)
+        return value.replace(
+            co_qualname=name, co_consts=constants, co_filename=original.co_filename
+        )
+    is_name = type(value) is str and value.startswith(old)
+    return original.co_qualname + value[len(old) :] if is_name else value
 
 
 def _simplified(block: list[Any]) -> list[ast.stmt]:

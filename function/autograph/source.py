@@ -36,9 +36,8 @@ class ParsedFile:
     """A parsed file or notebook cell."""
 
     def __init__(self, text: str) -> None:
-        tree = ast.parse(text, _FILENAME)
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        self._codes = list(nested_codes(compile(tree, _FILENAME, "exec", flags, dont_inherit=True)))
+        tree = compile_quietly(text, ast.PyCF_ONLY_AST)
+        self._codes = list(nested_codes(compile_quietly(tree, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))
         self._definitions: dict[tuple[str, int], list[Definition]] = {}
         pending: list[tuple[ast.AST, str]] = [(tree, "")]
         for node, class_name in pending:
@@ -95,6 +94,15 @@ def source_of(function: FunctionType) -> ParsedFile:
     return source
 
 
+def compile_quietly(source: str | ast.Module, flags: int) -> Any:
+    """Compile without repeating the warnings that Python gave when it loaded the file.
+
+    They are filtered by a file name of their own, since `catch_warnings` is not thread-safe.
+    """
+    warnings.filterwarnings("ignore", module=_FILENAME)
+    return compile(source, _FILENAME, "exec", flags, dont_inherit=True)
+
+
 def nested_codes(code: CodeType) -> Iterator[CodeType]:
     """A code object, and those of the functions, classes and comprehensions in it."""
     codes = [code]
@@ -105,8 +113,6 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 
 @functools.lru_cache(maxsize=32)
 def _parsed(text: str) -> ParsedFile | None:
-    # Python gave the warnings when it loaded the file. `catch_warnings` is not thread-safe.
-    warnings.filterwarnings("ignore", module=_FILENAME)
     try:
         return ParsedFile(text)
     except (SyntaxError, ValueError):

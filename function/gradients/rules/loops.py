@@ -151,8 +151,8 @@ def _run_backwards(
     tested = [cond.argument(fact) for fact in facts]
     with handled_by(cond):
         attrs = {"cond": cond.function(f"{label}_grad_cond", tested, [tested[0] < tested[2]])}
-    arguments: list[Tensor] = [body.argument(fact) for fact in facts]
-    counter, limit, steps, *rest = arguments
+    arguments = [body.argument(fact) for fact in facts]
+    counter, limit, steps, *rest = list[Tensor](arguments)
     grads, kept = rest[: len(starts)], rest[len(starts) :]
     with handled_by(body):
         values: list[Tensor] = list(kept)
