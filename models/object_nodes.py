@@ -18,17 +18,18 @@ from ..schemas import dtypes, protos
 from ..schemas.checkpoints.reading import Checkpoint
 from ..schemas.errors import DataLossError, Error, NotFoundError
 from .metadata import Metadata
-from .tracking import OBJECT_GRAPH_KEY
+
+_RECORD = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def checkpoint_keys(checkpoint: Checkpoint) -> dict[int, list[str]]:
     """The keys under which each object's values lie."""
     from google.protobuf.message import DecodeError  # See protos.py on start-up.
 
-    if OBJECT_GRAPH_KEY not in checkpoint:
+    if _RECORD not in checkpoint:
         return {}
     try:
-        record = protos.TrackableObjectGraph.FromString(checkpoint[OBJECT_GRAPH_KEY].item())
+        record = protos.TrackableObjectGraph.FromString(checkpoint[_RECORD].item())
     except (DecodeError, TypeError, ValueError):
         raise DataLossError("the checkpoint's record of its objects is damaged") from None
     return {
