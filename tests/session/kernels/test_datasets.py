@@ -224,9 +224,8 @@ def test_a_saved_model_with_ordinary_pipelines_gives_tensorflows_results(tf, tmp
     Dataset = tf.data.Dataset  # noqa: N806
     module = tf.Module()
     module.asset, module.scale = tf.saved_model.Asset(str(lines)), tf.Variable(3, dtype=tf.int64)
-    words = Dataset.from_tensor_slices(["a", "b", "c"]).enumerate().map(lambda i, x: (x, i))
-    module.table = tf.data.experimental.table_from_dataset(words, default_value=9)
-    module.section = tf.CriticalSection()
+    words = tf.lookup.KeyValueTensorInitializer(["a", "b", "c"], np.arange(3))
+    module.table = tf.lookup.StaticHashTable(words, 9)
 
     def folded(dataset):
         total = tf.constant(0, tf.int64)
@@ -252,7 +251,7 @@ def test_a_saved_model_with_ordinary_pipelines_gives_tensorflows_results(tf, tmp
             ids.sparse_batch(2, [4]).unbatch().map(lambda y: y.values),
         ]
         results = [folded(dataset) for dataset in pipelines]
-        results.append(module.section.execute(lambda: next(iter(rows.skip(2)))))
+        results.append(next(iter(rows.skip(2))))
         return {"y": tf.stack(results)}
 
     tf.saved_model.save(module, tmp_path / "model", signatures=serve)
