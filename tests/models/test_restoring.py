@@ -44,7 +44,7 @@ def test_an_init_op_runs_each_step_that_it_can_once(tmp_path):
     with ow.Graph().as_default() as graph:
         count, stale, after = ref("count"), ref("stale"), ref("after")
         iterator = ops.raw.IteratorV2(shared_name="", container="", **ITEMS)
-        start = ops.raw.MakeIterator(ops.raw.RangeDataset(0, 3, 1, **ITEMS), iterator)
+        start = ops.raw.MakeIterator(ops.raw.SqlDataset("sqlite", "", "", **ITEMS), iterator)
         bump = ops.raw.AssignAdd(count, 1.0)
         refresh = ops.raw.Assign(stale, ops.placeholder("float32", [], name="unfed"))
         with ow.control_dependencies([start, bump]):
