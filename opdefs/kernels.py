@@ -88,12 +88,15 @@ quiet_context = _quiet.copy
 
 BLAS_FAMILIES = {
     "audio",
+    "banded",
     "convolution",
     "einsum",
     "fused_convolution",
     "linalg",
     "matmul",
+    "matrix_functions",
     "recurrent",
+    "recurrent_gradients",
     "resize",
     "xla_products",
 }

@@ -3,7 +3,10 @@ which is a pair of integers."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from ..graph import ops
 from ..graph.operands import as_tensor
@@ -22,11 +25,17 @@ from ..schemas.errors import InvalidArgumentError
 __all__ = [
     "categorical",
     "fold_in",
+    "gamma",
     "normal",
+    "poisson",
     "shuffle",
     "split",
+    "stateless_binomial",
     "stateless_categorical",
+    "stateless_gamma",
     "stateless_normal",
+    "stateless_parameterized_truncated_normal",
+    "stateless_poisson",
     "stateless_truncated_normal",
     "stateless_uniform",
     "truncated_normal",
@@ -52,6 +61,45 @@ def categorical(
         name=name,
         **seed_attrs(seed),
     )
+
+
+def _scaled_gamma(
+    draw: Callable[[Tensor], Tensor], alpha: Any, beta: Any, dtype: DTypeLike, name: str | None
+) -> Tensor:
+    """No result is zero, so that its logarithm is finite."""
+    alpha, beta = (
+        as_tensor(alpha, as_dtype(dtype)),
+        as_tensor(1 if beta is None else beta, as_dtype(dtype)),
+    )
+    samples = draw(alpha + ops.zeros_like(beta)) / beta
+    return ops.maximum(np.finfo(samples.dtype.numpy).tiny, samples, name)
+
+
+def gamma(
+    shape: Any,
+    alpha: Any,
+    beta: Any = None,
+    dtype: DTypeLike = dtypes.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`shape` values from each gamma distribution, of concentration `alpha` and rate `beta`."""
+
+    def draw(alpha: Tensor) -> Tensor:
+        return call("RandomGamma", as_sizes(shape), alpha, **seed_attrs(seed))
+
+    return _scaled_gamma(draw, alpha, beta, dtype, name)
+
+
+def poisson(
+    shape: Any,
+    lam: Any,
+    dtype: DTypeLike = dtypes.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`shape` counts from each Poisson distribution, of mean `lam`."""
+    return call("RandomPoissonV2", as_sizes(shape), lam, dtype=dtype, name=name, **seed_attrs(seed))
 
 
 def _draw(op_type: str, shape: Any, seed: Any, *bounds: Any, **attrs: Any) -> Tensor:
@@ -116,6 +164,55 @@ def stateless_categorical(
 ) -> Tensor:
     """For each row of logits, the indices of classes drawn with the chances `softmax(logits)`."""
     return call("StatelessMultinomial", logits, num_samples, seed, output_dtype=dtype, name=name)
+
+
+def stateless_gamma(
+    shape: Any,
+    seed: Any,
+    alpha: Any,
+    beta: Any = None,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
+) -> Tensor:
+    """Values from gamma distributions. `shape` ends with the shape of `alpha` and `beta`."""
+    return _scaled_gamma(
+        lambda alpha: _draw("StatelessRandomGammaV3", shape, seed, alpha), alpha, beta, dtype, name
+    )
+
+
+def stateless_poisson(
+    shape: Any, seed: Any, lam: Any, dtype: DTypeLike = dtypes.int32, name: str | None = None
+) -> Tensor:
+    """Counts from Poisson distributions. `shape` ends with the shape of their means, `lam`."""
+    return call("StatelessRandomPoisson", as_sizes(shape), seed, lam, dtype=dtype, name=name)
+
+
+def stateless_binomial(
+    shape: Any,
+    seed: Any,
+    counts: Any,
+    probs: Any,
+    output_dtype: DTypeLike = dtypes.int32,
+    name: str | None = None,
+) -> Tensor:
+    """How many of `counts` trials succeed. `shape` ends with the shape of `counts` and `probs`."""
+    probs = as_tensor(probs)
+    inputs = as_sizes(shape), seed, as_tensor(counts, probs.dtype.base), probs
+    return call("StatelessRandomBinomial", *inputs, dtype=output_dtype, name=name)
+
+
+def stateless_parameterized_truncated_normal(
+    shape: Any,
+    seed: Any,
+    means: Any = 0.0,
+    stddevs: Any = 1.0,
+    minvals: Any = -2.0,
+    maxvals: Any = 2.0,
+    name: str | None = None,
+) -> Tensor:
+    """Values from normal distributions between bounds. `shape` ends with the parameters' shape."""
+    inputs = as_sizes(shape), seed, means, stddevs, minvals, maxvals
+    return call("StatelessParameterizedTruncatedNormal", *inputs, name=name)
 
 
 def split(seed: Any, num: Any = 2) -> Tensor:

@@ -25,6 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _FAMILIES = (
     *("elementwise", "reductions", "arrays", "indexing", "products", "linalg", "spectral"),
     *("nn", "windows", "images", "lists", "tensor_arrays", "calls", "loops"),
+    *("banded", "isotonic", "random"),
     *("sparse", "sparse_matrices", "composites"),
 )
 

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...schemas.dtypes import Array
+from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import UNKNOWN, Dim, Shape, add_dims, multiply_dims, normalize_axis
+from ..effects import Effect
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from ..variants import rows
 from .elementwise import conjugate
-from .parameters import common_shape, inserted, integers, lone_integer, sizes_from
+from .parameters import common_shape, exact_quotient, inserted, integers, lone_integer, sizes_from
 
 
 @shape_rule("Reshape")
@@ -242,6 +243,36 @@ def _tile(value: Array, multiples: Array) -> Array:
             copies = value.reshape((*before, 1, size, *after)).repeat(count, axis)
             value = copies.reshape((*before, count * size, *after))
     return value
+
+
+@shape_rule("TileGrad")
+def _untiled(value: Fact, multiples: Fact) -> Shape:
+    counts = integers(multiples, "multiples", value.shape.rank)
+    if counts is None:
+        return UNKNOWN
+    if any(count is not None and count < 1 for count in counts):
+        raise ShapeError(f"needs positive multiples, but got {counts}")
+    pairs = zip(value.shape.with_rank(len(counts)), counts, strict=True)
+    return Shape(exact_quotient(size, count, "a size") for size, count in pairs)
+
+
+@kernel("TileGrad", widen=True)
+def _sum_tiles(value: Array, multiples: Array) -> Array:
+    for axis, count in enumerate(multiples.tolist()):
+        before, size, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
+        value = value.reshape(*before, count, size // count, *after).sum(axis, value.dtype)
+    return value
+
+
+@shape_rule("Empty")
+def _empty_shape(sizes: Fact) -> Shape:
+    return sizes.as_shape()
+
+
+@kernel("Empty", effects=Effect.NONE)
+def _empty(sizes: Array, *, dtype: DType) -> Array:
+    """Zeros even without `init`, so that a graph cannot read what memory held before."""
+    return np.full(sizes.tolist(), b"" if dtype.numpy.hasobject else 0, dtype.numpy)
 
 
 @shape_rule("Fill")

@@ -56,12 +56,13 @@ def _default_shape(default: Fact, *, shape: Shape) -> Shape:
     return shape
 
 
-@shape_rule(*IDENTITIES, "RefIdentity", "DebugGradientIdentity")
+@shape_rule(*IDENTITIES, "RefIdentity", "DebugGradientIdentity", "DebugGradientRefIdentity")
 def _same(value: Fact) -> Fact:
     return value
 
 
 @kernel(*IDENTITIES, "RefIdentity", "DebugGradientIdentity", "EnsureShape")
+@kernel("DebugGradientRefIdentity", effects=Effect.READS_VARIABLE)
 def _identity(value: Array) -> Array:
     return value
 

@@ -83,3 +83,15 @@ def _adjust_contrast(images: Array, factor: Array) -> Array:
         return images
     mean = images.mean(axis=(-3, -2), dtype=np.float64, keepdims=True).astype(images.dtype)
     return (images - mean) * factor + mean
+
+
+@shape_rule("AdjustContrast")
+def _clipped_contrast_shape(images: Fact, factor: Fact, low: Fact, high: Fact) -> Shape:
+    for bound in (low, high):
+        bound.shape.with_rank(0, "a bound")
+    return _adjusted_shape(images, factor)
+
+
+@kernel("AdjustContrast")
+def _adjust_and_clip(images: Array, factor: Array, low: Array, high: Array) -> Array:
+    return np.maximum(np.minimum(_adjust_contrast(images.astype(np.float32), factor), high), low)

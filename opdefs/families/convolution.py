@@ -14,7 +14,7 @@ import numpy as np
 
 from ...schemas.attrs import Attrs
 from ...schemas.dtypes import Array
-from ...schemas.errors import ShapeError
+from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import Dim, Shape, merge_dims, multiply_dims
 from ..facts import Fact
 from ..kernels import kernel
@@ -114,6 +114,13 @@ def _check_groups(channels: Dim, inputs: Dim, outputs: Dim) -> None:
         )
 
 
+def _check_not_empty(filters: Shape, rank: int | None) -> None:
+    """In 2-D, TensorFlow allows a filter without channels."""
+    sizes = filters.with_rank(rank or 0).as_list()
+    if 0 in (sizes[:2] if rank == 4 else sizes):
+        raise ShapeError(f"needs a filter that is not empty, but got shape {filters}")
+
+
 def _by_group(x: Array, groups: int) -> Array:
     """[..., channels] as [groups, everything else, channels per group]."""
     return x.reshape(-1, groups, x.shape[-1] // groups).swapaxes(0, 1)
@@ -153,7 +160,10 @@ def blocks(x: Array, limit: int) -> Iterator[tuple[slice, ...]]:
 def _define_forward(op_type: str) -> None:
     @shape_rule(op_type)
     def rule(x: Fact, filters: Fact, **attrs: Any) -> Shape:
-        return Convolution.of(op_type, attrs).output_shape(x.shape, filters.shape)
+        shape = Convolution.of(op_type, attrs).output_shape(x.shape, filters.shape)
+        if op_type != "DepthwiseConv2dNative":
+            _check_not_empty(filters.shape, shape.rank)
+        return shape
 
     @kernel(op_type, widen=True)
     class Forward:
@@ -207,3 +217,37 @@ GRADIENTS = (
 for _name, _takes_sizes in GRADIENTS:
     _define_input_gradient(_name.format("Input"), _takes_sizes)
     _define_filter_gradient(_name.format("Filter"), _takes_sizes)
+
+
+def _general(attrs: Attrs) -> Convolution:
+    """Conv's attrs. Its strides tell the number of spatial axes."""
+    rank = len(attrs["strides"]) - 2
+    if rank not in (2, 3):
+        raise InvalidArgumentError(f"needs 4 or 5 strides, but got {list(attrs['strides'])}")
+    if attrs["batch_dims"] < 0 or attrs["groups"] < 1:
+        raise InvalidArgumentError("needs batch_dims of 0 or more, and groups of 1 or more")
+    plain = {
+        "data_format": "NCHW" if attrs["data_format"] == "CHANNELS_FIRST" else "NHWC",
+        "dilations": attrs["dilations"] or (1,) * (rank + 2),
+    }
+    return Convolution(Sliding.of({**attrs, **plain}, rank), is_depthwise=False)
+
+
+@shape_rule("Conv")
+def _general_shape(x: Fact, filters: Fact, **attrs: Any) -> Shape:
+    convolution, batch_dims = _general(attrs), attrs["batch_dims"]
+    layout = convolution.sliding.layout
+    shape = x.shape.with_rank(batch_dims + layout.rank + 1)
+    example = Shape([None]) + shape[batch_dims:]
+    result = convolution.output_shape(example, filters.shape)
+    _check_not_empty(filters.shape, result.rank)
+    channels = multiply_dims(filters.shape[-2], attrs["groups"])
+    merge_dims(layout.split_shape(example, "an input")[2], channels, "numbers of input channels")
+    return shape[:batch_dims] + result[1:]
+
+
+@kernel("Conv", widen=True)
+def _general_forward(x: Array, filters: Array, **attrs: Any) -> Array:
+    batch, example = x.shape[: attrs["batch_dims"]], x.shape[attrs["batch_dims"] :]
+    result = _general(attrs).forward(x.reshape(math.prod(batch), *example), filters)
+    return result.reshape(batch + result.shape[1:])

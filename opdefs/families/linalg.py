@@ -12,7 +12,7 @@ import numpy as np
 
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError
-from ...schemas.shapes import Dim, Shape, merge_dims
+from ...schemas.shapes import Dim, Shape, add_dims, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
@@ -40,7 +40,7 @@ def _smaller(a: Dim, b: Dim) -> Dim:
 
 
 @shape_rule("Cholesky", "BatchCholesky", "MatrixInverse", "BatchMatrixInverse")
-def _square_shape(x: Fact) -> Shape:
+def square_shape(x: Fact) -> Shape:
     batch, n = _square_matrices(x)
     return batch + Shape([n, n])
 
@@ -170,7 +170,7 @@ def _least_squares(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool)
 
 @shape_rule("Lu")
 def _lu_shapes(x: Fact) -> tuple[Shape, Shape]:
-    shape = _square_shape(x)
+    shape = square_shape(x)
     return shape, shape[:-1]
 
 
@@ -240,7 +240,7 @@ def _svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, Arr
 
 @shape_rule("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
 def _eigen_shapes(x: Fact, *, compute_v: bool) -> tuple[Shape, Shape]:
-    shape = _square_shape(x)
+    shape = square_shape(x)
     return shape[:-1], shape if compute_v else _NOT_COMPUTED
 
 
@@ -260,3 +260,31 @@ shape_rule("Eig")(_eigen_shapes)
 def _eigen(x: Array, *, compute_v: bool, Tout: DType) -> tuple[Array, Array]:
     values, vectors = _where_finite(np.linalg.eig, x)
     return values.astype(Tout.numpy), (vectors if compute_v else np.zeros(0)).astype(Tout.numpy)
+
+
+@shape_rule("SelfAdjointEig", "BatchSelfAdjointEig")
+def _stacked_eigen_shape(x: Fact) -> Shape:
+    batch, n = _square_matrices(x)
+    return batch + Shape([add_dims(n, 1), n])
+
+
+@kernel("SelfAdjointEig", "BatchSelfAdjointEig", widen=True)
+def _stacked_eigen(x: Array) -> Array:
+    """The eigenvalues make the first row, above the eigenvectors."""
+    values, vectors = _self_adjoint_eigen(x, compute_v=True)
+    return np.concatenate([values[..., None, :], vectors], axis=-2)
+
+
+@shape_rule("CholeskyGrad", "BatchCholeskyGrad")
+def _cholesky_gradient_shape(factor: Fact, gradient: Fact) -> Shape:
+    return square_shape(factor).merge_with(square_shape(gradient), "shapes for l and grad")
+
+
+@kernel("CholeskyGrad", "BatchCholeskyGrad", widen=True)
+def _cholesky_gradient(factor: Array, gradient: Array) -> Array:
+    upper = np.tril(factor).mT
+    inner = upper @ np.tril(gradient)
+    result = np.tril(inner) + np.tril(inner, -1).mT
+    _substitute(upper, result, lower=False)
+    _substitute(upper, result.mT, lower=False)
+    return result / 2

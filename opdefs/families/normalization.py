@@ -193,6 +193,35 @@ def _global_norm(
     return ((x - mean) * scale + beta).astype(x.dtype, copy=False)
 
 
+@shape_rule("BatchNormWithGlobalNormalizationGrad")
+def _global_norm_gradient_shapes(
+    x: Fact, mean: Fact, variance: Fact, gamma: Fact, gradient: Fact
+) -> tuple[Shape, ...]:
+    shape = x.shape.with_rank(4).merge_with(gradient.shape, "shapes for the input and backprop")
+    channels = _channels(shape, -1, m=mean, v=variance, gamma=gamma)
+    return shape.with_dim(-1, channels), *[Shape([channels])] * 4
+
+
+@kernel("BatchNormWithGlobalNormalizationGrad", widen=True)
+def _global_norm_gradient(
+    x: Array,
+    mean: Array,
+    variance: Array,
+    gamma: Array,
+    gradient: Array,
+    *,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+) -> tuple[Array, ...]:
+    inverse = 1 / np.sqrt(variance + variance_epsilon)
+    scale = gamma * inverse if scale_after_normalization else inverse
+    of_beta, of_scale = gradient.sum((0, 1, 2)), (gradient * (x - mean)).sum((0, 1, 2))
+    of_gamma = of_scale * inverse if scale_after_normalization else np.zeros_like(gamma)
+    of_variance = of_scale * scale * inverse**2 / -2
+    results = gradient * scale, -of_beta * scale, of_variance, of_beta, of_gamma
+    return tuple(result.astype(x.dtype, copy=False) for result in results)
+
+
 @shape_rule("LRN", "LRNGrad")
 def _local_response_shape(*inputs: Fact, depth_radius: int) -> Shape:
     if depth_radius < 0:

@@ -33,7 +33,7 @@ def _expect(fact: Fact, name: str, *dims: Dim) -> None:
         raise ShapeError(f"needs {name} of shape {Shape(dims)}, but got {fact.shape}")
 
 
-def _lstm_state(x: Shape, cs: Fact, h: Fact, w: Fact, *vectors: Fact) -> Shape:
+def lstm_state(x: Shape, cs: Fact, h: Fact, w: Fact, *vectors: Fact) -> Shape:
     (batch, cells), rows = _cell_sizes(x, cs, h)
     *peepholes, b = vectors
     if cells is None and (gates := b.shape.with_rank(1, "b")[0]) is not None:
@@ -70,7 +70,7 @@ def _lstm_step(
 
 @shape_rule("LSTMBlockCell")
 def _lstm_cell_shapes(x: Fact, *others: Fact) -> tuple[Shape, ...]:
-    return (_lstm_state(x.shape.with_rank(2, "x"), *others),) * _LSTM_OUTPUTS
+    return (lstm_state(x.shape.with_rank(2, "x"), *others),) * _LSTM_OUTPUTS
 
 
 @kernel("LSTMBlockCell", widen=True)
@@ -84,7 +84,7 @@ def _lstm_cell(
 def _lstm_shapes(length: Fact, x: Fact, *others: Fact) -> tuple[Shape, ...]:
     length.shape.with_rank(0, "seq_len_max")
     shape = x.shape.with_rank(3, "x")
-    return (shape[:1] + _lstm_state(shape, *others),) * _LSTM_OUTPUTS
+    return (shape[:1] + lstm_state(shape, *others),) * _LSTM_OUTPUTS
 
 
 @kernel("BlockLSTM", widen=True)
@@ -106,9 +106,7 @@ kernel("BlockLSTMV2", widen=True)(functools.partial(_lstm, order="ifco"))
 
 
 @shape_rule("GRUBlockCell")
-def _gru_shapes(
-    x: Fact, h: Fact, w_ru: Fact, w_c: Fact, b_ru: Fact, b_c: Fact
-) -> tuple[Shape, ...]:
+def gru_shapes(x: Fact, h: Fact, w_ru: Fact, w_c: Fact, b_ru: Fact, b_c: Fact) -> tuple[Shape, ...]:
     state, rows = _cell_sizes(x.shape.with_rank(2, "x"), h)
     for name, weights, bias, gates in (("ru", w_ru, b_ru, 2), ("c", w_c, b_c, 1)):
         _expect(weights, f"w_{name}", rows, multiply_dims(gates, state[1]))

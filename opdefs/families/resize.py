@@ -168,7 +168,7 @@ def _transform_gradient(
 
 
 def _box_count(boxes: Fact, owners: Fact) -> Dim:
-    if boxes.shape.size == owners.shape.size == 0:
+    if boxes.shape.with_rank(2, "boxes").size == owners.shape.with_rank(1, "box_ind").size == 0:
         return 0
     count = boxes.shape.merge_with([None, 4], "shapes for boxes and a list of corners")[0]
     return merge_dims(count, owners.shape.with_rank(1, "box_ind")[0], "counts of boxes and box_ind")

@@ -133,6 +133,31 @@ def _top_k_v2(value: Array, k: Array, *, index_type: DType) -> tuple[Array, Arra
     return _top_k(value, k=k.item(), index_type=index_type)
 
 
+@shape_rule("ApproxTopK")
+def _approximate_shapes(
+    value: Fact, *, k: int, reduction_dimension: int, recall_target: float
+) -> tuple[Shape, Shape]:
+    if not 0 < recall_target <= 1:
+        raise InvalidArgumentError(f"needs a recall_target in (0, 1], but got {recall_target}")
+    shape = value.shape.with_rank_at_least(1)
+    if shape.rank is not None:
+        axis = normalize_axis(reduction_dimension, shape.rank)
+        if (size := shape[axis]) is not None and size < k:
+            raise ShapeError(f"needs at least k = {k} elements along axis {axis} of {shape}")
+        shape = shape.with_dim(axis, k)
+    return shape, shape
+
+
+@kernel("ApproxTopK", widen=True)
+def _approximate_top_k(
+    value: Array, *, k: int, reduction_dimension: int, is_max_k: bool
+) -> tuple[Array, Array]:
+    """The exact answer meets every recall target."""
+    keys = (value if is_max_k else -value).swapaxes(reduction_dimension, -1)
+    indices = _top_k(keys, k=k)[1].swapaxes(reduction_dimension, -1)
+    return np.take_along_axis(value, indices, reduction_dimension), indices
+
+
 @shape_rule("InTopK", "InTopKV2")
 def _one_per_target(predictions: Fact, targets: Fact, k: Fact | None = None) -> Shape:
     if k is not None:

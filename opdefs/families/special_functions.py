@@ -51,6 +51,12 @@ def _igamma_slope(a: Array, x: Array) -> Array:
     return np.where(x == 0, 0, np.where(lower(a, x) < 0.5, slope(lower), -slope(upper)))
 
 
+def _gamma_sample_slope(a: Array, x: Array) -> Array:
+    """How a sample moves with the shape parameter while its quantile stays the same."""
+    density = np.exp((a - 1) * np.log(x) - x - _scipy().gammaln(a))
+    return np.where(x == 0, 0, -_igamma_slope(a, x) / density)
+
+
 def _polygamma(n: Array, x: Array) -> Array:
     factor = np.where(n % 2 == 0, -1, 1) * _scipy().gamma(n + 1)
     result = np.where(n == 0, _digamma(x), factor * _zeta(n + 1, x))
@@ -86,6 +92,7 @@ _BINARY: Table = {
     "IgammaGradA": _igamma_slope,
     "Igammac": lambda a, x: np.where(a > 0, _scipy().gammaincc(a, x), np.nan),
     "Polygamma": _polygamma,
+    "RandomGammaGrad": _gamma_sample_slope,
     "Zeta": _zeta,
 }
 

@@ -68,12 +68,12 @@ def check_algorithm(algorithm: Array) -> None:
         raise InvalidArgumentError(f"{algorithm} is not the number of an algorithm")
 
 
-def _check_seed(seed: Fact) -> None:
+def check_seed(seed: Fact) -> None:
     if not seed.shape.is_compatible_with([2]):
         raise ShapeError(f"needs a seed of shape [2], but got {seed.shape}")
 
 
-def _check_key(key: Fact, counter: Fact, algorithm: Fact) -> None:
+def check_key(key: Fact, counter: Fact, algorithm: Fact) -> None:
     algorithm.shape.with_rank(0, "an algorithm")
     if not key.shape.is_compatible_with([1]):
         raise ShapeError(f"needs a key of shape [1], but got {key.shape}")
@@ -81,39 +81,39 @@ def _check_key(key: Fact, counter: Fact, algorithm: Fact) -> None:
         raise ShapeError(f"needs a counter of two words, but got shape {counter.shape}")
 
 
-def _from_seed(seed: Array) -> Philox:
+def from_seed(seed: Array) -> Philox:
     """One block of Philox turns a seed, which may be a small number, into a key and a counter."""
     block = Philox.of_words(_SCRAMBLING_KEY, *seed.tolist()).blocks(np.zeros(1, np.uint64))
     return Philox.of_seeds(*block.view(np.uint64)[0].tolist())
 
 
-def _from_key(key: Array, counter: Array, algorithm: Array) -> Philox:
+def from_key(key: Array, counter: Array, algorithm: Array) -> Philox:
     check_algorithm(algorithm)
     return Philox.of_words(key.item(), counter.item(0), counter.item(1))
 
 
 @shape_rule(*_DISTRIBUTIONS)
 def _seeded_shape(shape: Fact, seed: Fact, *bounds: Fact) -> Shape:
-    _check_seed(seed)
+    check_seed(seed)
     return samples_shape(shape, *bounds)
 
 
 @shape_rule(*(f"{name}V2" for name in _DISTRIBUTIONS))
 def _keyed_shape(shape: Fact, key: Fact, counter: Fact, algorithm: Fact, *bounds: Fact) -> Shape:
-    _check_key(key, counter, algorithm)
+    check_key(key, counter, algorithm)
     return samples_shape(shape, *bounds)
 
 
 def _register(name: str, distribution: Distribution) -> None:
     @kernel(name)
     def seeded(shape: Array, seed: Array, *bounds: Array, dtype: DType) -> Array:
-        return sample(distribution, _from_seed(seed), shape, dtype, *bounds)
+        return sample(distribution, from_seed(seed), shape, dtype, *bounds)
 
     @kernel(f"{name}V2")
     def keyed(
         shape: Array, key: Array, counter: Array, alg: Array, *bounds: Array, dtype: DType
     ) -> Array:
-        return sample(distribution, _from_key(key, counter, alg), shape, dtype, *bounds)
+        return sample(distribution, from_key(key, counter, alg), shape, dtype, *bounds)
 
 
 for _row in _DISTRIBUTIONS.items():
@@ -122,35 +122,35 @@ for _row in _DISTRIBUTIONS.items():
 
 @shape_rule("StatelessMultinomial")
 def _multinomial_shape(logits: Fact, num_samples: Fact, seed: Fact) -> Shape:
-    _check_seed(seed)
+    check_seed(seed)
     return classes_shape(logits, num_samples)
 
 
 @kernel("StatelessMultinomial")
 def _multinomial(logits: Array, num_samples: Array, seed: Array, *, output_dtype: DType) -> Array:
-    return philox.categorical(_from_seed(seed), logits, int(num_samples)).astype(output_dtype.numpy)
+    return philox.categorical(from_seed(seed), logits, int(num_samples)).astype(output_dtype.numpy)
 
 
 @shape_rule("StatelessShuffle")
 def _shuffle_shape(value: Fact, key: Fact, counter: Fact, algorithm: Fact) -> Shape:
-    _check_key(key, counter, algorithm)
+    check_key(key, counter, algorithm)
     return value.shape
 
 
 @kernel("StatelessShuffle")
 def _shuffle(value: Array, key: Array, counter: Array, algorithm: Array) -> Array:
-    return shuffled(_from_key(key, counter, algorithm), value)
+    return shuffled(from_key(key, counter, algorithm), value)
 
 
 @shape_rule("StatelessRandomGetKeyCounter")
 def _key_counter_shapes(seed: Fact) -> tuple[Shape, Shape]:
-    _check_seed(seed)
+    check_seed(seed)
     return Shape([1]), Shape([2])
 
 
 @kernel("StatelessRandomGetKeyCounter")
 def _key_counter(seed: Array) -> tuple[Array, Array]:
-    generator = _from_seed(seed)
+    generator = from_seed(seed)
     return np.array([generator.key], np.uint64), np.array(generator.counter_words, np.uint64)
 
 

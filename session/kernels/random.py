@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+import os
 
 import numpy as np
 
 from ...graph import seeds
-from ...opdefs import philox
+from ...opdefs import distributions, philox
 from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
+from ...opdefs.families.parameterized_random import sample_each
+from ...opdefs.families.random_crops import crop_shapes, sample_crop
 from ...opdefs.families.stateless_random import (
     Distribution,
-    check_algorithm,
     classes_shape,
     sample,
     samples_shape,
@@ -22,10 +24,9 @@ from ...opdefs.kernels import Site, kernel
 from ...opdefs.philox import BLOCKS_PER_SAMPLE, Bits, Philox
 from ...opdefs.rules import shape_rule
 from ...schemas.concurrency import Lock, after_fork
-from ...schemas.dtypes import Array, int64
-from ...schemas.errors import ShapeError
-from ...schemas.shapes import Shape
-from .variables import variable_of
+from ...schemas.dtypes import Array, DType
+from ...schemas.errors import InvalidArgumentError, ShapeError
+from ...schemas.shapes import Shape, merge_dims
 
 _DISTRIBUTIONS: dict[str, Distribution] = {
     "RandomUniform": philox.uniform,
@@ -75,18 +76,18 @@ class _Unseeded:
         return self._generator.random_raw((len(offsets), 2)).view(np.uint32)
 
 
-class _RandomKernel:
+class RandomKernel:
     def __init__(self, *, site: Site, seed: int, seed2: int) -> None:
-        self._stream: _Seeded | _DrawnOnce | _Unseeded
+        self.stream: _Seeded | _DrawnOnce | _Unseeded
         runtime, start = site.runtime, Philox.of_seeds(seed, seed2)
         if not (seed or seed2):
-            self._stream = _Unseeded()
+            self.stream = _Unseeded()
         elif site.binding.attrs.get(seeds.DRAWS_ONCE) and not site.name:
-            self._stream = _DrawnOnce(start)
+            self.stream = _DrawnOnce(start)
         else:
-            self._stream = runtime.state_of(site, lambda: _Seeded(start, runtime.is_eager))
+            self.stream = runtime.state_of(site, lambda: _Seeded(start, runtime.is_eager))
         self._op_type = site.binding.spec.name
-        (self._dtype,) = site.binding.output_dtypes
+        self._dtype = site.binding.output_dtypes[0]
 
 
 shape_rule(*_DISTRIBUTIONS)(samples_shape)
@@ -94,18 +95,18 @@ shape_rule("Multinomial")(classes_shape)
 
 
 @kernel(*_DISTRIBUTIONS, effects=Effect.RANDOM)
-class _Sampler(_RandomKernel):
+class _Sampler(RandomKernel):
     def __call__(self, shape: Array, *bounds: Array) -> Array:
-        bits = self._stream.reserve(math.prod(shape.tolist()) * BLOCKS_PER_SAMPLE)
+        bits = self.stream.reserve(math.prod(shape.tolist()) * BLOCKS_PER_SAMPLE)
         return sample(_DISTRIBUTIONS[self._op_type], bits, shape, self._dtype, *bounds)
 
 
 @kernel("Multinomial", effects=Effect.RANDOM)
-class _Multinomial(_RandomKernel):
+class _Multinomial(RandomKernel):
     def __call__(self, logits: Array, num_samples: Array) -> Array:
         count = int(num_samples)
         per_row = 2 * (count + -count % 4)  # Each sample is a double.
-        bits = self._stream.reserve(len(logits) * per_row * BLOCKS_PER_SAMPLE)
+        bits = self.stream.reserve(len(logits) * per_row * BLOCKS_PER_SAMPLE)
         return philox.categorical(bits, logits, count).astype(self._dtype.numpy)
 
 
@@ -115,30 +116,86 @@ def _shuffle_shape(value: Fact) -> Shape:
 
 
 @kernel("RandomShuffle", effects=Effect.RANDOM)
-class _Shuffle(_RandomKernel):
+class _Shuffle(RandomKernel):
     def __call__(self, value: Array) -> Array:
         swaps = len(value) - 1 if value.size > 1 else 0
-        return shuffled(self._stream.reserve(-(-swaps // 4)), value)
+        return shuffled(self.stream.reserve(-(-swaps // 4)), value)
 
 
-@shape_rule("RngReadAndSkip", "RngSkip")
-def _state_shape(handle: Fact, algorithm: Fact, delta: Fact) -> Shape:
-    algorithm.shape.with_rank(0, "an algorithm")
-    delta.shape.with_rank(0, "a number of samples")
-    return Shape([3])
+@shape_rule("RandomGamma", "RandomPoisson", "RandomPoissonV2")
+def _per_parameter_shape(shape: Fact, parameter: Fact) -> Shape:
+    return shape.as_shape() + parameter.shape
 
 
-@kernel("RngReadAndSkip", "RngSkip", effects=Effect.WRITES_VARIABLE)
-def _read_and_skip(handle: Array, algorithm: Array, delta: Array) -> Array:
-    """Advance a generator's variable, which holds a two-word counter and then a key."""
-    check_algorithm(algorithm)
-    variable = variable_of(handle, int64)
-    with variable.lock:
-        state = variable.read()
-        if state.ndim != 1 or state.size < 3:
-            raise ShapeError(f"needs a state of three words, but got shape {Shape(state.shape)}")
-        low, high, key = state[:3].tolist()
-        moved = Philox.of_words(key, low, high).skipped(int(delta) * BLOCKS_PER_SAMPLE)
-        counter = np.array(moved.counter_words, np.uint64).view(np.int64)
-        variable.adopt(np.concatenate([counter, state[2:]]))
-    return state[:3]
+@kernel("RandomGamma", "RandomPoisson", "RandomPoissonV2", effects=Effect.RANDOM)
+class _PerParameter(RandomKernel):
+    def __call__(self, shape: Array, parameter: Array) -> Array:
+        sizes = [*shape.tolist(), *parameter.shape]
+        bits = self.stream.reserve(math.prod(sizes) * BLOCKS_PER_SAMPLE)
+        draw = distributions.gamma if self._op_type == "RandomGamma" else distributions.poisson
+        return sample_each(draw, bits, sizes, self._dtype, parameter)
+
+
+@shape_rule("ParameterizedTruncatedNormal")
+def _per_row_shape(shape: Fact, *parameters: Fact) -> Shape:
+    sizes = shape.as_shape().with_rank_at_least(1, "a result")
+    for parameter in parameters:
+        if (length := parameter.shape.with_rank_at_most(1, "a parameter").size) != 1:
+            merge_dims(length, sizes[0], "numbers of parameters and of rows")
+    return sizes
+
+
+@kernel("ParameterizedTruncatedNormal", effects=Effect.RANDOM)
+class _BoundedNormal(RandomKernel):
+    def __call__(self, shape: Array, *parameters: Array) -> Array:
+        sizes = shape.tolist()
+        bits = self.stream.reserve(math.prod(sizes))
+        draw = distributions.bounded_normal
+        return sample_each(draw, bits, sizes[::-1], self._dtype, *parameters).T
+
+
+@shape_rule("NonDeterministicInts")
+def _entropy_shape(shape: Fact) -> Shape:
+    return shape.as_shape()
+
+
+@kernel("NonDeterministicInts", effects=Effect.RANDOM)
+def _entropy(shape: Array, *, dtype: DType) -> Array:
+    if not dtype.is_integer:
+        raise InvalidArgumentError(f"can draw only integers, not {dtype}")
+    data = os.urandom(math.prod(shape.tolist()) * dtype.numpy.itemsize)
+    return np.frombuffer(data, dtype.numpy).reshape(shape.tolist())
+
+
+shape_rule("SampleDistortedBoundingBox", "SampleDistortedBoundingBoxV2")(crop_shapes)
+
+
+@kernel("SampleDistortedBoundingBox", "SampleDistortedBoundingBoxV2", effects=Effect.RANDOM)
+class _DistortedBox(RandomKernel):
+    def __init__(self, *, site: Site, seed: int, seed2: int) -> None:
+        super().__init__(site=site, seed=seed, seed2=seed2)
+        self._attrs = site.binding.attrs
+
+    def __call__(self, size: Array, boxes: Array, *given: Array) -> tuple[Array, ...]:
+        coverage = given[0] if given else self._attrs["min_object_covered"]
+        bits = self.stream.reserve(self._attrs["max_attempts"])
+        return sample_crop(bits, size, boxes, coverage, **self._attrs)
+
+
+@shape_rule("RandomCrop")
+def _cropped_shape(image: Fact, size: Fact) -> Shape:
+    shape, crop = image.shape.with_rank(3, "an image"), size.as_shape("size").with_rank(2, "a crop")
+    if any(n is not None and n < (wanted or 0) for n, wanted in zip(shape, crop, strict=False)):
+        raise ShapeError(f"cannot crop {crop} out of an image of shape {shape}")
+    return crop + shape[2:]
+
+
+@kernel("RandomCrop", effects=Effect.RANDOM)
+class _Crop(RandomKernel):
+    def __call__(self, image: Array, size: Array) -> Array:
+        draws, spare = (
+            distributions.Draws(self.stream.reserve(1)),
+            (image.shape[:2] - size).tolist(),
+        )
+        left, top = (draws.word() % (n + 1) if n else 0 for n in reversed(spare))
+        return image[top : top + size[0], left : left + size[1]]

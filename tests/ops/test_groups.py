@@ -28,7 +28,8 @@ ELSEWHERE = {
 }
 TESTED_BELOW = """is_tensor get_static_value broadcast_static_shape random.categorical
     signal.inverse_stft_window_fn image.random_flip_left_right image.random_flip_up_down
-    image.random_crop image.random_brightness image.random_contrast"""
+    image.random_crop image.random_brightness image.random_contrast random.gamma
+    random.poisson random.stateless_parameterized_truncated_normal"""
 
 
 def find(library, path):
@@ -124,6 +125,16 @@ def test_the_inverse_window_undoes_a_short_time_transform():
     window = ops.signal.inverse_stft_window_fn(3)
     restored = ops.signal.inverse_stft(ops.signal.stft(SOUND, 10, 3), 10, 3, window_fn=window)
     assert_same(restored[:, 10:30], SOUND[:, 10:30])
+
+
+def test_distributions_have_the_right_means():
+    gamma, poisson = (
+        ops.random.gamma([4000], 3, [1, 6], seed=1),
+        ops.random.poisson([4000], [2, 50], seed=1),
+    )
+    half = ops.random.stateless_parameterized_truncated_normal([4000], SEED, 1.0, 2.0, 1.0, np.inf)
+    for samples, mean in [(gamma, [3, 0.5]), (poisson, [2, 50]), (half, 1 + np.sqrt(8 / np.pi))]:
+        np.testing.assert_allclose(samples.numpy().mean(axis=0), mean, rtol=0.04)
 
 
 def test_random_functions_choose_among_the_right_results():

@@ -407,6 +407,9 @@ RANDOM = [
     case("random.stateless_normal", [2, 3], SEED, 1.0, 2.0, "float64"),
     case("random.stateless_truncated_normal", [5], SEED),
     case("random.stateless_categorical", X, 5, SEED),
+    case("random.stateless_gamma", [3, 2], SEED, 1.5, np.float32([0.5, 2])),
+    case("random.stateless_poisson", [3, 2], SEED, [2.0, 40.0]),
+    case("random.stateless_binomial", [3, 2], SEED, [9.0, 90.0], 0.3),
     case("random.split", SEED, 3),
     case("random.fold_in", SEED, 5),
 ]

@@ -118,6 +118,20 @@ def _max_pool_with_argmax(op: BatchedOp) -> Outputs:
     return maxima, positions
 
 
+@batching_rule("IsotonicRegression")
+def _isotonic(op: BatchedOp) -> Outputs:
+    return op.apply(op.inputs[0])
+
+
+@batching_rule("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def _projective(op: BatchedOp) -> Outputs:
+    others, images = [op.shared(i) for i in range(2, len(op.inputs))], op.stacked(0)
+    count = sizes(images)[1]
+    transforms = ops.broadcast_to(op.stacked(1), [op.size, count, 8])
+    (result,) = op.apply(merge_leading(images), merge_leading(transforms), *others)
+    return split_leading(result, op.size, count)
+
+
 @batching_rule("CropAndResize")
 def _crop(op: BatchedOp) -> Outputs:
     image, crop_size, boxes = op.inputs[0], op.shared(3), op.stacked(1)

@@ -1,4 +1,4 @@
-"""Batching rules of matrix products and solves. None of them repeats a shared operand."""
+"""Batching rules of matrix products and solves. None of them repeats a shared matrix."""
 
 from __future__ import annotations
 
@@ -60,7 +60,12 @@ def _solve_with_shared_matrix(op: BatchedOp) -> Outputs:
     return move_axis(ops.reshape(solution, [*sizes(solution)[:-1], count, columns]), -2, 0)
 
 
-@batching_rule(*_PRODUCTS[1:], "MatrixTriangularSolve")
+@batching_rule("TridiagonalSolve")
+def _solve_each(op: BatchedOp) -> Outputs:
+    return op.apply(op.stacked(0), op.stacked(1))
+
+
+@batching_rule(*_PRODUCTS[1:], "MatrixTriangularSolve", "BandedTriangularSolve")
 def _broadcast_matrices(op: BatchedOp) -> Outputs:
     wanted = max(op.rank(0), op.rank(1))
     a, b = op.aligned(0, wanted), op.aligned(1, wanted)

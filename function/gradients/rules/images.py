@@ -9,7 +9,7 @@ import numpy as np
 from ....graph import ops
 from ....graph.ops import raw
 from ....graph.tensor import Tensor
-from ....schemas.dtypes import float32
+from ....schemas.dtypes import float32, float64, int32
 from ..composite import defined_as
 from ..registry import Call, Gradients, gradient
 from ..tools import shape_of, size_along
@@ -70,6 +70,32 @@ def _crop(call: Call, grad: Tensor) -> Gradients:
 def _crop_grad(call: Call, grad: Tensor) -> Gradients:
     crops, boxes, owners, _ = call.inputs
     return (call.sibling("CropAndResize", grad, boxes, owners, shape_of(crops)[1:3]),)
+
+
+@gradient("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def _projective(call: Call, grad: Tensor) -> Gradients:
+    """Each result's gradient goes back to the pixels that it read.
+
+    Those are up to four neighbours, which differ in whether their row and column are even. So
+    transforming a mask of each kind, alone and times the row and column, gives weights and places.
+    """
+    images, transforms, size, *fill = call.inputs
+    batch, height, width, channels = (size_along(images, axis) for axis in range(4))
+    rows, columns = ops.range(height)[:, None, None], ops.range(width)[:, None]
+    masks = ops.one_hot((rows % 2 * 2 + columns % 2)[..., 0], 4, dtype=float64)
+    probes = ops.concat([masks, *(masks * ops.cast(x, float64) for x in (rows, columns))], -1)
+    probes = ops.broadcast_to(probes, [batch, height, width, 12])
+    moved = call.sibling("ImageProjectiveTransformV2", probes, transforms, size)
+    weights, *sums = ops.split(moved, 3, -1)
+    row, column = (ops.cast(ops.round(ops.divide_no_nan(x, weights)), int32) for x in sums)
+    places = (ops.range(batch)[:, None, None, None] * height + row) * width + column
+    shares = ops.cast(weights, grad.dtype)[..., None] * grad[..., None, :]
+    total = ops.unsorted_segment_sum(shares, places, batch * height * width)
+
+    def of_fill() -> Tensor:
+        return ops.cast(ops.reduce_sum(grad - ops.reduce_sum(shares, -2)), float32)
+
+    return ops.reshape(total, [batch, height, width, channels]), None, None, *[of_fill] * len(fill)
 
 
 @defined_as("AdjustContrastv2")

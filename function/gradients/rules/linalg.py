@@ -11,7 +11,7 @@ from ....graph.ops.arrays import swap_with_last
 from ....graph.tensor import Tensor
 from ....schemas.errors import UnimplementedError
 from ..registry import Call, Gradients, gradient
-from ..tools import batch_shape, masked, size_along, unbroadcast
+from ..tools import batch_shape, masked, reshape_like, size_along, unbroadcast
 
 
 def _adjoint(x: Tensor) -> Tensor:
@@ -198,3 +198,30 @@ def _thin(vectors: Tensor, grad: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The first vectors and their gradient. A further one turns so as to stay orthogonal."""
     first, further = vectors[..., :count], vectors[..., count:]
     return first, grad[..., :count] - further @ _adjoint(grad[..., count:]) @ first
+
+
+@gradient("Eig", fills=False)
+def _eig(call: Call, of_values: Tensor | None, of_vectors: Tensor | None) -> Gradients:
+    """The vectors keep their length of 1. What is computed from them must not vary with phase."""
+    (a,), has_vectors = call.inputs, call.attrs["compute_v"]
+    values, vectors = call.outputs if has_vectors else raw.Eig(a, Tout=call.attrs["Tout"])
+    inner, adjoint = raw.MatrixDiag(_or_zeros(of_values, values)), _adjoint(vectors)
+    if has_vectors and of_vectors is not None:
+        turn = adjoint @ of_vectors
+        stretch = ops.cast(ops.real(_diagonal(turn)), turn.dtype)
+        inner += conj(_reciprocal_gaps(values)) * (turn - adjoint @ vectors @ stretch)
+    result = raw.MatrixSolve(adjoint, inner @ adjoint)
+    return (ops.cast(result if a.dtype.is_complex else ops.real(result), a.dtype.base),)
+
+
+@gradient("MatrixSquareRoot")
+def _square_root(call: Call, grad: Tensor) -> Gradients:
+    """Solves `root* x + x root* = grad` as one system with an unknown for each element of x."""
+    root, size = _adjoint(call.outputs[0]), size_along(grad, -1)
+    eye, flipped = _eye(size, grad), swap_with_last(root, -2)
+    system = (
+        root[..., None, :, None] * eye[:, None]
+        + eye[:, None, :, None] * flipped[..., None, :, None, :]
+    )
+    system = ops.reshape(system, [-1, size * size, size * size])
+    return (reshape_like(raw.MatrixSolve(system, ops.reshape(grad, [-1, size * size, 1])), grad),)

@@ -89,3 +89,10 @@ def _max_with_argmax(call: Call, grad: Tensor, _: None) -> Gradients:
 def _dilation(call: Call, grad: Tensor) -> Gradients:
     parts = ("Input", "Filter")
     return [partial(call.sibling, f"Dilation2DBackprop{x}", *call.inputs, grad) for x in parts]
+
+
+@gradient("FractionalMaxPool", "FractionalAvgPool")
+def _fractional(call: Call, grad: Tensor, *_: None) -> Gradients:
+    (x,), (y, *edges) = call.inputs, call.outputs
+    given = (x, y) if call.type == "FractionalMaxPool" else (shape_of(x, int64),)
+    return (call.sibling(f"{call.type}Grad", *given, grad, *edges),)

@@ -27,6 +27,9 @@ ALWAYS_LOOPED |= {
     for name in ops_with_gradients()
     if any(word in name for word in ("Variant", "SparseMatrix", "TensorMap"))
 }
+# Each example draws from a stream of its own.
+ALWAYS_LOOPED |= {"RandomGamma", "StatelessRandomGammaV2", "StatelessRandomGammaV3"}
+ALWAYS_LOOPED |= {"StatelessParameterizedTruncatedNormal", "FractionalMaxPool", "FractionalAvgPool"}
 # The handler takes these itself, or sees them only with shared inputs. They have their own tests.
 NEED_NO_RULE = {
     *(f"{kind}{name}" for kind in ("", "Stateless") for name in ("If", "Case", "While")),

@@ -10,6 +10,8 @@ every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.op_typ
 
 # These have no finite differences to compare, or need more than one op, and have their own tests.
 TESTED_APART = {
+    *("RandomGamma", "StatelessRandomGammaV2", "StatelessRandomGammaV3"),
+    "StatelessParameterizedTruncatedNormal",
     *(f"{kind}{name}" for kind in ("", "Stateless") for name in ("If", "Case", "While")),
     *("PartitionedCall", "StatefulPartitionedCall", "SymbolicGradient", "PreventGradient"),
     *("Switch", "Merge", "RefSwitch", "RefMerge", "RefIdentity"),

@@ -89,3 +89,19 @@ for rank, ending in enumerate(("", "2D", "3D"), 1):
         op(f"IRFFT{ending}", cplx(2, 3, 3), lengths, Treal="float64", differs=differs)
 op("RFFT", real(2, 7), [4], differs="it does not allow for cropping", **DOUBLE)
 op("IRFFT", cplx(2, 5), [4], Treal="float64", differs="it does not allow for cropping")
+
+
+def general_eigen(x):
+    values, vectors = raw.Eig(x, Tout="complex128")
+    # A sum over all the pairs does not depend on their order.
+    return (vectors * values[..., None, :]) @ adjoint(vectors)
+
+
+for draw in (real, cplx):
+    case("Eig", general_eigen, draw(2, 3, 3), order=1)
+    op("MatrixSquareRoot", draw(2, 3, 3) + 5 * np.eye(3), differs=REAL_ONLY * (draw is cplx))
+op("TridiagonalMatMul", cplx(2, 1, 4), cplx(2, 1, 4), cplx(2, 1, 4), cplx(2, 4, 2))
+op("TridiagonalSolve", real(2, 3, 4) + np.c_[[0, 4, 0]], real(2, 4, 2))
+op("TridiagonalSolve", cplx(3, 4) + np.c_[[0, 4, 0]], cplx(4, 2), differs=REAL_ONLY)
+for a, b in itertools.product((False, True), repeat=2):
+    op("BandedTriangularSolve", cplx(2, 4) + 4, cplx(2, 4, 2), lower=a, adjoint=b, order=1)

@@ -148,3 +148,22 @@ op("HSVToRGB", COLOURS, differs=NONE)
 op("AdjustContrastv2", np.float32(COLOURS), np.array(1.5, np.float32), differs=NONE)
 op("AdjustHue", np.float32(COLOURS), np.array(0.2, np.float32), differs=NONE)
 op("AdjustSaturation", np.float32(COLOURS), np.array(0.7, np.float32), differs=NONE)
+
+for name in ("FractionalMaxPool", "FractionalAvgPool"):
+    attrs = {"pooling_ratio": [1, 1.5, 2.2, 1], "deterministic": True, "seed": 3}
+    op(name, apart(1, 5, 5, 2), overlapping=True, order=1, **attrs)
+op("IsotonicRegression", apart(2, 6), order=1)
+
+WARP = [[0.6, 0.3, -0.4, -0.2, 1.3, 0.1, 0.02, 0.01]]
+INVERTS = "it applies the inverse transform instead"
+for attrs in ({"interpolation": "NEAREST", "fill_mode": "REFLECT"}, {"interpolation": "BILINEAR"}):
+    op("ImageProjectiveTransformV2", single(2, 3, 4, 2), WARP, [4, 3], differs=INVERTS, **attrs)
+op(
+    "ImageProjectiveTransformV3",
+    single(2, 3, 4, 2),
+    WARP,
+    [4, 3],
+    single(),
+    differs=INVERTS,
+    **attrs,
+)

@@ -3,7 +3,7 @@ import numpy as np
 from opweave import ops
 from support.draw import INDEX_TYPES, NUMBERS
 from support.index_cases import MOVED_TYPES, data, exactly, index, like, misshapen, nudged
-from support.op_cases import generates, program
+from support.op_cases import call, generates, program
 
 
 @generates("Reshape")
@@ -119,3 +119,9 @@ def broadcast_args(op, draw):
     shape, dtype = draw.shape(0, 4), draw.choice(INDEX_TYPES)
     shapes = (misshapen(draw, draw.broadcastable(shape)) for _ in range(2))
     return exactly(op, *(np.array(x, dtype) for x in shapes))
+
+
+@generates("Empty")
+def empty(op, draw):
+    dtype = draw.in_turn(["float32", "string", "int64", "bool", "complex64"])
+    return call(op, np.int32(draw.shape()), dtype=dtype, init=True)

@@ -78,3 +78,12 @@ def fused_with_padding(op, draw):
 
     # TensorFlow gives the first image's result for every image of a batch.
     return program(run, draw.array([1, *sizes, 2], dtype), filters).within(2e-5)
+
+
+@generates("Conv")
+def general(op, draw):
+    window, dtype = draw_window(draw, draw.integer(2, 3)), draw.in_turn(FLOATS[:3])
+    batch = draw.shape(0, 2, max_size=2, empty=False)
+    x = maybe_wrong(draw, draw.array([*batch, *window.sizes, 2], dtype, -1, 1), -1)
+    filters = draw.array([*window.taps, 2, 3], dtype, -1, 1)
+    return call(op, x, filters, batch_dims=len(batch), **window.attrs)

@@ -123,3 +123,12 @@ def _up_to_phase(results, has_vectors):
         values,
         *(ops.raw.SquaredDifference(v, ops.raw.ZerosLike(v)) for v in vectors if has_vectors),
     ]
+
+
+@generates("CholeskyGrad")
+def cholesky_gradient(op, draw):
+    shape, dtype = (
+        [draw.integer(1, 2), *[draw.integer(1, 4)] * 2],
+        draw.in_turn(["float64", "float32"]),
+    )
+    return call(op, draw.array(shape, dtype, 1, 2), draw.array(shape, dtype))

@@ -16,11 +16,11 @@ def _shape(draw):
     return np.array(draw.shape(), draw.choice(INDEX_TYPES))
 
 
-def _seeds(draw):
+def draw_seeds(draw):
     return {"seed": draw.integer(-(2**40), 2**40), "seed2": draw.choice([0, 7, -1])}
 
 
-def _seed(draw):
+def draw_seed(draw):
     return draw.array(
         [3 if draw.chance(0.1) else 2], draw.choice(INDEX_TYPES), -99, 99, special=True
     )
@@ -44,17 +44,17 @@ def _logits(draw):
 
 @generates("RandomUniform", "RandomStandardNormal", "TruncatedNormal")
 def floats(op, draw):
-    return call(op, _shape(draw), dtype=draw.in_turn(FLOATS), **_seeds(draw))
+    return call(op, _shape(draw), dtype=draw.in_turn(FLOATS), **draw_seeds(draw))
 
 
 @generates("RandomUniformInt")
 def integers(op, draw):
-    return call(op, _shape(draw), *_bounds(draw, draw.in_turn(INDEX_TYPES)), **_seeds(draw))
+    return call(op, _shape(draw), *_bounds(draw, draw.in_turn(INDEX_TYPES)), **draw_seeds(draw))
 
 
 @generates(*_STATELESS, "StatelessTruncatedNormal", "StatelessTruncatedNormalV2")
 def stateless(op, draw):
-    source = _key_counter_algorithm(draw) if op.endswith("V2") else [_seed(draw)]
+    source = _key_counter_algorithm(draw) if op.endswith("V2") else [draw_seed(draw)]
     if "UniformInt" in op:
         return call(op, _shape(draw), *source, *_bounds(draw, draw.in_turn(INDEX_TYPES)))
     dtypes = (*INDEX_TYPES, "uint32", "uint64") if "FullInt" in op else FLOATS
@@ -63,7 +63,7 @@ def stateless(op, draw):
 
 @generates("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg")
 def key_and_counter(op, draw):
-    return call(op, _seed(draw))
+    return call(op, draw_seed(draw))
 
 
 @generates("StatelessRandomGetAlg")
@@ -76,8 +76,8 @@ def multinomial(op, draw):
     inputs = _logits(draw), draw.integer(-1, 7)
     attrs = {"output_dtype": draw.choice(INDEX_TYPES)}
     if op == "Multinomial":
-        return call(op, *inputs, **attrs, **_seeds(draw))
-    return call(op, *inputs, _seed(draw), **attrs)
+        return call(op, *inputs, **attrs, **draw_seeds(draw))
+    return call(op, *inputs, draw_seed(draw), **attrs)
 
 
 @generates("RandomShuffle", "StatelessShuffle")
@@ -85,7 +85,7 @@ def shuffle(op, draw):
     shape = [draw.integer(0, 24), *draw.shape(0, 1, max_size=2)] if draw.chance(0.9) else []
     value = draw.array(shape, draw.in_turn(ALL_TYPES[::3]), 0, 99)
     if op == "RandomShuffle":
-        return call(op, value, **_seeds(draw))
+        return call(op, value, **draw_seeds(draw))
     return call(op, value, *_key_counter_algorithm(draw))
 
 

@@ -2,9 +2,10 @@ import math
 
 import numpy as np
 
+from opweave import ops
 from support.draw import INDEX_TYPES, REAL
 from support.index_cases import data, exactly, index, misshapen
-from support.op_cases import generates
+from support.op_cases import generates, program
 
 _COMPARED = ("float32", "string", "int64", "bfloat16", "uint8", "float16", "float64", "int32")
 
@@ -83,3 +84,11 @@ def unravel_index(op, draw):
     shape, dtype = draw.shape(1), draw.choice(INDEX_TYPES)
     indices = draw.array(draw.shape(0, 1, empty=False), dtype, 0, math.prod(shape))
     return exactly(op, indices, np.array(shape, dtype))
+
+
+@generates("ApproxTopK")
+def approximate_top_k(op, draw):
+    shape = draw.shape(1, 3, empty=False)
+    x, attrs = draw.array(shape), {"k": draw.integer(1, shape[-1])}
+    # TensorFlow's inference needs the sizes.
+    return program(lambda x: ops.raw.ApproxTopK(ops.raw.EnsureShape(x, shape=shape), **attrs), x)
