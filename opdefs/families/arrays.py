@@ -201,6 +201,8 @@ def _packed(values: list[Fact], *, axis: int) -> Shape:
 @kernel("Pack")
 def _pack(values: list[Array], *, axis: int) -> Array:
     first = values[0]
+    if len(values) == 1 and first.size > 1:  # TensorFlow writes this for `matmul(x, [weights])`.
+        return np.expand_dims(first, axis)
     if axis % (first.ndim + 1) or first.dtype.hasobject:
         return np.stack(values, axis)
     return np.array(values, first.dtype)  # Several times as quick for the sizes of a shape.
