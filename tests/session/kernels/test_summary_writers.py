@@ -22,8 +22,9 @@ def writes(folder, suffix=".v2"):
         raw.WriteScalarSummary(writer, STEP, "loss", 0.5),
         raw.WriteSummary(writer, STEP, [1, 2], "tensor", b"\x12\x01x"),
         raw.WriteHistogramSummary(writer, STEP, "weights", [1.0, -2.0]),
+        raw.WriteImageSummary(writer, STEP, "picture", IMAGES, RED),
         raw.WriteAudioSummary(writer, STEP, "sound", np.float32([[0, 0.5]]), 8000.0),
-        raw.WriteRawProtoSummary(writer, STEP, raw.ScalarSummary("raw", 1.0)),
+        raw.WriteRawProtoSummary(writer, STEP, raw.ImageSummary("raw", IMAGES, max_images=1)),
         raw.WriteGraphSummary(writer, STEP, b""),
         raw.ImportEvent(writer, event),
         raw.FlushSummaryWriter(writer),
@@ -52,9 +53,11 @@ def test_a_writer_appends_events_until_it_is_closed(graph, tmp_path):
         with refused("closed", code=ow.Code.NOT_FOUND):
             session.run(nodes[1])
     events = events_in(tmp_path / "logs")
-    assert [x.step for x in events] == [0, *[7] * 6, 9]
+    assert [x.step for x in events] == [0, *[7] * 7, 9]
     values = {x.tag: x for event in events for x in event.summary.value}
     assert values["loss"].simple_value == 0.5
+    assert list(values["raw/image"].image.encoded_image_string) == [1, 128, 191]
+    assert list(values["picture/image/1"].image.encoded_image_string) == [0, 255, 255]
 
 
 @pytest.mark.parametrize(("allowed", "suffix"), [([], ".v2"), (["logs"], "/../../outside")])
