@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from ...schemas.shapes import Shape
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .elementwise import Out, Table, buffer_of, same_shapes, stored, unchanged
+from .elementwise import UNARY, Out, Table, buffer_of, same_shapes, stored, unchanged
+from .error_functions import erf
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_FLOOR = 1.7580993408473768
@@ -70,6 +72,24 @@ ACTIVATIONS: Table = {
     "Softsign": _softsign,
 }
 """Each takes `out` as those in `elementwise.UNARY` do. LeakyRelu also needs its `alpha`."""
+
+FUSED_ACTIVATIONS: Table = {
+    **ACTIVATIONS,
+    **{name: UNARY[name] for name in ("Sigmoid", "Tanh")},
+    "GeluExact": lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))),
+    "GeluApproximate": lambda x: (
+        0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    ),
+    "Mish": lambda x: x * np.tanh(_softplus(x)),
+    "_FusedHardSwish": lambda x: x * _relu6(x + 3) / 6,
+    "_MklSwish": lambda x: x * UNARY["Sigmoid"](x),
+}
+"""By their names in the `fused_ops` of a product or a convolution."""
+
+
+def fused_activation(name: str, x: Array, alpha: float) -> Array:
+    return _leaky_relu(x, alpha=alpha) if name == "LeakyRelu" else FUSED_ACTIVATIONS[name](x)
+
 
 # Each takes the result's gradient, then the forward op's input `x` or result `y`.
 _GRADIENTS: Table = {

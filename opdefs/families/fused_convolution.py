@@ -16,12 +16,18 @@ from ..facts import Fact
 from ..kernels import instantiate, kernel
 from ..registry import get_spec
 from ..rules import infer, shape_rule
-from .activations import ACTIVATIONS
+from .activations import FUSED_ACTIVATIONS, fused_activation
 from .convolution import Convolution
 from .resize import resize_bilinear, resized_shape
 
 # How many further inputs each step takes.
-_STEPS = {"BiasAdd": 1, "FusedBatchNorm": 4, "Add": 1, **dict.fromkeys(ACTIVATIONS, 0)}
+_STEPS = {"BiasAdd": 1, "FusedBatchNorm": 4, "Add": 1, **dict.fromkeys(FUSED_ACTIVATIONS, 0)}
+
+
+def _convolution(op_type: str, attrs: Attrs) -> Convolution:
+    if amounts := attrs.get("padding_list"):  # A Pad that was fused in.
+        attrs = {**attrs, "padding": "EXPLICIT", "explicit_paddings": amounts}
+    return Convolution.of(op_type, attrs)
 
 
 def _define(op_type: str) -> None:
@@ -30,14 +36,14 @@ def _define(op_type: str) -> None:
         steps = attrs["fused_ops"]
         if not attrs["T"].is_floating or attrs.get("filter_format", "HWIO") != "HWIO":
             raise UnimplementedError("supports only floating-point filters in the format HWIO")
-        if not steps or not set(steps) <= set(_STEPS) or attrs.get("padding_list"):
+        if not steps or not set(steps) <= set(_STEPS):
             raise UnimplementedError(f"cannot fuse the ops {list(steps)}")
         roles = [step for step in steps for _ in range(_STEPS[step])]
         if len(roles) != len(args):
             raise InvalidArgumentError(
                 f"needs {len(roles)} more inputs for {list(steps)}, but got {len(args)}"
             )
-        convolution = Convolution.of(op_type, attrs)
+        convolution = _convolution(op_type, attrs)
         shape = convolution.output_shape(x.shape, filters.shape)
         channels = convolution.sliding.layout.split(shape.as_list())[2]
         for role, arg in zip(roles, args, strict=True):
@@ -51,7 +57,7 @@ def _define(op_type: str) -> None:
     def compute(
         x: Array, filters: Array, args: list[Array], *_: list[Array], **attrs: Any
     ) -> Array:
-        convolution, rest = Convolution.of(op_type, attrs), iter(args)
+        convolution, rest = _convolution(op_type, attrs), iter(args)
         layout = convolution.sliding.layout
         y = layout.to_last(convolution.forward(x, filters))
         for step in attrs["fused_ops"]:
@@ -64,10 +70,8 @@ def _define(op_type: str) -> None:
                 y -= mean
                 y *= scale / np.sqrt(variance + attrs["epsilon"])
                 y += offset
-            elif step == "LeakyRelu":
-                y = ACTIVATIONS[step](y, alpha=attrs["leakyrelu_alpha"])
             else:
-                y = ACTIVATIONS[step](y)
+                y = fused_activation(step, y, attrs["leakyrelu_alpha"])
         return layout.from_last(y)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -13,9 +12,8 @@ from ...schemas.shapes import Dim, Shape, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .activations import ACTIVATIONS
-from .elementwise import UNARY, conjugate
-from .error_functions import erf
+from .activations import FUSED_ACTIVATIONS, fused_activation
+from .elementwise import conjugate
 
 
 def _product_shape(a: Shape, b: Shape, flips: dict[str, bool]) -> Shape:
@@ -88,16 +86,6 @@ def _mixed_batch_matmul(x: Array, y: Array, *, adj_x: bool, adj_y: bool, Tout: D
     return _batch_matmul(x, y, adj_x=adj_x, adj_y=adj_y)
 
 
-_FUSED_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    **{name: ACTIVATIONS[name] for name in ("Elu", "Relu", "Relu6", "Softplus")},
-    **{name: UNARY[name] for name in ("Sigmoid", "Tanh")},
-    "GeluExact": lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))),
-    "GeluApproximate": lambda x: (
-        0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    ),
-}
-
-
 @shape_rule("_FusedMatMul")
 def _fused_shape(
     a: Fact,
@@ -111,7 +99,7 @@ def _fused_shape(
     shape = _matmul_shape(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
     additions = 2 if fused_ops[1:2] == ("Add",) else 1
     rest = fused_ops[additions:]
-    if fused_ops[:1] != ("BiasAdd",) or not set(rest) <= {*_FUSED_ACTIVATIONS, "LeakyRelu"}:
+    if fused_ops[:1] != ("BiasAdd",) or not set(rest) <= set(FUSED_ACTIVATIONS):
         raise UnimplementedError(f"cannot fuse the ops {list(fused_ops)}")
     if len(args) != additions:
         raise ShapeError(
@@ -139,10 +127,8 @@ def _fused_matmul(
     for name in fused_ops[1:]:
         if name == "Add":
             result += args[1]
-        elif name == "LeakyRelu":
-            result = ACTIVATIONS[name](result, alpha=leakyrelu_alpha)
         else:
-            result = _FUSED_ACTIVATIONS[name](result)
+            result = fused_activation(name, result, leakyrelu_alpha)
     return result
 
 

@@ -20,7 +20,7 @@ from ..rules import shape_rule
 from .elementwise import clamped
 
 _PER_TENSOR = -1
-_LARGEST_INT32_IN_FLOAT32 = 2**31 - 128
+LARGEST_INT32_IN_FLOAT32 = 2**31 - 128
 
 
 def round_half_away(x: Array) -> Array:
@@ -133,7 +133,7 @@ def _quantize(
     else:
         above_low = (clamped(x, low, high) - low) * (steps / (high - low))
         levels = round_half_away(above_low + least) if least else _round_half_up(above_low)
-    levels = clamped(levels, least, np.minimum(most, _LARGEST_INT32_IN_FLOAT32))
+    levels = clamped(levels, least, np.minimum(most, LARGEST_INT32_IN_FLOAT32))
     shape = () if axis == _PER_TENSOR else x.shape[axis]
     return levels.astype(T.numpy), low.reshape(shape), high.reshape(shape)
 
