@@ -95,9 +95,11 @@ BLAS_FAMILIES = {
     "linalg",
     "matmul",
     "matrix_functions",
+    "quantized_math",
     "recurrent",
     "recurrent_gradients",
     "resize",
+    "uniform_quantization",
     "xla_products",
 }
 """The families whose kernels may call BLAS, which a fork must not interrupt."""

@@ -37,7 +37,8 @@ class Range(NamedTuple):
 
     @staticmethod
     def of(low: Any, high: Any, dtype: Any) -> Range:
-        return Range(*(np.asarray(x, np.float32).flat[0] for x in (low, high)), np.iinfo(dtype))
+        low, high = (np.asarray(x, np.float32).flat[0] for x in (low, high))
+        return Range(low, high, np.iinfo(dtype))
 
     @property
     def steps(self) -> int:
@@ -56,7 +57,8 @@ class Range(NamedTuple):
         if self.low == self.high:
             return np.full(np.shape(x), self.limits.min, np.int64)
         scale = (self.steps + 1) / self._padded_width
-        above_low = round_half_away(np.float64(x) * scale) - round_half_away(self.low * scale)
+        x = np.asarray(x, np.float64)
+        above_low = round_half_away(x * scale) - round_half_away(self.low * scale)
         return above_low.astype(np.int64) + self.limits.min
 
     def saturated(self, levels: Array) -> Array:
@@ -76,7 +78,8 @@ class Range(NamedTuple):
 
     def level_in_float32(self, x: Array) -> Array:
         scale = np.float32(0 if self.low == self.high else self.steps / self._width)
-        least, most = np.float32([self.limits.min, min(self.limits.max, LARGEST_INT32_IN_FLOAT32)])
+        ends = self.limits.min, min(self.limits.max, LARGEST_INT32_IN_FLOAT32)
+        least, most = np.array(ends, np.float32)
         levels = round_half_away(x * scale) - (round_half_away(self.low * scale) - least)
         return clamped(levels, least, most).astype(self.limits.dtype)
 
@@ -116,7 +119,7 @@ def _to_eight_bits(x: Array, old: Range, new: Range) -> tuple[Array, Any, Any]:
         return np.zeros(x.shape, np.uint8), new.low, new.high
     scale = np.int64(255.0 * one * np.float64(old.high - old.low) / width)
     middle = np.int64((old.low + old.high) / 2 * np.float32(255 / width) * one)
-    start = round_half_away(one * (np.float64(new.low) * 255) / width).astype(np.int64)
+    start = round_half_away(one * (np.asarray(new.low, np.float64) * 255) / width).astype(np.int64)
     fixed = ((x.astype(np.int64) * scale) >> 32) + (middle - start + one // 2)
     return new.saturated(fixed >> _FRACTION_BITS), new.low, new.high
 
