@@ -36,7 +36,7 @@ FAMILIES = {
     ),
     "GPU libraries": (
         "TensorFlow has no CPU kernel for them either.",
-        "Cudnn|_?Nccl|_CopyFrom|CTCLossV2|I?R?FFTND|GenerateBoundingBox|_FusedBatchNormGradEx",
+        "Cudnn|_?Nccl|_CopyFrom|CTCLossV2|I?R?FFTND|GenerateBoundingBox",
     ),
     "Collectives and distribution": (
         "They drive TensorFlow's own distributed runtime. See [remote workers](remote.md).",
@@ -52,11 +52,10 @@ FAMILIES = {
     "Databases": ("They need a database engine.", "(Experimental)?(LMDB|Sql)|CreateSummaryDb"),
     "Compiler and runtime internals": (
         "They stand for stages of TensorFlow's compilers and executor.",
-        "_?Xla|.*VariableXla|Risc|Mlir|_(Device)?(Arg|Retval)|_EagerConst|_ScopedAllocator"
-        "|_VarHandles|__Mkl",
+        "_?Xla|.*VariableXla|Risc|Mlir|_(Device)?(Arg|Retval)|_ScopedAllocator|_VarHandles|__Mkl",
     ),
     "oneDNN": (
-        "They use oneDNN's blocked layouts, or are its training and eight-bit fusions.",
+        "They use oneDNN's blocked layouts, or are its sparse and eight-bit fusions.",
         "_Mkl|_(Fused)?Quantized|Quantized.*(And|WithBias|PerChannel|Depthwise)"
         "|Requanti.*PerChannel",
     ),
