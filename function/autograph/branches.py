@@ -200,7 +200,7 @@ class Branch:
 
     def _note_origins(self, output: Tensor, values: list[Any]) -> None:
         scope = self._variables.scope
-        scope.numbers.add_if_exact(output, values)
+        scope.numbers.add_if_number(output, values)
         for variable in [x for x in values if isinstance(x, Variable)]:
             scope.copies.add_read(variable, output, self._copy_refusal("Variable"))
 

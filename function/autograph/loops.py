@@ -322,7 +322,7 @@ class Loop:
         outputs = while_node(cond, test, self._body, results, starts, "while")
         for variable, output in zip(self._all, outputs, strict=True):
             variable.output = output
-            numbers.add_if_exact(output, [variable.parameter, variable.result])
+            numbers.add_if_number(output, [variable.parameter, variable.result])
 
 
 def _holds_tensors(value: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...graph.operation import GraphTensor
 from ...graph.seam import call
-from ...graph.tensor import Operand, Tensor
+from ...graph.tensor import Operand, Tensor, refusal
 from ...schemas import dtypes
 
 _ARITHMETIC = frozenset(
@@ -25,7 +25,9 @@ class _Unsettled(NamedTuple):
 class Numbers:
     def __init__(self) -> None:
         self.tensors: set[Tensor] = set()
-        """Those that hold exactly what would be a number if Python ran the function."""
+        """Those that hold what would be a number if Python ran the function."""
+        self._rounded: set[Tensor] = set()
+        """Those of them whose number float32 may have rounded."""
         self.unsettled: dict[Tensor, _Unsettled] = {}
         """The loop variables that began as numbers, until an op reads them."""
 
@@ -34,16 +36,18 @@ class Numbers:
         if self.unsettled[parameter].is_counter:
             self.tensors.add(parameter)
 
-    def add_if_exact(self, tensor: Tensor, values: list[Any]) -> None:
+    def add_if_number(self, tensor: Tensor, values: list[Any]) -> None:
         """For a tensor that holds one of these values."""
-        if all(self._is_number(x) and not self._is_rounded(x) for x in values):
+        if all(map(self._is_number, values)):
             self.tensors.add(tensor)
+            if any(map(self._is_rounded, values)):
+                self._rounded.add(tensor)
 
     def _is_rounded(self, value: Any) -> bool:
         if type(value) is float:
             return not abs(value) < 2**24 or float(np.float32(value)) != value
         is_narrow = isinstance(value, Tensor) and value.dtype is dtypes.float32
-        return is_narrow and value not in self.tensors
+        return is_narrow and (value not in self.tensors or value in self._rounded)
 
     def _is_number(self, value: Any) -> bool:
         """Whether it is a number, a tensor that stands for one, or arithmetic on those."""
@@ -76,8 +80,13 @@ class Numbers:
         is_inexact = dtype.is_floating or dtype.is_complex
         if dtype is own or not (is_inexact or (own.is_integer and dtype is dtypes.int64)):
             return value
-        if not self._is_number(value) or (self._is_rounded(value) and dtype.numpy.itemsize > 4):
+        if not self._is_number(value):
             return value
+        if self._is_rounded(value) and dtype in (dtypes.float64, dtypes.complex128):
+            raise refusal(
+                f"a Python float that depends on a tensor is a float32 now, and meets a {dtype}",
+                f"Write it as ops.constant(number, '{dtype}'), so that it keeps its digits.",
+            )
         if own is dtypes.float32 and type(other) is GraphTensor and self._is_number(other):
             return value  # Of two numbers, the other becomes a float32.
         return call("Cast", value, DstT=dtype)

@@ -189,5 +189,5 @@ class Region(Block):
         numbers.unsettled.pop(tensor, None)
         adopted = super().adopt(tensor, name)
         if adopted is not tensor and numbers.tensors:
-            numbers.add_if_exact(adopted, [tensor])
+            numbers.add_if_number(adopted, [tensor])
         return adopted

@@ -297,3 +297,15 @@ def test_a_command_line_program():
     program = f"import opweave as ow\n{SOURCE}print(float(ow.trace(f)(ow.ops.constant(1.0))))"
     run = subprocess.run([sys.executable, "-P", "-c", program, "extra"], capture_output=True)
     assert run.stdout.strip() == b"2.0", run.stderr
+
+
+def test_a_float_that_a_branch_rounded_is_not_widened_in_silence():
+    def scaled(x, factors):
+        factor = factors[0] if x > 0 else factors[1]
+        return x * factor
+
+    one = ops.constant(1.0, "float64")
+    assert float(ow.trace(scaled)(one, (0.5, 0.25))) == 0.5
+    assert float(ow.trace(scaled)(ops.constant(1.0), (0.1, 0.2))) == np.float32(0.1)
+    with pytest.raises(ow.Error, match=r"ops\.constant\(number, 'float64'\)"):
+        ow.trace(scaled)(one, (0.1, 0.2))
