@@ -112,6 +112,9 @@ class Variable(Operand):
         dtype: DTypeLike | None = None,
         shape: ShapeLike = None,
     ) -> None:
+        if not isinstance(trainable, int | np.bool_ | None):
+            problem = f"Variable needs True or False for 'trainable', not {trainable!r:.60}"
+            raise InvalidArgumentError(problem, hint="Give a dtype or a name by keyword.")
         if callable(initial_value):
             initial_value = initial_value()
         value = as_tensor(initial_value, None if dtype is None else as_dtype(dtype))

@@ -160,3 +160,8 @@ def test_the_repr_shows_the_value_and_adds_no_op():
     concrete = ow.trace(lambda: shown.append(repr(variable))).get_concrete_function()
     assert shown == ["<Variable 'w' float32[2] trainable=False: [1., 2.]>"]
     assert len(concrete.graph) == 0 and len(repr(ow.Variable(np.zeros((99, 99))))) < 400
+
+
+def test_a_dtype_is_not_taken_for_trainable():
+    with pytest.raises(ow.InvalidArgumentError, match="'trainable', not 'float64'"):
+        ow.Variable(1.0, "float64")

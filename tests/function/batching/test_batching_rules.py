@@ -12,7 +12,7 @@ from opweave.opdefs.effects import Effect, is_known_to
 from opweave.opdefs.registry import get_spec
 from opweave.ops import raw
 from support.batching_checks import BatchedCase, as_list, axes_to_try, batch_of, by_loop
-from support.gradient_cases import CASES, NO_KERNEL, arithmetic, arrays, linalg, nn, sparse  # noqa: F401
+from support.gradient_cases import CASES, NO_KERNEL, arithmetic, arrays, linalg, nn, sparse, xla  # noqa: F401
 from support.gradient_checks import assert_all_close, pulled_back, weights_for
 
 # Only old graphs may hold these ops, and a trace is a new one.

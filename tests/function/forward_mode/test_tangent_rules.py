@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opweave as ow
-from support.gradient_cases import CASES, arithmetic, arrays, linalg, nn, sparse  # noqa: F401
+from support.gradient_cases import CASES, arithmetic, arrays, linalg, nn, sparse, xla  # noqa: F401
 from support.gradient_checks import noise, pulled_back, results_of, weights_for
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from opweave.function.gradients.registry import ops_with_gradients
-from support.gradient_cases import CASES, NO_KERNEL, arithmetic, arrays, linalg, nn, sparse  # noqa: F401
+from support.gradient_cases import CASES, NO_KERNEL, arithmetic, arrays, linalg, nn, sparse, xla  # noqa: F401
 from support.gradient_checks import GradientGraph, check_against_differences
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.op_types[0])
