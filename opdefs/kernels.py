@@ -99,6 +99,7 @@ BLAS_FAMILIES = {
     "recurrent",
     "recurrent_gradients",
     "resize",
+    "sparse_matrices",
     "uniform_quantization",
     "xla_products",
 }
