@@ -119,8 +119,15 @@ class EagerHandler:
             return self._call(op_type, inputs, attrs, name)
         spec = self.library.get_spec(op_type)
         try:
-            binding, operands = bind_operands(spec, inputs, attrs)
-            arrays = [x.array for x in operands if x.is_plain]  # type: ignore[attr-defined]
+            operands: Sequence[Any] = inputs
+            binding = None
+            if not attrs and len(inputs) == 2:  # Operators make most calls, and need no conversion.
+                x, y = inputs
+                if type(x) is type(y) is EagerTensor:
+                    binding, arrays = spec.bindings.get((x.dtype, y.dtype)), [x.array, y.array]
+            if binding is None:
+                binding, operands = bind_operands(spec, inputs, attrs)
+                arrays = [x.array for x in operands if x.is_plain]
             if len(arrays) == len(operands) and (
                 compute := self._kernels.get(binding) or self._fast_kernel(binding)
             ):

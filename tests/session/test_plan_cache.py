@@ -1,4 +1,4 @@
-from opweave.session.plan.cache import MAX_PLANS, PlanCache
+from opweave.session.plan.cache import MAX_PLANS, MAX_RECURRING_PLANS, PlanCache
 
 
 def misses(cache, keys):
@@ -13,7 +13,13 @@ def misses(cache, keys):
 def test_a_few_requests_too_many_cost_a_few_misses():
     cache, keys = PlanCache(), range(MAX_PLANS + 4)
     assert misses(cache, keys) == len(keys)
-    assert 4 * 10 <= misses(cache, [*keys] * 10) <= 25 * 10
+    assert misses(cache, [*keys] * 10) == 4
+
+
+def test_recurring_requests_grow_it_only_so_far():
+    cache, keys = PlanCache(), range(MAX_RECURRING_PLANS + 200)
+    assert 200 <= min(misses(cache, keys) for _ in range(4)) < len(keys) // 4
+    assert sum(cache.get(key) is not None for key in keys) == MAX_RECURRING_PLANS
 
 
 def test_a_busy_plan_outlives_any_number_of_single_requests():
