@@ -272,7 +272,7 @@ def test_an_asset_that_is_a_pipe_is_not_waited_for(tmp_path):
     asset.unlink()
     os.mkfifo(asset)
     with refused("words.txt", "pipe"):
-        ow.load(tmp_path).session()
+        ow.load(tmp_path).session().run("y:0", {"x:0": [1.0], "words:0": ["a"]})
 
 
 def test_a_constant_with_an_attr_placeholder_imports():

@@ -39,5 +39,5 @@ def test_no_circle_of_imports_crosses_folders():
 
 
 def test_every_provider_exists():
-    needs_an_extra = {"compile_stablehlo"}
+    needs_an_extra = {"compile_stablehlo", "stablehlo_passed_arguments"}
     assert all(provider(service) for service in PROVIDERS.keys() - needs_an_extra)

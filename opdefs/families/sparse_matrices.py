@@ -282,7 +282,11 @@ def _in_batch(matrix: SparseMatrix, count: int) -> tuple[Array, Array]:
 
 @shape_rule("SparseMatrixMatMul")
 def _dense_product_shape(a: Fact, b: Fact, **flags: Any) -> Shape:
-    return _flipped(_product_shape(_dense_shape(a), b.shape, flags), flags["transpose_output"])
+    shape = _product_shape(_dense_shape(a), b.shape, flags)
+    for operand in _dense_shape(a), b.shape:  # This product does not broadcast.
+        if operand.rank is not None:
+            shape = shape.merge_with(operand[:-2] + Shape.of_rank(2), "batch sizes")
+    return _flipped(shape, flags["transpose_output"])
 
 
 @kernel("SparseMatrixMatMul")

@@ -14,6 +14,7 @@ from importlib import resources
 from typing import Any
 
 from ...models.signatures import Signatures
+from ...schemas.arguments import explains_arguments
 from ...schemas.errors import Error, FailedPreconditionError, InternalError, InvalidArgumentError
 from ...schemas.files import as_path, replacing
 from ...schemas.public import public
@@ -34,6 +35,7 @@ function image(text, style, budget) {
 """
 
 
+@explains_arguments
 def draw(source: Source, *, title: str = "graph", signature: str | None = None) -> Drawing:
     """A drawing, which shows itself in a notebook and can be saved.
 

@@ -10,7 +10,8 @@ from support.gradient_checks import noise, pulled_back, results_of, weights_for
 
 def has_no_tangent(case):
     """The ops that compute these gradients have no gradients of their own."""
-    return case.order == 1 and case.op_types[0] in ("Dilation2D", "CropAndResize")
+    op_types = "Dilation2D", "CropAndResize", "FractionalMaxPool", "FractionalAvgPool"
+    return case.order == 1 and case.op_types[0] in op_types
 
 
 @pytest.mark.parametrize(
