@@ -72,12 +72,15 @@ class Inliner:
         keeps_call: Callable[[FunctionRef], bool] = lambda function: False,
         max_copied_elements: float = math.inf,
         drops_counters: bool = False,
+        keeps_gradients: bool = True,
     ) -> None:
         """`prepare` gets each function's body before it is copied, and functionalizes its loops.
 
         `finish` gets each specialised branch and loop body. `keeps_call` tells which functions must
         not be inlined. A constant above `max_copied_elements` is not copied into a branch or loop.
+        Without `keeps_gradients`, even a call that has a gradient of its own is inlined.
         """
+        self._keeps_gradients = keeps_gradients
         self._prepare, self._finish, self._keeps_call = prepare, finish, keeps_call
         self._max_copied_elements = max_copied_elements
         self._pruner = Pruner(drops_counters=drops_counters)
@@ -131,7 +134,7 @@ class Inliner:
         except Error as error:
             return copy.failing(error, node)
         may_inline = body and callee and not self._keeps_call(callee) and self.may_enter(copy, body)
-        if callee and kind in CALLS and not copy.options.for_running:
+        if callee and kind in CALLS and self._keeps_gradients and not copy.options.for_running:
             # Inlining would lose a gradient that the call has in place of its body's.
             if linked := _with_gradient_link(callee, op.graph.library):
                 binding = Binding(binding.spec, {**binding.attrs, "f": linked})

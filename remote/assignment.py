@@ -205,6 +205,7 @@ class _Flattener:
         self._inliner = Inliner(
             prepare=lambda _, body: functionalize_loops(body),
             keeps_call=lambda function: requested_options(function) is not None,
+            keeps_gradients=False,
         )
 
     def flatten(self, body: Body, facts: Sequence[Fact]) -> Body:

@@ -132,9 +132,15 @@ def _reduced_sparse_shapes(*parts: Fact, keep_dims: bool) -> SparseShapes:
     return sparse_shapes(None, _reduced_shape(*parts, keep_dims=keep_dims).rank)
 
 
+def _check_countable(shape: Array) -> None:
+    if math.prod(shape.tolist()) >= 2**63:
+        raise ShapeError(f"the number of elements in shape {shape.tolist()} overflows int64")
+
+
 def _reduce_to_sparse(
     combine: np.ufunc, indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
 ) -> Sparse:
+    _check_countable(shape)
     is_kept = np.ones(len(shape), bool)
     is_kept[axes.ravel()] = False
     groups, places = distinct_indices(indices * is_kept if keep_dims else indices[:, is_kept])
@@ -158,6 +164,7 @@ def _softmax_shape(indices: Fact, values: Fact, shape: Fact) -> Shape:
 @kernel("SparseSoftmax", widen=True)
 def sparse_softmax(indices: Array, values: Array, shape: Array) -> Array:
     """The softmax of each row's stored values. The results are in row-major order."""
+    _check_countable(shape)
     order = row_major_order(indices)
     values, (distinct, rows) = values[order], distinct_indices(indices[order, :-1])
     starts = rows.searchsorted(np.arange(len(distinct)))
