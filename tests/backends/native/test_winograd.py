@@ -72,7 +72,8 @@ def test_ordinary_data_is_not_computed_twice(monkeypatch):
         square.store(kernel.index(0).convert("float32") / 0)
 
     def count_marks(image, weights=WEIGHTS):
-        return np.isnan(run_both(convolving(weights), image)[0][0]).sum()
+        marks = np.isnan(run_both(convolving(weights), image)[0][0])
+        return marks.any(axis=-1).sum()  # A pixel gets a mark for each vector of filters.
 
     monkeypatch.setattr(Winograd, "_convolve_directly", leave_a_mark)
     units = np.float32(10.0 ** np.linspace(-3, 3, 40))
