@@ -10,6 +10,7 @@ from typing import Any
 from .concurrency import Lock, import_module, once
 
 _lock = Lock(blocks_fork=True)
+_classes: dict[str, Any] = {}
 
 
 def _files() -> Any:
@@ -46,6 +47,11 @@ def __getattr__(name: str) -> Any:
 def message_class(full_name: str) -> Any:
     """The class of any message in the pool, such as one that is not public."""
     message_factory = import_module("google.protobuf.message_factory")
-    descriptor = _pool().FindMessageTypeByName(full_name)
+    pending = [_pool().FindMessageTypeByName(full_name)]
     with _lock:  # Two threads would each make a class for the message, and for those in it.
-        return message_factory.GetMessageClass(descriptor)
+        # protobuf holds classes weakly, and would remake a collected one outside this lock.
+        for descriptor in pending:
+            if descriptor.full_name not in _classes:
+                _classes[descriptor.full_name] = message_factory.GetMessageClass(descriptor)
+                pending += [x.message_type for x in descriptor.fields if x.message_type]
+        return _classes[full_name]

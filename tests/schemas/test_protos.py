@@ -105,3 +105,18 @@ def test_generated_files_are_fresh(tmp_path):
     )
     for name in ("schemas/protos.binpb", "schemas/protos.pyi", "opdefs/catalogue.binpb"):
         assert (tmp_path / Path(name).name).read_bytes() == (ROOT / name).read_bytes(), name
+
+
+def test_the_classes_of_nested_messages_outlive_a_collection():
+    """Threads crash protobuf if they use a class while it is collected or made again."""
+    code = """
+import gc, weakref
+from opweave import protos
+message = protos.MetaGraphDef()
+parts = message.saver_def, message.signature_def["a"].inputs["x"].tensor_shape
+classes = [weakref.ref(type(part)) for part in parts]
+del message, parts
+gc.collect()
+assert all(reference() for reference in classes)
+"""
+    subprocess.run([sys.executable, "-P", "-c", code], check=True)
