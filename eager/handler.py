@@ -127,7 +127,7 @@ class EagerHandler:
                     binding, arrays = spec.bindings.get((x.dtype, y.dtype)), [x.array, y.array]
             if binding is None:
                 binding, operands = bind_operands(spec, inputs, attrs)
-                arrays = [x.array for x in operands if x.is_plain]
+                arrays = [x.array for x in operands if x.is_plain]  # type: ignore[attr-defined]
             if len(arrays) == len(operands) and (
                 compute := self._kernels.get(binding) or self._fast_kernel(binding)
             ):
