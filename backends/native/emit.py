@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from .halves import HALVES, narrowed, widened
 from .sizes import is_open
 
 ENTRY = "entry_point"  # The compiler renames it after the text's digest.
@@ -28,8 +29,8 @@ class Type(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """The first letter of float, int, uint or bool."""
-        return self.element[0]
+        """The first letter of float, int, uint, bool or half. A half has no arithmetic."""
+        return "h" if self.element in HALVES else self.element[0]
 
     @property
     def bits(self) -> int:
@@ -74,6 +75,8 @@ def _literal(type: Type, number: float, sign: float) -> str:
     if type.kind == "f":
         rounded = float(np.dtype(type.element).type(number))
         name = "0x" + struct.pack(">d", rounded).hex()
+    elif type.kind == "h":
+        name = str(np.float32(number).astype(type.element).view(np.int16))
     else:
         name = str(int(bool(number)) if type.kind == "b" else int(number))
     return f"splat ({Type(type.element)} {name})" if type.lanes else name
@@ -83,6 +86,7 @@ _ELEMENTS = {"float32": ("float", 32), "float64": ("double", 64), "bool": ("i1",
     f"{sign}int{bits}": (f"i{bits}", bits) for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
 ELEMENT_TYPES = frozenset(_ELEMENTS)
+_ELEMENTS |= dict.fromkeys(HALVES, ("i16", 16))
 INDEX = Type("int64")
 
 
@@ -179,6 +183,10 @@ class Value:
         if element == self.type.element:
             return self
         source, result = self.type, self.type.of(element)
+        if source.kind == "h":
+            return widened(self).convert(element)
+        if result.kind == "h":  # From float64 this rounds twice, as TensorFlow does.
+            return narrowed(self.convert("float32"), element)
         if result.kind == "b" and source.kind != "b":
             return self.differs(0)
         if str(source) == str(result):
@@ -299,6 +307,9 @@ class Variable:
 
 class Code:
     """One function under construction. It takes int64 arguments and returns an int64."""
+
+    converts_float16 = False
+    """Whether the processor has instructions for that."""
 
     def __init__(self, arity: int) -> None:
         self.arguments = [Value(self, INDEX, f"%a{position}") for position in range(arity)]

@@ -51,6 +51,7 @@ class Kernel(Code):
     def __init__(self, target: Target) -> None:
         super().__init__(4)
         self.target = target
+        self.converts_float16 = target.is_arm or "+f16c" in target.features
         self.runs_alone = False
         """Whether each grid is run whole, so that one kernel can hold several steps."""
         self._bound: list[int | View] = []
