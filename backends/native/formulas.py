@@ -33,7 +33,8 @@ class Formula(NamedTuple):
     attrs: tuple[str, ...] = ()  # Numbers that follow the inputs as operands.
 
 
-def _require(condition: Value) -> None:
+def require(condition: Value) -> None:
+    """Leave the run to numpy unless the condition holds in every lane."""
     cast(Kernel, condition.code).require(condition)
 
 
@@ -83,8 +84,13 @@ def _square(x: Value) -> Value:
     return x * x
 
 
+def _unless_zero(gradient: Value, result: Value) -> Value:
+    """Keep a gradient of zero from becoming NaN at a pole."""
+    return gradient.differs(0).choose(result, 0)
+
+
 def _reducible(angle: Value) -> Value:
-    _require(~(_is_finite(angle) & (angle.call("fabs") > transcendental.MAX_ANGLE)))
+    require(~(_is_finite(angle) & (angle.call("fabs") > transcendental.MAX_ANGLE)))
     return angle
 
 
@@ -93,7 +99,7 @@ def _safe_divisor(x: Value, y: Value) -> Value:
     safe = y.differs(0)
     if y.type.kind == "i":
         safe &= y.differs(-1) | x.differs(np.iinfo(x.type.element).min)
-    _require(safe)
+    require(safe)
     return safe.choose(y, 1)
 
 
@@ -109,7 +115,7 @@ def _floor_divmod(x: Value, y: Value) -> tuple[Value, Value]:
 
 
 def _finite(x: Value) -> Value:
-    _require(_is_finite(x))
+    require(_is_finite(x))
     return x
 
 
@@ -124,8 +130,8 @@ def cast_to(dtype: str) -> Formula:
                 # Processors agree on these, and relative positions' buckets cast log(0).
                 x = x.at_least(limits.min)
             else:
-                _require(x > limits.min - 1)
-            _require(x < limits.max + 1)
+                require(x > limits.min - 1)
+            require(x < limits.max + 1)
         return x.convert(dtype)
 
     return Formula(ELEMENT_TYPES, compute)
@@ -179,6 +185,27 @@ FORMULAS: dict[str, Formula] = {
         20,
     ),
     "ReluGrad": Formula(FLOATS, lambda dy, x: dy * (x > 0).choose(x.like(1), 0), 3),
+    "Relu6Grad": Formula(FLOATS, lambda dy, x: dy * ((x > 0) & (x < 6)).choose(x.like(1), 0), 5),
+    "LeakyReluGrad": Formula(
+        FLOATS, lambda dy, x, alpha: (x > 0).choose(dy, dy * alpha), 3, ("alpha",)
+    ),
+    "EluGrad": Formula(FLOATS, lambda dy, y: (y < 0).choose((y + 1) * dy, dy), 4),
+    "SeluGrad": Formula(
+        FLOATS,
+        lambda dy, y: dy * (y >= 0).choose(y.like(_SELU_SCALE), y + _SELU_SCALE * _SELU_ALPHA),
+        4,
+    ),
+    "SoftplusGrad": Formula(FLOAT32, lambda dy, x: dy / (transcendental.exp(-x) + 1), 28),
+    "SoftsignGrad": Formula(FLOATS, lambda dy, x: dy / _square(_absolute(x) + 1), 9),
+    "ReciprocalGrad": Formula(FLOATS, lambda y, dy: _unless_zero(dy, -dy * (y * y)), 5),
+    "InvGrad": Formula(FLOATS, lambda y, dy: _unless_zero(dy, -dy * (y * y)), 5),
+    "SqrtGrad": Formula(FLOATS, lambda y, dy: _unless_zero(dy, dy * 0.5 / y), 9),
+    "RsqrtGrad": Formula(FLOATS, lambda y, dy: _unless_zero(dy, dy * -0.5 * y * (y * y)), 6),
+    "Xdivy": Formula(FLOATS, lambda x, y: x.equals(0).choose(x, x / y), 8),
+    "Xlogy": Formula(FLOAT32, lambda x, y: x.equals(0).choose(x, x * transcendental.log(y)), 37),
+    "Xlog1py": Formula(
+        FLOAT32, lambda x, y: x.equals(0).choose(x, x * transcendental.log1p(y)), 49
+    ),
     "SigmoidGrad": Formula(FLOATS, lambda y, dy: dy * ((y.like(1) - y) * y), 3),
     "TanhGrad": Formula(FLOATS, lambda y, dy: dy * (y.like(1) - y * y), 3),
     "ClipByValue": Formula(NUMBERS, lambda x, low, high: _maximum(low, _minimum(high, x)), 6),

@@ -31,8 +31,8 @@ class Scan(Step):
         with kernel.grid(*rows) as row:
             total = Variable(kernel.literal(Type(self.terms.dtype), 0))
             with kernel.loop(0, kernel.size(length)) as column:
-                before = total.get()
-                total.set(after := before + kernel.locate(self.terms, [*row, column]).load())
+                before, term = total.get(), kernel.locate(self.terms, [*row, column]).load()
+                total.set(after := column.equals(0).choose(term, before + term))  # -0.0 stays.
                 kernel.locate(self.sums, [*row, column]).store(
                     before if self.is_exclusive else after
                 )

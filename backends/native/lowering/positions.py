@@ -6,9 +6,10 @@ import numpy as np
 
 from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Load, Node, apply
-from ..formulas import INTEGERS, cast_to
+from ..formulas import cast_to
 from ..kernels.scan import Scan
 from ..memory import UnsupportedError, View, allocate, counting
+from .arithmetic import check_dtype
 from .scope import Scope, obstacle_rule, operand, rule
 from .shapes import require
 
@@ -33,15 +34,10 @@ def _band_part(scope: Scope, op: Operation) -> View:
     return scope.builder.compute(node, allocate(view.dtype, shape))
 
 
-@obstacle_rule("Cumsum")
-def _sums_floats(op: Operation) -> str:
-    dtype = op.outputs[0].dtype.name
-    return "" if dtype in INTEGERS else f"there is no native code for Cumsum in {dtype}"
-
-
 @rule("Cumsum")
 def _cumulative_sum(scope: Scope, op: Operation) -> View:
     view = scope.view(op.inputs[0])
+    check_dtype("Add", view.dtype)
     axis = scope.axis(op.inputs[1], view.rank)
     others = [a for a in range(view.rank) if a != axis]
     distinct = view  # Rows that are broadcast are summed once.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Load, Node, Reduce, apply
 from ..formulas import FLOATS, cast_to, identity_of
-from ..memory import UnsupportedError, View, allocate, counting
+from ..memory import UnsupportedError, View, allocate, allocate_in_order, counting
 from .arithmetic import check_dtype
 from .scope import Scope, element_type, rule
 
@@ -42,6 +43,38 @@ def _reduction(scope: Scope, op: Operation) -> View:
         check_dtype(_COMBINERS[op.type], view.dtype)
         reduced = scope.builder.reduce(view, axes, _COMBINERS[op.type])
     return scope.builder.reshape(reduced, scope.shape(op.outputs[0]))
+
+
+def _sum_of_squares(scope: Scope, view: View, axes: Sequence[int]) -> View:
+    if view.dtype not in FLOATS:
+        raise UnsupportedError(f"there is no native code for it in {view.dtype}")
+    squares = allocate_in_order(view.dtype, view.shape, view.memory_order())
+    scope.builder.compute(apply("Square", Load(view)), squares)
+    return scope.builder.reduce(squares, axes, "Add")
+
+
+@rule("L2Loss")
+def _half_sum_of_squares(scope: Scope, op: Operation) -> View:
+    view = scope.view(op.inputs[0])
+    total = _sum_of_squares(scope, view, range(view.rank)).reshaped([])
+    half = apply("Mul", Load(total), Literal(view.dtype, 0.5))
+    return scope.builder.compute(half, allocate(view.dtype, []))
+
+
+@rule("EuclideanNorm")
+def _norm(scope: Scope, op: Operation) -> View:
+    view = scope.view(op.inputs[0])
+    total = _sum_of_squares(scope, view, sorted(set(scope.axes(op.inputs[1], view.rank))))
+    norm = scope.builder.compute(apply("Sqrt", Load(total)), allocate(view.dtype, total.shape))
+    return norm.reshaped(scope.shape(op.outputs[0]))
+
+
+@rule("BiasAddGrad")
+def _channel_sums(scope: Scope, op: Operation) -> View:
+    view = scope.view(op.inputs[0])
+    channel = 1 if op.attrs["data_format"].startswith("NC") else view.rank - 1
+    others = [axis for axis in range(view.rank) if axis != channel]
+    return scope.builder.reduce(view, others, "Add").axes([channel])
 
 
 @rule("ArgMax", "ArgMin")

@@ -18,7 +18,7 @@ from ..memory import Dims, MisfitError, stretches
 from ..sizes import ceil_div, same, same_shape
 from .scope import Scope, shape_rule
 
-_UNBROADCAST = ("AddN", "ReluGrad", "SigmoidGrad", "TanhGrad")
+_UNBROADCAST = ("AddN", *(name for name in FORMULAS if name.endswith("Grad")))
 
 
 def require(condition: bool) -> None:
@@ -70,7 +70,7 @@ def _with_channels(scope: Scope, op: Operation) -> Dims:
     return value
 
 
-@shape_rule("Sum", "Mean", "Prod", "Max", "Min", "All", "Any")
+@shape_rule("Sum", "Mean", "Prod", "Max", "Min", "All", "Any", "EuclideanNorm")
 def _reduction(scope: Scope, op: Operation) -> Dims:
     (shape,) = _inputs(scope, op, 1)
     axes, keeps = scope.axes(op.inputs[1], len(shape)), op.attrs["keep_dims"]

@@ -7,6 +7,7 @@ import math
 from ....graph.operation import GraphTensor, Operation
 from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import cast_to
+from ..kernels.border import Border
 from ..memory import MisfitError, UnsupportedError, View, allocate, counting, sizes_in
 from ..sizes import MAX_SIZE, ceil_div, is_open, lowest, maximum, minimum, same, same_shape
 from .arithmetic import elementwise
@@ -48,8 +49,28 @@ def _unpack(scope: Scope, op: Operation) -> list[Lowered]:
 
 @rule("StridedSlice")
 def _strided_slice(scope: Scope, op: Operation) -> View:
-    view, begin, end = scope.view(op.inputs[0]), *op.inputs[1:3]
-    steps = scope.known(op.inputs[3])
+    return _sliced(scope, op, scope.view(op.inputs[0]))
+
+
+@rule("StridedSliceGrad")
+def _strided_slice_gradient(scope: Scope, op: Operation) -> View:
+    gradient = scope.view(op.inputs[4])
+    scope.known(op.inputs[1])  # A computed index would select a copy.
+    result = allocate(gradient.dtype, scope.known(op.inputs[0]))
+    place = _sliced(scope, op, result)
+    if not same_shape(place.shape, gradient.shape):
+        raise MisfitError
+    for axis, extent in enumerate(place.shape):
+        if place.strides[axis] < 0:
+            place, gradient = (x.sliced(axis, extent - 1, extent, -1) for x in (place, gradient))
+    scope.builder.copy(gradient, place)
+    scope.builder.add(Border(result, place, 0))
+    return result
+
+
+def _sliced(scope: Scope, op: Operation, view: View) -> View:
+    """Apply the bounds and masks of a StridedSlice, or of its gradient."""
+    begin, end, steps = *op.inputs[1:3], scope.known(op.inputs[3])
 
     def has(mask: str, entry: int) -> bool:
         return bool(op.attrs[f"{mask}_mask"] >> entry & 1)
