@@ -68,6 +68,29 @@ class Opweave:
         traced = self.jit(step)
         return lambda: traced(ids)
 
+    def stateful(self, step: Any, state: Weights, *batch: Any) -> Step:
+        """Repeat `step(state, *batch)`, which returns a loss and the next state."""
+        variables = {name: self.Variable(x) for name, x in state.items()}
+
+        def update(*batch: Any) -> Any:
+            loss, following = step({name: x.read_value() for name, x in variables.items()}, *batch)
+            for name, value in following.items():
+                variables[name].assign(value)
+            return loss
+
+        traced = self.jit(update)
+        return lambda: traced(*batch)
+
+    def loss_and_gradients(self, loss_of: Any, weights: Weights, *batch: Any) -> Any:
+        with self.GradientTape() as tape:
+            tape.watch(weights)
+            loss = loss_of(weights, *batch)
+        return loss, {name: self.dense(x) for name, x in tape.gradient(loss, weights).items()}
+
+    def drop(self, x: Any, rate: float, seed: int, count: Any) -> Any:
+        """Dropout. `count` numbers the steps, for a library whose streams have no state."""
+        return self.dropout(x, rate, seed=seed)
+
     def descend(self, variable: Any, gradient: Any) -> None:
         variable.assign_sub(0.1 * gradient)
 
@@ -150,6 +173,13 @@ class Jax:
             return loss, table.at[ids].add(-0.1 * slopes)
 
         return self.stateful(step, table, ids)
+
+    def loss_and_gradients(self, loss_of: Any, weights: Weights, *batch: Any) -> Any:
+        return self.value_and_grad(loss_of)(weights, *batch)
+
+    def drop(self, x: Any, rate: float, seed: int, count: Any) -> Any:
+        key = self.jax.random.fold_in(self.jax.random.key(seed), count.astype("uint32"))
+        return self.where(self.jax.random.uniform(key, x.shape, x.dtype) >= rate, x / (1 - rate), 0)
 
     def stateful(self, step: Any, state: Any, *batch: Any) -> Step:
         step, state = self.jit(step, donate_argnums=0), self.jax.tree.map(self.array, state)

@@ -26,7 +26,7 @@ from pathlib import Path
 import numpy as np
 import workloads
 from step_libraries import LIBRARIES
-from workloads import CORE, WORKLOADS
+from workloads import CORE, RANDOM, WORKLOADS
 
 CHECKED_STEPS = 3
 WARM_UP_SECONDS = 6.0
@@ -114,7 +114,8 @@ def race(name: str, rounds: int, memory: bool) -> float:
     medians = {x.library: statistics.median(x.times) for x in field}
     print(f"{name:22}", *(f"{x} {ms:.3f} ms" for x, ms in medians.items()), sep="   ", flush=True)
     for contender in field:
-        np.testing.assert_allclose(contender.first_results, started[1].first_results, rtol=1e-3)
+        if contender.library != "jax" or name not in RANDOM:
+            np.testing.assert_allclose(contender.first_results, started[1].first_results, rtol=1e-3)
     return medians.pop("opweave", float("inf")) / min(medians.values())
 
 

@@ -16,6 +16,7 @@ Weights = dict[str, Any]
 Workload = Callable[[Any], Step]
 WORKLOADS: dict[str, Workload] = {}
 CORE: list[str] = []
+RANDOM: set[str] = set()
 rng = np.random.default_rng(0)
 
 
@@ -27,6 +28,12 @@ def workload(function: Workload) -> Workload:
 def core_workload(function: Workload) -> Workload:
     """Register a workload that runs when none is named."""
     CORE.append(function.__name__)
+    return workload(function)
+
+
+def random_workload(function: Workload) -> Workload:
+    """Register a workload with random numbers. jax's differ, so its results go unchecked."""
+    RANDOM.add(function.__name__)
     return workload(function)
 
 
