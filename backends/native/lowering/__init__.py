@@ -14,6 +14,7 @@ from . import (
     shapes,
     slicing,
     updates,
+    windows,
 )
 from .groups import Example, Lowering, lower_for, lower_group, may_hold_sizes
 from .scope import obstacle
@@ -38,4 +39,5 @@ __all__ = [
     "shapes",
     "slicing",
     "updates",
+    "windows",
 ]

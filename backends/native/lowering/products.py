@@ -1,19 +1,13 @@
-"""Matrix products, convolutions and pooling."""
+"""Matrix products."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-
-import numpy as np
 
 from ....graph.operation import Operation
-from .. import convolution
-from ..expressions import Load, apply
-from ..kernels.window import Slide
-from ..memory import Array, Dims, Recipe, UnsupportedError, View, allocate, inverse
-from ..sizes import maximum, same_shape
-from .scope import Scope, operand, rule, shape_rule
+from ..memory import Dims, UnsupportedError, View, allocate
+from ..sizes import same_shape
+from .scope import Scope, rule, shape_rule
 from .shapes import broadcast_size
 
 MATMULS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
@@ -123,92 +117,3 @@ def _spelled_out(term: str, rank: int) -> list[str]:
     before, dots, after = term.partition("...")
     hidden = range(rank - len(before) - len(after) if dots else 0, 0, -1)
     return [*before, *(f".{distance}" for distance in hidden), *after]
-
-
-class _Geometry:
-    """An op's attrs and tensors, with the channels moved to the end."""
-
-    def __init__(self, scope: Scope, op: Operation) -> None:
-        self._scope, self._op = scope, op
-        rank, data_format = len(scope.shape(op.outputs[0])), op.attrs["data_format"]
-        if data_format not in ("NHWC", "NCHW", "NDHWC", "NCDHW"):
-            raise UnsupportedError("its data format is not a plain one")
-        self._order = [0, *range(2, rank), 1] if data_format[1] == "C" else list(range(rank))
-
-    def spatial(self, values: Sequence[int]) -> list[int]:
-        batch, *spatial, channel = (values[axis] for axis in self._order)
-        if batch != 1 or channel != 1:
-            raise UnsupportedError("its window moves along the batch or the channels")
-        return spatial
-
-    def image(self, position: int) -> View:
-        return self._scope.floats(self._op.inputs[position]).transposed(self._order)
-
-    def result(self) -> View:
-        return self._scope.result(self._op.outputs[0], self._order).transposed(self._order)
-
-    def restored(self, view: View) -> View:
-        return view.transposed(inverse(self._order))
-
-    def slides(self, window: Sequence[int], image: Dims, result: Dims) -> list[Slide]:
-        attrs = self._op.attrs
-        strides = self.spatial(attrs["strides"])
-        dilations = self.spatial(attrs.get("dilations", (1,) * len(image)))
-        slides = []
-        for axis, slide in enumerate(map(Slide, window, strides, dilations), 1):
-            before = 0
-            if attrs["padding"] == "EXPLICIT":
-                before = attrs["explicit_paddings"][2 * self._order[axis]]
-            elif attrs["padding"] == "SAME":
-                before = maximum(slide.span(result[axis]) - image[axis], 0) // 2
-            slides.append(slide._replace(before=before))
-        return slides
-
-
-@rule("Conv2D", "Conv3D", "DepthwiseConv2dNative")
-def _convolution(scope: Scope, op: Operation) -> View:
-    geometry = _Geometry(scope, op)
-    image, weights, result = geometry.image(0), scope.floats(op.inputs[1]), geometry.result()
-    slides = geometry.slides(weights.shape[:-2], image.shape, result.shape)
-    depthwise = op.type == "DepthwiseConv2dNative"
-    convolve = convolution.convolve_depthwise if depthwise else convolution.convolve
-    convolve(scope.builder, image, weights, slides, result)
-    return geometry.restored(result)
-
-
-@rule("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-def _transposed_convolution(scope: Scope, op: Operation) -> View:
-    scope.known(op.inputs[0])
-    geometry = _Geometry(scope, op)
-    image, weights, result = geometry.image(2), scope.floats(op.inputs[1]), geometry.result()
-    slides = geometry.slides(weights.shape[:-2], result.shape, image.shape)
-    convolution.convolve_transposed(scope.builder, image, weights, slides, result)
-    return geometry.restored(result)
-
-
-@rule("MaxPool", "AvgPool")
-def _pooling(scope: Scope, op: Operation) -> View:
-    geometry = _Geometry(scope, op)
-    image, result = geometry.image(0), geometry.result()
-    slides = geometry.slides(geometry.spatial(op.attrs["ksize"]), image.shape, result.shape)
-    if op.type == "MaxPool":
-        scope.builder.slide(image, slides, None, "PoolMax", result, "pooling")
-        return geometry.restored(result)
-    sums = allocate("float32", result.shape)
-    scope.builder.slide(image, slides, None, "Add", sums, "pooling")
-    axes = zip(map(tuple, slides), image.shape[1:3], sums.shape[1:3], strict=True)
-    divisors = allocate("float32", [*sums.shape[1:3], 1], Recipe(_covered, tuple(axes)))
-    scope.builder.compute(apply("RealDiv", Load(sums), operand(divisors, sums.shape)), result)
-    return geometry.restored(result)
-
-
-def _covered(*axes: tuple[Dims, int, int]) -> Array:
-    """Count the elements under each position of a window that are not padding.
-
-    Each axis has a slide, the image's extent and the number of positions.
-    """
-    counts = []
-    for (size, stride, _, before), extent, positions in axes:
-        starts = np.arange(positions) * stride - before
-        counts.append(np.minimum(starts + size, extent) - np.maximum(starts, 0))
-    return np.multiply.outer(*counts).astype(np.float32)
