@@ -9,12 +9,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ...opdefs.families.zeros import SECOND_WINS_TIES
-from . import transcendental
+from . import transcendental, trigonometric
 from .emit import ELEMENT_TYPES, Value
 from .launch import Kernel
+from .power import power
 
-FLOAT32 = frozenset({"float32"})
-FLOATS = FLOAT32 | {"float64"}
+FLOATS = frozenset({"float32", "float64"})
 BOOL = frozenset({"bool"})
 NUMBERS = ELEMENT_TYPES - BOOL
 INTEGERS = NUMBERS - FLOATS
@@ -60,7 +60,8 @@ def _peak(peak: Value, x: Value) -> Value:
 
 
 def _pool_max(peak: Value, x: Value) -> Value:
-    common_bits = (peak.reinterpret("int32") & x.reinterpret("int32")).reinterpret("float32")
+    integer = f"int{x.type.bits}"
+    common_bits = (peak.reinterpret(integer) & x.reinterpret(integer)).reinterpret(x.type.element)
     return x.equals(peak).choose(common_bits, _peak(peak, x))
 
 
@@ -90,7 +91,8 @@ def _unless_zero(gradient: Value, result: Value) -> Value:
 
 
 def _reducible(angle: Value) -> Value:
-    require(~(_is_finite(angle) & (angle.call("fabs") > transcendental.MAX_ANGLE)))
+    limit = trigonometric.MAX_ANGLE[angle.type.element]
+    require(~(_is_finite(angle) & (angle.call("fabs") > limit)))
     return angle
 
 
@@ -112,6 +114,23 @@ def _floor_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     quotient, rest = x // y, x % y
     rounded_up = rest.differs(0) & ((rest < 0) ^ (y < 0))
     return rounded_up.choose(quotient - 1, quotient), rounded_up.choose(rest + y, rest)
+
+
+def _floor_divide(x: Value, y: Value) -> Value:
+    return (x / y).call("floor") if x.type.kind == "f" else _floor_divmod(x, y)[0]
+
+
+def _floor_mod(x: Value, y: Value) -> Value:
+    if x.type.kind != "f":
+        return _floor_divmod(x, y)[1]
+    dividend, divisor = x.call("fabs"), y.call("fabs")
+    count = (dividend / divisor).call("floor")
+    is_inexact = count >= 2.0 ** transcendental.format_of(x).mantissa_bits
+    require(~(is_inexact & _is_finite(x) & y.differs(0)))
+    rest = (-count).call("fma", divisor, dividend)
+    rest = (rest < 0).choose(rest + divisor, rest)  # The quotient was rounded up.
+    rest = (dividend < divisor).choose(x, rest.call("copysign", x))
+    return (rest.differs(0) & ((rest < 0) ^ (y < 0))).choose(rest + y, rest)
 
 
 def _finite(x: Value) -> Value:
@@ -146,8 +165,8 @@ FORMULAS: dict[str, Formula] = {
     "RealDiv": Formula(FLOATS, operator.truediv, 6),
     "DivNoNan": Formula(FLOATS, lambda x, y: y.differs(0).choose(x / y, 0), 8),
     "MulNoNan": Formula(FLOATS, lambda x, y: y.differs(0).choose(x * y, 0), 3),
-    "FloorDiv": Formula(INTEGERS, lambda x, y: _floor_divmod(x, y)[0], 80),
-    "FloorMod": Formula(INTEGERS, lambda x, y: _floor_divmod(x, y)[1], 80),
+    "FloorDiv": Formula(NUMBERS, _floor_divide, 80),
+    "FloorMod": Formula(NUMBERS, _floor_mod, 80),
     "Maximum": Formula(NUMBERS, _maximum, 3),
     "Minimum": Formula(NUMBERS, _minimum, 3),
     "SquaredDifference": Formula(NUMBERS, lambda x, y: _square(x - y), 2),
@@ -163,24 +182,35 @@ FORMULAS: dict[str, Formula] = {
     "Ceil": Formula(FLOATS, lambda x: x.call("ceil")),
     "Rint": Formula(FLOATS, lambda x: x.call("rint")),
     "Round": Formula(FLOATS, lambda x: x.call("rint")),
-    "Exp": Formula(FLOAT32, transcendental.exp, 20),
-    "Expm1": Formula(FLOAT32, transcendental.expm1, 40),
-    "Log": Formula(FLOAT32, transcendental.log, 34),
-    "Log1p": Formula(FLOAT32, transcendental.log1p, 46),
-    "Tanh": Formula(FLOAT32, transcendental.tanh, 18),
-    "Sigmoid": Formula(FLOAT32, transcendental.sigmoid, 24),
-    "Erf": Formula(FLOAT32, transcendental.erf, 20),
-    "Erfc": Formula(FLOAT32, transcendental.erfc, 40),
-    "Sin": Formula(FLOAT32, lambda x: transcendental.sine(_reducible(x), 0), 36),
-    "Cos": Formula(FLOAT32, lambda x: transcendental.sine(_reducible(x), 1), 36),
-    "Softplus": Formula(FLOAT32, transcendental.softplus, 70),
+    "Exp": Formula(FLOATS, transcendental.exp, 20),
+    "Expm1": Formula(FLOATS, transcendental.expm1, 40),
+    "Log": Formula(FLOATS, transcendental.log, 34),
+    "Log1p": Formula(FLOATS, transcendental.log1p, 46),
+    "Tanh": Formula(FLOATS, transcendental.tanh, 18),
+    "Sigmoid": Formula(FLOATS, transcendental.sigmoid, 24),
+    "Erf": Formula(FLOATS, transcendental.erf, 20),
+    "Erfc": Formula(FLOATS, transcendental.erfc, 40),
+    "Sin": Formula(FLOATS, lambda x: trigonometric.sine(_reducible(x), 0), 30),
+    "Cos": Formula(FLOATS, lambda x: trigonometric.sine(_reducible(x), 1), 30),
+    "Tan": Formula(FLOATS, lambda x: trigonometric.tan(_reducible(x)), 36),
+    "Asin": Formula(FLOATS, trigonometric.asin, 48),
+    "Acos": Formula(FLOATS, trigonometric.acos, 48),
+    "Atan": Formula(FLOATS, trigonometric.atan, 36),
+    "Atan2": Formula(FLOATS, trigonometric.atan2, 38),
+    "Sinh": Formula(FLOATS, transcendental.sinh, 46),
+    "Cosh": Formula(FLOATS, transcendental.cosh, 28),
+    "Asinh": Formula(FLOATS, transcendental.asinh, 70),
+    "Acosh": Formula(FLOATS, transcendental.acosh, 64),
+    "Atanh": Formula(FLOATS, transcendental.atanh, 56),
+    "Pow": Formula(FLOATS, power, 100),
+    "Softplus": Formula(FLOATS, transcendental.softplus, 70),
     "Softsign": Formula(FLOATS, lambda x: x / (_absolute(x) + 1), 8),
     "Relu": Formula(NUMBERS, _relu),
     "Relu6": Formula(NUMBERS, lambda x: _relu(x).at_most(6), 2),
     "LeakyRelu": Formula(FLOATS, lambda x, alpha: (x > 0).choose(x, x * alpha), 3, ("alpha",)),
-    "Elu": Formula(FLOAT32, lambda x: (x < 0).choose(transcendental.negative_expm1(x), x), 18),
+    "Elu": Formula(FLOATS, lambda x: (x < 0).choose(transcendental.negative_expm1(x), x), 18),
     "Selu": Formula(
-        FLOAT32,
+        FLOATS,
         lambda x: (x < 0).choose(transcendental.negative_expm1(x) * _SELU_ALPHA, x) * _SELU_SCALE,
         20,
     ),
@@ -195,17 +225,15 @@ FORMULAS: dict[str, Formula] = {
         lambda dy, y: dy * (y >= 0).choose(y.like(_SELU_SCALE), y + _SELU_SCALE * _SELU_ALPHA),
         4,
     ),
-    "SoftplusGrad": Formula(FLOAT32, lambda dy, x: dy / (transcendental.exp(-x) + 1), 28),
+    "SoftplusGrad": Formula(FLOATS, lambda dy, x: dy / (transcendental.exp(-x) + 1), 28),
     "SoftsignGrad": Formula(FLOATS, lambda dy, x: dy / _square(_absolute(x) + 1), 9),
     "ReciprocalGrad": Formula(FLOATS, lambda y, dy: _unless_zero(dy, -dy * (y * y)), 5),
     "InvGrad": Formula(FLOATS, lambda y, dy: _unless_zero(dy, -dy * (y * y)), 5),
     "SqrtGrad": Formula(FLOATS, lambda y, dy: _unless_zero(dy, dy * 0.5 / y), 9),
     "RsqrtGrad": Formula(FLOATS, lambda y, dy: _unless_zero(dy, dy * -0.5 * y * (y * y)), 6),
     "Xdivy": Formula(FLOATS, lambda x, y: x.equals(0).choose(x, x / y), 8),
-    "Xlogy": Formula(FLOAT32, lambda x, y: x.equals(0).choose(x, x * transcendental.log(y)), 37),
-    "Xlog1py": Formula(
-        FLOAT32, lambda x, y: x.equals(0).choose(x, x * transcendental.log1p(y)), 49
-    ),
+    "Xlogy": Formula(FLOATS, lambda x, y: x.equals(0).choose(x, x * transcendental.log(y)), 37),
+    "Xlog1py": Formula(FLOATS, lambda x, y: x.equals(0).choose(x, x * transcendental.log1p(y)), 49),
     "SigmoidGrad": Formula(FLOATS, lambda y, dy: dy * ((y.like(1) - y) * y), 3),
     "TanhGrad": Formula(FLOATS, lambda y, dy: dy * (y.like(1) - y * y), 3),
     "ClipByValue": Formula(NUMBERS, lambda x, low, high: _maximum(low, _minimum(high, x)), 6),
@@ -233,7 +261,7 @@ COMBINERS = FORMULAS | {
     "Max": Formula(NUMBERS, _max),
     "Min": Formula(NUMBERS, _min),
     "Peak": Formula(FLOATS, _peak),
-    "PoolMax": Formula(FLOAT32, _pool_max),
+    "PoolMax": Formula(FLOATS, _pool_max),
 }
 """What a reduction may use.
 

@@ -1,15 +1,19 @@
-"""float32 functions as inline polynomials, with numpy's answers for NaN and infinity.
+"""Exponentials, logarithms and their relatives as inline polynomials, in float32 and float64.
 
-The coefficients are minimax fits for relative error, by Lawson's iteration.
+They give numpy's answers for NaN, infinity and signed zeros.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from .emit import Value
+from . import coefficients
+from .emit import Operand, Value
 
+# The activations of float32 networks get shorter fits: minimax for relative error, by Lawson's
+# iteration.
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, giving expm1 within 1.4e-8.
 _EXP_TAIL = (0.499999982, 0.166665435, 0.0416672004, 0.00836654141, 0.0013882526)
 # Quotients of polynomials in x^2, for tanh(x) / x up to 9 and erf(x) / x up to 3.92, within 2.1e-8.
@@ -33,57 +37,136 @@ _SCALED_ERFC = (
     0.284843771,
     -0.0591238505,
 )
-MAX_ANGLE = 2.0**20  # Up to here, float64 subtracts multiples of pi exactly enough.
-_PI_HIGH = math.ldexp(round(math.ldexp(math.pi, 30)), -30)
-_PI_LOW = (math.pi - _PI_HIGH) + math.sin(math.pi)
-_LN2_HIGH = 355 / 512  # Short enough that its product with an exponent is exact.
-_LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
-_ROUNDER_BITS = 0x4B400000
-_SQRT_HALF_BITS = 0x3F3504F3
-_MANTISSA_BITS = 23
-_EXPONENT_BIAS = 127
+_MAX_HORNER_TERMS = 9
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    result = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = result.times_plus(x, coefficient)
+class Format(NamedTuple):
+    """What the functions need to know of a floating-point type."""
+
+    integer: str  # The type with as many bits.
+    mantissa_bits: int
+    bias: int
+    ln2_high: float  # Short enough that its product with an exponent is exact.
+    ln2_low: float
+    exp_tail: Sequence[float]
+    saturation: int  # Beyond it, adding 1 to exp(x) changes nothing.
+    overflow: int  # exp(x) is infinite from here, and a normal number for |x| <= overflow - 2.
+    underflow: int  # exp(x) is zero from here.
+
+    @property
+    def rounder(self) -> float:
+        """Adding this leaves the nearest integer in the low bits."""
+        return math.ldexp(1.5, self.mantissa_bits)
+
+
+def _split_ln2(bits: int) -> tuple[float, float]:
+    high = math.ldexp(round(math.ldexp(math.log(2), bits)), -bits)
+    return high, math.fsum([*coefficients.LN2["float64"], -high])
+
+
+_FORMATS = {
+    "float32": Format("int32", 23, 127, *_split_ln2(9), _EXP_TAIL, 20, 89, -104),
+    "float64": Format(
+        "int64", 52, 1023, *_split_ln2(32), coefficients.EXP["float64"], 40, 710, -746
+    ),
+}
+
+
+def format_of(x: Value) -> Format:
+    return _FORMATS[x.type.element]
+
+
+def polynomial(x: Value, terms: Sequence[float]) -> Value:
+    """Evaluate a polynomial whose lowest power comes first."""
+    if len(terms) > _MAX_HORNER_TERMS:  # Two chains halve the wait for a single value.
+        square = x * x
+        even, odd = (_horner(square, terms[start::2]) for start in (1, 2))
+        return odd.times_plus(x, even).times_plus(x, terms[0])
+    return _horner(x, terms)
+
+
+def _horner(x: Value, terms: Sequence[float]) -> Value:
+    result = x.like(terms[-1])
+    for term in reversed(terms[:-1]):
+        result = result.times_plus(x, term)
     return result
+
+
+def nearest_integer(x: Value, factor: float) -> tuple[Value, Value]:
+    """Round x * factor, and return it as a float and as an integer."""
+    form = format_of(x)
+    shifted = x.times_plus(factor, form.rounder)
+    origin = x.like(form.rounder).reinterpret(form.integer)
+    return shifted - form.rounder, shifted.reinterpret(form.integer) - origin
+
+
+def exact_sum(large: Value, small: Value) -> tuple[Value, Value]:
+    """Return a rounded sum and its error. The first term is zero or the larger."""
+    total = large + small
+    return total, (large - total) + small
+
+
+def exact_product(x: Value, y: Operand) -> tuple[Value, Value]:
+    """Return a rounded product and its error."""
+    product = x * y
+    return product, x.call("fma", y, -product)
 
 
 def _split_exp(x: Value) -> tuple[Value, Value]:
     """Return the integer n and the float p for which exp(x) = 2^n * (1 + p)."""
-    shifted = x.times_plus(1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
-    rest = whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x))
-    exponent = shifted.reinterpret("int32") - _ROUNDER_BITS
-    return exponent, (rest * rest).times_plus(_polynomial(rest, _EXP_TAIL), rest)
+    form = format_of(x)
+    whole, exponent = nearest_integer(x, 1 / math.log(2))
+    rest = whole.times_plus(-form.ln2_low, whole.times_plus(-form.ln2_high, x))
+    return exponent, (rest * rest).times_plus(polynomial(rest, form.exp_tail), rest)
 
 
 def _power_of_two(exponent: Value) -> Value:
-    return ((exponent + _EXPONENT_BIAS) << _MANTISSA_BITS).reinterpret("float32")
+    element = f"float{exponent.type.bits}"
+    form = _FORMATS[element]
+    return ((exponent + form.bias) << form.mantissa_bits).reinterpret(element)
+
+
+def _two_factors(exponent: Value) -> tuple[Value, Value]:
+    """Split a power of two, so that it reaches both the subnormal numbers and infinity."""
+    half = exponent >> 1
+    return _power_of_two(half), _power_of_two(exponent - half)
 
 
 def exp(x: Value) -> Value:
-    vanishes = x < -104  # Computing an underflow is slow on some processors.
-    exponent, fraction = _split_exp(vanishes.choose(x.like(0), x.at_most(89)))
-    # Two factors reach both the subnormal numbers and infinity.
-    half = exponent >> 1
-    scale = _power_of_two(half)
-    result = fraction.times_plus(scale, scale) * _power_of_two(exponent - half)
-    return vanishes.choose(x.like(0), result)
+    form = format_of(x)
+    vanishes = x < form.underflow  # Computing an underflow is slow on some processors.
+    exponent, fraction = _split_exp(vanishes.choose(x.like(0), x.at_most(form.overflow)))
+    first, second = _two_factors(exponent)
+    return vanishes.choose(x.like(0), fraction.times_plus(first, first) * second)
+
+
+def exp_of_sum(high: Value, low: Value) -> Value:
+    """exp(high + low) for a tiny `low`. It is exact if the result is representable."""
+    form = format_of(high)
+    vanishes, overflows = high < form.underflow, high > form.overflow
+    high = vanishes.choose(high.like(0), high.at_most(form.overflow))
+    low = (vanishes | overflows).choose(low.like(0), low)
+    whole, exponent = nearest_integer(high, 1 / math.log(2))
+    rest, rest_error = exact_sum(
+        whole.times_plus(-form.ln2_high, high), whole.times_plus(-form.ln2_low, low)
+    )
+    head, head_error = exact_sum(rest.like(1), rest)
+    series = polynomial(rest, coefficients.EXP[high.type.element])
+    tail = (rest * rest).times_plus(series, rest_error.times_plus(head, head_error))
+    first, second = _two_factors(exponent)
+    return vanishes.choose(high.like(0), (head + tail) * first * second)
 
 
 def exp_of_negative(x: Value) -> Value:
     """exp(x) for x <= 0, with zero in place of a subnormal result."""
-    exponent, fraction = _split_exp(x.at_least(-88))  # There, the exponent's bits are all zero.
+    # At the limit, the exponent's bits are all zero.
+    exponent, fraction = _split_exp(x.at_least(1 - format_of(x).overflow))
     scale = _power_of_two(exponent)
     return fraction.times_plus(scale, scale)
 
 
 def _small_expm1(x: Value) -> Value:
-    """exp(x) - 1 for |x| <= 88."""
+    """exp(x) - 1, where exp(x) is a normal number."""
     exponent, fraction = _split_exp(x)
     scale = _power_of_two(exponent)
     return fraction.times_plus(scale, scale - 1)
@@ -91,53 +174,110 @@ def _small_expm1(x: Value) -> Value:
 
 def negative_expm1(x: Value) -> Value:
     """exp(x) - 1 for x <= 0."""
-    return _small_expm1(x.at_least(-20).at_most(0))
+    return _small_expm1(x.at_least(-format_of(x).saturation).at_most(0))
 
 
 def expm1(x: Value) -> Value:
-    return (x > 20).choose(exp(x), _small_expm1(x.at_least(-20).at_most(20))).call("copysign", x)
+    limit = format_of(x).saturation
+    small = _small_expm1(x.at_least(-limit).at_most(limit))
+    return (x > limit).choose(exp(x), small).call("copysign", x)
+
+
+def _half_exp(x: Value) -> Value:
+    """exp(|x|) / 2, which is finite for some x whose exp is not."""
+    exponent, fraction = _split_exp(x.call("fabs").at_most(format_of(x).overflow + 1))
+    first, second = _two_factors(exponent - 1)
+    return fraction.times_plus(first, first) * second
+
+
+def cosh(x: Value) -> Value:
+    half = _half_exp(x)
+    return half + x.like(0.25) / half
+
+
+def sinh(x: Value) -> Value:
+    size, limit = x.call("fabs"), format_of(x).saturation
+    grown = _small_expm1(size.at_most(limit))
+    small = (grown + grown / (grown + 1)) * 0.5
+    return (size > limit).choose(_half_exp(x), small).call("copysign", x)
 
 
 def _saturating(x: Value, limit: float, quotient: Sequence[Sequence[float]]) -> Value:
     """An odd function that rises to 1. At the limit, its approximation has passed that."""
     bounded = x.at_least(-limit).at_most(limit)
     square = bounded * bounded
-    above, below = (_polynomial(square, coefficients) for coefficients in quotient)
+    above, below = (polynomial(square, terms) for terms in quotient)
     return (bounded * above / below).at_least(-1).at_most(1)
 
 
 def tanh(x: Value) -> Value:
-    return _saturating(x, 10, _TANH)
+    if x.type.element == "float32":
+        return _saturating(x, 10, _TANH)
+    grown = _small_expm1((x.call("fabs") * 2).at_most(format_of(x).saturation))
+    return (grown / (grown + 2)).call("copysign", x)
 
 
 def sigmoid(x: Value) -> Value:
-    exponent, fraction = _split_exp((-x).at_least(-20).at_most(87))
+    form = format_of(x)
+    limit = form.overflow - 2
+    exponent, fraction = _split_exp((-x).at_least(-form.saturation).at_most(limit))
     scale = _power_of_two(exponent)
-    return (x < -87).choose(x.like(0), x.like(1) / fraction.times_plus(scale, scale + 1))
+    return (x < -limit).choose(x.like(0), x.like(1) / fraction.times_plus(scale, scale + 1))
 
 
 def erf(x: Value) -> Value:
-    return _saturating(x, 4.5, _ERF)
+    if x.type.element == "float32":
+        return _saturating(x, 4.5, _ERF)
+    size = x.call("fabs")
+    small = x.times_plus(polynomial(x * x, coefficients.ERF["float64"]), x)
+    large = x.like(1) - exp_of_negative(-(x * x)) * _scaled_erfc(size)
+    return (size < 1).choose(small, large.call("copysign", x))
+
+
+def _scaled_erfc(x: Value) -> Value:
+    """exp(x^2) erfc(x) in float64, for x >= 0 and as far as erfc is not zero."""
+    x = x.at_most(28)
+    return polynomial((x - 4) / (x + 4), coefficients.ERFC["float64"]) / x.times_plus(2, 1)
 
 
 def erfc(x: Value) -> Value:
-    squeezed = x.like(2) / (x.call("fabs") + 2)
-    tail = exp(-(x * x)) * (squeezed * _polynomial(squeezed, _SCALED_ERFC))
+    if x.type.element == "float32":
+        squeezed = x.like(2) / (x.call("fabs") + 2)
+        tail = exp(-(x * x)) * (squeezed * polynomial(squeezed, _SCALED_ERFC))
+    else:
+        tail = exp_of_sum(*exact_product(x, -x)) * _scaled_erfc(x.call("fabs"))
     return (x < 0).choose(x.like(2) - tail, tail)
 
 
-def log(x: Value) -> Value:
-    subnormal = x < 2.0**-126
-    bits = subnormal.choose(x * 2.0**_MANTISSA_BITS, x).reinterpret("int32")
-    exponent = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
-    mantissa = (bits - (exponent << _MANTISSA_BITS)).reinterpret("float32")
-    whole = subnormal.choose(exponent - _MANTISSA_BITS, exponent).convert("float32")
-    # log(m) = 2 atanh((m - 1) / (m + 1)), whose series converges quickly near m = 1.
-    ratio = (mantissa - 1) / (mantissa + 1)
-    series = ratio * _polynomial(ratio * ratio, [2 / odd for odd in (1, 3, 5, 7, 9)])
-    result = whole.times_plus(_LN2_HIGH, whole.times_plus(_LN2_LOW, series))
+def split_log(x: Value) -> tuple[Value, Value]:
+    """Return the floats n and m for which x = 2^n * m, with m between sqrt(1/2) and sqrt(2)."""
+    form = format_of(x)
+    shift = form.mantissa_bits
+    subnormal = x < 2.0 ** (1 - form.bias)
+    bits = subnormal.choose(x * 2.0**shift, x).reinterpret(form.integer)
+    exponent = (bits - x.like(math.sqrt(0.5)).reinterpret(form.integer)) >> shift
+    mantissa = (bits - (exponent << shift)).reinterpret(x.type.element)
+    whole = subnormal.choose(exponent - shift, exponent)
+    # Only AVX-512 converts vectors of int64.
+    return whole.convert("int32").convert(x.type.element), mantissa
+
+
+def with_log_limits(x: Value, logarithm: Value) -> Value:
+    """Put in the logarithms of the numbers that are not both positive and finite."""
     special = x.equals(0).choose(x.like(-math.inf), (x < 0).choose(x.like(math.nan), x))
-    return ((x > 0) & (x < math.inf)).choose(result, special)
+    return ((x > 0) & (x < math.inf)).choose(logarithm, special)
+
+
+def log(x: Value) -> Value:
+    form, (whole, mantissa) = format_of(x), split_log(x)
+    # log(1 + f) = 2 atanh(s) for s = f / (2 + f), and 2 s = f - s f keeps the leading term exact.
+    excess = mantissa - 1
+    ratio = excess / (mantissa + 1)
+    square = ratio * ratio
+    series = polynomial(square, [2 / 3, *coefficients.ATANH[x.type.element]])
+    small = ratio.times_plus(square.times_plus(series, -excess), excess)
+    result = whole.times_plus(form.ln2_high, whole.times_plus(form.ln2_low, small))
+    return with_log_limits(x, result)
 
 
 def log1p(x: Value) -> Value:
@@ -147,16 +287,27 @@ def log1p(x: Value) -> Value:
     return (rounded.equals(1) | x.equals(math.inf)).choose(x, corrected)
 
 
-def sine(x: Value, quarter_turns: int) -> Value:
-    """sin(x + quarter_turns * pi / 2), which is the cosine for one turn."""
-    wide = x.convert("float64")
-    half_turns = wide.times_plus(1 / math.pi, quarter_turns / 2).call("rint")
-    multiple = half_turns - quarter_turns / 2
-    rest = ((wide - multiple * _PI_HIGH) - multiple * _PI_LOW).convert("float32")
-    taylor = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
-    result = rest * _polynomial(rest * rest, taylor)
-    return (half_turns.convert("int32") & 1).equals(0).choose(result, -result)
-
-
 def softplus(x: Value) -> Value:
     return x.at_least(0) + log1p(exp(-x.call("fabs")))
+
+
+def _inverse_hyperbolic(x: Value, excess: Value) -> Value:
+    """log1p(excess), or log(2 x) where x is so large that `excess` may have overflowed."""
+    is_large = x > 2.0 ** (format_of(x).mantissa_bits + 1)
+    return log1p(is_large.choose(x, excess)) + is_large.choose(x.like(math.log(2)), 0)
+
+
+def asinh(x: Value) -> Value:
+    size, square = x.call("fabs"), x * x
+    excess = size + square / ((square + 1).call("sqrt") + 1)
+    return _inverse_hyperbolic(size, excess).call("copysign", x)
+
+
+def acosh(x: Value) -> Value:
+    above = (x < 1).choose(x.like(math.nan), x - 1)
+    return _inverse_hyperbolic(x, above + (above * (x + 1)).call("sqrt"))
+
+
+def atanh(x: Value) -> Value:
+    size = x.call("fabs")
+    return (log1p((size + size) / (x.like(1) - size)) * 0.5).call("copysign", x)

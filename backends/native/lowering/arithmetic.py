@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -33,7 +32,7 @@ def check_dtype(formula: str, dtype: str) -> None:
         raise UnsupportedError(f"there is no native code for it in {dtype}")
 
 
-@rule(*FORMULAS)
+@rule(*FORMULAS.keys() - {"Pow"})
 def _formula(scope: Scope, op: Operation) -> View:
     views = [scope.view(tensor) for tensor in op.inputs]
     dtype = views[-1].dtype
@@ -72,27 +71,22 @@ def _add_n(scope: Scope, op: Operation) -> View:
     return elementwise(scope, op, views, total)
 
 
-def power(base: Node, exponent: float, dtype: str) -> Node:
-    """Raise to a constant power."""
-    if not 0 < abs(exponent) <= _MAX_EXPONENT or (exponent < 0 and dtype not in FLOATS):
-        raise UnsupportedError("its exponent is out of range")
-    if exponent % 1 == 0:
-        factor = apply("Reciprocal", base) if exponent < 0 else base
-        return functools.reduce(functools.partial(apply, "Mul"), [factor] * int(abs(exponent)))
-    if exponent == 0.5:
-        return apply("Sqrt", base)
-    check_dtype("Log", dtype)
-    is_infinite = apply("IsInf", base)  # Even a negative infinity has a power.
-    logarithm = apply("Log", apply("SelectV2", is_infinite, Literal(dtype, math.inf), base))
-    return apply("Exp", apply("Mul", logarithm, Literal(dtype, exponent)))
-
-
 @rule("Pow")
 def _power(scope: Scope, op: Operation) -> View:
+    """Small constant powers are products."""
     base, exponent = map(scope.view, op.inputs)
-    if not exponent.is_constant or exponent.size > 1:
-        raise UnsupportedError("its exponent is not a constant scalar")
-    return elementwise(scope, op, [base], lambda x: power(x, exponent.read().item(), base.dtype))
+    number = exponent.read().item() if exponent.is_constant and exponent.size == 1 else 0
+    if number == 0.5:
+        return elementwise(scope, op, [base], functools.partial(apply, "Sqrt"))
+    least = -_MAX_EXPONENT if base.dtype in FLOATS else 0
+    if number == 0 or number not in range(least, _MAX_EXPONENT + 1):
+        return _formula(scope, op)
+
+    def product(x: Node) -> Node:
+        factor = apply("Reciprocal", x) if number < 0 else x
+        return functools.reduce(functools.partial(apply, "Mul"), [factor] * int(abs(number)))
+
+    return elementwise(scope, op, [base], product)
 
 
 @rule("ZerosLike", "OnesLike")

@@ -9,7 +9,7 @@ import numpy as np
 from ....graph.operation import Operation
 from ..expressions import Literal, Load, Node, Reduce, apply
 from ..memory import UnsupportedError, View, allocate, constant
-from .arithmetic import MAX_ADDENDS, elementwise, per_channel, power
+from .arithmetic import MAX_ADDENDS, elementwise, per_channel
 from .reductions import mean_of
 from .scope import Scope, rule
 
@@ -17,9 +17,9 @@ from .scope import Scope, rule
 @rule("Softmax", "LogSoftmax")
 def _softmax(scope: Scope, op: Operation) -> View:
     logits = Load(scope.floats(op.inputs[0]))
-    shifted = apply("Sub", logits, Reduce("Peak", logits, "float32"))
+    shifted = apply("Sub", logits, Reduce("Peak", logits, logits.view.dtype))
     weights = apply("Exp", shifted)
-    total = Reduce("Add", weights, "float32")
+    total = Reduce("Add", weights, logits.view.dtype)
     if op.type == "Softmax":
         node = apply("Mul", weights, apply("Reciprocal", total))
     else:
@@ -73,6 +73,15 @@ def _local_response(scope: Scope, op: Operation) -> View:
     def normalise(x: Node, *terms: Node) -> Node:
         total = functools.reduce(functools.partial(apply, "Add"), terms)
         norm = apply("Add", bias, apply("Mul", alpha, total))
-        return apply("Mul", x, power(norm, -op.attrs["beta"], "float32"))
+        return apply("Mul", x, _inverse_power(norm, op.attrs["beta"]))
 
     return elementwise(scope, op, [value, *shifted], normalise)
+
+
+def _inverse_power(x: Node, exponent: float) -> Node:
+    """x to the power -exponent. The usual exponents take only square roots."""
+    if exponent == 0.5:
+        return apply("Rsqrt", x)
+    if exponent == 0.75:
+        return apply("Mul", root := apply("Rsqrt", x), apply("Sqrt", root))
+    return apply("Pow", x, Literal("float32", -exponent))

@@ -43,7 +43,7 @@ def _inputs(scope: Scope, op: Operation, count: int | None = None) -> list[Dims]
     return [scope.view(tensor).shape for tensor in op.inputs[:count]]
 
 
-@shape_rule(*FORMULAS.keys() - {*_UNBROADCAST, "ClipByValue"}, "Cast", "Pow")
+@shape_rule(*FORMULAS.keys() - {*_UNBROADCAST, "ClipByValue"}, "Cast")
 def _broadcasting(scope: Scope, op: Operation) -> Dims:
     return functools.reduce(broadcast_shape, _inputs(scope, op))
 
