@@ -96,6 +96,7 @@ _LAZY_MODULES = {
     "models.loading": ("load",),
     "models.model": ("Model",),
     "models.saving": ("save",),
+    "session.plan.precision": ("Precision",),
     "session.session": ("Session",),
 }
 if TYPE_CHECKING:
@@ -150,6 +151,7 @@ if TYPE_CHECKING:
     from .models.saved_models import save_model
     from .models.saving import save
     from .opdefs.custom import infer_shapes, list_kernels, register_kernel, register_op
+    from .session.plan.precision import Precision
     from .session.session import Session
 
 __all__ = [
@@ -180,6 +182,7 @@ __all__ = [
     "Operation",
     "OutOfRangeError",
     "PermissionDeniedError",
+    "Precision",
     "ResourceExhaustedError",
     "Session",
     "ShapeError",

@@ -22,6 +22,7 @@ from ..schemas.errors import InvalidArgumentError, UnimplementedError
 from ..schemas.providers import provider
 from ..schemas.public import public
 from ..session.device_types import device_types, local_device_names
+from ..session.plan.precision import Precision
 from ..session.plan.settings import Settings, as_config
 from ..session.rendezvous import Rendezvous
 from .cluster import ClusterMembership
@@ -59,7 +60,8 @@ class Context(EagerHandler):
     """Runs ops eagerly, and owns the devices, resources and functions that they use.
 
     There is a default one. `cpus` and `soft_placement` override the ConfigProto `config`. With
-    `asynchronous`, ops return before they have run. `backend` and `optimize` apply to functions.
+    `asynchronous`, ops return before they have run. `backend`, `precision` and `optimize` are as in
+    a Session, and apply to functions.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class Context(EagerHandler):
         placement_policy: Policy = "silent",
         asynchronous: bool = False,
         backend: str | Options = "auto",
+        precision: str | Precision = "float32",
         optimize: bool = True,
     ) -> None:
         config = as_config(config)
@@ -80,7 +83,8 @@ class Context(EagerHandler):
             soft_placement = bool(config and config.allow_soft_placement)
         logs = bool(config and config.log_device_placement)
         self.devices = DeviceSet(is_soft=soft_placement)
-        self._settings, self.rendezvous = Settings.of(config, backend, optimize), Rendezvous()
+        self._settings = Settings.of(config, backend, optimize, precision)
+        self.rendezvous = Rendezvous()
         dispatcher = Dispatcher(
             self.devices, Executor(asynchronous=asynchronous), as_policy(placement_policy), logs
         )
@@ -89,7 +93,7 @@ class Context(EagerHandler):
         self._additions: collections.Counter[str] = collections.Counter()
         self._collector = MetadataCollector(self._settings.options)
         self._collectors, self._lock = 0, Lock()
-        self._worker_options = config, backend, optimize
+        self._worker_options = config, backend, optimize, precision
         self._membership: ClusterMembership | None = None
         self._close_devices = weakref.finalize(self, self.devices.close)
         self._cpu, *_ = [self.add_device(name) for name in local_device_names(config, cpus)]

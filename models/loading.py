@@ -27,6 +27,7 @@ from .saved_gradients import annotate_gradients
 
 if TYPE_CHECKING:
     from ..function.compiling import Options
+    from ..session.plan.precision import Precision
 
 _MAX_EXAMINED = 100
 
@@ -37,26 +38,31 @@ def load(
     tags: str | Iterable[str] | None = None,
     config: Any = None,
     backend: str | Options = "auto",
+    precision: str | Precision = "float32",
 ) -> Model:
     """Load a GraphDef, a MetaGraph with its checkpoint, or a SavedModel, binary or text.
 
     `path` is a file, a SavedModel's folder, a checkpoint's prefix or a folder of checkpoints.
     `tags` picks among a SavedModel's MetaGraphs; by default the only one, 'serve' or none.
-    `config` and `backend` are those of the Session in which its signatures and functions run.
+    `config`, `backend` and `precision` are those of the Session that runs its functions.
     The model is a snapshot: what happens to its files later does not change its answers.
     """
     given, options = as_path(path), dict[str, Any]()
-    if config is not None or backend != "auto":
+    if config is not None or backend != "auto" or precision != "float32":
         from ..session.plan.settings import Settings, as_config  # Inspecting needs no planner.
 
-        options = {"config": as_config(config), "backend": backend}
-        Settings.of(options["config"], backend, optimize=True)  # It refuses what is wrong.
+        options = {"config": as_config(config), "backend": backend, "precision": precision}
+        Settings.of(options["config"], backend, True, precision)  # It refuses what is wrong.
     file, graph_def, metadata = between_saves(
         lambda: _read(given, tags), lambda: _version(given), given
     )
     try:
         annotate_gradients(metadata.proto)
         graph = load_graph(graph_def)
+        if options:
+            from ..session.plan.precision import as_precision, check_kept_names
+
+            check_kept_names(as_precision(precision), graph)
         graph.own_files = metadata.snapshot or ()
         return Model(graph, metadata, options)
     except Error as error:

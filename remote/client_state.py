@@ -42,6 +42,7 @@ class ClientState:
             self._config,
             soft_placement=client_options.is_soft,
             backend=client_options.backend,
+            precision=client_options.precision,
             optimize=client_options.optimize,
         )
         self.context.devices.rearrange(task)

@@ -36,14 +36,19 @@ class ClientOptions(NamedTuple):
     config: bytes = b""
     backend: Any = "auto"
     optimize: bool = True
+    precision: Any = "float32"
     is_soft: bool = False
     is_isolated: bool = False
     keep_alive: float = DEFAULT_KEEP_ALIVE
     files: FileAccess | None = None
 
     @staticmethod
-    def of(config: protos.ConfigProto | None, backend: Any, optimize: bool) -> ClientOptions:
-        return ClientOptions(config.SerializeToString() if config else b"", backend, optimize)
+    def of(
+        config: protos.ConfigProto | None, backend: Any, optimize: bool, precision: Any
+    ) -> ClientOptions:
+        return ClientOptions(
+            config.SerializeToString() if config else b"", backend, optimize, precision
+        )
 
 
 class Lease(Connection):

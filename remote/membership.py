@@ -30,9 +30,10 @@ class Membership:
         config: protos.ConfigProto | None,
         backend: Any,
         optimize: bool,
+        precision: Any,
     ) -> None:
         self._dispatcher = dispatcher
-        self._client_options = ClientOptions.of(config, backend, optimize)._replace(
+        self._client_options = ClientOptions.of(config, backend, optimize, precision)._replace(
             is_soft=dispatcher.devices.is_soft
         )
         self._leases: dict[str, Lease] = {}

@@ -41,9 +41,12 @@ class SessionCluster:
         config: protos.ConfigProto | None,
         backend: Any,
         optimize: bool,
+        precision: Any,
         files: FileAccess,
     ) -> None:
-        client_options = ClientOptions.of(config, backend, optimize)._replace(files=files)
+        client_options = ClientOptions.of(config, backend, optimize, precision)._replace(
+            files=files
+        )
         if not isinstance(target, str) or not (match := _TARGET.fullmatch(target)):
             raise NotFoundError(
                 f"there is no Session target {target!r:.60}",

@@ -35,6 +35,7 @@ from .observed import observe_locally, run_observed
 from .partial_run import PartialRun
 from .plan.cache import PlanCache
 from .plan.functions import Functions
+from .plan.precision import Precision, check_kept_names
 from .plan.request import Plan, Request
 from .plan.settings import Settings, as_config
 
@@ -67,10 +68,11 @@ class Session:
     """Runs parts of a graph. Several threads may use one Session at once.
 
     `config` is a ConfigProto or its bytes. `backend` is 'numpy', 'native', 'xla', `xla.Options`, or
-    'auto', which starts on numpy and compiles what proves hot. With `optimize=False`, every node
-    runs as it is written. A graph that was loaded from a file may touch only its own checkpoint and
-    assets, and the paths in `allow_read` and `allow_write`. With a worker's `target`, the
-    graph runs on that worker's cluster.
+    'auto', which starts on numpy and compiles what proves hot. A `precision` of 'bfloat16' or
+    'int8' lets compiled products round their float32 operands to that type. With `optimize=False`,
+    every node runs as it is written. A graph that was loaded from a file may touch only its own
+    checkpoint and assets, and the paths in `allow_read` and `allow_write`. With a worker's
+    `target`, the graph runs on that worker's cluster.
     """
 
     @explains_arguments
@@ -80,6 +82,7 @@ class Session:
         config: Any = None,
         *,
         backend: str | Options = "auto",
+        precision: str | Precision = "float32",
         optimize: bool = True,
         allow_read: Iterable[PathLike] = (),
         allow_write: Iterable[PathLike] = (),
@@ -92,14 +95,15 @@ class Session:
         """The graph that it runs. Edits and new nodes count from the next run."""
         self._config = as_config(config)
         self._timeout_ms = self._config.operation_timeout_in_ms if self._config else 0
-        settings = Settings.of(self._config, backend, optimize)
+        settings = Settings.of(self._config, backend, optimize, precision)
+        check_kept_names(settings.planning.precision, graph)
         files = _file_access(graph, allow_read, allow_write)
         self._functions = Functions(settings, files)
         self.runtime = self._functions.runtime
         self.cluster: RemoteCluster | None = None
         if target:
             self.cluster = provider("session_cluster")(
-                target, self._config, backend, optimize, files
+                target, self._config, backend, optimize, precision, files
             )
         self._placement = GraphPlacement(
             graph, self._config, self.cluster.devices if self.cluster else None

@@ -64,7 +64,8 @@ class Definitions:
     def record_product(self, left: View, right: View, result: View) -> None:
         """Take note of a product that was just added, by the arguments of `Builder.multiply`."""
         depth, rank = right.shape[-2], result.rank
-        if right.is_constant or is_open(depth) or depth > MAX_DEPTH:
+        is_float32 = left.dtype == right.dtype == result.dtype == "float32"
+        if right.is_constant or is_open(depth) or depth > MAX_DEPTH or not is_float32:
             return
         if rows := left.try_reshape([*result.shape[:-1], 1, depth]):
             shape, row_rank = (*result.shape, depth), rank + 1 - right.rank

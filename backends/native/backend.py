@@ -31,7 +31,7 @@ def schedule(body: Body, planning: Planning) -> Schedule:
         for group in (part for part in parts if isinstance(part, Group)):
             if group.operations not in lowered:
                 given = list(map(examples.of, group.inputs))
-                if result := lower_group(group, given, reasons, planning.compiler.check):
+                if result := lower_group(group, given, reasons, planning):
                     lowered[group.operations] = result
         if len(reasons) == count:
             break

@@ -4,27 +4,42 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar, cast
 
 from .attention import Definitions
-from .expressions import PRODUCED, Load, Node, Reduce, Store, apply
+from .expressions import PRODUCED, Apply, Load, Node, Reduce, Store, apply
+from .formulas import cast_to
 from .fusion import append_fused
 from .kernels.border import Border
 from .kernels.elementwise import Map, copy
 from .kernels.indexed import IndexedCopy, Marks
 from .kernels.packing import Packing
 from .kernels.product import Product
-from .kernels.tiling import choose_tile, pack_constant, packed_shape, packing_copies, split_depth
+from .kernels.tiling import (
+    Tile,
+    choose_tile,
+    pack_constant,
+    packed_shape,
+    packing_copies,
+    split_depth,
+)
 from .kernels.window import Slide, Window
-from .memory import Buffer, MisfitError, Recipe, View, allocate, allocate_in_order, inverse
+from .memory import Array, Buffer, MisfitError, Recipe, View, allocate, allocate_in_order, inverse
+from .narrowing import operands_of
 from .sizes import estimate, is_open, same_shape
 from .steps import Step
 from .target import Target
 
 Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after.
+_T = TypeVar("_T")
 
 _LONG_COLUMN = 256
 _MAX_OVERHANG = 256
+
+
+def _read_as(view: View, dtype: str) -> Array:
+    return view.read().astype(dtype)
 
 
 class Builder:
@@ -35,17 +50,19 @@ class Builder:
         self.steps: list[Step] = []
         self.origin = ""
         """The name of the operation that is being lowered."""
+        self.precision = "float32"
+        """The narrowest type to which that operation's products may round float32 operands."""
         self.state: set[Buffer] = set()
         """The buffers that are updated in place."""
         self._outside_loop = outside_loop
         self._varying: set[Buffer] = set()
-        self._padded: dict[tuple[View, tuple[tuple[int, int], ...], str], View] = {}
+        self._made: dict[Hashable, Any] = {}
         self._definitions = Definitions()
 
     def add(self, step: Step) -> None:
         """Append a step, hoisting it out of the loop if it is loop-invariant."""
         if not self.state.isdisjoint(step.writes()):
-            self._padded.clear()
+            self._made.clear()
         self._definitions.record(step)
         self._place(step)
 
@@ -74,6 +91,12 @@ class Builder:
         """Whether this is a loop's body and the view is loop-invariant."""
         return self._outside_loop is not None and view.buffer not in self._varying
 
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Share the steps that `make` adds, until something is updated in place."""
+        if key not in self._made:
+            self._made[key] = make()
+        return cast(_T, self._made[key])
+
     def compute(self, node: Node, result: View) -> View:
         self.add(Map([Store(result, node)]))
         return result
@@ -89,6 +112,20 @@ class Builder:
             return allocate(view.dtype, view.shape, Recipe(View.read, (view,)))
         return self.copy(view, allocate(view.dtype, view.shape))
 
+    def converted(self, view: View, dtype: str) -> View:
+        """Cast to a row-major buffer. Leading axes that are broadcast stay so."""
+        if view.dtype == dtype:
+            return view
+        extents = [n if stride != 0 else 1 for n, stride in zip(*view[2:], strict=True)]
+        own = view.restrided([*extents[:-1], *view.shape[-1:]], view.strides)
+        if view.is_constant:
+            return allocate(dtype, own.shape, Recipe(_read_as, (own, dtype))).broadcast(view.shape)
+
+        def convert() -> View:
+            return self.compute(Apply(cast_to(dtype), [Load(own)]), allocate(dtype, own.shape))
+
+        return self.once((own, dtype), convert).broadcast(view.shape)
+
     def reshape(self, view: View, shape: Sequence[int]) -> View:
         return view.reshaped_in_place(shape) or self.contiguous(view).reshaped(shape)
 
@@ -100,16 +137,18 @@ class Builder:
         """Pad a view. Once fused, its producer writes straight into the interior."""
         if all(margin == (0, 0) for margin in margins):
             return view
-        key = view, tuple(margins), repr(number)  # Zeros of either sign are equal as numbers.
-        if key not in self._padded:
+
+        def pad() -> View:
             axes = list(zip(view.shape, margins, strict=True))
             interior = padded = allocate(view.dtype, [n + sum(margin) for n, margin in axes])
             for axis, (extent, (before, _)) in enumerate(axes):
                 interior = interior.sliced(axis, before, extent)
             self.copy(view, interior)
             self.add(Border(padded, interior, number))
-            self._padded[key] = padded
-        return self._padded[key]
+            return padded
+
+        # Zeros of either sign are equal as numbers.
+        return self.once((view, tuple(margins), repr(number)), pad)
 
     def take(self, table: View, axis: int, indices: View, marks: Marks | None = None) -> View:
         """Gather along an axis, which the indices' shape replaces."""
@@ -128,42 +167,53 @@ class Builder:
     def multiply(self, left: View, right: View, result: View, label: str) -> None:
         """result[*batch, *rows, column] = left[*batch, *rows, *depth] @ right[*batch, :, column]
 
-        The right operand's batch axes may have one element, and are then broadcast.
+        The right operand's batch axes may have one element, and are then broadcast. Sums have
+        the result's type, and the operands may have any type that converts to it exactly.
         """
         row_rank = result.rank - 1
         needed = (*left.shape[:row_rank], math.prod(left.shape[row_rank:]), result.shape[-1])
         if not same_shape(needed, result.shape[:-1] + right.shape[-2:]):
             raise MisfitError
-        if attention := self._definitions.attention(left, right, result):
+        is_float32 = left.dtype == right.dtype == result.dtype == "float32"
+        if is_float32 and (attention := self._definitions.attention(left, right, result)):
             self.add(attention)
         else:
             self._multiply_packed(left, right, result, label)
             self._definitions.record_product(left, right, result)
 
     def _multiply_packed(self, left: View, right: View, result: View, label: str) -> None:
+        left, right, dot, finish, few_rows = operands_of(self, left, right, result)
         batch_rank, row_rank = right.rank - 2, result.rank - 1
         *batch, depth, columns = right.shape
         rows = math.prod(result.shape[batch_rank:-1])
-        tile = choose_tile(rows, columns, self.target)
-        lefts = [left] if is_open(depth) else split_depth(left, row_rank)
-        right = right.reshaped([*batch, len(lefts), depth // len(lefts), columns])
-        if right.is_constant:
-            packed = pack_constant(right, tile)
-        else:
-            packed = allocate("float32", packed_shape(right, tile))
-            if is_open(columns):
-                self.add(Packing(right, packed, tile))
-            else:
-                for source, destination in packing_copies(right, packed, tile):
-                    self.copy(source, destination)
+        tile = choose_tile(rows, columns, self.target.for_elements(result.dtype))
+        lefts = [left] if is_open(depth) else split_depth(left, row_rank, dot.group)
+        packed = self._packed(
+            right.reshaped([*batch, len(lefts), depth // len(lefts), columns]), tile
+        )
         packed = packed.broadcast(result.shape[:batch_rank] + packed.shape[batch_rank:])
         total: Node = PRODUCED
         for number, part in enumerate(lefts):
-            sums = result if number == len(lefts) - 1 else allocate("float32", result.shape)
-            self.add(
-                Product([Store(sums, total)], part, packed.item(batch_rank, number), tile, label)
+            store = Store(result, finish(total) if finish else total)
+            if number < len(lefts) - 1:
+                store = Store(allocate(result.dtype, result.shape), total)
+            wide = few_rows and few_rows._replace(
+                left=split_depth(few_rows.left, row_rank, dot.group)[number]
             )
-            total = apply("Add", Load(sums), PRODUCED)
+            panels = packed.item(batch_rank, number)
+            self.add(Product([store], part, panels, tile, label, dot, result.dtype, wide))
+            total = apply("Add", Load(store.view), PRODUCED)
+
+    def _packed(self, matrix: View, tile: Tile) -> View:
+        if matrix.is_constant:
+            return pack_constant(matrix, tile)
+        packed = allocate(matrix.dtype, packed_shape(matrix, tile))
+        if is_open(matrix.shape[-1]):
+            self.add(Packing(matrix, packed, tile))
+        else:
+            for source, destination in packing_copies(matrix, packed, tile):
+                self.copy(source, destination)
+        return packed
 
     def matmul(self, left: View, right: View, result: View) -> None:
         """Multiply matrices, broadcasting over their leading axes."""
@@ -172,8 +222,9 @@ class Builder:
             # With one column, vectors must run along the depth.
             column = self.with_dense_rows(right.axes(range(right.rank - 1)))
             row = column.reshaped([*column.shape[:-1], 1, column.shape[-1]])
-            terms = apply("Mul", Load(left), Load(row.broadcast(left.shape)))
-            self.compute(Reduce("Add", terms, "float32"), result.broadcast(left.shape))
+            factors = (self.converted(x, result.dtype) for x in (left, row.broadcast(left.shape)))
+            terms = apply("Mul", *map(Load, factors))
+            self.compute(Reduce("Add", terms, result.dtype), result.broadcast(left.shape))
             columns = right.broadcast(result.shape[:-2] + right.shape[-2:])
             self._definitions.record_product(left, columns, result)
             return

@@ -12,9 +12,11 @@ from .builder import Builder
 from .expressions import PRODUCED, Apply, Literal, Load, Store
 from .formulas import REQUIRE_FINITE
 from .kernels.accuracy import channel_scales
+from .kernels.dots import bfloat16_dot
 from .kernels.window import Slide
 from .kernels.winograd import Winograd, choose_scheme
 from .memory import MisfitError, UnsupportedError, View, allocate, constant
+from .narrowing import image_type
 from .sizes import ceil_div, example_of, is_guess, is_open, maximum, same
 
 
@@ -64,6 +66,7 @@ def convolve(
         return
     if groups == 1 and _try_winograd(builder, image, weights, slides, result):
         return
+    image = builder.converted(image, image_type(builder, image, weights))
     left = _windows(builder, image, slides, result.shape[1:-1])
     right = builder.reshape(weights, [math.prod(window) * group_channels, filters])
     if groups > 1:
@@ -80,6 +83,10 @@ def _try_winograd(
     builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
 ) -> bool:
     if not weights.is_constant or [slide[:3] for slide in slides] != [(3, 1, 1)] * 2:
+        return False
+    if not image.dtype == weights.dtype == "float32":
+        return False
+    if builder.precision != "float32" and bfloat16_dot(builder.target).left != "float32":
         return False
     scheme = choose_scheme(result.shape, weights.shape[2], builder.target)
     if scheme is None or image.shape[0] != result.shape[0] or is_open(image.shape[-1]):

@@ -37,6 +37,7 @@ class NativeRegion:
 
     def __init__(self, group: Group, lowering: Lowering, planning: Planning) -> None:
         self._group, self._threads, self._compiler = group, planning.threads, planning.compiler
+        self._planning = planning._replace(inputs=(), runtime=None, weights=())  # Not kept alive.
         self._dtypes = [np.dtype(view.dtype) for view in lowering.inputs]
         self._result_dtypes = [np.dtype(view.dtype) for view in lowering.outputs]
         self._workspaces = Workspaces(len(lowering.inputs) + len(lowering.outputs))
@@ -117,7 +118,7 @@ class NativeRegion:
             if count != len(self.programs):  # That one may do.
                 return
             try:
-                lowering = lower_for(self._group, examples, self._compiler.check)
+                lowering = lower_for(self._group, examples, self._planning)
                 if lowering is not None:
                     with self._compiler.counted("native"):
                         self._add(lowering)

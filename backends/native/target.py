@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
@@ -14,6 +14,7 @@ from ...schemas.concurrency import Lock
 LLVM_LOCK = Lock(blocks_fork=True)
 """Held for every call into LLVM, which a child must not inherit in mid-call."""
 LANES_VARIABLE = "OPWEAVE_VECTOR_LANES"
+FEATURES_VARIABLE = "OPWEAVE_DISABLED_FEATURES"
 _ARM = ("aarch64", "arm64")
 
 
@@ -36,24 +37,33 @@ class Target:
         """Whether a masked load or store costs about as much as a plain one."""
         return "+avx512bw" in self.features and self.lanes == 16
 
+    def has(self, feature: str) -> bool:
+        return f",+{feature}," in f",{self.features},"
+
+    def for_elements(self, dtype: str) -> Target:
+        """The same processor, with `lanes` counting values of 32 or 64 bits."""
+        return replace(self, lanes=self.lanes // 2) if dtype.endswith("64") else self
+
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith(_ARM)
 
 
 def host_target() -> Target:
-    """Describe this machine. `OPWEAVE_VECTOR_LANES` overrides its vector width."""
-    return _host_target(os.environ.get(LANES_VARIABLE, ""))
+    """Describe this machine. For tests, the environment can hide features and set the width."""
+    return _host_target(os.environ.get(LANES_VARIABLE, ""), os.environ.get(FEATURES_VARIABLE, ""))
 
 
 @functools.cache
-def _host_target(forced_lanes: str) -> Target:
+def _host_target(forced_lanes: str, disabled: str) -> Target:
     with LLVM_LOCK:
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
         try:
             features = dict(llvm.get_host_cpu_features())
         except RuntimeError:  # Some systems name their processor but do not list its features.
             features = {}
+    prefixes = tuple(disabled.replace(",", " ").split())
+    features = {name: is_on and not name.startswith(prefixes) for name, is_on in features.items()}
     return describe(triple, cpu, features, forced_lanes)
 
 

@@ -67,5 +67,4 @@ def _restricted(step: Map | Product | Winograd, selection: _Selection) -> Step:
     plain = step.as_product() if isinstance(step, Winograd) else step
     if isinstance(plain, Product) and plain.right.rank > 3:
         return step
-    operands = {"left": select(plain.left)} if isinstance(plain, Product) else {}
-    return plain.with_views(select, **operands)
+    return plain.with_rows(select) if isinstance(plain, Product) else plain.with_views(select)

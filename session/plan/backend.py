@@ -17,6 +17,7 @@ from ...graph.body import Body
 from ...graph.operation import GraphTensor, Operation
 from ...schemas.dtypes import Array
 from .background import Compiler
+from .precision import FLOAT32, Precision
 
 
 class Planning(NamedTuple):
@@ -37,6 +38,7 @@ class Planning(NamedTuple):
     """The values of the variables that the body holds as constants, or does not use."""
     compiler: Compiler = Compiler()
     """What a region hands any later compilation to, and what tells long work to stop."""
+    precision: Precision = FLOAT32
 
     @property
     def must_compile(self) -> bool:

@@ -14,6 +14,7 @@ from ...schemas.messages import as_message
 from ...schemas.providers import provider
 from ..device_types import device_types
 from .backend import Backend, Backends, Planning, Region, Schedule
+from .precision import FLOAT32, as_precision
 
 BACKENDS: Backends = provider("backends")
 _OPT_LEVEL_L0 = -1
@@ -36,14 +37,17 @@ class Settings(NamedTuple):
     planning: Planning = Planning(threads=0)
 
     @staticmethod
-    def of(config: protos.ConfigProto | None, choice: Any, optimize: bool) -> Settings:
+    def of(
+        config: protos.ConfigProto | None, choice: Any, optimize: bool, precision: Any = FLOAT32
+    ) -> Settings:
         """Read the settings from a ConfigProto. `choice` is the user's `backend` argument."""
         if isinstance(choice, compiling.Options):
-            return Settings.of(config, BACKENDS.jit.name, optimize).with_jit(choice)
+            return Settings.of(config, BACKENDS.jit.name, optimize, precision).with_jit(choice)
         backend = backend_named(choice)
         if backend and not backend.is_installed():
             backend.load()  # It raises the reason.
-        planning = Planning(threads=0, is_optional=backend in (None, BACKENDS.interpreter))
+        is_optional = backend in (None, BACKENDS.interpreter)
+        planning = Planning(threads=0, is_optional=is_optional, precision=as_precision(precision))
         options = Options() if optimize else UNCHANGED
         if config is None:
             return Settings(backend, options, planning)

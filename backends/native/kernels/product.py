@@ -7,9 +7,11 @@ copy of the input.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
@@ -18,6 +20,7 @@ from ..memory import View, coalesce
 from ..sizes import ceil_div, estimate, highest, is_open, minimum, one_if_at_least, scaled
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
+from .dots import Dot, plain, widening
 from .sums import Carry
 from .tiling import Tile, choose_blocks
 
@@ -25,10 +28,18 @@ _LINE_ELEMENTS = 16
 _MAX_UNROLLED_EPILOGUE = 12  # A costlier one loops over the tile, to keep the code small.
 _MIN_PREFETCHED_ELEMENTS = 16 * 1024
 _OPEN_PREFETCH = 3 * _LINE_ELEMENTS
-_SHORT_TILES = 1, 3
+FEW_ROWS = 3
+_SHORT_TILES = 1, FEW_ROWS
 _INDEPENDENT_SUMS = 8  # With fewer, each multiply-add waits for the one before it.
 _MAX_PLAIN_DEPTH = 4096
 _TURNS_PER_CARRY = 256
+
+
+class FewRows(NamedTuple):
+    """What a narrow product of an open batch multiplies when it has at most FEW_ROWS rows."""
+
+    applies: int  # An open size: 1 or 0.
+    left: View  # In float32.
 
 
 @dataclass(eq=False)
@@ -39,39 +50,55 @@ class Product(FusingStep):
     """
 
     left: View  # (*batch, *rows, *depth)
-    right: View  # (*batch, panels, depth, the tile's width)
+    right: View  # (*batch, panels, depth / the dot's group, the tile's width)
     tile: Tile
     label: str
+    dot: Dot = plain("float32")  # noqa: RUF009 - It is frozen.
+    produces: str = "float32"
+    few_rows: FewRows | None = None
 
     def operands(self) -> Sequence[View]:
-        return self.left, self.right
+        return self.left, self.right, *(self.few_rows[1:] if self.few_rows else ())
+
+    def with_rows(self, change: Callable[[View], View], right: View | None = None) -> Product:
+        """Change all the views that have the product's rows."""
+        few_rows = self.few_rows and self.few_rows._replace(left=change(self.few_rows.left))
+        left, right = change(self.left), right or self.right
+        return self.with_views(change, left=left, right=right, few_rows=few_rows)
 
     def divided(self, cut: Cut) -> Step | None:
         if len(self.shape) == 1:
             return None
-        right = cut(self.right, whole=self.right.rank == 3)
-        return self.with_views(cut, left=cut(self.left), right=right)
+        return self.with_rows(cut, cut(self.right, whole=self.right.rank == 3))
 
     def launches(self, target: Target) -> list[Launch]:
         # An open batch is often far shorter than a tile. Each shape uses one of these launches.
         rows = math.prod(self.shape[self.right.rank - 3 : -1])
         is_batch = is_open(rows) and estimate(rows) < self.tile.rows
-        heights = [x for x in _SHORT_TILES if is_batch and x < self.tile.rows]
+        choices = [
+            (height, one_if_at_least(height, rows), self.left, self.dot)
+            for height in _SHORT_TILES
+            if is_batch and height < self.tile.rows
+        ]
+        if self.few_rows:
+            (applies, wide), dot = self.few_rows, widening(self.dot)
+            choices = [(1, applies * one_if_at_least(1, rows), wide, dot)]
+            choices.append((min(FEW_ROWS, self.tile.rows), applies, wide, dot))
         launches, is_served = [], 0
-        for height in (*heights, self.tile.rows):
-            fits = one_if_at_least(height, rows) if height in heights else 1
-            kernel = Kernel(target)
+        for height, fits, left, dot in (*choices, (self.tile.rows, 1, self.left, self.dot)):
+            kernel, tile = Kernel(target), self.tile._replace(rows=height)
             with kernel.flushing_subnormals():
-                cycles = _ProductWriter(kernel, self, self.tile._replace(rows=height)).emit()
-            launch = kernel.launch(self.label, cycles * (fits - is_served))
+                cycles = _ProductWriter(kernel, self, tile, left, dot).emit()
+            label = f"{self.label} in {dot.name}" if dot.name else self.label
+            launch = kernel.launch(label, cycles * (fits - is_served))
             launches.append(dataclasses.replace(launch, items=launch.items * (fits - is_served)))
             is_served = fits
         return launches
 
 
 class _ProductWriter:
-    def __init__(self, kernel: Kernel, step: Product, tile: Tile) -> None:
-        self._kernel, self._step = kernel, step
+    def __init__(self, kernel: Kernel, step: Product, tile: Tile, left: View, dot: Dot) -> None:
+        self._kernel, self._step, self._left, self._dot = kernel, step, left, dot
         *batch, self._panels, self._depth, _ = step.right.shape
         self._batch_rank, self._row_rank = len(batch), len(step.shape) - 1
         self._batches = math.prod(batch)
@@ -83,13 +110,14 @@ class _ProductWriter:
             self._tile = tile._replace(rows=height)
 
         # The depth is a list of taps, each the start of a contiguous run.
-        (taps,) = coalesce([step.left.axes(range(self._row_rank, step.left.rank))])
+        (taps,) = coalesce([left.axes(range(self._row_rank, left.rank))])
         contiguous = taps.strides[-1:] == (1,)
         self._run = taps.shape[-1] if contiguous else 1
         self._taps = taps.axes(range(taps.rank - contiguous))
-        self._unroll = next(count for count in (2, 3, 1) if self._run % count == 0)
+        counts = (2, 3, 1) if dot.parts == 1 else (1,)
+        self._unroll = next(count for count in counts if self._run % (count * dot.group) == 0)
 
-        covered = ceil_div(step.left.nbytes // 4, estimate(self._batches) * estimate(self._rows))
+        covered = ceil_div(left.nbytes // 4, estimate(self._batches) * estimate(self._rows))
         self._blocks = choose_blocks(
             self._batches,
             self._rows,
@@ -116,7 +144,7 @@ class _ProductWriter:
                 first_row = first_of_batch + row_in_batch
                 # A tile that hangs over the end repeats the last row.
                 rows = [(first_row + row).at_most(last_row) for row in range(tile.rows)]
-                lefts = self._row_pointers(step.left, rows)
+                lefts = self._row_pointers(self._left, rows)
                 with kernel.block(panel_block, blocks.panels, self._panels) as panel:
                     sums = self._multiply(lefts, right, panel * panel_size, ahead)
                     if cost_of(step.nodes) <= _MAX_UNROLLED_EPILOGUE:
@@ -126,7 +154,7 @@ class _ProductWriter:
                         for row, values in kernel.each_row(sums, count):
                             self._finish([first_row + row], panel, [values])
         tiles = self._batches * tile.needed(self._rows, self._columns)
-        return scaled(tiles * (self._depth + 4), tile.cycles_per_turn)
+        return scaled(tiles * (self._depth * self._dot.parts + 4), tile.cycles_per_turn)
 
     def _row_pointers(self, view: View, rows: Sequence[Value]) -> list[Pointer]:
         kernel = self._kernel
@@ -141,31 +169,33 @@ class _ProductWriter:
         self, lefts: Sequence[Pointer], right: Pointer, start: Value, ahead: Variable
     ) -> list[list[Value]]:
         kernel, tile, lanes = self._kernel, self._tile, self._tile.strip.lanes
-        zero = kernel.literal(Type("float32", lanes), 0)
+        dot, turns = self._dot, list(itertools.product(range(self._unroll), range(self._dot.parts)))
+        zero = kernel.literal(Type(dot.total, lanes), 0)
         # A small tile has a set of sums for each unrolled turn.
-        sets = self._unroll if tile.rows * tile.vectors < _INDEPENDENT_SUMS else 1
+        sets = len(turns) if tile.rows * tile.vectors < _INDEPENDENT_SUMS else 1
         sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(sets * tile.rows)]
         cursor = Variable(start)
         taps, carry = self._taps, None
-        if highest(self._depth) > _MAX_PLAIN_DEPTH:
+        if dot.total == "float32" and highest(self._depth) > _MAX_PLAIN_DEPTH:
             is_long = one_if_at_least(self._depth, _MAX_PLAIN_DEPTH + 1)
             carry = Carry(kernel, [x for row in sums for x in row], _TURNS_PER_CARRY, is_long)
         with kernel.block(kernel.index(0), taps.size, taps.size) as tap:
             first = kernel.index(0)
             if taps.size != 1:
                 first = kernel.index(kernel.offset_table(taps.shape, taps.strides)[tap])
-            with kernel.loop(first, first + kernel.size(self._run), self._unroll) as position:
+            stop = first + kernel.size(self._run)
+            with kernel.loop(first, stop, self._unroll * dot.group) as position:
                 self._prefetch(right, ahead)
                 weights = right + cursor.get()
                 cursor.set(cursor.get() + self._unroll * tile.width)
                 factors = [left + position for left in lefts]
                 totals = [[total.get() for total in row] for row in sums]
-                for turn in range(self._unroll):
+                for number, (turn, part) in enumerate(turns):
                     starts = range(turn * tile.width, (turn + 1) * tile.width, lanes)
-                    vectors = [(weights + lane).load(lanes) for lane in starts]
-                    for row, factor in zip(totals[turn % sets :: sets], factors, strict=True):
-                        spread = factor[turn].splat(lanes)
-                        row[:] = map(spread.times_plus, vectors, row)
+                    vectors = [dot.weights((weights + lane).load(lanes), part) for lane in starts]
+                    for row, factor in zip(totals[number % sets :: sets], factors, strict=True):
+                        spread = dot.factor(factor + turn * dot.group, part).splat(lanes)
+                        row[:] = map(dot.add, itertools.repeat(spread), vectors, row)
                 for variables, values in zip(sums, totals, strict=True):
                     for variable, value in zip(variables, values, strict=True):
                         variable.set(value)
@@ -175,7 +205,10 @@ class _ProductWriter:
             carry.finish()
         totals = [[total.get() for total in row] for row in sums]
         return [
-            [sum(terms[1:], terms[0]) for terms in zip(*totals[first : first + sets], strict=True)]
+            [
+                sum(terms[1:], terms[0]).convert(self._step.produces)
+                for terms in zip(*totals[first : first + sets], strict=True)
+            ]
             for first in range(0, len(totals), sets)
         ]
 

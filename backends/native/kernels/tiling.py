@@ -110,18 +110,18 @@ def choose_blocks(
     return Blocks(ceil_div(row_tiles, row_blocks) * tile.rows, ceil_div(panels, panel_blocks))
 
 
-def split_depth(left: View, axis: int) -> list[View]:
+def split_depth(left: View, axis: int, group: int) -> list[View]:
     """Cut a deep product, whose panels would overflow the cache, into equal terms of a sum.
 
-    The depth is made of `axis` and those after it.
+    The depth is made of `axis` and those after it. A lane of a panel holds `group` elements of it.
     """
     depth, extent = math.prod(left.shape[axis:]), left.shape[axis]
-    if any_open(left.shape[axis:]) or depth <= 1.5 * _DEPTHS[-1]:
+    if any_open(left.shape[axis:]) or depth <= 1.5 * group * _DEPTHS[-1]:
         return [left]
-    if depth // extent > _DEPTHS[-1]:
+    if depth // extent > group * _DEPTHS[-1]:
         slices = [left.sliced(axis, start, 1) for start in range(extent)]
-        return [part for each in slices for part in split_depth(each, axis + 1)]
-    lengths = (size * extent // depth for size in reversed(_DEPTHS))
+        return [part for each in slices for part in split_depth(each, axis + 1, group)]
+    lengths = (size * group * extent // depth for size in reversed(_DEPTHS))
     length = next((n for n in lengths if n and extent % n == 0), extent)
     return [left.sliced(axis, start, length) for start in range(0, extent, length)]
 
@@ -153,9 +153,8 @@ def packing_copies(matrix: View, packed: View, tile: Tile) -> Iterator[tuple[Vie
 
 
 def pack_constant(matrix: View, tile: Tile) -> View:
-    return allocate(
-        "float32", packed_shape(matrix, tile), Recipe(_pack, (matrix, tile._replace(rows=1)))
-    )
+    recipe = Recipe(_pack, (matrix, tile._replace(rows=1)))
+    return allocate(matrix.dtype, packed_shape(matrix, tile), recipe)
 
 
 def unpacked(packed: View) -> View | None:
@@ -168,10 +167,10 @@ def unpacked(packed: View) -> View | None:
 
 def _pack(matrix: View, tile: Tile) -> Array:
     source = np.ascontiguousarray(matrix.whole().read())
-    packed = allocate("float32", packed_shape(matrix, tile))
+    packed = allocate(matrix.dtype, packed_shape(matrix, tile))
     is_large = packed.nbytes >= _LARGE_BYTES  # Then it is kept as it is made, and not copied.
     memory = paging.Pages(packed.nbytes) if is_large else np.empty(packed.nbytes, np.uint8)
-    result = np.frombuffer(memory, np.float32)
+    result = np.frombuffer(memory, matrix.dtype)
     for part, destination in packing_copies(matrix, packed, tile):
         axis = matrix.rank - 2  # The panels, if there are several.
         count = destination.shape[axis]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....graph.operation import GraphTensor, Operation
 from ....schemas.shapes import Dim
+from ....session.plan.backend import Planning
 from ....session.plan.partition import Group
 from ..builder import Builder
 from ..memory import Array, MisfitError, UnsupportedError, View, allocate
@@ -50,24 +51,22 @@ def lower_group(
     group: Group,
     examples: Sequence[Example],
     reasons: dict[Operation, str],
-    check: Callable[[], None],
+    planning: Planning,
 ) -> Lowering | None:
     """Lower a group, or else add to `reasons` every operation that stands in the way."""
-    attempt = _Attempt(group, examples, check)
+    attempt = _Attempt(group, examples, planning)
     lowering = attempt.settle()
     if lowering is None and attempt.may_suit_other_sizes:
         # The example may be one of a few that leave a tensor empty, say.
-        lowering = _Attempt(group, [Example(None, x.values) for x in examples], check).settle()
+        lowering = _Attempt(group, [Example(None, x.values) for x in examples], planning).settle()
     if lowering is None:
         reasons.update(attempt.reasons)
     return lowering
 
 
-def lower_for(
-    group: Group, examples: Sequence[Example], check: Callable[[], None]
-) -> Lowering | None:
+def lower_for(group: Group, examples: Sequence[Example], planning: Planning) -> Lowering | None:
     """Lower a group for a class of shapes that holds this very example."""
-    return _Attempt(group, examples, check).settle()
+    return _Attempt(group, examples, planning).settle()
 
 
 def may_hold_sizes(tensor: GraphTensor) -> bool:
@@ -76,10 +75,8 @@ def may_hold_sizes(tensor: GraphTensor) -> bool:
 
 
 class _Attempt:
-    def __init__(
-        self, group: Group, examples: Sequence[Example], check: Callable[[], None]
-    ) -> None:
-        self._group, self._examples, self._check = group, examples, check
+    def __init__(self, group: Group, examples: Sequence[Example], planning: Planning) -> None:
+        self._group, self._examples, self._planning = group, examples, planning
         self._symbols = Symbols()
         self._shapes = list(map(self._open_shape, group.inputs, examples))
         self._values: dict[int, list[int]] = {}
@@ -120,11 +117,11 @@ class _Attempt:
 
     def _lower(self) -> Lowering | None:
         group, builder = self._group, Builder(host_target())
-        scope = Scope(builder, group.operations, group.outputs)
+        scope = Scope(builder, group.operations, group.outputs, precision=self._planning.precision)
         inputs = [self._input(scope, position) for position in range(len(group.inputs))]
         failed: set[Operation] = set()
         for op in group.operations:
-            self._check()
+            self._planning.compiler.check()
             if any(x.op in failed and x not in scope.values for x in op.inputs):
                 failed.add(op)  # It gets its turn in the next region, where that input is given.
                 continue

@@ -16,6 +16,7 @@ from ....opdefs.kernels import evaluate, is_built_in, is_pure
 from ....opdefs.rules import infer, infer_for_running
 from ....schemas.errors import Error
 from ....schemas.shapes import Shape
+from ....session.plan.precision import FLOAT32, Precision, precision_at
 from ..builder import Builder
 from ..emit import ELEMENT_TYPES
 from ..expressions import Literal, Load, Node
@@ -173,10 +174,14 @@ class Scope:
         outputs: Sequence[GraphTensor],
         outer: Scope | None = None,
         variables: LoopVariables | None = None,
+        precision: Precision = FLOAT32,
     ) -> None:
         self.builder, self.outputs = builder, outputs
         self.variables = variables
         """Those of the loop whose body this is."""
+        self.precision: Precision = outer.precision if outer else precision
+        self._prefix: str = f"{outer._path}/" if outer else ""
+        self._path = ""  # The name of the operation that is being lowered, under its callers'.
         self.depth: int = outer.depth + 1 if outer else 0
         self.values: dict[GraphTensor, Lowered] = {}
         self.missing: dict[GraphTensor, str] = {}
@@ -197,7 +202,8 @@ class Scope:
     def lower(self, op: Operation) -> None:
         if reason := obstacle(op):
             raise UnsupportedError(reason)
-        self.builder.origin = op.name
+        self.builder.origin, self._path = op.name, self._prefix + op.name
+        self.builder.precision = precision_at(self.precision, self._path)
         for tensor in op.inputs:
             if tensor in self.missing:
                 raise UnsupportedError(self.missing[tensor])

@@ -1,0 +1,182 @@
+"""Choose the type in which a product runs, and give its operands that form.
+
+Operands may be narrow in the graph, or be float32 under a precision that allows rounding them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from .emit import Value
+from .expressions import Apply, Literal, Load, Node, apply
+from .formulas import FLOATS, Formula, cast_to
+from .kernels.dots import Dot, bfloat16_dot, int8_dot, plain, widening
+from .kernels.product import FEW_ROWS, FewRows
+from .kernels.quantization import Quantize, Weights, column_sums
+from .memory import Array, Recipe, View, allocate
+from .sizes import estimate, is_open, one_if_at_least
+from .steps import Step
+from .target import Target
+
+_T = TypeVar("_T")
+
+_MIN_DEPTH = 8  # A shallower product is bound by its stores.
+_MAX_QUANTIZED_DEPTH = 1 << 16  # A deeper sum of bytes could overflow.
+
+
+class Steps(Protocol):
+    """What this needs of a Builder."""
+
+    target: Target
+    precision: str
+
+    def add(self, step: Step) -> None: ...
+
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T: ...
+
+    def compute(self, node: Node, result: View) -> View: ...
+
+    def reduce(self, view: View, axes: Sequence[int], combiner: str) -> View: ...
+
+    def converted(self, view: View, dtype: str) -> View: ...
+
+    def with_dense_rows(self, view: View) -> View: ...
+
+
+class Operands(NamedTuple):
+    """A product, ready to be packed."""
+
+    left: View
+    right: View  # (*batch, depth / the dot's group, columns)
+    dot: Dot
+    finish: Callable[[Node], Node] | None = None
+    """Makes the result from the sum, which has the result's type by then."""
+    few_rows: FewRows | None = None
+
+
+def operands_of(builder: Steps, left: View, right: View, result: View) -> Operands:
+    """Prepare the arguments of `Builder.multiply`."""
+    depth, run = right.shape[-2], left.shape[-1]
+    is_grouped = (
+        not is_open(depth) and not is_open(run) and depth >= _MIN_DEPTH and left.rank >= result.rank
+    )
+    group = math.gcd(run, 4) if is_grouped else 1
+    if result.dtype == "int32" and (left.dtype, right.dtype, group) == ("int8", "int8", 4):
+        return _integers(builder, left, right, result)
+    if result.dtype == "float32" and group > 1:
+        may_quantize = group == 4 and right.is_constant and depth <= _MAX_QUANTIZED_DEPTH
+        if builder.precision == "int8" and may_quantize and left.dtype != "bfloat16":
+            return _quantized(builder, left, right, result)
+        is_narrow = builder.precision != "float32" or left.dtype == right.dtype == "bfloat16"
+        dot = bfloat16_dot(builder.target)
+        # Without the instruction, the only gain is in the weights that are kept.
+        if is_narrow and (right.is_constant or dot.left == "bfloat16"):
+            return _bfloat16(builder, left, right, result, dot)
+    left, right = (builder.converted(view, result.dtype) for view in (left, right))
+    return Operands(left, right, plain(result.dtype))
+
+
+def image_type(builder: Steps, image: View, weights: View) -> str:
+    """The type that a convolution's image will be given, which is best done before padding it."""
+    is_rounded = builder.precision == "bfloat16" or (
+        builder.precision == "int8" and not (weights.is_constant and weights.shape[-2] % 4 == 0)
+    )
+    is_even = weights.shape[-2] % 2 == 0 and math.prod(weights.shape[:-1]) >= _MIN_DEPTH
+    if image.dtype == "float32" and is_rounded and is_even:
+        return bfloat16_dot(builder.target).left
+    return image.dtype
+
+
+def _few_rows(left: View, right: View, result: View) -> int:
+    """1 where the product is bound by reading its weights, so that only they need to be narrow.
+
+    It is an open size for a batch.
+    """
+    rows = math.prod(result.shape[right.rank - 2 : -1])
+    if left.dtype != "float32" or not right.is_constant or estimate(rows) > FEW_ROWS:
+        return 0
+    return one_if_at_least(FEW_ROWS, rows)
+
+
+def _bfloat16(builder: Steps, left: View, right: View, result: View, dot: Dot) -> Operands:
+    few, words = _few_rows(left, right, result), _words(builder, right, "bfloat16", dot)
+    if few == 1 or dot.left == "float32":
+        return Operands(builder.converted(left, "float32"), words, widening(dot))
+    narrow = builder.with_dense_rows(builder.converted(left, "bfloat16"))
+    return Operands(narrow, words, dot, few_rows=FewRows(few, left) if few != 0 else None)
+
+
+def _quantized(builder: Steps, left: View, right: View, result: View) -> Operands:
+    dot, weights = int8_dot(builder.target), Weights.of(right)
+    left, words = builder.converted(left, "float32"), _words(builder, weights.codes, "int8", dot)
+    scales, sums = (Load(_per_column(x, result)) for x in (weights.scales, weights.sums))
+    if (few := _few_rows(left, right, result)) == 1:
+        return Operands(left, words, widening(dot), lambda total: apply("Mul", total, scales))
+
+    def quantize() -> Quantize:
+        builder.add(step := Quantize.of(left, result.rank - 1, dot.left, few))
+        return step
+
+    rows = builder.once(("quantize", left, result.rank, few), quantize)
+    scale, zero_point = (Load(x.broadcast(result.shape)) for x in (rows.scales, rows.zero_points))
+
+    def finish(total: Node) -> Node:
+        centred = apply("Sub", total, apply("Mul", zero_point, sums))
+        return apply("Mul", apply("Mul", centred, scale), scales)
+
+    return Operands(rows.codes, words, dot, finish, FewRows(few, left) if few != 0 else None)
+
+
+def _integers(builder: Steps, left: View, right: View, result: View) -> Operands:
+    dot = int8_dot(builder.target)
+    words = _words(builder, right, "int8", dot)
+    if dot.left != "uint8":
+        return Operands(builder.with_dense_rows(builder.converted(left, dot.left)), words, dot)
+    # x86 takes one operand unsigned: (left + 128) @ right - 128 * the sum of each column.
+    unsigned = apply("BitwiseXor", Apply(cast_to("uint8"), [Load(left)]), Literal("uint8", 128))
+    left = builder.compute(unsigned, allocate("uint8", left.shape))
+    if right.is_constant:
+        sums = column_sums(right, "int32")
+    else:
+        sums = builder.reduce(builder.converted(right, "int32"), [right.rank - 2], "Add")
+    excess = apply("Mul", Load(_per_column(sums, result)), Literal("int32", 128))
+    return Operands(left, words, dot, lambda total: apply("Sub", total, excess))
+
+
+def _per_column(view: View, result: View) -> View:
+    """Repeat a view of the shape (*batch, 1, columns) over a product's rows."""
+    *batch, _, columns = view.shape
+    ones = [1] * (result.rank - len(batch) - 1)
+    return view.reshaped([*batch, *ones, columns]).broadcast(result.shape)
+
+
+def _words(builder: Steps, matrix: View, dtype: str, dot: Dot) -> View:
+    """Narrow a matrix, and join each group of its rows into one row of words."""
+    *batch, depth, columns = matrix.shape
+    shape = [*batch, depth // dot.group, columns]
+    if matrix.is_constant:
+        return allocate("int32", shape, Recipe(_joined, (matrix, dtype, dot.places)))
+
+    def join(*elements: Value) -> Value:
+        bits = 32 // dot.group
+        raw = [x.convert(dtype).reinterpret(f"uint{bits}").convert("int32") for x in elements]
+        shifted = [x << bits * place for x, place in zip(raw, dot.places, strict=True)]
+        return sum(shifted[1:], shifted[0])
+
+    rows = [matrix.sliced(len(batch), n, shape[-2], dot.group) for n in range(dot.group)]
+    joined = Apply(Formula(FLOATS, join, 8 * dot.group), list(map(Load, rows)))
+    return builder.compute(joined, allocate("int32", shape))
+
+
+def _joined(matrix: View, dtype: str, places: Sequence[int]) -> Array:
+    *batch, depth, columns = matrix.shape
+    source, group = matrix.read(), len(places)
+    words = np.empty([*batch, depth // group, columns, group], dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for row, place in enumerate(places):
+            words[..., place] = source[..., row::group, :]
+    return words.view(np.int32)[..., 0]
