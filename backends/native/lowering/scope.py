@@ -181,7 +181,7 @@ class Scope:
         """Those of the loop whose body this is."""
         self.precision: Precision = outer.precision if outer else precision
         self._prefix: str = f"{outer._path}/" if outer else ""
-        self._path = ""  # The name of the operation that is being lowered, under its callers'.
+        self._path: str = ""  # The name of the operation that is being lowered, under its callers.
         self.depth: int = outer.depth + 1 if outer else 0
         self.values: dict[GraphTensor, Lowered] = {}
         self.missing: dict[GraphTensor, str] = {}
