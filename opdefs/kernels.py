@@ -29,6 +29,7 @@ from .binding import Binding, bind_node
 from .calling import attrs_for, flattened, keywords_of, with_keywords
 from .effects import Effect, declare_effects
 from .families import find_in_families, load_all_families
+from .narrow_numbers import converted
 from .spec import OpSpec
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -308,14 +309,14 @@ def _without_forks(compute: Compute) -> Compute:
 
 
 def _widened(compute: Compute, binding: Binding) -> Compute:
-    is_narrow = [dtype in HALVES for dtype in binding.input_dtypes]
+    is_narrow, wide = [dtype in HALVES for dtype in binding.input_dtypes], np.dtype(np.float32)
 
     def rounded(value: Any, dtype: DType) -> Any:
-        return np.asarray(value).astype(dtype.numpy) if dtype in HALVES else value
+        return converted(np.asarray(value), dtype.numpy) if dtype in HALVES else value
 
     def in_float32(*inputs: Array) -> Any:
         pairs = zip(inputs, is_narrow, strict=True)
-        result = compute(*(x.astype(np.float32) if narrow else x for x, narrow in pairs))
+        result = compute(*(converted(x, wide) if narrow else x for x, narrow in pairs))
         if len(binding.output_dtypes) == 1:
             return rounded(result, binding.output_dtypes[0])
         return list(map(rounded, result, binding.output_dtypes))

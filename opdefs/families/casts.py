@@ -12,6 +12,7 @@ from ...schemas.shapes import UNKNOWN, Shape
 from .. import variants
 from ..facts import Fact
 from ..kernels import kernel
+from ..narrow_numbers import converted
 from ..rules import shape_rule
 from .elementwise import broadcast, unchanged
 
@@ -35,7 +36,7 @@ def _cast(x: Array, *, SrcT: DType, DstT: DType, Truncate: bool) -> Array:
         x = x.astype(np.float32, copy=False)  # TensorFlow rounds twice.
     if x.dtype.kind not in "biu" and DstT.numpy.kind in "iu":
         return _as_integers(x, DstT.numpy)
-    return x.astype(DstT.numpy, copy=False)
+    return converted(x, DstT.numpy)
 
 
 def _as_integers(x: Array, target: np.dtype[np.generic]) -> Array:

@@ -18,6 +18,7 @@ from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import Dim, Shape, merge_dims, multiply_dims
 from ..facts import Fact
 from ..kernels import kernel
+from ..narrow_numbers import matrix_product
 from ..rules import shape_rule
 from .windows import Sizes, Sliding, Windows
 
@@ -83,7 +84,7 @@ class Convolution(NamedTuple):
         def share(tap: Sizes) -> Array:
             if groups == gradient.shape[-1] == channels:
                 return gradient * filters[tap]
-            product = by_group @ _by_group(filters[tap], groups).swapaxes(1, 2)
+            product = matrix_product(by_group, _by_group(filters[tap], groups).swapaxes(1, 2))
             return product.swapaxes(0, 1).reshape(*gradient.shape[:-1], channels)
 
         return layout.from_last(windows.spread(share, gradient, channels))
@@ -139,9 +140,11 @@ def _correlate(patches: Array, filters: Array) -> Array:
     result, weights = np.empty(shape, filters.dtype), _by_group(filters, groups)
     for block in blocks(patches, _PATCH_BYTES):
         rows = patches[block].reshape(-1, area, groups, inputs).transpose(2, 0, 1, 3)
-        np.matmul(
-            rows.reshape(groups, -1, area * inputs), weights, _by_group(result[block], groups)
-        )
+        rows, sums = rows.reshape(groups, -1, area * inputs), _by_group(result[block], groups)
+        if filters.dtype.kind in "iu":
+            sums[...] = matrix_product(rows, weights)
+        else:
+            np.matmul(rows, weights, sums)
     return result
 
 

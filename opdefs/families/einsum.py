@@ -14,6 +14,7 @@ from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import UNKNOWN, Dim, Shape, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
+from ..narrow_numbers import matrix_product
 from ..rules import shape_rule
 
 Label: TypeAlias = str | int
@@ -123,7 +124,7 @@ def _contracted(a: Array, of_a: Labels, b: Array, of_b: Labels, wanted: Labels) 
     depth = math.prod(a.shape[start + len(rows) :])
     a = a.reshape(*a.shape[:start], math.prod(row_sizes), depth)
     b = b.reshape(*b.shape[:start], depth, math.prod(column_sizes))
-    product = a * b if depth == 1 else a @ b
+    product = a * b if depth == 1 else matrix_product(a, b)
     product = product.reshape(product.shape[:start] + row_sizes + column_sizes)
     return _rearranged(product, batch + rows + columns, wanted)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ...schemas.errors import ShapeError, UnimplementedError
 from ...schemas.shapes import Dim, Shape, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
+from ..narrow_numbers import matrix_product
 from ..rules import shape_rule
 from .activations import FUSED_ACTIVATIONS, fused_activation
 from .elementwise import conjugate
@@ -45,7 +47,7 @@ def _matmul_shape(a: Fact, b: Fact, *, transpose_a: bool, transpose_b: bool) -> 
 
 @kernel("MatMul", "SparseMatMul", widen=True)
 def _matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
-    return (a.T if transpose_a else a) @ (b.T if transpose_b else b)
+    return matrix_product(a.T if transpose_a else a, b.T if transpose_b else b)
 
 
 def _batched_shape(x: Fact, y: Fact, adj_x: bool, adj_y: bool) -> Shape:
@@ -71,19 +73,24 @@ def adjoint_of(x: Array) -> Array:
 
 @kernel("BatchMatMul", "BatchMatMulV2", widen=True)
 def _batch_matmul(x: Array, y: Array, *, adj_x: bool, adj_y: bool) -> Array:
+    return _batch_product(x, y, adj_x, adj_y, x.dtype)
+
+
+def _batch_product(x: Array, y: Array, adj_x: bool, adj_y: bool, dtype: np.dtype[Any]) -> Array:
     x, y = adjoint_of(x) if adj_x else x, adjoint_of(y) if adj_y else y
     if y.ndim == 2 and x.ndim > 2:
         # One large product is faster than many small ones.
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-        return (rows @ y).reshape(*x.shape[:-1], y.shape[-1])
-    return x @ y
+        return matrix_product(rows, y, dtype).reshape(*x.shape[:-1], y.shape[-1])
+    return matrix_product(x, y, dtype)
 
 
 @kernel("BatchMatMulV3", widen=True)
 def _mixed_batch_matmul(x: Array, y: Array, *, adj_x: bool, adj_y: bool, Tout: DType) -> Array:
     dtype = np.promote_types(Tout.numpy, np.float32) if Tout.is_floating else Tout.numpy
-    x, y = ((a if Tout.is_complex else a.real).astype(dtype, copy=False) for a in (x, y))
-    return _batch_matmul(x, y, adj_x=adj_x, adj_y=adj_y)
+    if not all(kind in "iu" for kind in (x.dtype.kind, y.dtype.kind, dtype.kind)):
+        x, y = ((a if Tout.is_complex else a.real).astype(dtype, copy=False) for a in (x, y))
+    return _batch_product(x, y, adj_x, adj_y, dtype)
 
 
 @shape_rule("_FusedMatMul")

@@ -12,6 +12,7 @@ from ...schemas.errors import InvalidArgumentError, ShapeError
 from ...schemas.shapes import UNKNOWN, Shape, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
+from ..narrow_numbers import matrix_product
 from ..rules import shape_rule
 from .parameters import exact_quotient
 from .xla_geometry import (
@@ -59,7 +60,9 @@ def _dot(lhs: Array, rhs: Array, **attrs: Any) -> Array:
     lhs, rhs, dtype = _widened(lhs, rhs, attrs)
     batch, rows, depth = _dot_axes(attrs["dimension_numbers"], "lhs", lhs.ndim)
     right_batch, columns, right_depth = _dot_axes(attrs["dimension_numbers"], "rhs", rhs.ndim)
-    product = _grouped(lhs, batch, rows, depth) @ _grouped(rhs, right_batch, right_depth, columns)
+    product = matrix_product(
+        _grouped(lhs, batch, rows, depth), _grouped(rhs, right_batch, right_depth, columns)
+    )
     shape = [lhs.shape[axis] for axis in batch + rows] + [rhs.shape[axis] for axis in columns]
     return product.reshape(shape).astype(dtype.numpy, copy=False)
 
@@ -119,6 +122,6 @@ def _convolution(lhs: Array, rhs: Array, *parameters: Array, **attrs: Any) -> Ar
     weights = filters.reshape(math.prod(sizes), depth, groups, columns).swapaxes(1, 2)
     total = np.zeros((groups, rows, columns), x.dtype)
     for tap, matrices in zip(taps(x, 0, window), weights, strict=False):
-        total += tap.reshape(rows, groups, depth).swapaxes(0, 1) @ matrices
+        total += matrix_product(tap.reshape(rows, groups, depth).swapaxes(0, 1), matrices)
     result = total.swapaxes(0, 1).reshape(*positions, outputs).astype(dtype.numpy, copy=False)
     return result.transpose(np.argsort(of_output))
