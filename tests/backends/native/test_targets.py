@@ -22,7 +22,7 @@ def test_code_for_older_processors_gives_the_same_answers(cpu, lanes, monkeypatc
     host = host_target()
     if "+avx2" not in host.features.split(","):
         pytest.skip("needs an x86 processor with AVX2")
-    monkeypatch.setattr(HOST, lambda _: Target(host.triple, cpu, "", lanes, 16))
+    monkeypatch.setattr(HOST, lambda *_: Target(host.triple, cpu, "", lanes, 16))
     check(network, noise(1, 12, 13, 24))
 
 
@@ -39,7 +39,7 @@ def test_every_kind_of_kernel_compiles_to_neon(monkeypatch):
         listings.extend(machine.emit_assembly(jit.optimised(x, machine)) for x in set(texts))
         raise OSError("it is for another processor")
 
-    monkeypatch.setattr(HOST, lambda _: NEON)
+    monkeypatch.setattr(HOST, lambda *_: NEON)
     monkeypatch.setattr(jit, "load", only_compile)
     stranded = {"DepthwiseConv2dNative", "Sigmoid", "Mul", "Conv2D", "Softmax"}
     check(network, noise(1, 12, 13, 24), on_numpy=stranded)
