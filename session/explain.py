@@ -40,14 +40,17 @@ def explain(plan: Plan, inputs: Sequence[Any], settings: Settings, profile: bool
     remaining = [op for op in program.body.operations() if op.type != "Const"]
     regions = [step.origin for step in program.steps if isinstance(step.origin, Region)]
     in_regions = sum(op.type != "Const" for region in regions for op in region.operations)
+    routines = len(program.schedule.substitutes)
     lines = [
         f"Operations: {len(plan.request.body.operations())} needed in the graph, "
         f"{len(remaining)} after inlining and folding.",
         f"Regions: {len(regions)}, holding {in_regions} of them. "
-        f"On plain kernels: {len(remaining) - in_regions}.",
+        + f"On routines: {routines}. " * bool(routines)
+        + f"On plain kernels: {len(remaining) - in_regions - routines}.",
     ]
     compiler = BACKENDS.compiler.name
-    if settings.backend is None and not any(x.label.startswith(compiler) for x in regions):
+    is_compiled = routines or any(x.label.startswith(compiler) for x in regions)
+    if settings.backend is None and not is_compiled:
         lines.append(
             f"The auto back end moves a plan to {compiler} code once it is hot, "
             "if that proves faster."
@@ -72,6 +75,8 @@ def _described(step: Step, program: Program) -> list[str]:
     origin = step.origin
     if isinstance(origin, Operation):
         results = ", ".join(f"{tensor.dtype}{tensor.shape}" for tensor in origin.outputs)
+        if substitute := program.schedule.substitutes.get(origin):
+            return [f"{substitute.backend}: {origin.type} routine {origin.name!r} -> {results}"]
         reason = (
             origin.defect.message.splitlines()[0]
             if origin.defect

@@ -24,7 +24,7 @@ _CHARACTER = re.compile(
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(pattern: bytes) -> Any:
+def compiled(pattern: bytes) -> Any:
     re2 = import_extra("re2", "ops")
     options = re2.Options()
     options.log_errors = False
@@ -43,11 +43,11 @@ def _one_per_string(texts: Fact, *expressions: Fact) -> Shape:
 
 
 def _full_match(texts: Array, pattern: bytes) -> Array:
-    match = _compiled(pattern).fullmatch
+    match = compiled(pattern).fullmatch
     return mapped(lambda text: match(text) is not None, texts, np.bool_)
 
 
-def _pieces(rewrite: bytes) -> list[bytes | int]:
+def rewrite_pieces(rewrite: bytes) -> list[bytes | int]:
     """Literal text, and the numbers of groups."""
     pieces: list[bytes | int] = []
     for group, backslash, text in _REWRITE_PIECE.findall(rewrite):
@@ -60,7 +60,7 @@ def _pieces(rewrite: bytes) -> list[bytes | int]:
 
 
 def _replace(texts: Array, pattern: bytes, rewrite: bytes, everywhere: bool) -> Array:
-    expression, pieces = _compiled(pattern), _pieces(rewrite)
+    expression, pieces = compiled(pattern), rewrite_pieces(rewrite)
     if any(isinstance(piece, int) and piece > expression.groups for piece in pieces):
         return texts
 

@@ -65,11 +65,23 @@ class Region(NamedTuple):
     """Further lines for `Session.explain`."""
 
 
+class Substitute(NamedTuple):
+    """What a back end runs in the place of one operation's kernel."""
+
+    backend: str
+    wrap: Callable[[Callable[..., Any]], Callable[..., Any]]
+    """Takes the kernel, to fall back on, and gives a function with the same convention.
+
+    A value that only other substitutes read need not be an array, but has a `shape`.
+    """
+
+
 class Schedule(NamedTuple):
     steps: Sequence[Operation | Region]
     """In running order. Constants may be left out."""
     reasons: Mapping[Operation, str]
     """Why operations were left to their kernels."""
+    substitutes: Mapping[Operation, Substitute] = {}
 
 
 class Backend(Protocol):

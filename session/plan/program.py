@@ -87,12 +87,12 @@ class Program:
             else set()
         )
         maker = StepMaker(self._runtime, liveness, awaited)
-        steps, wanted = [], list[Hashable]()
+        steps, wanted, substitutes = [], list[Hashable](), self.schedule.substitutes
         for item in items:
             if isinstance(item, Region):
                 steps.append(maker.of_region(item, _fall_back(item, self.body, self._runtime)))
             elif item.type != "Const" or item.defect or liveness.of(item):
-                steps.append(maker.of_operation(item))
+                steps.append(maker.of_operation(item, substitutes.get(item)))
             else:
                 wanted += item.outputs
         if type(self.schedule) is not _WholeSchedule:  # It may leave constants out, or hold them.

@@ -20,7 +20,7 @@ from ...opdefs.rules import validated
 from ...schemas.errors import Error, InvalidArgumentError
 from ...schemas.shapes import Shape
 from ..runtime import Runtime
-from .backend import Region
+from .backend import Region, Substitute
 
 
 class _Dead:
@@ -76,9 +76,9 @@ class StepMaker:
         self._is_all_live = not liveness
         self._shared: dict[tuple[Binding, bool, bool], Compute] = {}
 
-    def of_operation(self, op: Operation) -> Step:
+    def of_operation(self, op: Operation, substitute: Substitute | None = None) -> Step:
         try:
-            compute = self._compute(op)
+            compute = substitute.wrap(self._compute(op)) if substitute else self._compute(op)
         except Exception as exception:
             compute = _raising(exception)
         if self._is_all_live or op.type == "ControlTrigger":

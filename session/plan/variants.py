@@ -63,8 +63,9 @@ class Variant:
         return all(shapes[position][axis] == size for position, axis, size in self._fixed)
 
     def has_compiled_regions(self) -> bool:
-        regions = (x for x in self.program.schedule.steps if isinstance(x, Region))
-        return any(region.label.startswith(self.backend.name) for region in regions)
+        steps, _, substitutes = self.program.schedule
+        regions = (x for x in steps if isinstance(x, Region))
+        return bool(substitutes) or any(x.label.startswith(self.backend.name) for x in regions)
 
     def on_trial_against(self, baseline: Variant) -> Variant:
         """A stand-in for one set of shapes, whose runs are timed."""
