@@ -73,6 +73,11 @@ class Definitions:
             product = _Contraction(result, rows.broadcast(shape), right.restrided(shape, strides))
             self._define(result.buffer, product, {left.buffer, right.buffer})
 
+    def expression_of(self, view: View) -> Node | None:
+        """What was stored to exactly this view, if its operands still have the same values."""
+        known = self._known.get(view.buffer)
+        return known.node if isinstance(known, Store) and known.view == view else None
+
     def _define(self, buffer: Buffer, definition: Store | _Contraction, reads: set[Buffer]) -> None:
         if buffer not in reads:
             self._known[buffer] = definition

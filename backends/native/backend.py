@@ -6,27 +6,34 @@ import contextlib
 from collections.abc import Sequence
 
 from ...graph.body import Body
+from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
+from ...opdefs.effects import Effect, has_only
 from ...opdefs.facts import Fact
+from ...opdefs.kernels import is_pure
 from ...opdefs.rules import infer
 from ...schemas.errors import Error
 from ...schemas.shapes import Shape
 from ...session.plan.backend import Planning, Region, Schedule
-from ...session.plan.partition import Group, partition
+from ...session.plan.partition import ONLY_VIEWS, Group, partition
 from .constants import release_originals
 from .lowering import Example, Lowering, lower_group, may_hold_sizes, obstacle
+from .lowering.cells import variable_fact
 from .memory import UnsupportedError
 from .region import NativeRegion
+
+_NOT_WORTH_A_REGION = ONLY_VIEWS | {"ReadVariableOp", "VariableShape", "AssignVariableOp"}
 
 
 def schedule(body: Body, planning: Planning) -> Schedule:
     operations = body.operations()
     reasons = {op: why for op in operations if op.type != "Const" and (why := obstacle(op))}
+    effects = _ordered_effects(operations, reasons)
     lowered: dict[tuple[Operation, ...], Lowering] = {}
     examples = _Examples(body, operations, planning)
     # Only lowering an operation shows whether it can be done, and a failure moves the borders.
     while True:
-        parts = partition(body, operations, reasons)
+        parts = partition(body, operations, reasons, effects, _NOT_WORTH_A_REGION)
         count = len(reasons)
         for group in (part for part in parts if isinstance(part, Group)):
             if group.operations not in lowered:
@@ -44,6 +51,21 @@ def schedule(body: Body, planning: Planning) -> Schedule:
         else:
             steps.append(part)
     return Schedule(steps, reasons)
+
+
+def _ordered_effects(
+    operations: Sequence[Operation], reasons: dict[Operation, str]
+) -> set[Operation]:
+    """The operations that must keep their order, since regions may use variables among them."""
+    users = [op for op in operations if op not in reasons and any(map(variable_fact, op.inputs))]
+    if not users:
+        return set()
+    liveness = Liveness(operations)
+    reasons.update((op, "it may be on a branch not taken") for op in users if liveness.of(op))
+    unordered = Effect.RANDOM | Effect.CREATES_VARIABLE
+    return {
+        x for x in operations if not (is_pure(x.binding) or has_only(x.binding.spec, unordered))
+    }
 
 
 class _Examples:

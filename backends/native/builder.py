@@ -97,6 +97,10 @@ class Builder:
             self._made[key] = make()
         return cast(_T, self._made[key])
 
+    def expression_of(self, view: View) -> Node | None:
+        """The elementwise expression that gave a view its value, if it would give it again."""
+        return self._definitions.expression_of(view)
+
     def compute(self, node: Node, result: View) -> View:
         self.add(Map([Store(result, node)]))
         return result

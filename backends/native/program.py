@@ -43,6 +43,14 @@ class Calls(NamedTuple):
     is_parallel: bool
     is_brief: bool
     memory: Sequence[Array]  # What its addresses point into.
+    commit: Calls | None = None  # Those that then write to variables.
+
+
+def _pace(rows: Array) -> tuple[bool, bool]:
+    """Whether these instructions gain from threads, and whether they are brief."""
+    cycles = rows[:, runtime.CYCLES]
+    is_shared = (cycles >= 2 * runtime.CYCLES_PER_THREAD) & (rows[:, runtime.ITEMS] > 1)
+    return bool(is_shared.any()), int(cycles.sum()) < _BRIEF_CYCLES
 
 
 class Program:
@@ -56,17 +64,25 @@ class Program:
         self._ranks = [view.rank for view in lowering.inputs]
         self._size_inputs = lowering.size_inputs
         self._fixed = [None if is_open(size) else size for size in lowering.parameters]
+        self.variables = lowering.variables
+        self.result_dtypes = [np.dtype(view.dtype) for view in lowering.outputs]
 
         results = {view.buffer for view in lowering.outputs}
+        results.update(*(step.reads() for step in lowering.commit))
         steps = thinned(prune(lowering.steps, set(results)), results)
         constants.release_tables(tie_tables(steps))
         steps = in_parts(steps, results, self._count_threads())
         launches = with_tables(launches_of(steps, target), target)
+        driver, worker = runtime.driver_text(target), runtime.worker_text(target)
+        self._end = len(launches)
+        if lowering.commit:
+            # The first ends the program. The second keeps the driver from pausing in the commit.
+            launches += [Launch("", [], 0, 0, "end"), Launch(driver, [], 0, -(1 << 62), "commit")]
+            launches += launches_of(lowering.commit, target)
         self.labels = [(launch.label, launch.origin) for launch in launches]
         self._ticks = np.zeros(len(launches), np.int64)
-        driver, worker = runtime.driver_text(target), runtime.worker_text(target)
-        texts = [driver, worker, *(launch.text for launch in launches)]
-        addresses = jit.load(texts, target, check)
+        texts = [driver, worker, *(launch.text for launch in launches if launch.text)]
+        addresses = jit.load(texts, target, check) | {"": 0}
         self._driver, self._worker_address = _Driver(addresses[driver]), addresses[worker]
         self._brief_driver = _DriverHoldingGil(addresses[driver])
         self._has_loops = any(launch.jump < 0 for launch in launches)
@@ -154,12 +170,15 @@ class Program:
         rows = words[: len(self.labels) * runtime.INSTRUCTION_WORDS]
         rows = rows.reshape(-1, runtime.INSTRUCTION_WORDS)
         rows[:, runtime.ARGUMENTS] += start
-        is_long = rows[:, runtime.CYCLES] >= 2 * runtime.CYCLES_PER_THREAD
-        is_parallel = bool((is_long & (rows[:, runtime.ITEMS] > 1)).any())
-        is_brief = not self._has_loops and int(rows[:, runtime.CYCLES].sum()) < _BRIEF_CYCLES
+        is_parallel, is_brief = _pace(rows[: self._end])
+        is_brief &= not self._has_loops
+        commit = None
+        if len(rows) > self._end:
+            first = start + rows[: self._end + 1].nbytes
+            commit = Calls(self, first, (), 0, *_pace(rows[self._end + 2 :]), ())
         rest = iter(extents)
         shapes = [tuple(itertools.islice(rest, rank)) for rank in self._output_ranks]
-        return Calls(self, start, shapes, arena_size, is_parallel, is_brief, memory)
+        return Calls(self, start, shapes, arena_size, is_parallel, is_brief, memory, commit)
 
     def summary(self) -> str:
         text = f"{len(self.labels)} kernel calls in {self.arena_size:,} bytes of workspace"

@@ -17,6 +17,7 @@ from .memory import Array, UnsupportedError
 from .program import Calls, Program
 from .sizes import is_open
 from .target import host_target
+from .transaction import Transaction, Variables
 from .workspace import Workspaces
 
 _MAX_PROGRAMS = 12
@@ -39,8 +40,9 @@ class NativeRegion:
         self._group, self._threads, self._compiler = group, planning.threads, planning.compiler
         self._planning = planning._replace(inputs=(), runtime=None, weights=())  # Not kept alive.
         self._dtypes = [np.dtype(view.dtype) for view in lowering.inputs]
-        self._result_dtypes = [np.dtype(view.dtype) for view in lowering.outputs]
-        self._workspaces = Workspaces(len(lowering.inputs) + len(lowering.outputs))
+        self._workspaces = Workspaces(len(group.inputs) + len(group.outputs))
+        self._variables = Variables(lowering.variables, len(group.inputs))
+        self._has_variables = bool(lowering.variables.handles)
         self._size_inputs: tuple[int, ...] = ()  # Those whose values are sizes.
         self._known: dict[Hashable, Calls] = {}
         self._known_bytes = 0
@@ -55,6 +57,11 @@ class NativeRegion:
 
     def run(self, *arrays: Array) -> list[Array] | None:
         """Compute fresh outputs, or return None if these inputs are better left to numpy."""
+        if self._has_variables:
+            return self._variables.run(self._run, arrays)
+        return self._run(arrays, None)
+
+    def _run(self, arrays: Sequence[Array], transaction: Transaction | None) -> list[Array] | None:
         if [array.dtype for array in arrays] != self._dtypes:
             return None
         key: tuple[Hashable, ...] = tuple([array.shape for array in arrays])
@@ -65,15 +72,19 @@ class NativeRegion:
             if calls is None:
                 return None
             held = list(map(np.ascontiguousarray, arrays))
-            outputs = list(map(np.empty, calls.shapes, self._result_dtypes))
+            outputs = list(map(np.empty, calls.shapes, calls.program.result_dtypes))
             workspace = self._workspaces.take(calls.arena_size)
         except MemoryError:
             return None
         frame = workspace.frame
         frame[DECLINED] = 0
-        frame[FIRST_EXTERNAL_BASE:] = [_address(array) for array in held + outputs]
+        addresses = list(map(_address, held)) if transaction is None else transaction.locate(held)
+        addresses += map(_address, outputs)
+        frame[FIRST_EXTERNAL_BASE : FIRST_EXTERNAL_BASE + len(addresses)] = addresses
         calls.program.execute(calls, workspace.address)
         declined = frame[DECLINED]
+        if transaction is not None and not declined:
+            declined = not transaction.finish(calls, workspace, held, outputs)
         self._workspaces.give_back(workspace, calls.arena_size)
         return None if declined else outputs
 

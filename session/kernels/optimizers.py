@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...opdefs.binding import Binding
 from ...opdefs.calling import keywords_of
 from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
@@ -24,7 +25,7 @@ from ...schemas import dtypes
 from ...schemas.dtypes import HALVES, Array, DType
 from ...schemas.errors import InvalidArgumentError
 from ...schemas.shapes import UNKNOWN, Shape
-from .variables import VariableResource, existing_variable, value_shape
+from .variables import VariableResource, existing_variable, value_shape, while_locked
 
 Values: TypeAlias = tuple[Array, ...]
 Formula: TypeAlias = Callable[..., Values]
@@ -207,6 +208,7 @@ _FORMULAS: dict[str, Formula] = {
     "Ftrl": _ftrl,
     "FtrlV2": _ftrl,
 }
+DENSE_STEPS = tuple(f"ResourceApply{name}" for name in _FORMULAS)
 
 
 def _parameter_names(spec: OpSpec) -> list[str]:
@@ -237,33 +239,40 @@ def _common_shape(slots: Sequence[Shape], grad: Shape, indices: Shape | None) ->
     return Shape([shape[0]]) + rows[1:]
 
 
+def formula_of(binding: Binding) -> tuple[Formula, list[str]]:
+    """An op's formula under its attrs, and the names of the inputs that follow the slots."""
+    spec, attrs = binding.spec, binding.attrs
+    formula = _FORMULAS[spec.name.partition("Apply")[2]]
+    settings = {name: attrs[name] for name in keywords_of(formula) or () if name in attrs}
+    return functools.partial(formula, **settings), _parameter_names(spec)
+
+
 class _Step:
     def __init__(self, *, site: Site) -> None:
-        spec, attrs = site.binding.spec, site.binding.attrs
-        formula, names = _FORMULAS[spec.name.partition("Apply")[2]], _parameter_names(spec)
-        settings = {name: attrs[name] for name in keywords_of(formula) or () if name in attrs}
-        self._formula, self._names = functools.partial(formula, **settings), names
-        self._dtype: DType = attrs["T"]
+        self._formula, self._names = formula_of(site.binding)
+        self._dtype: DType = site.binding.attrs["T"]
         is_narrow = self._dtype in HALVES
         self._working = np.dtype(np.float32) if is_narrow else self._dtype.numpy
 
     def __call__(self, *inputs: Any) -> VariableResource:
         slots = [existing_variable(x, self._dtype) for x in inputs[: -len(self._names)]]
         given = dict(zip(self._names, map(self._widened, inputs[len(slots) :]), strict=True))
-        indices, grad = given.pop("indices", None), given.pop("grad")
-        with slots[0].lock:  # Steps on one variable take turns, which guards its slots too.
-            values: Sequence[Array] = [self._widened(slot.read()) for slot in slots]
-            if indices is not None or any(value.shape != grad.shape for value in values):
-                shapes = [Shape(value.shape) for value in values]
-                rows = None if indices is None else Shape(indices.shape)
-                _common_shape(shapes, Shape(grad.shape), rows)
-            if indices is None:
-                values = self._formula(*values, grad=grad, **given)
-            else:
-                values = self._on_rows(values, indices, grad, given)
-            for slot, value in zip(slots, values, strict=True):
-                slot.adopt(value)
+        while_locked(slots, self._update, slots, given)
         return slots[0]
+
+    def _update(self, slots: Sequence[VariableResource], given: dict[str, Array]) -> None:
+        indices, grad = given.pop("indices", None), given.pop("grad")
+        values: Sequence[Array] = [self._widened(slot.read()) for slot in slots]
+        if indices is not None or any(value.shape != grad.shape for value in values):
+            shapes = [Shape(value.shape) for value in values]
+            rows = None if indices is None else Shape(indices.shape)
+            _common_shape(shapes, Shape(grad.shape), rows)
+        if indices is None:
+            values = self._formula(*values, grad=grad, **given)
+        else:
+            values = self._on_rows(values, indices, grad, given)
+        for slot, value in zip(slots, values, strict=True):
+            slot.adopt(value)
 
     def _widened(self, value: Array) -> Array:
         is_data = value.dtype == self._dtype.numpy

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias
+import collections
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from ...opdefs.rules import shape_rule
 from ...opdefs.variants import deep_copy, held
 from ...schemas.arrays import boxed, read_only
 from ...schemas.checkpoints.shards import is_immutable
-from ...schemas.concurrency import Lock
+from ...schemas.concurrency import Lock, no_fork
 from ...schemas.dtypes import Array, DType, resource, variant
 from ...schemas.errors import (
     Error,
@@ -26,21 +28,73 @@ from ...schemas.errors import (
 )
 from ...schemas.shapes import SCALAR, UNKNOWN, Shape
 
+R = TypeVar("R")
+
+_LockType = type(Lock())
+_UNSHARED = 2  # The references to a value that nobody else holds: its cell's, and the argument.
+
 
 class VariableResource:
-    """A cell whose value is replaced and never changed, so that reading it needs no copy.
+    """A cell whose array never changes while anything else holds it, so a read needs no copy.
 
-    Plans rely on that: while `value` is the same array, they may treat it as a constant.
+    Plans rely on that: while they hold the array that is `stored`, they treat it as a constant.
+    Views, buffers and DLPack capsules all count, since each keeps a reference to the array.
     """
 
-    __slots__ = ("__weakref__", "declared_shape", "dtype", "failure", "lock", "name", "value")
+    __slots__ = (
+        "__weakref__",
+        "_writer",
+        "declared_shape",
+        "dtype",
+        "failure",
+        "lock",
+        "name",
+        "stored",
+        "version",
+    )
 
     def __init__(self, name: str, dtype: DType, declared_shape: Shape = UNKNOWN) -> None:
         self.name, self.dtype, self.declared_shape = name, dtype, declared_shape
-        self.value: Array | None = None
+        self.stored: Array | None = None
+        """The value, for its identity or shape only: it may be half overwritten."""
+        self.version = 0
+        """How often it has been written."""
+        self._writer: Any = None  # A lock that is held while the value is being overwritten.
         self.failure: Error | None = None
         """Why it has no value, if a loaded model should have given it one."""
         self.lock = Lock()
+        """Writers hold it."""
+
+    @property
+    def value(self) -> Array | None:
+        # A writer sets its mark and then counts references. So it sees this one, or is seen here.
+        value = self.stored
+        if (writer := self._writer) is not None:
+            with writer:
+                pass
+        return value
+
+    @value.setter
+    def value(self, value: Array | None) -> None:
+        with self.lock:
+            self.stored = value
+            self.version += 1
+
+    def begin_overwriting(self) -> Array:
+        """Return a contiguous value that nothing else holds, copying it if need be.
+
+        The caller holds `lock` and `no_fork.lock` until it has called `end_overwriting`.
+        """
+        self._writer = no_fork.lock
+        self.version += 1
+        is_shared = sys.getrefcount(self.stored) > _UNSHARED
+        value = self.read()
+        if is_shared or value.base is not None or not value.flags.c_contiguous:
+            self.stored = value = read_only(value.copy())
+        return value
+
+    def end_overwriting(self) -> None:
+        self._writer = None
 
     def read(self) -> Array:
         value = self.value
@@ -80,6 +134,22 @@ class VariableResource:
         """Replace the value by a new array computed from it, atomically."""
         with self.lock:
             self.adopt(change(self.read()))
+
+
+def while_locked(
+    variables: Iterable[VariableResource], function: Callable[..., R], *arguments: Any
+) -> R:
+    """Call a function while no other thread can write to these variables."""
+    locks = sorted([variable.lock for variable in variables], key=id)
+    try:
+        # These loops run no bytecode, so Ctrl-C cannot leave a lock held.
+        collections.deque(map(_LockType.acquire, locks), 0)
+        return function(*arguments)
+    finally:
+        try:  # noqa: SIM105 - It fails at the lock that was being waited for, if any.
+            collections.deque(map(_LockType.release, locks), 0)
+        except RuntimeError:
+            pass
 
 
 Target: TypeAlias = Array | VariableResource

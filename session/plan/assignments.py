@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Collection
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
 
 from ..kernels.variables import VariableResource
 
@@ -18,19 +17,17 @@ _QUIET_PER_COST = 4  # So at most about a fifth of the time goes on variants tha
 
 @dataclass
 class _Record:
-    """The references are weak, so that it keeps neither a variable nor an old value."""
-
     variable: weakref.ref[VariableResource]
     changes: int = 0
-    value: weakref.ref[Any] | None = None
+    version: int | None = None
     since: float = 0.0
 
     def quiet_for(self, now: float) -> float:
         """Look at the variable, and return how long it is known to have held its value."""
         variable = self.variable()
-        value = None if variable is None else variable.value
-        if value is None or self.value is None or self.value() is not value:
-            self.value, self.since = None if value is None else weakref.ref(value), now
+        version = None if variable is None or variable.stored is None else variable.version
+        if version is None or version != self.version:
+            self.version, self.since = version, now
         return now - self.since
 
 

@@ -48,7 +48,7 @@ class Assumption(NamedTuple):
 
     def holds(self) -> bool:
         variable = self.reference()
-        current = None if variable is None else variable.value
+        current = None if variable is None else variable.stored
         if self.value is not None:
             return current is self.value
         return current is not None and current.shape == self.shape

@@ -1,5 +1,6 @@
 """Weights are constants of the compiled code whenever nobody is assigning them."""
 
+import re
 from types import SimpleNamespace
 from unittest import mock
 
@@ -51,7 +52,8 @@ class Server:
             expected = feeds[self.x] @ self.weights[0] @ self.weights[1]
             np.testing.assert_allclose(self.session.run(self.y, feeds), expected, atol=1e-4)
             QUEUE.wait()
-        return self.session.explain(self.y, feeds).count("numpy: ReadVariableOp")
+        counts = re.findall(r"(\d+|numpy:) ReadVariableOp", self.session.explain(self.y, feeds))
+        return sum(1 if count == "numpy:" else int(count) for count in counts)
 
 
 @pytest.mark.parametrize("batch", [3, None])

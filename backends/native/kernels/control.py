@@ -14,9 +14,10 @@ from ..steps import Step, launches_of, prune
 from ..target import Target
 from .dynamic import DynamicCopy
 from .elementwise import Map
+from .in_place import InPlaceMap
 from .indexed import IndexedCopy
 
-_Inlined = Map | IndexedCopy | DynamicCopy
+_Inlined = Map | IndexedCopy | DynamicCopy | InPlaceMap
 
 _MAX_INLINED_CYCLES = 2000
 _MAX_INLINED_STEPS = 16

@@ -14,14 +14,16 @@ from . import (
     shapes,
     slicing,
     updates,
+    variables,
     windows,
 )
-from .groups import Example, Lowering, lower_for, lower_group, may_hold_sizes
+from .groups import Example, Lowering, VariableUse, lower_for, lower_group, may_hold_sizes
 from .scope import obstacle
 
 __all__ = [
     "Example",
     "Lowering",
+    "VariableUse",
     "arithmetic",
     "control",
     "layout",
@@ -39,5 +41,6 @@ __all__ = [
     "shapes",
     "slicing",
     "updates",
+    "variables",
     "windows",
 ]

@@ -18,6 +18,7 @@ from ..kernels.check import Check
 from ..kernels.control import Branch, Loop
 from ..memory import MisfitError, UnsupportedError, View, allocate, sizes_in
 from ..sizes import same_shape
+from .cells import BranchCells, Cell, LoopCells
 from .in_place import LoopVariables
 from .lists import writable
 from .scope import Handle, Lowered, Scope, rule
@@ -84,6 +85,8 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
     test, body = (body_of(op.attrs[name], op.graph.library) for name in ("cond", "body"))
     outer, inner = scope.builder, Builder(scope.builder.target, scope.builder)
     values = [scope.value(tensor) for tensor in op.inputs]
+    cells = LoopCells(test, body, values, outer, inner)
+    values = cells.inside(values)
     state: dict[int, View] = {}
     variables = LoopVariables(body)
     for position, initial in enumerate(values):
@@ -94,7 +97,7 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
             items = initial.items
             for array in filter(None, (items.marks, None if items.is_shared else items.array)):
                 inner.declare_state(array)
-        elif changes:
+        elif changes and isinstance(initial, View):
             values[position] = state[position] = variables.allocate(position, initial)
             inner.declare_state(state[position])
             outer.copy(initial, state[position])
@@ -102,7 +105,7 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
     inner.declare_state(proceed)
     _store_truth(outer, _call(outer, test, values, scope)[0], proceed)
 
-    results = _call(inner, body, values, scope, variables)
+    results = cells.end_turn(values, _call(inner, body, values, scope, variables))
     for position, (before, after) in enumerate(zip(values, results, strict=True)):
         if isinstance(before, Handle):
             if after != Handle(before.items, before.items.version):
@@ -117,13 +120,14 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
         inner.copy(new, variable)
     _store_truth(inner, _call(inner, test, values, scope)[0], proceed)
     outer.add(Loop(proceed, inner.steps, inner.state))
-    return values
+    return cells.outside(values)
 
 
 @rule("If", "StatelessIf", "Case", "StatelessCase")
 def _choose(scope: Scope, op: Operation) -> list[Lowered]:
     outer = scope.builder
-    selector, *arguments = map(scope.view, op.inputs)
+    selector, given = scope.view(op.inputs[0]), [(scope.value(x), x) for x in op.inputs[1:]]
+    arguments = [value if isinstance(value, Cell) else scope.view(x) for value, x in given]
     if not selector.rank and (sizes := sizes_in(selector)) is not None:
         # A choice that sizes decide is made by a guard, so its arms may differ in shape.
         choice = int(sizes.item()) if "branches" in op.attrs else bool(sizes.item())
@@ -138,12 +142,16 @@ def _choose(scope: Scope, op: Operation) -> list[Lowered]:
         functions = op.attrs["else_branch"], op.attrs["then_branch"]
         index = Apply(cast_to("int32"), [Load(_store_truth(outer, selector, allocate("bool", ())))])
     arms, results = [], list[View]()
-    for function in functions:
+    bodies = [body_of(function, op.graph.library) for function in functions]
+    cells = BranchCells(bodies, arguments, outer)
+    for body in bodies:
         arm = Builder(outer.target)
-        values = _call(arm, body_of(function, op.graph.library), arguments, scope)
+        values = _call(arm, body, cells.start_arm(arguments), scope)
         results = results or [allocate(x.dtype, x.shape) for x in values if isinstance(x, View)]
         for value, result in zip(values, results, strict=True):
             arm.copy(_require_like(value, result), result)
+        cells.end_arm(arm)
         arms.append(arm.steps)
+    cells.finish()
     outer.add(Branch(outer.compute(index, allocate("int32", ())), arms))
     return list(results)

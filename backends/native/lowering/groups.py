@@ -6,15 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ....graph.body import Body
 from ....graph.operation import GraphTensor, Operation
 from ....schemas.shapes import Dim
 from ....session.plan.backend import Planning
 from ....session.plan.partition import Group
+from ....session.plan.variables import usage_of
 from ..builder import Builder
 from ..memory import Array, MisfitError, UnsupportedError, View, allocate
 from ..sizes import LowerAgain, Symbols
 from ..steps import Step
 from ..target import host_target
+from .cells import Cell, commit, variable_fact
 from .scope import Scope, SizesWanted, element_type, holding
 
 _ON_NUMPY = "it takes a list or resource that numpy holds"
@@ -35,6 +38,17 @@ class Example(NamedTuple):
         return Example(array.shape, array.ravel().tolist() if is_small else None)
 
 
+class VariableUse(NamedTuple):
+    """Which of a region's inputs are variables, by position."""
+
+    handles: list[int]
+    writable: list[int]
+    changed: list[int]
+    """Those that `Lowering.commit` overwrites."""
+    returned: dict[int, int]
+    """For each output that is simply a variable's old value, that variable. It has no view."""
+
+
 class Lowering(NamedTuple):
     steps: list[Step]
     inputs: list[View]
@@ -45,6 +59,9 @@ class Lowering(NamedTuple):
     """The positions of the inputs whose values are sizes."""
     parameters: list[int]
     """The inputs' shapes and then those values: each a fixed size, or the next of the symbols."""
+    variables: VariableUse
+    commit: list[Step]
+    """The steps that write to variables, once `steps` have all succeeded."""
 
 
 def lower_group(
@@ -80,6 +97,10 @@ class _Attempt:
         self._symbols = Symbols()
         self._shapes = list(map(self._open_shape, group.inputs, examples))
         self._values: dict[int, list[int]] = {}
+        self._written: set[GraphTensor] = set()
+        if any(map(variable_fact, group.inputs)):
+            body = Body(group.inputs[0].graph, tuple(group.inputs), (), group.operations)
+            self._written = usage_of(body).written
         self.reasons: dict[Operation, str] = {}
         self.may_suit_other_sizes = False
 
@@ -96,7 +117,7 @@ class _Attempt:
                 pass
 
     def _open_shape(self, tensor: GraphTensor, example: Example) -> list[int] | None:
-        dims = tensor.fact.shape.dims
+        dims = (variable_fact(tensor) or tensor.fact).shape.dims
         if dims is None:
             return None
         given = example.shape if example.shape and len(example.shape) == len(dims) else dims
@@ -142,7 +163,17 @@ class _Attempt:
                 )
         if self.reasons:
             return None
-        fresh = [builder.copy(view, allocate(view.dtype, view.shape)) for view in outputs]
+        given = enumerate(map(scope.values.get, group.inputs))
+        cells = {position: x for position, x in given if isinstance(x, Cell)}
+        old = {cell.memory: position for position, cell in cells.items()}
+        use = VariableUse(
+            list(cells),
+            [position for position, cell in cells.items() if cell.is_writable],
+            [position for position, cell in cells.items() if cell.is_changed],
+            {index: old[view] for index, view in enumerate(outputs) if view in old},
+        )
+        fresh = [builder.copy(x, allocate(x.dtype, x.shape)) for x in outputs if x not in old]
+        writes = commit(builder, cells.values())
         parameters = [x for sizes in (*self._shapes, *self._values.values()) for x in sizes or ()]
         return Lowering(
             builder.steps,
@@ -151,6 +182,8 @@ class _Attempt:
             self._symbols,
             list(self._values),
             parameters,
+            use,
+            writes,
         )
 
     def _input(self, scope: Scope, position: int) -> View | None:
@@ -160,6 +193,10 @@ class _Attempt:
         try:
             if shape is None:
                 raise UnsupportedError("a rank is not known until it runs")
+            if fact := variable_fact(tensor):
+                view = allocate(fact.dtype.name, shape)
+                scope.values[tensor] = Cell(view, tensor in self._written)
+                return view
             view = allocate(element_type(tensor), list(map(resolved, shape)))
         except UnsupportedError as error:
             scope.missing[tensor] = _ON_NUMPY if tensor.dtype.is_handle else str(error)

@@ -37,6 +37,7 @@ from ..memory import (
     sizes_in,
 )
 from ..sizes import any_open, example_of, same, same_shape
+from .cells import Cell
 from .folding import FOLDED, MAX_SIZES, fold
 from .in_place import LoopVariables
 
@@ -74,7 +75,7 @@ class Handle(NamedTuple):
     version: int
 
 
-Lowered: TypeAlias = View | Handle
+Lowered: TypeAlias = View | Handle | Cell
 Rule: TypeAlias = Callable[["Scope", Operation], "Lowered | list[Lowered]"]
 
 ShapeRule: TypeAlias = Callable[["Scope", Operation], "Dims | list[Dims]"]
@@ -363,8 +364,8 @@ class Scope:
 
     def view(self, tensor: GraphTensor) -> View:
         value = self.value(tensor)
-        if isinstance(value, Handle):
-            raise UnsupportedError("it takes a tensor list")
+        if not isinstance(value, View):
+            raise UnsupportedError("it takes a tensor list or a variable")
         return value
 
     def floats(self, tensor: GraphTensor) -> View:
