@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,8 +20,10 @@ from .options import (
     AsJson,
     Feeds,
     Force,
+    KeepFloat32,
     ModelPath,
     Outputs,
+    PrecisionName,
     Seed,
     Shapes,
     SignatureName,
@@ -28,13 +31,16 @@ from .options import (
     loaded,
     names,
     option,
+    precision_of,
     protect,
 )
 from .printing import FOUND_SOMETHING, counted, note, print_json, progress, say, table
 
 if TYPE_CHECKING:
     from ..models.model import Model
+    from ..session.plan.precision import Precision
     from ..workbench.inspection import Summary, TensorInfo
+    from ..workbench.precision import PrecisionLoss
     from ..workbench.running import Timing
 
 _MAX_ROWS = 15
@@ -136,6 +142,8 @@ def run(
     shape: Shapes = None,
     seed: Seed = 0,
     backend: Annotated[str, typer.Option(help="auto, numpy, native or xla.")] = "auto",
+    precision: PrecisionName = None,
+    keep_float32: KeepFloat32 = None,
     signature: SignatureName = None,
     tags: Tags = None,
     as_json: AsJson = False,
@@ -149,10 +157,12 @@ def run(
     opweave run saved_model --feed 'x=[[1, 2, 3]]' --json
     opweave run saved_model --function encoder.embed
     opweave run model.pb --shape image=1,224,224,3 --profile
+    opweave run saved_model --precision int8 --keep-float32 classifier
     """
     if out and out.suffix.lower() not in values.VALUE_FILES:
         raise InvalidArgumentError(f"OUT must end in one of {', '.join(values.VALUE_FILES)}")
     given, shapes = values.parse_values(feed, "--feed"), values.parse_shapes(shape)
+    how: dict[str, Any] = {"backend": backend, "precision": precision_of(precision, keep_float32)}
     with progress(3) as start:
         start("Loading")
         model = loaded(path, tags)
@@ -164,9 +174,9 @@ def run(
         for key, value in list(feeds.items())[len(given) :]:
             note(f"{key} is not fed, so it is a random {_described(value)} (seed {seed}).")
         start("Running")
-        timings = workbench.profile(model, feeds, backend=backend, **request) if profile else None
+        timings = workbench.profile(model, feeds, **how, **request) if profile else None
         is_wanted = out or not profile
-        results = workbench.run(model, feeds, backend=backend, **request) if is_wanted else {}
+        results = workbench.run(model, feeds, **how, **request) if is_wanted else {}
     if out:
         values.save_results(results, out)
         note(f"Wrote {counted(len(results), 'result')} to {out}.")
@@ -205,8 +215,12 @@ def _print_timings(timings: list[Timing]) -> None:
 
 def diff(
     first: Annotated[Path, typer.Argument(metavar="A", help="A model.", show_default=False)],
-    second: Annotated[Path, typer.Argument(metavar="B", help="Another.", show_default=False)],
+    second: Annotated[
+        Path | None, typer.Argument(metavar="B", help="Another.", show_default=False)
+    ] = None,
     by_value: Annotated[bool, option("--values", text="Compare results, not structure.")] = False,
+    precision: PrecisionName = None,
+    keep_float32: KeepFloat32 = None,
     feed: Feeds = None,
     outputs: Outputs = None,
     shape: Shapes = None,
@@ -220,28 +234,44 @@ def diff(
     """Compare two models, and exit with 1 if they differ.
 
     With --values, both run on the same inputs, fed or random, and the first tensor that diverges
-    is named.
+    is named. With --precision too, A is compared with itself in that precision, and the layers
+    that lose most are named.
 
     opweave diff old.pb new.pb
     opweave diff saved_model optimized.pb --values
     opweave diff a.pb b.pb --values --feed inputs.npz --rtol 1e-3
+    opweave diff saved_model --values --precision int8 --feed inputs.npz
     """
-    if not by_value and (feed or outputs or shape or signature):
-        raise InvalidArgumentError("--feed, --outputs, --shape and --signature need --values")
+    if not by_value and (feed or outputs or shape or signature or precision):
+        raise InvalidArgumentError(
+            "--feed, --outputs, --shape, --signature and --precision need --values"
+        )
+    narrow = precision_of(precision, keep_float32)
+    if precision and second and second.resolve() != first.resolve():
+        raise InvalidArgumentError("--precision compares a model with itself", hint="Leave out B.")
+    if not (precision or second):
+        raise InvalidArgumentError("diff needs a second model, or --values with --precision")
     feeds, shapes = values.parse_values(feed, "--feed"), values.parse_shapes(shape)
     with progress(2) as start:
         start("Loading")
-        a, b = loaded(first, tags), loaded(second, tags)
+        a = loaded(first, tags)
+        b = loaded(second, tags) if second and not precision else a
         start("Comparing")
         settings: Any = {"signature": signature, "seed": seed, "rtol": rtol, "atol": atol}
-        result: Any = (
-            workbench.diff_values(a, b, feeds, names(outputs), shapes=shapes, **settings)
-            if by_value
-            else workbench.diff(a, b)
-        )
+        result: Any
+        if precision:
+            result = workbench.diff_precision(
+                a, narrow, feeds, names(outputs), shapes=shapes, **settings
+            )
+        elif by_value:
+            result = workbench.diff_values(a, b, feeds, names(outputs), shapes=shapes, **settings)
+        else:
+            result = workbench.diff(a, b)
     differences = result.outputs if by_value else result
     if as_json:
         print_json(result)
+    elif precision:
+        _print_loss(result, narrow)
     elif by_value and differences:
         say(f"The first tensor to diverge is {result.first.name}: {result.first.problem}")
         table(differences, f"Outputs that differ ({len(differences)} of {len(result.compared)})")
@@ -253,6 +283,27 @@ def diff(
             say(f"{_SIGNS[x.change][0]} {subject}: {x.detail}", fg=_SIGNS[x.change][1])
         note(f"{counted(len(differences), 'difference')}.")
     raise typer.Exit(FOUND_SOMETHING if differences else 0)
+
+
+def _print_loss(loss: PrecisionLoss, precision: Precision) -> None:
+    def share(error: float) -> str:
+        return f"{100 * error:.3g}%"
+
+    if not any(loss.errors.values()):
+        note(f"{precision.name} changes nothing in the results: {', '.join(loss.errors)}.")
+        return
+    say(f"In {precision.name}, the results change by up to {share(max(loss.errors.values()))}.")
+    problems = dict(loss.outputs)
+    rows = [(share(x), key, problems.get(key, "agrees")) for key, x in loss.errors.items()]
+    table(rows, "Outputs", right=[0])
+    rows = [(share(x.error), x.op_type, x.name) for x in loss.layers[:_MAX_ROWS]]
+    title = f"Layers that lose most, each on its own ({len(rows)} of {len(loss.layers)})"
+    table(rows, title, right=[0])
+    if loss.keep_float32 != list(precision.keep_float32):
+        say()
+        say(f"The change falls to {share(loss.error_if_kept)} with:")
+        kept = shlex.quote(",".join(loss.keep_float32))
+        say(f"  --precision {precision.name} --keep-float32 {kept}")
 
 
 def draw(

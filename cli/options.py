@@ -11,7 +11,8 @@ import typer
 
 from ..models.loading import load
 from ..models.model import Model
-from ..schemas.errors import AlreadyExistsError
+from ..schemas.errors import AlreadyExistsError, InvalidArgumentError
+from ..session.plan.precision import Precision
 
 
 def option(*names: str, metavar: str | None = None, text: str) -> Any:
@@ -53,12 +54,26 @@ Shapes = Annotated[
     list[str] | None,
     option("--shape", metavar="NAME=1,28,28", text="The shape of an input's random value."),
 ]
+PrecisionName = Annotated[
+    str | None,
+    option("--precision", metavar="TYPE", text="bfloat16 or int8: round the operands of products."),
+]
+KeepFloat32 = Annotated[
+    list[str] | None,
+    option("--keep-float32", metavar="A,B", text="Nodes or scopes that --precision leaves alone."),
+]
 Seed = Annotated[int, typer.Option(min=0, help="The seed for the inputs that are not fed.")]
 
 
 def names(values: Iterable[str] | None) -> list[str]:
     """Those of an option that may be repeated, and may hold several."""
     return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+
+
+def precision_of(name: str | None, kept: Iterable[str] | None) -> Precision:
+    if kept and name is None:
+        raise InvalidArgumentError("--keep-float32 needs --precision")
+    return Precision("float32" if name is None else name, names(kept))
 
 
 def loaded(path: Path, tags: str | None) -> Model:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .drawing import Drawing, draw
     from .inspection import NodeInfo, SignatureInfo, Summary, TensorInfo, find, inspect
     from .optimizing import Optimized, optimize
+    from .precision import LayerLoss, PrecisionLoss, diff_precision
     from .problems import Problem
     from .running import Timing, profile, run
     from .samples import sample_inputs
@@ -23,8 +24,10 @@ __all__ = [
     "Difference",
     "Divergence",
     "Drawing",
+    "LayerLoss",
     "NodeInfo",
     "Optimized",
+    "PrecisionLoss",
     "Problem",
     "SignatureInfo",
     "Summary",
@@ -33,6 +36,7 @@ __all__ = [
     "check",
     "convert",
     "diff",
+    "diff_precision",
     "diff_values",
     "draw",
     "find",
@@ -56,6 +60,7 @@ if not TYPE_CHECKING:
             "drawing": ["Drawing", "draw"],
             "inspection": ["NodeInfo", "SignatureInfo", "Summary", "TensorInfo", "find", "inspect"],
             "optimizing": ["Optimized", "optimize"],
+            "precision": ["LayerLoss", "PrecisionLoss", "diff_precision"],
             "problems": ["Problem"],
             "running": ["Timing", "profile", "run"],
             "samples": ["sample_inputs"],

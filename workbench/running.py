@@ -14,6 +14,7 @@ from ..graph.order import needed_by, sources_of
 from ..schemas import protos
 from ..schemas.arguments import explains_arguments
 from ..schemas.dtypes import Array
+from ..session.plan.precision import Precision, as_precision
 from ..session.session import Session
 from .ports import Ports, Source, ports_of
 
@@ -35,13 +36,15 @@ def run(
     *,
     signature: str | None = None,
     backend: str = "auto",
+    precision: str | Precision = "float32",
 ) -> dict[str, Array]:
     """The signature's outputs, or the likely ones, or those named, each under its key.
 
-    `feeds` go by key or by tensor name. A bare graph's initializers are run first.
+    `feeds` go by key or by tensor name. A bare graph's initializers are run first. With a
+    narrow `precision`, which only compiled code has, 'auto' compiles at once.
     """
     ports = ports_of(source, signature, list(feeds or ()), outputs)
-    return results_of(ports, ports.keyed(feeds), backend=backend)
+    return results_of(ports, ports.keyed(feeds), **_options(backend, precision))
 
 
 @explains_arguments
@@ -52,13 +55,14 @@ def profile(
     *,
     signature: str | None = None,
     backend: str = "auto",
+    precision: str | Precision = "float32",
 ) -> list[Timing]:
     """The time of each step of such a run, slowest first. One run comes first, to warm up."""
     ports = ports_of(source, signature, list(feeds or ()), outputs)
     fed = {ports.inputs[key]: value for key, value in ports.keyed(feeds).items()}
     options = protos.RunOptions(trace_level=protos.RunOptions.FULL_TRACE)
     metadata = protos.RunMetadata()
-    with session_for(ports, backend=backend) as session:
+    with session_for(ports, **_options(backend, precision)) as session:
         session.run(ports.outputs, fed)
         session.run(ports.outputs, fed, options, metadata)
     timings = [
@@ -67,6 +71,12 @@ def profile(
         for x in device.node_stats
     ]
     return sorted(timings, key=lambda timing: -timing.seconds)
+
+
+def _options(backend: str, precision: str | Precision) -> dict[str, Any]:
+    is_narrow = as_precision(precision).name != "float32"
+    backend = "native" if is_narrow and backend == "auto" else backend
+    return {"backend": backend, "precision": precision}
 
 
 def results_of(ports: Ports, feeds: Mapping[str, Any], **options: Any) -> dict[str, Array]:

@@ -38,16 +38,18 @@ class Precision:
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "keep_float32", tuple(str(each).strip("/") for each in kept))
 
+    def _keeps(self, path: str) -> bool:
+        return any(covers(kept, path) for kept in self.keep_float32)
+
 
 FLOAT32 = Precision("float32")
 
 
 def precision_at(precision: Precision, node_name: str) -> str:
-    is_kept = any(_covers(kept, node_name) for kept in precision.keep_float32)
-    return FLOAT32.name if is_kept else precision.name
+    return FLOAT32.name if precision._keeps(node_name) else precision.name
 
 
-def _covers(kept: str, node_name: str) -> bool:
+def covers(kept: str, node_name: str) -> bool:
     return f"/{kept}/" in f"/{node_name}/"
 
 
