@@ -29,6 +29,7 @@ from .memory import Array, Buffer, MisfitError, Recipe, View, allocate, allocate
 from .narrowing import operands_of
 from .sizes import estimate, is_open, same_shape
 from .steps import Step
+from .streaming import may_stream, multiply_streamed
 from .target import Target
 
 Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after.
@@ -181,9 +182,22 @@ class Builder:
         is_float32 = left.dtype == right.dtype == result.dtype == "float32"
         if is_float32 and (attention := self._definitions.attention(left, right, result)):
             self.add(attention)
+            return
+        if self._streams(left, right, result):
+            multiply_streamed(self, left, right, result, label)
         else:
+            left = self._with_dense_depth(left)
             self._multiply_packed(left, right, result, label)
-            self._definitions.record_product(left, right, result)
+        self._definitions.record_product(left, right, result)
+
+    def _streams(self, left: View, right: View, result: View) -> bool:
+        return may_stream(left, right, result, self.precision) and not self.is_invariant(right)
+
+    def _with_dense_depth(self, left: View) -> View:
+        """Like `with_dense_rows`, but leading axes that are broadcast stay so."""
+        extents = [n if stride != 0 else 1 for n, stride in zip(*left[2:], strict=True)]
+        own = left.restrided([*extents[:-1], *left.shape[-1:]], left.strides)
+        return self.with_dense_rows(own).broadcast(left.shape)
 
     def _multiply_packed(self, left: View, right: View, result: View, label: str) -> None:
         left, right, dot, finish, few_rows = operands_of(self, left, right, result)
@@ -221,9 +235,11 @@ class Builder:
 
     def matmul(self, left: View, right: View, result: View) -> None:
         """Multiply matrices, broadcasting over their leading axes."""
-        left = self.with_dense_rows(left).broadcast(result.shape[:-1] + left.shape[-1:])
-        if right.shape[-1] == 1 and estimate(right.shape[-2]) >= self.target.lanes:
+        left = left.broadcast(result.shape[:-1] + left.shape[-1:])
+        is_column = right.shape[-1] == 1 and estimate(right.shape[-2]) >= self.target.lanes
+        if is_column and not (left.strides[-2] == 1 and self._streams(left, right, result)):
             # With one column, vectors must run along the depth.
+            left = self._with_dense_depth(left)
             column = self.with_dense_rows(right.axes(range(right.rank - 1)))
             row = column.reshaped([*column.shape[:-1], 1, column.shape[-1]])
             factors = (self.converted(x, result.dtype) for x in (left, row.broadcast(left.shape)))

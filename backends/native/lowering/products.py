@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ....graph.operation import Operation
+from ....graph.operation import GraphTensor, Operation, known_value
 from ..memory import Dims, UnsupportedError, View, allocate
 from ..sizes import same_shape
 from .scope import Scope, rule, shape_rule
@@ -31,12 +31,44 @@ def matmul_operands(scope: Scope, op: Operation) -> tuple[View, View]:
 @rule(*MATMULS)
 def _matmul(scope: Scope, op: Operation) -> View:
     left, right = matmul_operands(scope, op)
-    scope.shape(op.outputs[0])  # It checks the operands' sizes.
+    shape = scope.shape(op.outputs[0])  # It checks the operands' sizes.
+    if axes := _summed_batch_axes(scope, op.outputs[0], len(shape)):
+        return _contract_batch(scope, op, left, right, axes)
     if row := _row_of_hoisted_product(scope, left, right):
         return row
     result = scope.result(op.outputs[0])
     scope.builder.matmul(left, right, result)
     return result
+
+
+def _summed_batch_axes(scope: Scope, products: GraphTensor, rank: int) -> list[int]:
+    """The batch axes along which a product is summed, if nothing else is done with it."""
+    if [x.type for x in products.consumers] != ["Sum"] or products in scope.outputs:
+        return []
+    listed = products.consumers[0].inputs[1]
+    axes = sorted(set(scope.axes(listed, rank))) if known_value(listed) is not None else []
+    return axes if all(axis < rank - 2 for axis in axes) else []
+
+
+def _contract_batch(scope: Scope, op: Operation, left: View, right: View, axes: list[int]) -> View:
+    """Lower a batch of products, and the Sum that reads it, as one deeper product.
+
+    That is how the gradient of a weight arrives, if a sequence was multiplied by it.
+    """
+    (products,), (total,) = op.outputs, op.outputs[0].consumers
+    *batch, rows, columns = shape = scope.shape(products)
+    kept = [axis for axis in range(len(batch)) if axis not in axes]
+    left, right = (x.broadcast([*batch, *x.shape[-2:]]) for x in (left, right))
+    left = left.transposed([*kept, len(batch), *axes, len(batch) + 1])
+    right = right.transposed([*kept, *axes, len(batch), len(batch) + 1])
+    outer, depth = left.shape[: len(kept)], math.prod(right.shape[len(kept) : -1])
+    result = allocate(products.dtype.name, [*outer, rows, columns])
+    right = scope.builder.reshape(right, [*outer, depth, columns])
+    scope.builder.multiply(left, right, result, "matmul")
+    if total.attrs["keep_dims"]:
+        result = result.reshaped([1 if axis in axes else n for axis, n in enumerate(shape)])
+    scope.values[total.outputs[0]] = result
+    return allocate(result.dtype, []).broadcast(shape)  # What reads this is pruned.
 
 
 def _row_of_hoisted_product(scope: Scope, left: View, right: View) -> View | None:
@@ -83,7 +115,7 @@ def _einsum(scope: Scope, op: Operation) -> View:
     depth_shape = left.shape[len(batch + rows) :]
     if not same_shape(depth_shape, right.shape[len(batch) : len(batch + depth)]):
         raise UnsupportedError("it broadcasts along a summed axis")
-    left = scope.builder.with_dense_rows(left.broadcast([*batch_shape, *row_shape, *depth_shape]))
+    left = left.broadcast([*batch_shape, *row_shape, *depth_shape])
     matrix = [*right.shape[: len(batch)], math.prod(depth_shape), math.prod(column_shape)]
     result = allocate("float32", [*batch_shape, *row_shape, matrix[-1]])
     scope.builder.multiply(left, scope.builder.reshape(right, matrix), result, "matmul")

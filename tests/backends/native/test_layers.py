@@ -158,8 +158,8 @@ def test_a_very_deep_product_keeps_its_digits(lanes):
 
 
 def test_a_deep_product_is_summed_in_parts():
-    def build(a, b, image):
-        return a @ b, ops.relu(ops.conv2d(image, noise(3, 3, 400, 5), 2, "SAME"))
+    def build(a, image):
+        return a @ noise(2100, 19), ops.relu(ops.conv2d(image, noise(3, 3, 400, 5), 2, "SAME"))
 
-    labels = kernel_labels(check(build, noise(20, 2100), noise(2100, 19), noise(1, 9, 9, 400)))
+    labels = kernel_labels(check(build, noise(20, 2100), noise(1, 9, 9, 400)))
     assert (labels.count("matmul"), labels.count("convolution")) == (3, 3)
