@@ -15,7 +15,7 @@ from .kernels.accuracy import channel_scales
 from .kernels.dots import bfloat16_dot
 from .kernels.window import Slide
 from .kernels.winograd import Winograd, choose_scheme
-from .memory import MisfitError, UnsupportedError, View, allocate, constant
+from .memory import Dims, MisfitError, UnsupportedError, View, allocate, constant
 from .narrowing import image_type
 from .sizes import ceil_div, example_of, is_guess, is_open, maximum, same
 
@@ -33,7 +33,7 @@ def _cover(
     return builder.with_dense_rows(builder.pad(image, [*margins, (0, 0)], 0))
 
 
-def _windows(
+def windows(
     builder: Builder, image: View, slides: Sequence[Slide], positions: Sequence[int]
 ) -> View:
     """View an image as (batch, *positions, *window, channels)."""
@@ -50,16 +50,22 @@ def _windows(
     )
 
 
+def count_groups(channels: int, weights: Dims) -> int:
+    *_, group_channels, filters = weights
+    groups = 1 if is_guess(channels) else example_of(channels) // example_of(group_channels)
+    if not (same(channels, groups * group_channels) and same(filters % groups, 0)):
+        raise MisfitError("its channels do not divide into groups")
+    return groups
+
+
 def convolve(
     builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
 ) -> None:
     """Convolve with weights of shape (*window, channels of a group, filters), in any rank."""
     *window, group_channels, filters = weights.shape
-    groups = example_of(image.shape[-1]) // example_of(group_channels)
-    groups = 1 if is_guess(image.shape[-1]) else groups
-    fits = same(image.shape[-1], groups * group_channels) and same(filters % groups, 0)
-    if not (fits and same(filters, result.shape[-1])):
-        raise MisfitError("its channels do not divide into groups")
+    groups = count_groups(image.shape[-1], weights.shape)
+    if not same(filters, result.shape[-1]):
+        raise MisfitError
     if groups > 1 and group_channels == 1 and len(slides) == 2:
         multiplied = builder.reshape(weights, [*window, groups, filters // groups])
         convolve_depthwise(builder, image, multiplied, slides, result)
@@ -67,14 +73,15 @@ def convolve(
     if groups == 1 and _try_winograd(builder, image, weights, slides, result):
         return
     image = builder.converted(image, image_type(builder, image, weights))
-    left = _windows(builder, image, slides, result.shape[1:-1])
+    left = windows(builder, image, slides, result.shape[1:-1])
     right = builder.reshape(weights, [math.prod(window) * group_channels, filters])
     if groups > 1:
-        left, right, result = (_groups_first(view, groups) for view in (left, right, result))
+        left, right, result = (groups_first(view, groups) for view in (left, right, result))
     builder.multiply(left, right, result, "convolution")
 
 
-def _groups_first(view: View, groups: int) -> View:
+def groups_first(view: View, groups: int) -> View:
+    """Split the channels into groups, which become a new first axis."""
     split = view.reshaped([*view.shape[:-1], groups, view.shape[-1] // groups])
     return split.transposed([view.rank - 1, *range(view.rank - 1), view.rank])
 
@@ -112,14 +119,23 @@ def convolve_depthwise(
     builder.slide(image, slides, taps, "Add", result, "depthwise")
 
 
-def _finite(builder: Builder, weights: View) -> View:
-    """Refuse weights that would make NaNs of zeros that only this way of computing adds."""
+def finite(builder: Builder, weights: View) -> View:
+    """Refuse values that would make NaNs of zeros that one way of computing adds or skips."""
     if not weights.is_constant:
         checked = Apply(REQUIRE_FINITE, [Load(weights)])
         return builder.compute(checked, allocate(weights.dtype, weights.shape))
     if not np.isfinite(weights.read()).all():
         raise UnsupportedError("its weights are not finite")
     return weights
+
+
+def _swapped(builder: Builder, weights: View, groups: int) -> View:
+    """Exchange the channels and the filters of each group, and check that all are finite."""
+    *window, channels, filters = weights.shape
+    rank = len(window)
+    split = builder.reshape(weights, [*window, channels, groups, filters // groups])
+    swapped = finite(builder, split.transposed([*range(rank), rank + 2, rank + 1, rank]))
+    return builder.reshape(swapped, [*window, filters // groups, groups * channels])
 
 
 def convolve_transposed(
@@ -132,9 +148,7 @@ def convolve_transposed(
     """
     rank = len(slides)
     slides = [slide._replace(before=int(slide.before)) for slide in slides]  # It decides the taps.
-    weights = _finite(builder, weights).transposed([*range(rank), rank + 1, rank])
-    if not same(weights.shape[rank], image.shape[-1]):
-        raise UnsupportedError("it has groups")
+    weights = _swapped(builder, weights, count_groups(result.shape[-1], weights.shape))
     phases = [
         range(min(slide.stride, n)) for slide, n in zip(slides, result.shape[1:], strict=False)
     ]
