@@ -31,6 +31,7 @@ from .sizes import estimate, is_open, same_shape
 from .steps import Step
 from .streaming import may_stream, multiply_streamed
 from .target import Target
+from .widening import Widening
 
 Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after.
 _T = TypeVar("_T")
@@ -59,13 +60,15 @@ class Builder:
         self._varying: set[Buffer] = set()
         self._made: dict[Hashable, Any] = {}
         self._definitions = Definitions()
+        self.widening = Widening()
 
     def add(self, step: Step) -> None:
         """Append a step, hoisting it out of the loop if it is loop-invariant."""
         if not self.state.isdisjoint(step.writes()):
             self._made.clear()
-        self._definitions.record(step)
-        self._place(step)
+        for each in self.widening.resolved(step):
+            self._definitions.record(each)
+            self._place(each)
 
     def append(self, source: View, room: View) -> View:
         """Copy to a part of a variable's buffer that nothing has read in this turn."""
@@ -90,7 +93,8 @@ class Builder:
 
     def is_invariant(self, view: View) -> bool:
         """Whether this is a loop's body and the view is loop-invariant."""
-        return self._outside_loop is not None and view.buffer not in self._varying
+        buffer = self.widening.original(view).buffer
+        return self._outside_loop is not None and buffer not in self._varying
 
     def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """Share the steps that `make` adds, until something is updated in place."""
@@ -113,6 +117,8 @@ class Builder:
 
     def contiguous(self, view: View) -> View:
         """Copy a view to row-major order, at compile time if it is constant."""
+        if (original := self.widening.original(view)) is not view:
+            return self.widening.widened(self.contiguous(original))
         if view.is_constant:
             return allocate(view.dtype, view.shape, Recipe(View.read, (view,)))
         return self.copy(view, allocate(view.dtype, view.shape))
@@ -121,6 +127,8 @@ class Builder:
         """Cast to a row-major buffer. Leading axes that are broadcast stay so."""
         if view.dtype == dtype:
             return view
+        if (original := self.widening.original(view)) is not view:
+            return self.converted(original, dtype)
         extents = [n if stride != 0 else 1 for n, stride in zip(*view[2:], strict=True)]
         own = view.restrided([*extents[:-1], *view.shape[-1:]], view.strides)
         if view.is_constant:
@@ -188,6 +196,12 @@ class Builder:
         else:
             left = self._with_dense_depth(left)
             self._multiply_packed(left, right, result, label)
+        self._record_product(left, right, result)
+
+    def _record_product(self, left: View, right: View, result: View) -> None:
+        if not right.is_constant:  # Attention may read the operands later.
+            for step in self.widening.fill([left.buffer, right.buffer]):
+                self.add(step)
         self._definitions.record_product(left, right, result)
 
     def _streams(self, left: View, right: View, result: View) -> bool:
@@ -246,7 +260,7 @@ class Builder:
             terms = apply("Mul", *map(Load, factors))
             self.compute(Reduce("Add", terms, result.dtype), result.broadcast(left.shape))
             columns = right.broadcast(result.shape[:-2] + right.shape[-2:])
-            self._definitions.record_product(left, columns, result)
+            self._record_product(left, columns, result)
             return
         if math.prod(right.shape[:-2]) == 1:  # Then the batch is only more rows.
             right = right.reshaped(right.shape[-2:])

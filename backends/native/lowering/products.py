@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ....graph.operation import GraphTensor, Operation, known_value
+from ..halves import HALVES
 from ..memory import Dims, UnsupportedError, View, allocate
 from ..sizes import same_shape
 from .scope import Scope, rule, shape_rule
@@ -13,16 +14,27 @@ from .shapes import broadcast_size
 MATMULS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 
 
+def _sum_type(op: Operation) -> str:
+    """Sums of integers wrap around, so wider ones have the same low bits."""
+    dtype = op.outputs[0].dtype
+    if dtype.is_integer:
+        return "int64" if dtype.numpy.itemsize == 8 else "int32"
+    return "float32" if dtype.name in HALVES else dtype.name
+
+
+def _as_result(scope: Scope, op: Operation, sums: View) -> View:
+    dtype = op.outputs[0].dtype
+    return scope.builder.converted(sums, dtype.name) if dtype.is_integer else sums
+
+
 def matmul_operands(scope: Scope, op: Operation) -> tuple[View, View]:
     """Return the two matrices as they are multiplied, after any transposition."""
 
     def oriented(position: int, attr: str) -> View:
-        view = scope.floats(op.inputs[position])
+        view = scope.view(op.inputs[position])
         swapped = [*range(view.rank - 2), view.rank - 1, view.rank - 2]
         return view.transposed(swapped) if op.attrs[attr] else view
 
-    if op.outputs[0].dtype.name != "float32":
-        raise UnsupportedError(f"there is no native code for it in {op.outputs[0].dtype.name}")
     if op.type == "MatMul":
         return oriented(0, "transpose_a"), oriented(1, "transpose_b")
     return oriented(0, "adj_x"), oriented(1, "adj_y")
@@ -32,13 +44,15 @@ def matmul_operands(scope: Scope, op: Operation) -> tuple[View, View]:
 def _matmul(scope: Scope, op: Operation) -> View:
     left, right = matmul_operands(scope, op)
     shape = scope.shape(op.outputs[0])  # It checks the operands' sizes.
-    if axes := _summed_batch_axes(scope, op.outputs[0], len(shape)):
+    dtype = _sum_type(op)
+    is_rounded = dtype != op.outputs[0].dtype.name
+    if not is_rounded and (axes := _summed_batch_axes(scope, op.outputs[0], len(shape))):
         return _contract_batch(scope, op, left, right, axes)
-    if row := _row_of_hoisted_product(scope, left, right):
-        return row
-    result = scope.result(op.outputs[0])
+    if row := _row_of_hoisted_product(scope, left, right, dtype):
+        return _as_result(scope, op, row)
+    result = allocate(dtype, shape) if is_rounded else scope.result(op.outputs[0])
     scope.builder.matmul(left, right, result)
-    return result
+    return _as_result(scope, op, result)
 
 
 def _summed_batch_axes(scope: Scope, products: GraphTensor, rank: int) -> list[int]:
@@ -71,19 +85,19 @@ def _contract_batch(scope: Scope, op: Operation, left: View, right: View, axes: 
     return allocate(result.dtype, []).broadcast(shape)  # What reads this is pruned.
 
 
-def _row_of_hoisted_product(scope: Scope, left: View, right: View) -> View | None:
+def _row_of_hoisted_product(scope: Scope, left: View, right: View, dtype: str) -> View | None:
     """Replace a loop's small product by a row of one large product before the loop.
 
     Where a loop reads a sequence item by item, one large product is quicker than many small.
     """
-    if left not in scope.taken or right.rank != 2:
+    if (left := scope.builder.widening.original(left)) not in scope.taken or right.rank != 2:
         return None
     table, axis, index = scope.taken[left]
     # A constant table is likelier to be an embedding, of which the loop reads little.
     is_sequence = axis == index.rank == 0 and not table.is_constant
     if not (is_sequence and all(map(scope.builder.is_invariant, (table, right)))):
         return None
-    products = allocate("float32", [*table.shape[:-1], right.shape[-1]])
+    products = allocate(dtype, [*table.shape[:-1], right.shape[-1]])
     scope.builder.matmul(table, right, products)
     return scope.take(products, 0, index)
 
@@ -91,7 +105,7 @@ def _row_of_hoisted_product(scope: Scope, left: View, right: View) -> View | Non
 @rule("Einsum")
 def _einsum(scope: Scope, op: Operation) -> View:
     """Lower a contraction of two operands to a batched product."""
-    views = [scope.floats(tensor) for tensor in op.inputs]
+    views = list(map(scope.view, op.inputs))
     if len(views) != 2:
         raise UnsupportedError("it does not have two operands")
     left, right = views
@@ -117,9 +131,10 @@ def _einsum(scope: Scope, op: Operation) -> View:
         raise UnsupportedError("it broadcasts along a summed axis")
     left = left.broadcast([*batch_shape, *row_shape, *depth_shape])
     matrix = [*right.shape[: len(batch)], math.prod(depth_shape), math.prod(column_shape)]
-    result = allocate("float32", [*batch_shape, *row_shape, matrix[-1]])
+    result = allocate(_sum_type(op), [*batch_shape, *row_shape, matrix[-1]])
     scope.builder.multiply(left, scope.builder.reshape(right, matrix), result, "matmul")
     order = [(batch + rows + columns).index(label) for label in output]
+    result = _as_result(scope, op, result)
     return result.reshaped([*batch_shape, *row_shape, *column_shape]).transposed(order)
 
 
