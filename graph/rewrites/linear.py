@@ -147,7 +147,9 @@ def _scaled(data: GraphTensor, scale: Array, shift: Array | None) -> Tensor | No
         return None
     scaled = Literal(dtype, weights.shape, _scaling(weights, scale.astype(dtype.numpy), linear))
     inputs = linear.inputs[0], call("Const", value=scaled, dtype=dtype)
-    result = apply(linear.type, inputs, linear.attrs).outputs[0]
+    # Under its old name, by which a user may keep it in float32.
+    with linear.graph.scopes.using(prefix=f"{linear.name}/"):
+        result = apply(linear.type, inputs, linear.attrs).outputs[0]
     return result if shift is None else call("BiasAdd", result, shift.astype(dtype.numpy))
 
 

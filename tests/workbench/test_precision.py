@@ -27,7 +27,9 @@ def graph_of(build):
 
 
 def chain(x):
-    return layer(layer(layer(x, "first"), "middle", is_fragile=True), "last")
+    """The scale is folded into the weights before it, which replaces their product."""
+    scale = np.linspace(1, 2, SIZE, dtype=np.float32)
+    return layer(layer(layer(x, "first"), "middle", is_fragile=True) * scale, "last")
 
 
 def in_a_loop(x):
