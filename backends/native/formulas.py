@@ -11,12 +11,13 @@ import numpy as np
 from ...opdefs.families.zeros import SECOND_WINS_TIES
 from . import transcendental, trigonometric
 from .emit import ELEMENT_TYPES, Value
+from .halves import HALVES
 from .launch import Kernel
 from .power import power
 
 FLOATS = frozenset({"float32", "float64"})
 BOOL = frozenset({"bool"})
-NUMBERS = ELEMENT_TYPES - BOOL
+NUMBERS = ELEMENT_TYPES - BOOL - HALVES
 INTEGERS = NUMBERS - FLOATS
 SIGNED = frozenset(name for name in NUMBERS if not name.startswith("u"))
 
@@ -143,7 +144,8 @@ REQUIRE_FINITE = Formula(FLOATS, _finite, 4)
 
 def cast_to(dtype: str) -> Formula:
     def compute(x: Value) -> Value:
-        if x.type.kind == "f" and dtype in INTEGERS:
+        if x.type.kind in "fh" and dtype in INTEGERS:
+            x = x.convert("float32") if x.type.kind == "h" else x
             limits = np.iinfo(dtype)
             if dtype in ("int32", "int64"):
                 # Processors agree on these, and relative positions' buckets cast log(0).
@@ -153,7 +155,7 @@ def cast_to(dtype: str) -> Formula:
             require(x < limits.max + 1)
         return x.convert(dtype)
 
-    return Formula(ELEMENT_TYPES, compute)
+    return Formula(ELEMENT_TYPES, compute, 4 if dtype in HALVES else 1)
 
 
 FORMULAS: dict[str, Formula] = {
@@ -241,8 +243,8 @@ FORMULAS: dict[str, Formula] = {
     "LessEqual": Formula(NUMBERS, operator.le),
     "Greater": Formula(NUMBERS, operator.gt),
     "GreaterEqual": Formula(NUMBERS, operator.ge),
-    "Equal": Formula(ELEMENT_TYPES, Value.equals),
-    "NotEqual": Formula(ELEMENT_TYPES, Value.differs),
+    "Equal": Formula(NUMBERS | BOOL, Value.equals),
+    "NotEqual": Formula(NUMBERS | BOOL, Value.differs),
     "IsNan": Formula(FLOATS, lambda x: x.differs(x)),
     "IsInf": Formula(FLOATS, lambda x: _absolute(x).equals(np.inf), 2),
     "IsFinite": Formula(FLOATS, _is_finite, 2),

@@ -10,6 +10,7 @@ import numpy as np
 from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Node, apply
 from ..formulas import COMBINERS, FLOATS, FORMULAS, cast_to
+from ..halves import HALVES
 from ..memory import UnsupportedError, View, allocate, constant
 from ..sizes import estimate
 from .scope import Scope, element_type, operand, rule
@@ -45,8 +46,10 @@ def _formula(scope: Scope, op: Operation) -> View:
 def _cast(scope: Scope, op: Operation) -> View:
     if op.attrs["Truncate"]:
         raise UnsupportedError("it truncates")
-    formula = cast_to(element_type(op.outputs[0]))
-    return elementwise(scope, op, [scope.view(op.inputs[0])], lambda x: Apply(formula, [x]))
+    view, dtype = scope.view(op.inputs[0]), element_type(op.outputs[0])
+    if view.is_constant and {view.dtype, dtype} <= {"float32", *HALVES}:
+        return scope.builder.converted(view, dtype)  # A weight that was too large to fold.
+    return elementwise(scope, op, [view], lambda x: Apply(cast_to(dtype), [x]))
 
 
 @rule("Select")

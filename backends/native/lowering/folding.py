@@ -11,6 +11,7 @@ import numpy as np
 
 from ....graph.operation import Operation
 from ....opdefs.kernels import evaluate
+from ..halves import HALVES
 from ..memory import Array, MisfitError
 from ..sizes import any_open, ceil_div, is_open, maximum, minimum, one_if_at_least
 
@@ -73,7 +74,7 @@ FOLDED = frozenset({"Cast", "Select", *_ELEMENTWISE, *_REDUCTIONS, *_MOVERS})
 def fold(op: Operation, inputs: Sequence[Array]) -> Array | None:
     """Compute an op of `FOLDED` on arrays of objects, or else return None."""
     dtype = op.outputs[0].dtype.numpy
-    if dtype.kind == "f" and op.type != "Cast":
+    if dtype.name in HALVES or (dtype.kind == "f" and op.type != "Cast"):
         return None
     result = _compute(op, inputs)
     if result is None or result.size > MAX_SIZES:
