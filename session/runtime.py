@@ -7,6 +7,7 @@ passed, and an unnamed resource lives as long as its handles. A ref tensor is an
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
@@ -75,6 +76,12 @@ class Runtime:
     def is_eager(self) -> bool:
         """Whether it is an eager context's, as opposed to a Session's."""
         return self.rendezvous is not None
+
+    def with_functions(self, functions: Caller) -> Runtime:
+        """The same state, for kernels whose calls are to be planned in another way."""
+        other = copy.copy(self)
+        other.functions, other.check_running = functions, self.check_running  # type: ignore[method-assign]
+        return other
 
     def resource(self, kind: type[T], container: str, name: str, create: Callable[[], T]) -> T:
         """The resource of this kind and name, made on first use."""

@@ -18,6 +18,7 @@ from ...session.plan.backend import Planning, Region, Schedule
 from ...session.plan.partition import ONLY_VIEWS, Group, partition
 from .constants import release_originals
 from .lowering import Example, Lowering, lower_group, may_hold_sizes, obstacle
+from .lowering.call_outs import between_native_ops, holds_effects
 from .lowering.cells import variable_fact
 from .memory import UnsupportedError
 from .region import NativeRegion
@@ -28,6 +29,7 @@ _NOT_WORTH_A_REGION = ONLY_VIEWS | {"ReadVariableOp", "VariableShape", "AssignVa
 def schedule(body: Body, planning: Planning) -> Schedule:
     operations = body.operations()
     reasons = {op: why for op in operations if op.type != "Const" and (why := obstacle(op))}
+    called_out = {op: reasons.pop(op) for op in between_native_ops(operations, reasons)}
     effects = _ordered_effects(operations, reasons)
     lowered: dict[tuple[Operation, ...], Lowering] = {}
     examples = _Examples(body, operations, planning)
@@ -50,14 +52,18 @@ def schedule(body: Body, planning: Planning) -> Schedule:
             steps += _compile(part, lowered[part.operations], planning, reasons)
         else:
             steps.append(part)
-    return Schedule(steps, reasons)
+    return Schedule(steps, called_out | reasons)
 
 
 def _ordered_effects(
     operations: Sequence[Operation], reasons: dict[Operation, str]
 ) -> set[Operation]:
-    """The operations that must keep their order, since regions may use variables among them."""
-    users = [op for op in operations if op not in reasons and any(map(variable_fact, op.inputs))]
+    """The operations that must keep their order, since regions may have effects among them."""
+    users = [
+        op
+        for op in operations
+        if op not in reasons and (any(map(variable_fact, op.inputs)) or holds_effects(op))
+    ]
     if not users:
         return set()
     liveness = Liveness(operations)

@@ -12,7 +12,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from .emit import Code, Pointer, Value
 from .memory import Buffer, Dims, Recipe, View, allocate, offsets
@@ -24,6 +24,7 @@ from .target import Target
 DECLINED, ABSOLUTE, ARENA_BASE, PART, CHUNK, FIRST_CURSOR = range(6)
 CURSORS = 64
 FIRST_EXTERNAL_BASE = FIRST_CURSOR + CURSORS
+CALLING_OUT = 2  # DECLINED is 0, or 1 to decline, or has this bit while Python runs a kernel.
 
 _FLUSHING_BITS = 0x8040  # In MXCSR: flush results to zero, and read operands as zero.
 
@@ -40,6 +41,8 @@ class Launch:
     jump: int = 0  # Added to the position in the program if the kernel returns non-zero.
     alternates: bool = False  # Whether each call takes the items in the opposite order to the last.
     origin: str = ""
+    may_decline: bool = False
+    call_out: Any = None  # The CallOut step that it stops the program for.
 
     def buffers(self) -> list[Buffer]:
         return [argument.buffer for argument in self.arguments if isinstance(argument, View)]
@@ -57,6 +60,7 @@ class Kernel(Code):
         self._bound: list[int | View] = []
         self._word_count = 0
         self._item_count = 1
+        self._may_decline = False
         self._words = self.pointer_at_entry(self.arguments[0])
         self._passed: dict[int, Value] = {}
         self.frame = self.pointer_at_entry(self.arguments[1])
@@ -175,11 +179,13 @@ class Kernel(Code):
     def require(self, condition: Value) -> None:
         """Fall back to numpy for the whole run unless the condition holds in every lane."""
         holds = condition.in_all_lanes() if condition.type.lanes else condition
+        self._may_decline = True
         with self.when(~holds):
             (self.frame + DECLINED).store(self.index(1))
 
     def launch(self, label: str, cycles: int) -> Launch:
-        return Launch(self.text(), self._bound, self._item_count, cycles, label)
+        text, items = self.text(), self._item_count
+        return Launch(text, self._bound, items, cycles, label, may_decline=self._may_decline)
 
     def _next_word(self) -> Value:
         self._word_count += 1

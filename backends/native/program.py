@@ -16,6 +16,7 @@ from ...schemas.machine import memory_bytes
 from ...session.interrupts import check_interrupt
 from . import constants, jit, runtime
 from .arena import plan_arena
+from .call_outs import CallOutRun, CallOuts
 from .kernels.tables import with_tables
 from .kernels.tied import tie_tables
 from .launch import ABSOLUTE, ARENA_BASE, FIRST_EXTERNAL_BASE, Launch
@@ -57,9 +58,17 @@ class Program:
     """Compiled steps, which serve every shape that passes the guards of their symbols."""
 
     def __init__(
-        self, lowering: Lowering, target: Target, thread_limit: int, check: Callable[[], None]
+        self,
+        lowering: Lowering,
+        target: Target,
+        thread_limit: int,
+        check: Callable[[], None],
+        state: Any = None,
     ) -> None:
-        """`check` is called now and then, and raises to abandon the work."""
+        """`check` is called now and then, and raises to abandon the work.
+
+        `state` is the Runtime for the kernels that it calls out for.
+        """
         self._thread_limit = thread_limit
         self._ranks = [view.rank for view in lowering.inputs]
         self._size_inputs = lowering.size_inputs
@@ -75,6 +84,9 @@ class Program:
         launches = with_tables(launches_of(steps, target), target)
         driver, worker = runtime.driver_text(target), runtime.worker_text(target)
         self._end = len(launches)
+        self.call_outs: CallOuts | None = None
+        if any(launch.call_out for launch in launches):
+            self.call_outs = CallOuts(launches, state, bool(lowering.commit))
         if lowering.commit:
             # The first ends the program. The second keeps the driver from pausing in the commit.
             launches += [Launch("", [], 0, 0, "end"), Launch(driver, [], 0, -(1 << 62), "commit")]
@@ -206,13 +218,16 @@ class Program:
         available = available_threads()
         return min(available, self._thread_limit or available)
 
-    def execute(self, calls: Calls, frame: int) -> None:
+    def execute(self, calls: Calls, frame: int, run: CallOutRun | None = None) -> None:
         position = calls.start
-        if calls.is_brief and not calls.is_parallel:
-            position = self._brief_driver(position, frame, NO_POOL.address, 1)
+        while position and calls.is_brief and not calls.is_parallel:
+            if (position := self._brief_driver(position, frame, NO_POOL.address, 1)) and run:
+                run.serve(calls.memory[0], position - calls.start)
         threads = self._count_threads() if calls.is_parallel else 1
         driver = self._brief_driver if calls.is_brief else self._driver
         while position:
             drive = functools.partial(driver, position, frame)
             if position := CORES.run(drive, threads, self._worker_address):
                 check_interrupt()
+                if run:
+                    run.serve(calls.memory[0], position - calls.start)

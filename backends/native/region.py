@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import weakref
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -11,6 +13,7 @@ from ...schemas.concurrency import Lock
 from ...schemas.errors import Error
 from ...session.plan.backend import Planning
 from ...session.plan.partition import Group
+from .call_outs import CallOutRun
 from .launch import DECLINED, FIRST_EXTERNAL_BASE
 from .lowering import Example, Lowering, lower_for
 from .memory import Array, UnsupportedError
@@ -25,6 +28,7 @@ _MAX_FAILURES = 32
 _MAX_KNOWN_BYTES = 8 << 20  # Of the calls of all the shapes that a region remembers.
 _MAX_OWN_BYTES = 256 << 10  # Of one shape's own constants.
 _BYTES_PER_SHAPE = 4096  # Roughly, in Python's objects.
+_STAND_IN = np.zeros((), np.uint8)  # For an input that only call-outs read.
 
 
 def _address(array: Array) -> int:
@@ -39,6 +43,8 @@ class NativeRegion:
     def __init__(self, group: Group, lowering: Lowering, planning: Planning) -> None:
         self._group, self._threads, self._compiler = group, planning.threads, planning.compiler
         self._planning = planning._replace(inputs=(), runtime=None, weights=())  # Not kept alive.
+        self._runtime = planning.runtime and weakref.ref(planning.runtime)
+        self._foreign = lowering.foreign
         self._dtypes = [np.dtype(view.dtype) for view in lowering.inputs]
         self._workspaces = Workspaces(len(group.inputs) + len(group.outputs))
         self._variables = Variables(lowering.variables, len(group.inputs))
@@ -53,15 +59,22 @@ class NativeRegion:
         self._is_open = any(map(is_open, lowering.parameters))
 
     def describe(self) -> list[str]:
-        return max(self.programs, key=Program.ticks).profile()
+        program = max(self.programs, key=Program.ticks)
+        return program.profile() + (program.call_outs.describe() if program.call_outs else [])
 
     def run(self, *arrays: Array) -> list[Array] | None:
         """Compute fresh outputs, or return None if these inputs are better left to numpy."""
+        if self._foreign:
+            run = functools.partial(self._run, given=arrays)
+            native = [_STAND_IN if n in self._foreign else x for n, x in enumerate(arrays)]
+            return self._variables.run(run, native) if self._has_variables else run(native, None)
         if self._has_variables:
             return self._variables.run(self._run, arrays)
         return self._run(arrays, None)
 
-    def _run(self, arrays: Sequence[Array], transaction: Transaction | None) -> list[Array] | None:
+    def _run(
+        self, arrays: Sequence[Array], transaction: Transaction | None, given: Sequence[Array] = ()
+    ) -> list[Array] | None:
         if [array.dtype for array in arrays] != self._dtypes:
             return None
         key: tuple[Hashable, ...] = tuple([array.shape for array in arrays])
@@ -69,7 +82,7 @@ class NativeRegion:
             key += tuple([(position, arrays[position].tobytes()) for position in size_inputs])
         try:
             calls = self._known.get(key) or self._calls_for(key, arrays, size_inputs)
-            if calls is None:
+            if calls is None or ((outs := calls.program.call_outs) and outs.has_overflowed):
                 return None
             held = list(map(np.ascontiguousarray, arrays))
             outputs = list(map(np.empty, calls.shapes, calls.program.result_dtypes))
@@ -81,11 +94,14 @@ class NativeRegion:
         addresses = list(map(_address, held)) if transaction is None else transaction.locate(held)
         addresses += map(_address, outputs)
         frame[FIRST_EXTERNAL_BASE : FIRST_EXTERNAL_BASE + len(addresses)] = addresses
-        calls.program.execute(calls, workspace.address)
+        run = CallOutRun(outs, workspace, given) if outs else None
+        calls.program.execute(calls, workspace.address, run)
         declined = frame[DECLINED]
         if transaction is not None and not declined:
             declined = not transaction.finish(calls, workspace, held, outputs)
         self._workspaces.give_back(workspace, calls.arena_size)
+        if declined and run:
+            run.decline()
         return None if declined else outputs
 
     def _calls_for(
@@ -139,6 +155,7 @@ class NativeRegion:
             self._refused.add(key)
 
     def _add(self, lowering: Lowering) -> None:
-        program = Program(lowering, host_target(), self._threads, self._compiler.check)
+        state = self._runtime and self._runtime()
+        program = Program(lowering, host_target(), self._threads, self._compiler.check, state)
         self._size_inputs = tuple(sorted({*self._size_inputs, *lowering.size_inputs}))
         self.programs.append(program)

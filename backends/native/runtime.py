@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .emit import INDEX, Code, Pointer, Value, Variable
-from .launch import DECLINED
+from .launch import CALLING_OUT, DECLINED
 from .target import Target
 
 # The words of an instruction. One with no kernel ends the program. TICKS is a counter's address.
@@ -148,10 +148,18 @@ def driver_text(target: Target) -> str:
     pool = code.pointer_at(pool_address, "int64")
     address, spent, clock = Variable(start), Variable(code.index(0)), Variable(_ticks(code))
     allowed = Variable(most_threads)
+    status = code.pointer_at(frame, "int64") + DECLINED
+    with code.when((status.load() & CALLING_OUT).differs(0)):  # It holds the time of leaving.
+        previous = code.pointer_at(start, "int64") + -INSTRUCTION_WORDS
+        counter = code.pointer_at(previous[TICKS], "int64")
+        counter.store(counter.load() + (clock.get() - status.load()).at_least(0))
+        status.store(code.index(0))
     with code.repeat() as leave_if:
         instruction = code.pointer_at(address.get(), "int64")
-        declined = code.pointer_at(frame, "int64")[DECLINED]
-        leave_if(instruction[KERNEL].equals(0) | declined.differs(0))
+        with code.when(status.load().equals(CALLING_OUT)):
+            status.store(_ticks(code) | CALLING_OUT)
+            code.finish(address.get())
+        leave_if(instruction[KERNEL].equals(0) | status.load().differs(0))
         with code.when(spent.get() > _CYCLES_PER_SLICE):
             code.finish(address.get())
         items, cycles = instruction[ITEMS], instruction[CYCLES]

@@ -57,7 +57,8 @@ class Region(NamedTuple):
     """Gives arrays that it will not touch again, and never writes to its inputs.
 
     It may be called from several threads at once. None declines the call, for a bad index say:
-    the operations' kernels then run in its place, and raise the error.
+    the operations' kernels then run in its place, and raise the error. A region that has by then
+    run ops with effects declines by raising `journal.DeclinedAfterEffects`.
     """
     label: str
     """One line for `Session.explain`, starting with the back end's name."""

@@ -89,6 +89,7 @@ class Functions:
         )
         # If the compiled code declines, the loop's kernel takes over, and must not try this again.
         interpreted = Functions(settings._replace(backend=BACKENDS.interpreter), self.runtime.files)
+        interpreted.runtime = self.runtime.with_functions(interpreted)
         executable = Executable(
             body, settings._replace(backend=BACKENDS.compiler), interpreted.runtime
         )

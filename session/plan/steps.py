@@ -21,6 +21,7 @@ from ...schemas.errors import Error, InvalidArgumentError
 from ...schemas.shapes import Shape
 from ..runtime import Runtime
 from .backend import Region, Substitute
+from .journal import DeclinedAfterEffects, is_replayable, replaying
 
 
 class _Dead:
@@ -79,6 +80,8 @@ class StepMaker:
     def of_operation(self, op: Operation, substitute: Substitute | None = None) -> Step:
         try:
             compute = substitute.wrap(self._compute(op)) if substitute else self._compute(op)
+            if is_replayable(op):
+                compute = replaying(compute, op)
         except Exception as exception:
             compute = _raising(exception)
         if self._is_all_live or op.type == "ControlTrigger":
@@ -99,9 +102,13 @@ class StepMaker:
 
         def compute(*inputs: Any) -> Any:
             if may_be_dead and any(value is DEAD for value in inputs):
-                results: Any = [DEAD] * count
-            elif (results := run(*inputs)) is None:
-                results = fall_back(*inputs)
+                return DEAD if count == 1 else [DEAD] * count
+            try:
+                results, journal = run(*inputs), None
+            except DeclinedAfterEffects as declined:
+                results, journal = None, declined.journal
+            if results is None:
+                results = journal.replay(fall_back, *inputs) if journal else fall_back(*inputs)
             return results[0] if count == 1 else results
 
         return Step(compute, tuple(region.inputs), tuple(region.outputs), region)

@@ -61,11 +61,9 @@ def test_a_long_loop_moves_to_native_code_while_it_runs(graph, monkeypatch, is_c
     outcomes = loop_outcomes(monkeypatch)
 
     def body(index, total):
-        step = (
-            index
-            if is_compilable
-            else ops.raw.StringToNumber(ops.raw.AsString(index), out_type="int32")
-        )
+        step = index
+        for _ in range(1 if is_compilable else 4):  # Compiled code calls out for a few such ops.
+            step = ops.raw.StringToNumber(ops.raw.AsString(step), out_type="int32")
         return index + 1, total + step
 
     count = ops.placeholder("int32", [])

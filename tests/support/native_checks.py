@@ -29,9 +29,12 @@ def watching():
         return schedule(steps, reasons)
 
     def record_run(self, *arrays):
-        results = run(self, *arrays)
-        seen.completed.append(results is not None)
-        seen.programs += [x for x in self.programs if x not in seen.programs]
+        results = None
+        try:
+            results = run(self, *arrays)
+        finally:
+            seen.completed.append(results is not None)
+            seen.programs += [x for x in self.programs if x not in seen.programs]
         return results
 
     def poisoned(count):

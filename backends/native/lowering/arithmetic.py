@@ -13,7 +13,7 @@ from ..formulas import COMBINERS, FLOATS, FORMULAS, cast_to
 from ..halves import HALVES
 from ..memory import UnsupportedError, View, allocate, constant
 from ..sizes import estimate
-from .scope import Scope, element_type, operand, rule
+from .scope import Lowered, Scope, element_type, operand, rule
 
 MAX_ADDENDS = 32
 _MAX_EXPONENT = 8
@@ -75,7 +75,7 @@ def _add_n(scope: Scope, op: Operation) -> View:
 
 
 @rule("Pow")
-def _power(scope: Scope, op: Operation) -> View:
+def _power(scope: Scope, op: Operation) -> Lowered | list[Lowered]:
     """Small constant powers are products."""
     base, exponent = map(scope.view, op.inputs)
     number = exponent.read().item() if exponent.is_constant and exponent.size == 1 else 0

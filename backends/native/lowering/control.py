@@ -14,10 +14,12 @@ from ....schemas import dtypes
 from ..builder import Builder
 from ..expressions import Apply, Literal, Load, apply
 from ..formulas import cast_to
+from ..kernels.call_out import Foreign
 from ..kernels.check import Check
 from ..kernels.control import Branch, Loop
 from ..memory import MisfitError, UnsupportedError, View, allocate, sizes_in
 from ..sizes import same_shape
+from .call_outs import lower_or_call_out
 from .cells import BranchCells, Cell, LoopCells
 from .in_place import LoopVariables
 from .lists import writable
@@ -41,7 +43,7 @@ def _call(
     for op in operations:
         try:
             if op.type != "Const":
-                scope.lower(op)
+                lower_or_call_out(scope, op)
         except UnsupportedError as error:
             raise UnsupportedError(f"it holds {op.type} {op.name!r}: {error}") from None
     return [scope.value(tensor) for tensor in body.outputs]
@@ -107,6 +109,8 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
 
     results = cells.end_turn(values, _call(inner, body, values, scope, variables))
     for position, (before, after) in enumerate(zip(values, results, strict=True)):
+        if isinstance(before, Foreign) and after is not before:
+            raise UnsupportedError("it changes a value that only numpy can hold")
         if isinstance(before, Handle):
             if after != Handle(before.items, before.items.version):
                 raise UnsupportedError("it does not update a tensor list in place")
@@ -126,8 +130,10 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
 @rule("If", "StatelessIf", "Case", "StatelessCase")
 def _choose(scope: Scope, op: Operation) -> list[Lowered]:
     outer = scope.builder
-    selector, given = scope.view(op.inputs[0]), [(scope.value(x), x) for x in op.inputs[1:]]
-    arguments = [value if isinstance(value, Cell) else scope.view(x) for value, x in given]
+    selector, passed = scope.view(op.inputs[0]), [(scope.value(x), x) for x in op.inputs[1:]]
+    arguments = [
+        value if isinstance(value, Cell | Foreign) else scope.view(x) for value, x in passed
+    ]
     if not selector.rank and (sizes := sizes_in(selector)) is not None:
         # A choice that sizes decide is made by a guard, so its arms may differ in shape.
         choice = int(sizes.item()) if "branches" in op.attrs else bool(sizes.item())

@@ -13,12 +13,14 @@ from ....session.plan.backend import Planning
 from ....session.plan.partition import Group
 from ....session.plan.variables import usage_of
 from ..builder import Builder
+from ..kernels.call_out import Foreign
 from ..memory import Array, MisfitError, UnsupportedError, View, allocate
 from ..sizes import LowerAgain, Symbols
 from ..steps import Step
 from ..target import host_target
+from .call_outs import between_native_ops, lower_or_call_out, mostly_native, native_type
 from .cells import Cell, commit, variable_fact
-from .scope import Scope, SizesWanted, element_type, holding
+from .scope import Scope, SizesWanted, element_type, holding, obstacle
 
 _ON_NUMPY = "it takes a list or resource that numpy holds"
 _MAX_SIZES_IN_AN_INPUT = 16
@@ -62,6 +64,8 @@ class Lowering(NamedTuple):
     variables: VariableUse
     commit: list[Step]
     """The steps that write to variables, once `steps` have all succeeded."""
+    foreign: set[int]
+    """The positions of the inputs that only call-outs read. A byte stands in for each."""
 
 
 def lower_group(
@@ -91,12 +95,19 @@ def may_hold_sizes(tensor: GraphTensor) -> bool:
     return tensor.dtype.name in ("int32", "int64") and size <= _MAX_SIZES_IN_AN_INPUT
 
 
+def _is_foreign(tensor: GraphTensor) -> bool:
+    return not (native_type(tensor) or variable_fact(tensor))
+
+
 class _Attempt:
     def __init__(self, group: Group, examples: Sequence[Example], planning: Planning) -> None:
         self._group, self._examples, self._planning = group, examples, planning
         self._symbols = Symbols()
+        self._foreign = {n for n, tensor in enumerate(group.inputs) if _is_foreign(tensor)}
         self._shapes = list(map(self._open_shape, group.inputs, examples))
         self._values: dict[int, list[int]] = {}
+        left_out = set(filter(obstacle, group.operations))
+        self._called_out = between_native_ops(group.operations, left_out)
         self._written: set[GraphTensor] = set()
         if any(map(variable_fact, group.inputs)):
             body = Body(group.inputs[0].graph, tuple(group.inputs), (), group.operations)
@@ -117,7 +128,7 @@ class _Attempt:
                 pass
 
     def _open_shape(self, tensor: GraphTensor, example: Example) -> list[int] | None:
-        dims = (variable_fact(tensor) or tensor.fact).shape.dims
+        dims = () if _is_foreign(tensor) else (variable_fact(tensor) or tensor.fact).shape.dims
         if dims is None:
             return None
         given = example.shape if example.shape and len(example.shape) == len(dims) else dims
@@ -147,7 +158,7 @@ class _Attempt:
                 failed.add(op)  # It gets its turn in the next region, where that input is given.
                 continue
             try:
-                scope.lower(op)
+                self._lower_op(scope, op)
             except UnsupportedError as error:
                 self.reasons[op] = str(error)
                 self.may_suit_other_sizes |= isinstance(error, MisfitError) and scope.is_open(op)
@@ -184,7 +195,17 @@ class _Attempt:
             parameters,
             use,
             writes,
+            self._foreign,
         )
+
+    def _lower_op(self, scope: Scope, op: Operation) -> None:
+        if op.binding.functions:
+            with mostly_native(scope):
+                scope.lower(op)
+        elif op in self._called_out:
+            lower_or_call_out(scope, op)
+        else:
+            scope.lower(op)
 
     def _input(self, scope: Scope, position: int) -> View | None:
         """Make room for an input. One that has no view stops its readers."""
@@ -200,7 +221,10 @@ class _Attempt:
             view = allocate(element_type(tensor), list(map(resolved, shape)))
         except UnsupportedError as error:
             scope.missing[tensor] = _ON_NUMPY if tensor.dtype.is_handle else str(error)
-            return None
+            if position not in self._foreign:
+                return None
+            scope.values[tensor] = Foreign(tensor.fact.shape.dims, position=position)
+            return allocate("uint8", ())
         scope.values[tensor] = view
         if position in self._values:
             values = list(map(resolved, self._values[position]))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,6 +21,7 @@ from ....session.plan.precision import FLOAT32, Precision, precision_at
 from ..builder import Builder
 from ..emit import ELEMENT_TYPES
 from ..expressions import Literal, Load, Node
+from ..kernels.call_out import Foreign
 from ..kernels.indexed import Marks
 from ..memory import (
     Array,
@@ -75,7 +77,7 @@ class Handle(NamedTuple):
     version: int
 
 
-Lowered: TypeAlias = View | Handle | Cell
+Lowered: TypeAlias = View | Handle | Cell | Foreign
 Rule: TypeAlias = Callable[["Scope", Operation], "Lowered | list[Lowered]"]
 
 ShapeRule: TypeAlias = Callable[["Scope", Operation], "Dims | list[Dims]"]
@@ -125,7 +127,8 @@ def obstacle(op: Operation) -> str:
     for tensor in op.inputs[:1] if op.type == "Assert" else (*op.inputs, *op.outputs):
         if tensor.dtype.is_ref:
             return "it uses a variable by reference"
-        if tensor.dtype.name not in ELEMENT_TYPES and not tensor.dtype.is_handle:
+        may_be_foreign = tensor.dtype.is_handle or binding.functions
+        if tensor.dtype.name not in ELEMENT_TYPES and not may_be_foreign:
             return f"there is no native code for {tensor.dtype.name}"
     return _OBSTACLE_RULES[op.type](op) if op.type in _OBSTACLE_RULES else ""
 
@@ -183,6 +186,9 @@ class Scope:
         self.precision: Precision = outer.precision if outer else precision
         self._prefix: str = f"{outer._path}/" if outer else ""
         self._path: str = ""  # The name of the operation that is being lowered, under its callers.
+        self._outer = outer
+        self.tally: Counter[str] = outer.tally if outer else Counter()
+        """How many ops were lowered, and how many are called out for."""
         self.depth: int = outer.depth + 1 if outer else 0
         self.values: dict[GraphTensor, Lowered] = {}
         self.missing: dict[GraphTensor, str] = {}
@@ -191,7 +197,7 @@ class Scope:
         """For integers that would be sizes if some of the region's inputs were, those inputs."""
         # A weight has one buffer in all functions, so that it is packed once.
         self._constants: dict[Recipe, View] = outer._constants if outer else {}
-        self._empty: dict[GraphTensor, Array] = {}  # Lists of no sizes, which have no view.
+        self.empty: dict[GraphTensor, Array] = {}  # Lists of no sizes, which have no view.
         self.taken: dict[View, tuple[View, int, View]] = {}  # The arguments of `take`.
         self._shapes: dict[GraphTensor, Dims] = {}
         self._allocated: dict[GraphTensor, View] = {}
@@ -200,13 +206,19 @@ class Scope:
             tensor: op for op in operations if op.type == "ConcatV2" for tensor in op.inputs[:-1]
         }
 
+    def enclosing(self) -> Iterator[Scope]:
+        """This scope, and those of the loops and branches around it."""
+        yield self
+        yield from self._outer.enclosing() if self._outer else ()
+
     def lower(self, op: Operation) -> None:
         if reason := obstacle(op):
             raise UnsupportedError(reason)
         self.builder.origin, self._path = op.name, self._prefix + op.name
         self.builder.precision = precision_at(self.precision, self._path)
         for tensor in op.inputs:
-            if tensor in self.missing:
+            # A loop or a branch may hand a foreign value to the kernels that it calls out for.
+            if tensor in self.missing and not (op.binding.functions and tensor in self.values):
                 raise UnsupportedError(self.missing[tensor])
         try:
             results = self._results(op)
@@ -245,7 +257,7 @@ class Scope:
 
     def _fold(self, op: Operation, is_open: bool) -> list[Lowered] | None:
         """Do arithmetic on sizes now, so that its results can be shapes."""
-        if op.type not in FOLDED or not (is_open or any(x in self._empty for x in op.inputs)):
+        if op.type not in FOLDED or not (is_open or any(x in self.empty for x in op.inputs)):
             return None
         arrays = []
         for tensor in op.inputs:
@@ -256,14 +268,14 @@ class Scope:
         if (result := fold(op, arrays)) is None:
             return None
         if not result.size:
-            self._empty[op.outputs[0]] = result
+            self.empty[op.outputs[0]] = result
             return []
         return [holding(list(result.flat), result.shape, op.outputs[0].dtype.name)]
 
     def _sizes(self, tensor: GraphTensor) -> Array | None:
         """The value of a small tensor of integers, as objects, if shapes and constants give it."""
-        if tensor in self._empty:
-            return self._empty[tensor]
+        if tensor in self.empty:
+            return self.empty[tensor]
         if tensor in self.values and (sizes := sizes_in(self.view(tensor))) is not None:
             return sizes
         is_small = (tensor.fact.shape.size or 0) <= MAX_SIZES and not tensor.dtype.is_floating
@@ -320,7 +332,7 @@ class Scope:
         if tensor.op.type == "Const" and tensor not in self.values:
             is_small = (tensor.fact.shape.size or 0) <= _MAX_FOLDED_ELEMENTS
             return tensor.fact if is_small else tensor.fact.without_value()
-        sizes = self._empty[tensor] if tensor in self._empty else sizes_in(self.view(tensor))
+        sizes = self.empty[tensor] if tensor in self.empty else sizes_in(self.view(tensor))
         if sizes is not None:
             example = np.array(list(map(example_of, sizes.flat)), tensor.dtype.numpy)
             return Fact.of_array(example.reshape(sizes.shape), tensor.dtype)
@@ -364,6 +376,8 @@ class Scope:
 
     def view(self, tensor: GraphTensor) -> View:
         value = self.value(tensor)
+        if isinstance(value, Foreign):
+            raise UnsupportedError("it takes a value that only numpy holds")
         if not isinstance(value, View):
             raise UnsupportedError("it takes a tensor list or a variable")
         return value
@@ -375,7 +389,7 @@ class Scope:
 
     def known(self, tensor: GraphTensor) -> Any:
         """Return an input that constants and sizes decide, as Python numbers or lists."""
-        array = self._empty.get(tensor, known_value(tensor))
+        array = self.empty.get(tensor, known_value(tensor))
         if array is None:
             view = self.view(tensor)
             if view.buffer in self.sources:
@@ -385,7 +399,7 @@ class Scope:
 
     def is_known(self, tensor: GraphTensor) -> bool:
         """Whether constants and sizes may decide an input."""
-        if tensor in self._empty or known_value(tensor) is not None:
+        if tensor in self.empty or known_value(tensor) is not None:
             return True
         view = self.view(tensor)
         return view.is_constant or view.buffer in self.sources or sizes_in(view) is not None

@@ -74,7 +74,7 @@ def _updated(scope: Scope, op: Operation, corners: View, parts: View, clamps: bo
     """Write into the op's first input, or into a copy if that must keep its value."""
     builder, table = scope.builder, scope.view(op.inputs[0])
     held = ((x, y.items.array if isinstance(y, Handle) else y) for x, y in scope.values.items())
-    views = ((tensor, view) for tensor, view in held if view)
+    views = ((tensor, view) for tensor, view in held if isinstance(view, View))
     if scope.variables and scope.variables.may_overwrite(op, table, views):
         corners, parts = (
             builder.contiguous(x) if x.buffer is table.buffer else x for x in (corners, parts)

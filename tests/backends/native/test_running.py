@@ -35,8 +35,11 @@ def forever(x):
     return ow.while_loop(lambda x: x >= 0, lambda x: (x * 0.5,), (x,))
 
 
-def test_operations_without_native_code_run_between_regions():
-    seen = check(lambda x: ops.cumprod(ops.exp(x), 1) * ops.tanh(x), X, on_numpy={"Cumprod"})
+def test_operations_whose_shapes_depend_on_data_run_between_regions():
+    def build(x):
+        return ops.tanh(ops.raw.Unique(ops.floor(x[0]))[0])
+
+    seen = check(build, X, on_numpy={"Unique"})
     assert len(seen.completed) == 2
 
 

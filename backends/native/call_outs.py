@@ -1,0 +1,151 @@
+"""Run the numpy kernels that a program calls out for, on the program's own memory."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...graph.liveness import Liveness
+from ...session.plan.journal import DeclinedAfterEffects, Journal
+from ...session.plan.steps import StepMaker
+from ...session.runtime import Runtime
+from . import runtime
+from .kernels.call_out import CallOut, Foreign
+from .launch import DECLINED, Launch
+from .memory import Array, View
+from .workspace import Workspace
+
+MAX_JOURNAL_BYTES = 32 << 20
+
+
+class _Site:
+    """One call-out of a program."""
+
+    def __init__(self, call_out: CallOut, number: int, maker: StepMaker) -> None:
+        self.call_out, self._number = call_out, number
+        self.step = maker.of_operation(call_out.op)
+        # A kernel may keep an input or return a view of it, and the program will overwrite it.
+        has_foreign_results = any(isinstance(x, Foreign) for x in call_out.outputs)
+        self.copies_inputs = call_out.has_effects or has_foreign_results
+        self._latest: tuple[Any, list[int], list[int], list[Any], list[Any]] | None = None
+
+    def operands(self, words: Array, frame: Any) -> tuple[list[Any], list[Any]]:
+        """Return its inputs and outputs, with an array for each view."""
+        if (latest := self._latest) and latest[0] is words:
+            _, bases, addresses, inputs, outputs = latest
+            if [frame[base] for base in bases] == addresses:
+                return inputs, outputs
+        call_out, bases = self.call_out, []
+        address = words.item(self._number * runtime.INSTRUCTION_WORDS + runtime.ARGUMENTS)
+        first = (address - words.ctypes.data) // 8 + (2 if call_out.only_if else 0)
+        count = sum(2 + 2 * view.rank for view in call_out.views())
+        arguments = iter(words[first : first + count].tolist())
+
+        def array(view: View, is_input: bool) -> Array:
+            base, offset, *sizes = itertools.islice(arguments, 2 + 2 * view.rank)
+            bases.append(base)
+            return _array_at(frame[base] + offset, view.dtype, sizes, is_input)
+
+        inputs = [array(x, True) if isinstance(x, View) else x for x in call_out.inputs]
+        outputs = [array(x, False) if isinstance(x, View) else x for x in call_out.outputs]
+        self._latest = words, bases, [frame[base] for base in bases], inputs, outputs
+        return inputs, outputs
+
+
+def _array_at(address: int, dtype: str, sizes: Sequence[int], is_read_only: bool) -> Array:
+    """`sizes` holds the shape and then the strides."""
+    rank, itemsize = len(sizes) // 2, np.dtype(dtype).itemsize
+    interface = {
+        "version": 3,
+        "data": (address, is_read_only),
+        "typestr": f"|V{itemsize}",
+        "shape": tuple(sizes[:rank]),
+        "strides": tuple(stride * itemsize for stride in sizes[rank:]),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
+
+
+class CallOuts:
+    """Those of one program, by the offset of the instruction at which it then resumes."""
+
+    def __init__(self, launches: Sequence[Launch], state: Runtime, writes_variables: bool) -> None:
+        maker = StepMaker(state, Liveness([]), set())
+        self.sites = {
+            (number + 1) * runtime.INSTRUCTION_WORDS * 8: _Site(launch.call_out, number, maker)
+            for number, launch in enumerate(launches)
+            if launch.call_out
+        }
+        self.writes_variables = writes_variables
+        self.may_decline = writes_variables or any(launch.may_decline for launch in launches)
+        self.has_overflowed = False
+        """Whether a journal has grown too long, so that runs had better not start."""
+
+    def describe(self) -> list[str]:
+        call_outs = (site.call_out for site in self.sites.values())
+        lines = (f"calls numpy for {x.op.name!r} ({x.reason})" for x in call_outs if x.reason)
+        return list(dict.fromkeys(lines))
+
+
+class CallOutRun:
+    """What Python holds during one run of a program that calls out."""
+
+    __slots__ = ("_call_outs", "_foreign", "_frame", "_inputs", "_journal")
+
+    def __init__(self, call_outs: CallOuts, workspace: Workspace, inputs: Sequence[Any]) -> None:
+        """`inputs` are the region's, of which it reads those that are foreign."""
+        self._call_outs, self._frame, self._inputs = call_outs, workspace.frame, inputs
+        self._foreign: dict[Foreign, Any] = {}
+        self._journal: Journal | None = None
+
+    def serve(self, words: Array, offset: int) -> None:
+        """Run the kernel that the program has stopped for, if that is why it stopped."""
+        if not self._frame[DECLINED]:
+            return
+        site = self._call_outs.sites[offset]
+        operands, outputs = site.operands(words, self._frame)
+        inputs = [
+            self._value(x) if type(x) is Foreign else x.copy() if site.copies_inputs else x
+            for x in operands
+        ]
+        try:
+            result = site.step.compute(*inputs)
+        except Exception as exception:
+            # Only a run on kernels can tell whether it would have come to a pure op, which may
+            # have been hoisted, and can leave the variables as they were when it came to that.
+            if site.call_out.has_effects and not self._call_outs.writes_variables:
+                error = site.step.failure(exception, inputs)
+                raise error from error.__cause__
+            self._record(site.call_out, exception)
+            self._frame[DECLINED] = 1
+            return
+        self._record(site.call_out, result)
+        values = [result] if len(outputs) == 1 else result
+        for position, output in enumerate(outputs):
+            if type(output) is Foreign:
+                self._foreign[output] = values[position]
+            elif output.shape == values[position].shape:
+                output[...] = values[position]
+            else:
+                self._frame[DECLINED] = 1
+
+    def decline(self) -> None:
+        """Hand over the journal, if ops with effects have run."""
+        if self._journal is not None:
+            raise DeclinedAfterEffects(self._journal)
+
+    def _value(self, foreign: Foreign) -> Any:
+        if foreign.position is not None:
+            return self._inputs[foreign.position]
+        return self._foreign[foreign] if foreign.constant is None else foreign.constant
+
+    def _record(self, call_out: CallOut, outcome: Any) -> None:
+        if call_out.has_effects and self._call_outs.may_decline:
+            self._journal = journal = self._journal or Journal()
+            journal.record(call_out.op, outcome)
+            if journal.nbytes > MAX_JOURNAL_BYTES:
+                self._call_outs.has_overflowed = True
+                self._frame[DECLINED] = 1
