@@ -72,13 +72,13 @@ def in_program_order(body: Body) -> Body:
 
 def _is_jit(function: FunctionRef) -> bool:
     is_asked = requested_options(function) is not None and BACKENDS.jit.is_installed()
-    return is_asked and not _only_convolves(function)
+    return is_asked and not _has_nothing_to_fuse(function)
 
 
-def _only_convolves(function: FunctionRef) -> bool:
-    """Whether it is a file's function with one convolution, and nothing for XLA to fuse.
+def _has_nothing_to_fuse(function: FunctionRef) -> bool:
+    """Whether it is a file's function with just one convolution or mean.
 
-    Keras wraps grouped convolutions so, because TensorFlow's own CPU kernels once lacked them.
+    Keras wraps grouped convolutions and means of float16 so, to avoid TensorFlow's CPU kernels.
     """
     if isinstance(function.definition, GraphFunction):
         return False
@@ -88,7 +88,7 @@ def _only_convolves(function: FunctionRef) -> bool:
         if op.type not in _AROUND_A_CONVOLUTION
         and any(tensor.dtype is not dtypes.int32 for tensor in (*op.inputs, *op.outputs))
     ]
-    return work in (["Conv2D"], ["Conv3D"])
+    return work in (["Conv2D"], ["Conv3D"], ["Mean"])
 
 
 def _select_kernels(draft: Draft, node: Node) -> Copied | None:

@@ -46,12 +46,13 @@ def test_the_body_of_a_loop_on_numpy_is_compiled_once_for_all_shapes():
 
 
 @pytest.mark.parametrize("has_more_work", [False, True])
-def test_a_lone_convolution_that_a_file_marks_for_xla_is_inlined(monkeypatch, has_more_work):
+@pytest.mark.parametrize("is_mean", [False, True])
+def test_a_lone_op_that_a_file_marks_for_xla_is_inlined(monkeypatch, has_more_work, is_mean):
     monkeypatch.setattr(passes.BACKENDS.jit, "is_installed", lambda: True)
 
     @ow.trace
     def grouped(x):
-        y = ops.conv2d(x, noise(3, 3, 2, 8), 1, "SAME")
+        y = ops.reduce_mean(x, 1) if is_mean else ops.conv2d(x, noise(3, 3, 2, 8), 1, "SAME")
         return ops.tanh(y) if has_more_work else y
 
     with ow.Graph().as_default() as graph:
