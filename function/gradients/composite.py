@@ -34,10 +34,13 @@ def pull_back(
     return [by_source.get(x) for x in inputs]
 
 
-def defined_as(*op_types: str) -> Callable[[F], F]:
+def defined_as(
+    *op_types: str, shortcut: Callable[..., Gradients | None] | None = None
+) -> Callable[[F], F]:
     """Register `function(call, *inputs)`, which computes an op's results from simpler ops.
 
-    That gives the op its gradient, and a batching rule too.
+    That gives the op its gradient, and a batching rule too. `shortcut(call, *grads)` may return the
+    same gradients by a quicker way, or else None.
     """
 
     def register(function: F) -> F:
@@ -45,6 +48,8 @@ def defined_as(*op_types: str) -> Callable[[F], F]:
 
         @gradient(*op_types, fills=False)
         def rule(call: Call, *grads: Tensor | None) -> Gradients:
+            if shortcut and (found := shortcut(call, *grads)) is not None:
+                return found
             return pull_back(lambda *xs: function(call, *xs), call.inputs, call.wanted, grads)
 
         return function

@@ -7,6 +7,7 @@ from typing import Any
 
 from ....graph import ops
 from ....graph.ops import raw
+from ....graph.seam import apply
 from ....graph.tensor import Tensor
 from ....schemas.errors import UnimplementedError
 from ...control_flow import while_loop
@@ -71,7 +72,19 @@ def _channels(call: Call) -> tuple[Any, Any]:
     return [i for i in range(rank) if i != channel], [-1] + [1] * (rank - 1 - channel)
 
 
-@defined_as("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+def _fused_gradient(call: Call, grad: Tensor | None, *others: Tensor | None) -> Gradients | None:
+    """Use the gradient op, which reuses the moments, unless those have gradients of their own."""
+    if grad is None or any(x is not None for x in others):
+        return None
+    if not call.attrs["is_training"] and any(call.wanted[3:]):
+        return None
+    op_type = call.type.replace("Norm", "NormGrad")
+    inputs = grad, *call.inputs[:2], *call.outputs[3:]
+    attrs = {name: call.attrs[name] for name in ("epsilon", "data_format", "is_training")}
+    return *apply(op_type, inputs, attrs).outputs[:3], None, None
+
+
+@defined_as("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", shortcut=_fused_gradient)
 def _batch_norm(
     call: Call, x: Tensor, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor
 ) -> _Results:
