@@ -32,6 +32,7 @@ from .steps import Step
 _MAX_CHAIN = 24
 _MAX_MASK_COST = 24  # A costlier mask is computed once, and not again for each head.
 _MAX_NODES = 96
+_MAX_CHEAP_COST = 8
 
 
 class _Contraction(NamedTuple):
@@ -83,6 +84,17 @@ class Definitions:
             self._known[buffer] = definition
             for source in reads:
                 self._readers.setdefault(source, []).append(buffer)
+
+    def cheap_expression(self, view: View) -> Node | None:
+        """Express a view by what it was computed from, if that takes a few instructions."""
+        store = self._known.get(view.buffer)
+        if not isinstance(store, Store) or (step := Map([store])).reduces:
+            return None
+        moved = _as_loaded(view, store.view, list(step.loads), False)
+        if moved is None or cost_of(step.nodes) > _MAX_CHEAP_COST:
+            return None
+        sources = dict(zip(step.loads, moved, strict=True))
+        return replace_loads([store], lambda x: Load(sources[x]))[0].node
 
     def attention(self, left: View, right: View, result: View) -> Attention | None:
         """Express the arguments of `Builder.multiply` as attention, if `left` is a softmax."""

@@ -12,6 +12,7 @@ from .expressions import PRODUCED, Apply, Load, Node, Reduce, Store, apply
 from .formulas import cast_to
 from .fusion import append_fused
 from .kernels.border import Border
+from .kernels.columns import Columns
 from .kernels.elementwise import Map, copy
 from .kernels.indexed import IndexedCopy, Marks
 from .kernels.packing import Packing
@@ -24,10 +25,10 @@ from .kernels.tiling import (
     packing_copies,
     split_depth,
 )
-from .kernels.window import Slide, Window
+from .kernels.window import Slide, Window, check_slides
 from .memory import Array, Buffer, MisfitError, Recipe, View, allocate, allocate_in_order, inverse
 from .narrowing import operands_of
-from .sizes import estimate, is_open, same_shape
+from .sizes import any_open, estimate, is_open, same_shape
 from .steps import Step
 from .streaming import may_stream, multiply_streamed
 from .target import Target
@@ -37,7 +38,6 @@ Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after
 _T = TypeVar("_T")
 
 _LONG_COLUMN = 256
-_MAX_OVERHANG = 256
 
 
 def _read_as(view: View, dtype: str) -> Array:
@@ -281,16 +281,19 @@ class Builder:
         window = tuple(slide.size for slide in slides)
         if not same_shape(image.shape[::3], result.shape[::3]):
             raise MisfitError
-        for slide, extent in zip(slides, image.shape[1:3], strict=True):
-            if any(n < 1 for n in slide[:3]) or slide.span(1) > extent + _MAX_OVERHANG:
-                raise MisfitError("its window is empty, or far larger than its image")
+        check_slides(slides, image.shape)
         is_reversed = any(stride < 0 for stride in image.strides)
         image = self.contiguous(image) if is_reversed else self.with_dense_rows(image)
         weights = weights and weights.broadcast(window + image.shape[3:])
         self.add(Window([Store(result, PRODUCED)], image, slides, weights, combiner, label))
 
-    def reduce(self, view: View, axes: Sequence[int], combiner: str) -> View:
-        """Reduce along some axes, which stay with one element each."""
+    def reduce(
+        self, view: View, axes: Sequence[int], combiner: str, *, is_only_reader: bool = False
+    ) -> View:
+        """Reduce along some axes, which stay with one element each.
+
+        A reduction that is a tensor's only reader may compute it on the way, so it is not stored.
+        """
         shape = [1 if axis in axes else extent for axis, extent in enumerate(view.shape)]
         order = view.memory_order()
         # Neighbouring axes that are all reduced, or all kept, are treated as one.
@@ -307,7 +310,7 @@ class Builder:
             if reduced and axis == partial.rank - 1:
                 partial = self._reduce_rows(partial, combiner)
             elif reduced:
-                partial = self._reduce_columns(partial, axis, combiner)
+                partial = self._reduce_columns(partial, axis, combiner, is_only_reader)
         return self.reshape(partial, [shape[axis] for axis in order]).transposed(inverse(order))
 
     def _reduce_rows(self, view: View, combiner: str) -> View:
@@ -315,17 +318,20 @@ class Builder:
         self.compute(Reduce(combiner, Load(view), view.dtype), result.broadcast(view.shape))
         return result
 
-    def _reduce_columns(self, view: View, axis: int, combiner: str) -> View:
+    def _reduce_columns(self, view: View, axis: int, combiner: str, inlines: bool) -> View:
         before, length, after = view.shape[:axis], view.shape[axis], view.shape[axis + 1 :]
-        # Two stages share a long, narrow reduction among threads, and round less.
-        stages = [length]
-        if not is_open(length) and length >= _LONG_COLUMN:
-            parts = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
-            stages = [parts, length // parts] if parts > 1 else stages
-        outer, inner = math.prod(before), view.size // math.prod(before)
-        for count in stages:
-            inner //= count
-            source = self.reshape(view, [outer, count, 1, inner])
-            view = allocate(view.dtype, [outer, 1, 1, inner])
-            self.slide(source, [Slide(count), Slide(1)], None, combiner, view, "reduce")
-        return view.reshaped([*before, 1, *after])
+        outer, inner = math.prod(before), math.prod(after)
+        view = self.reshape(view, [outer, length, inner])
+        # Stages share a long reduction among threads, and round less.
+        while estimate(view.shape[1]) >= _LONG_COLUMN:
+            if not any_open(view.shape[1:]) and inner < self.target.lanes:
+                rows = math.gcd(view.shape[1], self.target.lanes)  # Together, they fill vectors.
+                view = view.try_reshape([outer, view.shape[1] // rows, rows * inner]) or view
+            term = (inlines and self._definitions.cheap_expression(view)) or Load(view)
+            partials = allocate(view.dtype, Columns.partial_shape(view.shape))
+            self.add(Columns([Store(partials, term)], view.shape, combiner))
+            view = partials.reshaped([outer, partials.size // (outer * inner), inner])
+        count, result = view.shape[1], allocate(view.dtype, [outer, 1, 1, inner])
+        source = view.reshaped([outer, count, 1, inner])
+        self.slide(source, [Slide(count), Slide(1)], None, combiner, result, "reduce")
+        return result.reshaped([*before, 1, *after])

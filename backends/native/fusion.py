@@ -10,8 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .expressions import Load, Store, cost_of, replace_loads, replace_views, walk
+from .kernels.columns import Columns
 from .kernels.elementwise import Map
 from .kernels.indexed import IndexedCopy
+from .kernels.spread import Winners
 from .memory import View, inverse
 from .sizes import estimate
 from .steps import FusingStep, Step
@@ -24,8 +26,13 @@ _SMALL_ELEMENTS = 1024  # Below this, a step costs mostly its call.
 
 def append_fused(steps: list[Step], new: Step) -> None:
     """Add a step to a sequence, fusing it where possible."""
-    if isinstance(new, IndexedCopy):
-        steps.insert(_earliest_place(steps, new), new)  # There it keeps no two steps apart.
+    if isinstance(new, IndexedCopy | Winners):
+        # There it keeps no two steps apart, and finds its input in the cache.
+        steps.insert(_earliest_place(steps, new), new)
+    elif isinstance(new, Columns):
+        others = steps[_earliest_place(steps, new) :]
+        if not any(isinstance(step, Columns) and step.absorb(new) for step in others):
+            steps.append(new)
     elif not (isinstance(new, Map) and _fuse_backwards(steps, new)):
         steps.append(new)
 

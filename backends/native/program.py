@@ -23,6 +23,7 @@ from .launch import ABSOLUTE, ARENA_BASE, FIRST_EXTERNAL_BASE, Launch
 from .lowering import Lowering
 from .memory import Array, Buffer, Recipe, View, check_addressable
 from .parts import in_parts
+from .rematerialization import rematerialized
 from .sizes import MAX_SIZE, example_of, is_open
 from .steps import launches_of, prune
 from .target import Target
@@ -79,6 +80,7 @@ class Program:
         results = {view.buffer for view in lowering.outputs}
         results.update(*(step.reads() for step in lowering.commit))
         steps = thinned(prune(lowering.steps, set(results)), results)
+        steps = rematerialized(steps, results)
         constants.release_tables(tie_tables(steps))
         steps = in_parts(steps, results, self._count_threads())
         launches = with_tables(launches_of(steps, target), target)

@@ -16,7 +16,7 @@ from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
 from ..formulas import COMBINERS, FLOATS, identity_of
 from ..launch import Kernel, Launch, Strip
-from ..memory import Recipe, View, allocate
+from ..memory import Dims, MisfitError, Recipe, View, allocate
 from ..sizes import (
     any_open,
     ceil_div,
@@ -39,6 +39,7 @@ _MAX_UNROLLED_EPILOGUE = 16  # A costlier one loops over the tile's rows, to kee
 _ITEM_CHANNELS = 256
 _MAX_PLAIN_SUM = 256
 _TURNS_PER_CARRY = 64
+_MAX_OVERHANG = 256
 
 
 class Slide(NamedTuple):
@@ -52,6 +53,12 @@ class Slide(NamedTuple):
     def span(self, positions: int) -> int:
         """Count the padded elements that this many positions cover."""
         return (positions - 1) * self.stride + (self.size - 1) * self.dilation + 1
+
+
+def check_slides(slides: Sequence[Slide], image: Dims) -> None:
+    for slide, extent in zip(slides, image[1:-1], strict=True):
+        if any(n < 1 for n in slide[:3]) or slide.span(1) > extent + _MAX_OVERHANG:
+            raise MisfitError("its window is empty, or far larger than its image")
 
 
 @dataclass(eq=False)

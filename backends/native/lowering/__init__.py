@@ -4,6 +4,7 @@ from . import (
     arithmetic,
     control,
     diagonals,
+    gradient_sizes,
     layout,
     linalg,
     lists,
@@ -17,6 +18,7 @@ from . import (
     slicing,
     updates,
     variables,
+    window_gradients,
     windows,
 )
 from .groups import Example, Lowering, VariableUse, lower_for, lower_group, may_hold_sizes
@@ -29,6 +31,7 @@ __all__ = [
     "arithmetic",
     "control",
     "diagonals",
+    "gradient_sizes",
     "layout",
     "linalg",
     "lists",
@@ -46,5 +49,6 @@ __all__ = [
     "slicing",
     "updates",
     "variables",
+    "window_gradients",
     "windows",
 ]

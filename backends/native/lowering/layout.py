@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from ....graph.operation import Operation
-from ..expressions import Apply, Literal, Load, apply
+from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import cast_to
-from ..memory import Array, Recipe, UnsupportedError, View, allocate, counting, inverse
+from ..memory import (
+    Array,
+    MisfitError,
+    Recipe,
+    UnsupportedError,
+    View,
+    allocate,
+    allocate_in_order,
+    counting,
+    inverse,
+)
 from ..sizes import any_open, ceil_div, is_open, lowest
 from .scope import Lowered, Scope, holding, rule
 
@@ -194,6 +206,43 @@ def _mirror_pad(scope: Scope, op: Operation) -> View:
             mirrored = filled.sliced(axis, extent - 1 - skipped, after, -1)
             scope.builder.copy(mirrored, wider.sliced(axis, before + extent, after))
         filled = wider
+    return result
+
+
+@rule("MirrorPadGrad")
+def _mirror_pad_gradient(scope: Scope, op: Operation) -> View:
+    view, skipped = scope.view(op.inputs[0]), int(op.attrs["mode"] == "REFLECT")
+    for axis, (before, after) in enumerate(_margins(scope, op, 1)):
+        if (before, after) != (0, 0):
+            view = _margins_folded(scope, view, axis, before, after, skipped)
+    return view
+
+
+def _margins_folded(
+    scope: Scope, view: View, axis: int, before: int, after: int, skipped: int
+) -> View:
+    """Add both margins of an axis to the parts of the interior that they mirror."""
+    extent = view.shape[axis] - before - after
+    if min(before, after) < 0 or max(before, after) + skipped > extent:
+        raise MisfitError
+    shape = (*view.shape[:axis], extent, *view.shape[axis + 1 :])
+    result = allocate_in_order(view.dtype, shape, view.memory_order())
+    # Each term's first position in the result, its length, its first in the view, and its step.
+    terms = [
+        (0, extent, before, 1),
+        (skipped, before, before - 1, -1),
+        (extent - skipped - after, after, view.shape[axis] - 1, -1),
+    ]
+    edges = [edge for start, count, _, _ in terms for edge in (start, start + count)]
+    for low, high in itertools.pairwise(sorted(edges)):
+        if high > low:
+            parts: list[Node] = [
+                Load(view.sliced(axis, first + (low - start) * step, high - low, step))
+                for start, count, first, step in terms
+                if start <= low < start + count
+            ]
+            total = functools.reduce(functools.partial(apply, "Add"), parts)
+            scope.builder.compute(total, result.sliced(axis, low, high - low))
     return result
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
 from ....graph.operation import Operation
 from ..expressions import Literal, Load, Node, Reduce, apply
-from ..memory import UnsupportedError, View, allocate, constant
+from ..memory import UnsupportedError, View, allocate, allocate_in_order, constant
+from ..sizes import maximum
 from .arithmetic import MAX_ADDENDS, elementwise, per_channel
-from .reductions import mean_of
-from .scope import Scope, rule
+from .scope import Lowered, Scope, operand, rule
 
 
 @rule("Softmax", "LogSoftmax")
@@ -28,36 +29,101 @@ def _softmax(scope: Scope, op: Operation) -> View:
 
 
 @rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-def _batch_norm(scope: Scope, op: Operation) -> View:
+def _batch_norm(scope: Scope, op: Operation) -> list[Lowered]:
     value, scale, offset = map(scope.floats, op.inputs[:3])
-    data_format, epsilon = op.attrs["data_format"], op.attrs["epsilon"]
+    channels, epsilon = _Channels(scope, op, value), op.attrs["epsilon"]
     if op.attrs["is_training"]:
-        mean, variance = _moments(scope, value, data_format)
+        mean = channels.mean_of(value)
+        squares = channels.terms(apply("SquaredDifference", Load(value), channels.load(mean)))
+        variance = channels.mean_of(squares, is_only_reader=True)
+        running = _running_moments(channels, mean, variance)
     else:
-        mean, variance = map(scope.floats, op.inputs[3:])
+        running = mean, variance = scope.floats(op.inputs[3]), scope.floats(op.inputs[4])
     if scale.is_constant and variance.is_constant:
         with np.errstate(all="ignore"):
             gain = constant(scale.read() / np.sqrt(variance.read() + np.float32(epsilon)))
     else:
-        spread = apply("Sqrt", apply("Add", Load(variance), Literal("float32", epsilon)))
-        quotient = apply("RealDiv", Load(scale.broadcast(variance.shape)), spread)
-        gain = scope.builder.compute(quotient, allocate("float32", variance.shape))
-
-    def normalise(x: Node, mean: Node, gain: Node, offset: Node) -> Node:
-        return apply("Add", apply("Mul", apply("Sub", x, mean), gain), offset)
-
-    channels = [per_channel(view, value.rank, data_format) for view in (mean, gain, offset)]
-    return elementwise(scope, op, [value, *channels], normalise)
+        gain = channels.vector(apply("RealDiv", Load(scale), _deviation(variance, epsilon)))
+    centred = apply("Sub", Load(value), channels.load(mean))
+    normal = apply("Add", apply("Mul", centred, channels.load(gain)), channels.load(offset))
+    reserved = constant(np.zeros((), np.float32))
+    return [channels.result(normal), *running, mean, variance, reserved]
 
 
-def _moments(scope: Scope, value: View, data_format: str) -> tuple[View, View]:
-    """Return each channel's mean and variance."""
-    channel = 1 if data_format.startswith("NC") else value.rank - 1
-    others = [axis for axis in range(value.rank) if axis != channel]
-    mean = mean_of(scope, value, others)
-    deviation = apply("SquaredDifference", Load(value), Load(mean.broadcast(value.shape)))
-    squares = scope.builder.compute(deviation, allocate("float32", value.shape))
-    return mean.axes([channel]), mean_of(scope, squares, others).axes([channel])
+@rule("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
+def _batch_norm_gradient(scope: Scope, op: Operation) -> list[Lowered]:
+    gradient, value, scale, mean, variance = map(scope.floats, op.inputs[:5])
+    channels = _Channels(scope, op, value)
+    precision = channels.vector(apply("Reciprocal", _deviation(variance, op.attrs["epsilon"])))
+    normal = apply("Mul", apply("Sub", Load(value), channels.load(mean)), channels.load(precision))
+    products = channels.terms(apply("Mul", Load(gradient), normal))
+    of_scale, of_offset = channels.sum_of(products, is_only_reader=True), channels.sum_of(gradient)
+    rest: Node = Load(gradient)
+    if op.attrs["is_training"]:  # The moments depend on the input too.
+        shift, slope = (
+            channels.load(channels.vector(apply("RealDiv", Load(x), _number(channels.count))))
+            for x in (of_offset, of_scale)
+        )
+        rest = apply("Sub", apply("Sub", rest, shift), apply("Mul", normal, slope))
+    gain = channels.vector(apply("Mul", Load(scale), Load(precision)))
+    return [channels.result(apply("Mul", rest, channels.load(gain))), of_scale, of_offset]
+
+
+def _number(value: float) -> Literal:
+    return Literal("float32", value)
+
+
+def _deviation(variance: View, epsilon: float) -> Node:
+    return apply("Sqrt", apply("Add", Load(variance), _number(epsilon)))
+
+
+class _Channels:
+    """Moves between a batch norm's input and vectors with an element for each of its channels."""
+
+    def __init__(self, scope: Scope, op: Operation, value: View) -> None:
+        self.scope, self.op, self._value = scope, op, value
+        scope.shape(op.outputs[0])  # It checks the vectors' lengths.
+        self._axis = 1 if op.attrs["data_format"].startswith("NC") else value.rank - 1
+        self._others = [axis for axis in range(value.rank) if axis != self._axis]
+        self.count = math.prod(value.shape[axis] for axis in self._others)
+
+    def load(self, vector: View) -> Node:
+        spread = per_channel(vector, self._value.rank, self.op.attrs["data_format"])
+        return operand(spread, self._value.shape)
+
+    def vector(self, node: Node) -> View:
+        result = allocate("float32", [self._value.shape[self._axis]])
+        return self.scope.builder.compute(node, result)
+
+    def terms(self, node: Node) -> View:
+        terms = allocate_in_order("float32", self._value.shape, self._value.memory_order())
+        return self.scope.builder.compute(node, terms)
+
+    def result(self, node: Node) -> View:
+        result = self.scope.result(self.op.outputs[0], self._value.memory_order())
+        return self.scope.builder.compute(node, result)
+
+    def sum_of(self, view: View, is_only_reader: bool = False) -> View:
+        total = self.scope.builder.reduce(view, self._others, "Add", is_only_reader=is_only_reader)
+        return total.axes([self._axis])
+
+    def mean_of(self, view: View, is_only_reader: bool = False) -> View:
+        total = self.sum_of(view, is_only_reader)
+        return self.vector(apply("RealDiv", Load(total), _number(self.count)))
+
+
+def _running_moments(channels: _Channels, mean: View, variance: View) -> tuple[View, View]:
+    """Blend a batch's moments, with Bessel's correction, into those that the op is given."""
+    count, weight = channels.count, channels.op.attrs["exponential_avg_factor"]
+    correction = apply("RealDiv", _number(count), _number(maximum(count - 1, 1)))
+    latest: list[Node] = [Load(mean), apply("Mul", Load(variance), correction)]
+    if weight != 1:
+        given = (Load(channels.scope.floats(x)) for x in channels.op.inputs[3:])
+        latest = [
+            apply("Add", apply("Mul", old, _number(1 - weight)), apply("Mul", new, _number(weight)))
+            for old, new in zip(given, latest, strict=True)
+        ]
+    return channels.vector(latest[0]), channels.vector(latest[1])
 
 
 @rule("LRN")

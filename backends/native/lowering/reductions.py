@@ -24,10 +24,10 @@ _COMBINERS = {
 }
 
 
-def mean_of(scope: Scope, view: View, axes: list[int]) -> View:
+def _mean_of(scope: Scope, view: View, axes: list[int], is_only_reader: bool) -> View:
     if view.dtype not in FLOATS:
         raise UnsupportedError(f"there is no native code for it in {view.dtype}")
-    total = scope.builder.reduce(view, axes, "Add")
+    total = scope.builder.reduce(view, axes, "Add", is_only_reader=is_only_reader)
     count = Literal(view.dtype, math.prod(view.shape[axis] for axis in axes))
     quotient = apply("RealDiv", Load(total), count)
     return scope.builder.compute(quotient, allocate(view.dtype, total.shape))
@@ -37,11 +37,13 @@ def mean_of(scope: Scope, view: View, axes: list[int]) -> View:
 def _reduction(scope: Scope, op: Operation) -> View:
     view = scope.view(op.inputs[0])
     axes = sorted(set(scope.axes(op.inputs[1], view.rank)))
+    is_only_reader = op.inputs[0].consumers == [op] and op.inputs[0] not in scope.outputs
     if op.type == "Mean":
-        reduced = mean_of(scope, view, axes)
+        reduced = _mean_of(scope, view, axes, is_only_reader)
     else:
         check_dtype(_COMBINERS[op.type], view.dtype)
-        reduced = scope.builder.reduce(view, axes, _COMBINERS[op.type])
+        combiner = _COMBINERS[op.type]
+        reduced = scope.builder.reduce(view, axes, combiner, is_only_reader=is_only_reader)
     return scope.builder.reshape(reduced, scope.shape(op.outputs[0]))
 
 
@@ -50,7 +52,7 @@ def _sum_of_squares(scope: Scope, view: View, axes: Sequence[int]) -> View:
         raise UnsupportedError(f"there is no native code for it in {view.dtype}")
     squares = allocate_in_order(view.dtype, view.shape, view.memory_order())
     scope.builder.compute(apply("Square", Load(view)), squares)
-    return scope.builder.reduce(squares, axes, "Add")
+    return scope.builder.reduce(squares, axes, "Add", is_only_reader=True)
 
 
 @rule("L2Loss")

@@ -1,4 +1,4 @@
-"""Image resizing."""
+"""Image resizing, and its gradients."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from ....graph.operation import Operation
 from ....opdefs.families.resampling import Axis
+from ..expressions import PRODUCED, Store
 from ..kernels.interpolation import Interpolation, Neighbours
+from ..kernels.spread import Readers, Spread
 from ..memory import Array, Recipe, View, allocate
 from ..sizes import any_open, maximum
 from .scope import Scope, rule
@@ -83,4 +85,23 @@ def _bilinear(scope: Scope, op: Operation) -> View:
     )
     result = scope.result(op.outputs[0])
     scope.builder.add(Interpolation(image, rows, columns, result))
+    return result
+
+
+def _taps(is_linear: bool, *sizes: Any) -> tuple[Array, Array]:
+    return Axis(*sizes).linear() if is_linear else Axis(*sizes).nearest()
+
+
+@rule("ResizeBilinearGrad", "ResizeNearestNeighborGrad")
+def _gradient(scope: Scope, op: Operation) -> View:
+    is_linear = op.type == "ResizeBilinearGrad"
+    (scope.floats if is_linear else scope.known)(op.inputs[1])  # The result's type, or its sizes.
+    gradient, result = scope.floats(op.inputs[0]), scope.result(op.outputs[0])
+    alignment = op.attrs["align_corners"], op.attrs["half_pixel_centers"]
+    rows, columns = (
+        Readers.of(_taps, (is_linear, old, new, *alignment), old, new * (1 + is_linear), "float32")
+        for old, new in zip(result.shape[1:3], gradient.shape[1:3], strict=True)
+    )
+    source = scope.builder.with_dense_rows(gradient)
+    scope.builder.add(Spread([Store(result, PRODUCED)], source, rows, columns, "resize gradient"))
     return result

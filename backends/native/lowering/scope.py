@@ -397,6 +397,13 @@ class Scope:
             array = view.read() if (sizes := sizes_in(view)) is None else sizes
         return array.tolist()
 
+    def hold(self, tensor: GraphTensor, sizes: Sequence[int]) -> None:
+        """Make a result a list of sizes, which may be empty."""
+        if sizes:
+            self.values.setdefault(tensor, holding(sizes, [len(sizes)], tensor.dtype.name))
+        else:
+            self.empty[tensor] = np.zeros(0, object)
+
     def is_known(self, tensor: GraphTensor) -> bool:
         """Whether constants and sizes may decide an input."""
         if tensor in self.empty or known_value(tensor) is not None:

@@ -64,9 +64,18 @@ def _select(scope: Scope, op: Operation) -> Dims:
 
 @shape_rule("BiasAdd", "BiasAddV1", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def _with_channels(scope: Scope, op: Operation) -> Dims:
-    value, *vectors = _inputs(scope, op, 3 if op.attrs.get("is_training") else None)
+    ignores_moments = op.attrs.get("is_training") and op.attrs["exponential_avg_factor"] == 1
+    value, *vectors = _inputs(scope, op, 3 if ignores_moments else None)
     channels = value[1 if op.attrs.get("data_format", "NHWC").startswith("NC") else -1]
     require(all(same_shape(vector, [channels]) for vector in vectors))
+    return value
+
+
+@shape_rule("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
+def _batch_norm_gradient(scope: Scope, op: Operation) -> Dims:
+    gradient, value, *vectors = _inputs(scope, op, 5)
+    require(same_shape(gradient, value))
+    require(all(same_shape(vector, [_channels(op, value)]) for vector in vectors))
     return value
 
 
@@ -192,7 +201,14 @@ def _one_hot(scope: Scope, op: Operation) -> Dims:
     return (*shape[:axis], scope.known(op.inputs[1]), *shape[axis:])
 
 
-@shape_rule("ResizeNearestNeighbor", "ResizeBilinear")
+@shape_rule("ResizeBilinearGrad")
+def _unresized(scope: Scope, op: Operation) -> Dims:
+    gradient, image = _inputs(scope, op)
+    require(same_shape(gradient[::3], image[::3]))
+    return image
+
+
+@shape_rule("ResizeNearestNeighbor", "ResizeNearestNeighborGrad", "ResizeBilinear")
 def _resized(scope: Scope, op: Operation) -> Dims:
     ((batch, _, _, channels),) = _inputs(scope, op, 1)
     return (batch, *scope.known(op.inputs[1]), channels)
@@ -211,9 +227,13 @@ def _matmul(scope: Scope, op: Operation) -> Dims:
     return (*broadcast_shape(left[:-2], right[:-2]), rows, columns)
 
 
+def _is_channels_first(op: Operation) -> bool:
+    return bool(op.attrs.get("data_format", "NHWC").startswith("NC"))
+
+
 def _slid(op: Operation, image: Dims, window: Sequence[int], channels: int) -> Dims:
     """The shape of a convolution or a pooling."""
-    attrs, is_first = op.attrs, op.attrs["data_format"][1] == "C"
+    attrs, is_first = op.attrs, _is_channels_first(op)
     dilations, sizes = attrs.get("dilations", (1,) * len(image)), []
     for axis, size in enumerate(window, 1 + is_first):
         extent, stride = image[axis], attrs["strides"][axis]
@@ -226,29 +246,29 @@ def _slid(op: Operation, image: Dims, window: Sequence[int], channels: int) -> D
 
 
 def _channels(op: Operation, image: Dims) -> int:
-    return image[1 if op.attrs["data_format"][1] == "C" else -1]
+    return image[1 if _is_channels_first(op) else -1]
 
 
-@shape_rule("Conv2D", "Conv3D", "DepthwiseConv2dNative")
-def _convolution(scope: Scope, op: Operation) -> Dims:
-    image, (*window, channels, filters) = _inputs(scope, op)
-    if op.type == "DepthwiseConv2dNative":
+def convolved(op: Operation, image: Dims, weights: Dims) -> Dims:
+    """The shape of the convolution that an op computes, or is a gradient of."""
+    *window, channels, filters = weights
+    if op.type.startswith("Depthwise"):
         require(same(_channels(op, image), channels))
         filters *= channels
     return _slid(op, image, window, filters)
 
 
-@shape_rule("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-def _transposed_convolution(scope: Scope, op: Operation) -> Dims:
-    result = tuple(scope.known(op.inputs[0]))
-    (*window, channels, filters), image = (scope.view(x).shape for x in op.inputs[1:])
-    require(len(result) == len(image) and same(_channels(op, result), channels))
-    require(same_shape(_slid(op, result, window, filters), image))
-    return result
+@shape_rule("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+def _convolution(scope: Scope, op: Operation) -> Dims:
+    return convolved(op, *_inputs(scope, op))
+
+
+def pooled(op: Operation, image: Dims) -> Dims:
+    """The shape of the pooling that an op computes, or is a gradient of."""
+    window = op.attrs["ksize"][2:] if _is_channels_first(op) else op.attrs["ksize"][1:-1]
+    return _slid(op, image, window, _channels(op, image))
 
 
 @shape_rule("MaxPool", "AvgPool")
 def _pooling(scope: Scope, op: Operation) -> Dims:
-    (image,) = _inputs(scope, op)
-    window = op.attrs["ksize"][2:] if op.attrs["data_format"][1] == "C" else op.attrs["ksize"][1:-1]
-    return _slid(op, image, window, _channels(op, image))
+    return pooled(op, *_inputs(scope, op))

@@ -15,12 +15,12 @@ from ..sizes import maximum
 from .scope import Scope, operand, rule
 
 
-class _Geometry:
+class Geometry:
     """An op's attrs and tensors, with the channels moved to the end."""
 
     def __init__(self, scope: Scope, op: Operation) -> None:
         self._scope, self._op = scope, op
-        rank, data_format = len(scope.shape(op.outputs[0])), op.attrs["data_format"]
+        rank, data_format = len(scope.shape(op.outputs[0])), op.attrs.get("data_format", "NHWC")
         if data_format not in ("NHWC", "NCHW", "NDHWC", "NCDHW"):
             raise UnsupportedError("its data format is not a plain one")
         self._order = [0, *range(2, rank), 1] if data_format[1] == "C" else list(range(rank))
@@ -57,7 +57,7 @@ class _Geometry:
 
 @rule("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 def _convolution(scope: Scope, op: Operation) -> View:
-    geometry = _Geometry(scope, op)
+    geometry = Geometry(scope, op)
     image, weights, result = geometry.image(0), scope.floats(op.inputs[1]), geometry.result()
     slides = geometry.slides(weights.shape[:-2], image.shape, result.shape)
     depthwise = op.type == "DepthwiseConv2dNative"
@@ -66,19 +66,9 @@ def _convolution(scope: Scope, op: Operation) -> View:
     return geometry.restored(result)
 
 
-@rule("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-def _transposed_convolution(scope: Scope, op: Operation) -> View:
-    scope.known(op.inputs[0])
-    geometry = _Geometry(scope, op)
-    image, weights, result = geometry.image(2), scope.floats(op.inputs[1]), geometry.result()
-    slides = geometry.slides(weights.shape[:-2], result.shape, image.shape)
-    convolution.convolve_transposed(scope.builder, image, weights, slides, result)
-    return geometry.restored(result)
-
-
 @rule("MaxPool", "AvgPool")
 def _pooling(scope: Scope, op: Operation) -> View:
-    geometry = _Geometry(scope, op)
+    geometry = Geometry(scope, op)
     image, result = geometry.image(0), geometry.result()
     slides = geometry.slides(geometry.spatial(op.attrs["ksize"]), image.shape, result.shape)
     if op.type == "MaxPool":
@@ -86,10 +76,15 @@ def _pooling(scope: Scope, op: Operation) -> View:
         return geometry.restored(result)
     sums = allocate("float32", result.shape)
     scope.builder.slide(image, slides, None, "Add", sums, "pooling")
-    axes = zip(map(tuple, slides), image.shape[1:3], sums.shape[1:3], strict=True)
-    divisors = allocate("float32", [*sums.shape[1:3], 1], Recipe(_covered, tuple(axes)))
+    divisors = coverage(slides, image.shape, sums.shape)
     scope.builder.compute(apply("RealDiv", Load(sums), operand(divisors, sums.shape)), result)
     return geometry.restored(result)
+
+
+def coverage(slides: Sequence[Slide], image: Dims, result: Dims) -> View:
+    """The divisors of average pooling, of the shape (rows, columns, 1)."""
+    axes = zip(map(tuple, slides), image[1:3], result[1:3], strict=True)
+    return allocate("float32", [*result[1:3], 1], Recipe(_covered, tuple(axes)))
 
 
 def _covered(*axes: tuple[Dims, int, int]) -> Array:

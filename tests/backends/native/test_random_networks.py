@@ -7,6 +7,7 @@ from opweave import ops
 from opweave.backends.native.target import LANES_VARIABLE
 from support.native_checks import check, check_elements, watching
 from support.random_networks import OpenNetwork, RandomLoops, RandomNetwork
+from support.random_training import TrainedNetwork, TrainedOpenNetwork
 from support.rounding import HARD_INPUTS, assert_within_rounding, hard_input
 
 COUNT = int(os.environ.get("OPWEAVE_RANDOM_NETWORKS", "18"))
@@ -36,3 +37,29 @@ def test_open_sizes_keep_each_element_as_exact_as_fixed_ones(seed, graph):
             feeds = {x.name: hard_input(kind, image)}
             assert_within_rounding(session.run(fetches, feeds), graph, fetches, feeds)
     assert seen.completed == [True] * len(HARD_INPUTS)
+
+
+def assert_gradients_agree(network, shape, images):
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", shape)
+        fetches = network.gradients(x)
+    session = ow.Session(graph, backend="native")
+    with watching() as seen:
+        for image in images:
+            feeds = network.feeds | {x.name: image}
+            assert_within_rounding(session.run(fetches, feeds), graph, fetches, feeds)
+    assert (seen.reasons, seen.completed) == ({}, [True] * len(images))
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 3))
+def test_the_gradients_of_a_random_network_compile_whole_and_agree_with_numpy(seed, monkeypatch):
+    monkeypatch.setenv(LANES_VARIABLE, str(16 >> seed % 3))
+    network = TrainedNetwork(seed)
+    images = network.image, hard_input("sparse mask", network.image)
+    assert_gradients_agree(network, network.image.shape, images)
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 9))
+def test_gradients_with_open_sizes_agree_with_numpy(seed):
+    network = TrainedOpenNetwork(seed)
+    assert_gradients_agree(network, [None, None, None, network.channels], network.images(1))

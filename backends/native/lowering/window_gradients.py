@@ -1,0 +1,129 @@
+"""The gradients of convolutions and pooling."""
+
+from __future__ import annotations
+
+import math
+
+from ....graph.operation import GraphTensor, Operation
+from ....opdefs.families.convolution import GRADIENTS
+from .. import convolution, convolution_gradients
+from ..expressions import PRODUCED, Load, Store, apply
+from ..kernels.spread import Spread, Winners
+from ..kernels.window import check_slides
+from ..memory import Dims, View, allocate
+from ..sizes import same_shape
+from .scope import Scope, operand, rule, shape_rule
+from .shapes import convolved, pooled, require
+from .windows import Geometry, coverage
+
+_TAKES_SIZES = {name.format(x): takes for name, takes in GRADIENTS for x in ("Input", "Filter")}
+_OF_INPUT = [name.format("Input") for name, _ in GRADIENTS]
+_OF_FILTER = [name.format("Filter") for name, _ in GRADIENTS]
+# Each is zero wherever its first input is.
+_KEEPING_ZEROS = ("ReluGrad", "Relu6Grad", "LeakyReluGrad", "EluGrad", "SeluGrad", "Identity")
+
+
+def _stated_shape(scope: Scope, op: Operation, position: int) -> Dims:
+    tensor = op.inputs[position]
+    return tuple(scope.known(tensor)) if _TAKES_SIZES[op.type] else scope.view(tensor).shape
+
+
+@shape_rule(*_OF_INPUT)
+def _input_shape(scope: Scope, op: Operation) -> Dims:
+    image = _stated_shape(scope, op, 0)
+    filters, gradient = (scope.view(x).shape for x in op.inputs[1:])
+    require(len(image) == len(gradient) and same_shape(convolved(op, image, filters), gradient))
+    return image
+
+
+@shape_rule(*_OF_FILTER)
+def _filter_shape(scope: Scope, op: Operation) -> Dims:
+    filters = _stated_shape(scope, op, 1)
+    image, gradient = (scope.view(x).shape for x in op.inputs[::2])
+    require(len(image) == len(filters) and same_shape(convolved(op, image, filters), gradient))
+    return filters
+
+
+@rule(*_OF_INPUT)
+def _input_gradient(scope: Scope, op: Operation) -> View:
+    _stated_shape(scope, op, 0)
+    geometry = Geometry(scope, op)
+    gradient, weights, result = geometry.image(2), scope.floats(op.inputs[1]), geometry.result()
+    slides = geometry.slides(weights.shape[:-2], result.shape, gradient.shape)
+    *window, channels, filters = weights.shape
+    is_depthwise = op.type.startswith("Depthwise")
+    groups = 1 if is_depthwise else convolution.count_groups(result.shape[-1], weights.shape)
+    if groups > 1 and channels == 1 and len(window) == 2:
+        weights = scope.builder.reshape(weights, [*window, groups, filters // groups])
+        is_depthwise = True
+    if is_depthwise:
+        compute = convolution_gradients.depthwise_input_gradient
+    else:
+        compute = convolution.convolve_transposed
+    compute(scope.builder, gradient, weights, slides, result)
+    return geometry.restored(result)
+
+
+@rule(*_OF_FILTER)
+def _filter_gradient(scope: Scope, op: Operation) -> View:
+    _stated_shape(scope, op, 1)
+    geometry, shape, builder = Geometry(scope, op), scope.shape(op.outputs[0]), scope.builder
+    image, gradient = geometry.image(0), geometry.image(2)
+    slides = geometry.slides(shape[:-2], image.shape, gradient.shape)
+    if op.type.startswith("Depthwise"):
+        total = convolution_gradients.depthwise_filter_gradient(builder, image, gradient, slides)
+        return total.reshaped(shape)
+    is_sparse = _is_mostly_zero(op.inputs[2])
+    return convolution_gradients.filter_gradient(builder, image, gradient, slides, shape, is_sparse)
+
+
+def _is_mostly_zero(gradient: GraphTensor) -> bool:
+    """Whether it comes from max pooling that keeps at most a quarter of its input."""
+    op = gradient.op
+    while op.type in _KEEPING_ZEROS and not op.defect:
+        op = op.inputs[0].op
+    return op.type == "MaxPoolGrad" and not op.defect and math.prod(op.attrs["strides"]) >= 4
+
+
+@shape_rule("MaxPoolGrad")
+def _max_pooled_shape(scope: Scope, op: Operation) -> Dims:
+    image, *results = (scope.view(x).shape for x in op.inputs)
+    require(all(same_shape(pooled(op, image), shape) for shape in results))
+    return image
+
+
+@rule("MaxPoolGrad")
+def _max_pooling_gradient(scope: Scope, op: Operation) -> View:
+    geometry, builder = Geometry(scope, op), scope.builder
+    image, gradient, result = geometry.image(0), geometry.image(2), geometry.result()
+    window = geometry.spatial(op.attrs["ksize"])
+    slides = geometry.slides(window, image.shape, gradient.shape)
+    check_slides(slides, image.shape)
+    winners = allocate("uint8" if math.prod(window) <= 256 else "int32", gradient.shape)
+    builder.add(Winners(builder.with_dense_rows(image), slides, winners))
+    axes = convolution_gradients.readers(slides, image.shape, gradient.shape)
+    stores, source = [Store(result, PRODUCED)], builder.with_dense_rows(gradient)
+    builder.add(Spread(stores, source, *axes, "pooling gradient", winners=winners))
+    return geometry.restored(result)
+
+
+@shape_rule("AvgPoolGrad")
+def _average_pooled_shape(scope: Scope, op: Operation) -> Dims:
+    image = tuple(scope.known(op.inputs[0]))
+    require(len(image) == 4 and same_shape(pooled(op, image), scope.view(op.inputs[1]).shape))
+    return image
+
+
+@rule("AvgPoolGrad")
+def _average_pooling_gradient(scope: Scope, op: Operation) -> View:
+    scope.known(op.inputs[0])
+    geometry, builder = Geometry(scope, op), scope.builder
+    gradient, result = geometry.image(1), geometry.result()
+    slides = geometry.slides(geometry.spatial(op.attrs["ksize"]), result.shape, gradient.shape)
+    check_slides(slides, result.shape)
+    divisors = operand(coverage(slides, result.shape, gradient.shape), gradient.shape)
+    shares = allocate("float32", gradient.shape)
+    builder.compute(apply("RealDiv", Load(gradient), divisors), shares)
+    axes = convolution_gradients.readers(slides, result.shape, gradient.shape)
+    builder.add(Spread([Store(result, PRODUCED)], shares, *axes, "pooling gradient"))
+    return geometry.restored(result)
