@@ -1,13 +1,15 @@
 """JPEG decoding that gives TensorFlow's exact pixels.
 
-libjpeg has a fast and an accurate inverse DCT, and smooth and blocky upsampling. Pillow offers only
-fast with blocky and accurate with smooth, while TensorFlow's default is fast with smooth. So where
-it matters, the components are decoded at their own resolutions, and upsampled here.
+libjpeg has a fast and an accurate inverse DCT, and smooth and blocky upsampling. TensorFlow's
+default is fast with smooth, which simplejpeg offers, for whole and undamaged files of the usual
+kinds. Pillow reads all files, but only fast with blocky and accurate with smooth. So for the rest,
+and at the edges of a crop, its components are taken at their own resolutions, and upsampled here.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 from collections.abc import Sequence
 
@@ -64,9 +66,7 @@ class Jpeg:
         top, left, height, width = window or (0, 0, *size)
         if not (0 <= top < top + height <= size[0] and 0 <= left < left + width <= size[1]):
             raise InvalidArgumentError(f"cannot crop {window} from an image of {list(size)} pixels")
-        # libjpeg decodes a crop from the start of its first block, as if that were the whole image.
-        columns = slice(left - left % (8 // ratio * self._block[1]), left + width)
-        options = gray, ratio, dct_method != "INTEGER_ACCURATE", fancy_upscaling, columns
+        options = gray, ratio, dct_method != "INTEGER_ACCURATE", fancy_upscaling, left, left + width
         try:
             pixels = self._decode(self._data, *options)
         except ValueError as error:
@@ -77,7 +77,7 @@ class Jpeg:
                 raise ValueError(f"it is truncated after {rows} of {size[0]} rows") from None
             pixels = self._decode(self._data + _END_OF_IMAGE, *options).copy()
             pixels[rows:] = 0
-        return pixels[top : top + height, left - columns.start :]
+        return pixels[top : top + height]
 
     def _size(self, ratio: int) -> tuple[int, int]:
         return -(-self.height // ratio), -(-self.width // ratio)
@@ -103,32 +103,62 @@ class Jpeg:
         return factors
 
     def _decode(
-        self, data: bytes, gray: bool, ratio: int, fast: bool, smooth: bool, columns: slice
+        self, data: bytes, gray: bool, ratio: int, fast: bool, smooth: bool, left: int, right: int
     ) -> Array:
+        """All rows of the columns from `left` up to `right`."""
         height, width = self._size(ratio)
         factors = self._factors(ratio)[: 1 if gray and self._has_chroma else None]
         smoothed = [
             ratio < 8 and (down, across) in _SMOOTHED and (across == 1 or width > 4)
             for down, across in factors
         ]
-        wide = any(is_so and x[1] == 2 for is_so, x in zip(smoothed, factors, strict=True))
-        has_new_edge = wide and (columns.start > 0 or columns.stop < width)
-        if not any(smoothed) or (fast != smooth and (fast or not has_new_edge)):
-            mode = "L" if gray else "CMYK" if self.components == 4 else "RGB"
-            pixels = decoded(mode, height, width, data, "jpeg", mode, "", ratio, fast)[:, columns]
-        else:
-            planes = []
-            stored = self._planes(data, ratio, fast, factors)
-            for plane, (down, across), is_so in zip(stored, factors, smoothed, strict=True):
-                plane = plane[:, columns.start // across : -(-columns.stop // across)]
+        stored = functools.cache(lambda: self._planes(data, ratio, fast, factors))
+        block = 8 // ratio * self._block[1]
+
+        def assembled(first: int, stop: int) -> Array:
+            """libjpeg decodes a crop from the start of a block, as if that were the whole image."""
+            start, planes = first - first % block, []
+            for plane, (down, across), is_so in zip(stored(), factors, smoothed, strict=True):
+                plane = plane[:, start // across : -(-stop // across)]
                 is_smooth = smooth and is_so and (across == 1 or plane.shape[1] > 1)
                 plane = _upsampled(plane, down, across, is_smooth)
-                planes.append(plane[:height, : columns.stop - columns.start])
-            pixels = self._colors(planes, gray)
+                planes.append(plane[:height, first - start : stop - start])
+            return self._colors(planes, gray)
+
+        is_wide = any(is_so and x[1] == 2 for is_so, x in zip(smoothed, factors, strict=True))
+        has_new_left = smooth and is_wide and left > 0 and left % block == 0
+        has_new_right = smooth and is_wide and right < width and right % 2 == 0
+        whole = self._whole(data, gray, ratio, fast, smooth, any(smoothed))
+        if whole is None or (smooth and is_wide and right - left < min(4, width)):
+            pixels = assembled(left, right)
+        else:
+            pixels = whole[:, left:right]
+            if has_new_left or has_new_right:
+                pixels = pixels.copy()
+            if has_new_left:
+                pixels[:, 0] = assembled(left, left + 4)[:, 0]
+            if has_new_right:
+                pixels[:, -1] = assembled(right - 4, right)[:, -1]
         if self.components < 4:
             return pixels
         light = pixels.astype(np.uint16) if self._is_adobe else 255 - pixels.astype(np.uint16)
         return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
+
+    def _whole(
+        self, data: bytes, gray: bool, ratio: int, fast: bool, smooth: bool, is_upsampled: bool
+    ) -> Array | None:
+        """The whole image, if a library can give it."""
+        height, width = self._size(ratio)
+        # simplejpeg takes a size, which in a small image does not tell one ratio from the next.
+        if self.components < 4 and (ratio == 1 or min(self.height, self.width) > 8):
+            decode = import_extra("simplejpeg", "ops").decode_jpeg
+            least = (height, width) if ratio > 1 else ()
+            with contextlib.suppress(ValueError):
+                return decode(data, "GRAY" if gray else "RGB", fast, not smooth, *least)
+        if is_upsampled and fast == smooth:
+            return None
+        mode = "L" if gray else "CMYK" if self.components == 4 else "RGB"
+        return decoded(mode, height, width, data, "jpeg", mode, "", ratio, fast)
 
     def _planes(
         self, data: bytes, ratio: int, fast: bool, factors: list[tuple[int, int]]

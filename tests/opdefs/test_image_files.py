@@ -88,7 +88,7 @@ def test_a_truncated_jpeg_is_decoded_only_on_request(monkeypatch):
 def test_what_cannot_be_matched_is_refused():
     data = saved(NOISE, "JPEG", subsampling=1)
     with pytest.raises(ow.UnimplementedError, match="INTEGER_ACCURATE"):
-        raw.DecodeJpeg(data, dct_method="INTEGER_ACCURATE", fancy_upscaling=False)
+        raw.DecodeAndCropJpeg(data, [0, 0, 8, 8], dct_method="INTEGER_ACCURATE")
     with pytest.raises(ow.UnimplementedError, match="JPEG XL"):
         raw.DecodeImage(b"\xff\x0a")
 
