@@ -22,6 +22,7 @@ from .lowering.call_outs import between_native_ops, holds_effects
 from .lowering.cells import variable_fact
 from .memory import UnsupportedError
 from .region import NativeRegion
+from .routines import with_routines
 
 _NOT_WORTH_A_REGION = ONLY_VIEWS | {"ReadVariableOp", "VariableShape", "AssignVariableOp"}
 
@@ -52,7 +53,7 @@ def schedule(body: Body, planning: Planning) -> Schedule:
             steps += _compile(part, lowered[part.operations], planning, reasons)
         else:
             steps.append(part)
-    return Schedule(steps, called_out | reasons)
+    return with_routines(Schedule(steps, called_out | reasons), body, planning.compiler.check)
 
 
 def _ordered_effects(

@@ -17,6 +17,7 @@ from . import runtime
 from .kernels.call_out import CallOut, Foreign
 from .launch import DECLINED, Launch
 from .memory import Array, View
+from .routines import substitute_for
 from .workspace import Workspace
 
 MAX_JOURNAL_BYTES = 32 << 20
@@ -27,7 +28,7 @@ class _Site:
 
     def __init__(self, call_out: CallOut, number: int, maker: StepMaker) -> None:
         self.call_out, self._number = call_out, number
-        self.step = maker.of_operation(call_out.op)
+        self.step = maker.of_operation(call_out.op, substitute_for(call_out.op))
         # A kernel may keep an input or return a view of it, and the program will overwrite it.
         has_foreign_results = any(isinstance(x, Foreign) for x in call_out.outputs)
         self.copies_inputs = call_out.has_effects or has_foreign_results

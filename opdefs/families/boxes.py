@@ -16,6 +16,8 @@ from ..rules import shape_rule
 
 Overlap: TypeAlias = Callable[[int, Array], Array]
 """How much one box overlaps each of some others. Boxes are given by their indices."""
+Choose: TypeAlias = Callable[[Array, Array, int, int, Any, Any], tuple[Array, Array]]
+"""`_choose`, or the native back end's version of it."""
 
 _LOWEST = np.finfo(np.float32).min
 _FIRST_ROUND = 256
@@ -55,11 +57,36 @@ def _select(overlap: Overlap, scores: Array, limit: int, threshold: Any, least: 
     return np.array(chosen, np.int32)
 
 
-def _select_softly(
-    overlap: Overlap, scores: Array, limit: int, sigma: Array, least: Array
+def _choose(
+    boxes: Array, scores: Array, per_class: int, total: int, threshold: Any, least: Any
+) -> tuple[Array, Array]:
+    """The rows and classes of the best detections in one image, in order.
+
+    `scores` is [rows, classes], and `boxes` is [rows, 1 or classes, 4].
+    """
+    overlaps = [_intersection_over_union(x) for x in boxes.swapaxes(0, 1)]
+    candidates, wanted = scores[scores > least], _FIRST_ROUND + total
+    # A box cannot affect a better one, so the best few of all classes are tried first.
+    while True:
+        is_last = wanted >= len(candidates) or scores.shape[1] == 1
+        cutoff = least if is_last else np.partition(candidates, -wanted)[-wanted]
+        chosen = [
+            _select(overlaps[label % len(overlaps)], column, per_class, threshold, cutoff)
+            for label, column in enumerate(scores.T)
+        ]
+        if is_last or sum(map(len, chosen)) >= total:
+            break
+        wanted *= 16
+    rows, labels = np.concatenate(chosen), np.arange(len(chosen)).repeat(list(map(len, chosen)))
+    order = np.argsort(-scores[rows, labels], kind="stable")[:total]
+    return rows[order], labels[order]
+
+
+def _choose_softly(
+    boxes: Array, scores: Array, limit: int, sigma: Array, least: Array
 ) -> tuple[Array, Array]:
     """Each chosen box lowers the scores of those that it overlaps."""
-    rest = np.flatnonzero(scores > least)
+    overlap, rest = _intersection_over_union(boxes), np.flatnonzero(scores > least)
     scores = ranks = scores[rest]
     chosen: list[int] = []
     final = []
@@ -115,40 +142,55 @@ def _scored_shapes(*inputs: Fact, pad_to_max_output_size: bool) -> tuple[Shape, 
 
 @kernel("NonMaxSuppressionV2", "NonMaxSuppressionV3", widen=True)
 def _suppress(
-    boxes: Array, scores: Array, limit: Array, threshold: Any, least: Any = _LOWEST
+    boxes: Array,
+    scores: Array,
+    limit: Array,
+    threshold: Any,
+    least: Any = _LOWEST,
+    *,
+    choose: Choose = _choose,
 ) -> Array:
-    overlap = _intersection_over_union(boxes)
-    return _select(overlap, scores, int(limit), _checked_threshold(threshold), least)
+    most = int(limit)
+    return choose(
+        boxes[:, None], scores[:, None], most, most, _checked_threshold(threshold), least
+    )[0]
 
 
 @kernel("NonMaxSuppression")
-def _suppress_v1(boxes: Array, scores: Array, limit: Array, *, iou_threshold: float) -> Array:
-    return _suppress(boxes, scores, limit, iou_threshold)
+def _suppress_v1(
+    boxes: Array, scores: Array, limit: Array, *, iou_threshold: float, choose: Choose = _choose
+) -> Array:
+    return _suppress(boxes, scores, limit, iou_threshold, choose=choose)
 
 
 def _padded(values: Array, limit: Array, pads: bool) -> Array:
-    return np.pad(values, (0, int(limit) - len(values))) if pads else values
+    return np.append(values, np.zeros(int(limit) - len(values), values.dtype)) if pads else values
 
 
 @kernel("NonMaxSuppressionV4", widen=True)
-def _suppress_v4(*inputs: Array, pad_to_max_output_size: bool) -> tuple[Array, np.int32]:
-    chosen = _suppress(*inputs)
+def _suppress_v4(
+    *inputs: Array, pad_to_max_output_size: bool, choose: Choose = _choose
+) -> tuple[Array, np.int32]:
+    chosen = _suppress(*inputs, choose=choose)
     return _padded(chosen, inputs[2], pad_to_max_output_size), np.int32(len(chosen))
 
 
 @kernel("NonMaxSuppressionV5", widen=True)
-def _suppress_v5(*inputs: Array, pad_to_max_output_size: bool) -> tuple[Any, ...]:
+def _suppress_v5(
+    *inputs: Array,
+    pad_to_max_output_size: bool,
+    choose: Choose = _choose,
+    choose_softly: Callable[..., tuple[Array, Array]] = _choose_softly,
+) -> tuple[Any, ...]:
     boxes, scores, limit, threshold, least, sigma = inputs
     if not sigma >= 0:
         raise InvalidArgumentError(f"needs a soft_nms_sigma of 0 or more, but got {sigma}")
     if sigma == 0:
-        chosen = _suppress(boxes, scores, limit, threshold, least)
+        chosen = _suppress(boxes, scores, limit, threshold, least, choose=choose)
         final = scores[chosen]
     else:
         _checked_threshold(threshold)
-        chosen, final = _select_softly(
-            _intersection_over_union(boxes), scores, int(limit), sigma, least
-        )
+        chosen, final = choose_softly(boxes, scores, int(limit), sigma, least)
     padded = [_padded(x, limit, pad_to_max_output_size) for x in (chosen, final)]
     return *padded, np.int32(len(chosen))
 
@@ -189,7 +231,9 @@ def _detection_shapes(
 
 
 @kernel("CombinedNonMaxSuppression")
-def _detect(*inputs: Array, pad_per_class: bool, clip_boxes: bool) -> tuple[Array, ...]:
+def _detect(
+    *inputs: Array, pad_per_class: bool, clip_boxes: bool, choose: Choose = _choose
+) -> tuple[Array, ...]:
     boxes, scores, per_class, total, threshold, least = inputs
     batch, _, classes = scores.shape
     size = min(int(total), int(per_class) * classes) if pad_per_class else int(total)
@@ -198,17 +242,11 @@ def _detect(*inputs: Array, pad_per_class: bool, clip_boxes: bool) -> tuple[Arra
     found_scores, found_classes = np.zeros((2, batch, size), np.float32)
     counts = np.zeros(batch, np.int32)
     for item in range(batch if classes else 0):
-        overlaps = [_intersection_over_union(x) for x in boxes[item].swapaxes(0, 1)]
-        chosen = [
-            _select(overlaps[label % len(overlaps)], column, int(per_class), threshold, least)
-            for label, column in enumerate(scores[item].T)
-        ]
-        rows, labels = np.concatenate(chosen), np.arange(classes).repeat(list(map(len, chosen)))
-        order = np.argsort(-scores[item, rows, labels], kind="stable")[:size]
-        rows, labels, counts[item] = rows[order], labels[order], len(order)
-        found_boxes[item, : len(order)] = boxes[item, rows, labels % len(overlaps)]
-        found_scores[item, : len(order)] = scores[item, rows, labels]
-        found_classes[item, : len(order)] = labels
+        rows, labels = choose(boxes[item], scores[item], int(per_class), size, threshold, least)
+        counts[item] = count = len(rows)
+        found_boxes[item, :count] = boxes[item, rows, labels % boxes.shape[2]]
+        found_scores[item, :count] = scores[item, rows, labels]
+        found_classes[item, :count] = labels
     return (
         found_boxes.clip(0, 1) if clip_boxes else found_boxes,
         found_scores,

@@ -5,12 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
-from ...schemas import dtypes, protos
 from ...schemas.attrs import attr_bytes
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import InvalidArgumentError, ShapeError
@@ -18,90 +15,54 @@ from ...schemas.shapes import SCALAR, Shape, add_dims, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
+from .example_records import ABSENT, ParsedRecords, Reader, Records
 from .ragged import rows_and_columns, splits_of
-from .sparse import Sparse, sparse_rows
+from .sparse import Sparse
 from .strings import quoted
-
-_KINDS = {dtypes.float32: "float_list", dtypes.int64: "int64_list", dtypes.string: "bytes_list"}
-
-
-def parse_records(serialized: Array, message: Any) -> list[Any]:
-    records = []
-    for index, data in enumerate(serialized.flat):
-        try:
-            records.append(message.FromString(data))
-        except DecodeError:
-            raise InvalidArgumentError(
-                f"cannot read record {index}, {quoted(data)}, as a tf.train.{message.__name__}"
-            ) from None
-    return records
-
-
-def feature_values(feature: Any, key: bytes, dtype: DType, index: int) -> Sequence[Any] | None:
-    """The values of a feature of record `index`, or None if it is absent or has no kind."""
-    kind, wanted = None if feature is None else feature.WhichOneof("kind"), _KINDS[dtype]
-    if kind not in (wanted, None):
-        raise InvalidArgumentError(
-            f"needs a {wanted} for feature {quoted(key)}, but record {index} has a {kind}"
-        )
-    return getattr(feature, wanted).value[:] if kind else None
 
 
 class FeatureBatch:
-    """The features of a vector of records, or of a single one, to be taken by key."""
+    """Makes tensors from the features of a vector of records, or of a single one."""
 
-    def __init__(self, features: Iterable[Any], shape: tuple[int, ...]) -> None:
-        self._shape, self._records = shape, [x.feature for x in features]
-
-    @staticmethod
-    def of_examples(serialized: Array) -> FeatureBatch:
-        examples = parse_records(serialized, protos.Example)
-        return FeatureBatch((x.features for x in examples), serialized.shape)
-
-    def _rows(self, key: bytes, dtype: DType) -> list[Sequence[Any] | None]:
-        """The feature's values in each record, or None where it is absent."""
-        name = key.decode(errors="replace")
-        return [feature_values(x.get(name), key, dtype, i) for i, x in enumerate(self._records)]
-
-    def _lengths_and_values(self, key: bytes, dtype: DType) -> tuple[list[int], Array]:
-        rows = [row or () for row in self._rows(key, dtype)]
-        return [len(row) for row in rows], flat_values(rows, dtype)
+    def __init__(self, records: Records, shape: tuple[int, ...]) -> None:
+        self._records, self._shape = records, shape
 
     def sparse(self, key: bytes, dtype: DType) -> Sparse:
-        lengths, values = self._lengths_and_values(key, dtype)
-        indices, shape = sparse_rows(lengths)
+        column = self._records.column(key, dtype.numpy)
+        (indices, shape), values = self._records.sparse_rows(column), column.values
         return (indices, values, shape) if self._shape else (indices[:, 1:], values, shape[1:])
 
     def ragged(self, key: bytes, dtype: DType, split_type: DType) -> tuple[Array, Array]:
-        lengths, values = self._lengths_and_values(key, dtype)
-        splits = splits_of(lengths, split_type)
+        counts, values = self._records.column(key, dtype.numpy)
+        splits = splits_of(np.maximum(counts, 0), split_type)
         return values, splits if self._shape else splits[:0]
 
     def dense(self, key: bytes, default: Array, shape: Shape) -> Array:
-        dtype = dtypes.of_numpy(default.dtype)
         if not shape.is_fully_defined:
-            return self._padded(key, dtype, default, shape[1:].sizes)
-        rows, fallback = self._rows(key, dtype), default.ravel().tolist()
+            return self._padded(key, default, shape[1:].sizes)
+        counts, values = self._records.column(key, default.dtype)
         size = math.prod(shape.sizes)
-        for index, row in enumerate(rows):
-            if row is None and not fallback:
+        if np.count_nonzero(is_odd := counts != size):
+            is_wrong = is_odd & (counts != ABSENT) if default.size else is_odd
+            if is_wrong[index := int(is_wrong.argmax())]:
+                if counts[index] != ABSENT:
+                    raise miscounted(key, f"{size}", index, counts[index])
                 raise InvalidArgumentError(
                     f"has no default for feature {quoted(key)}, which record {index} lacks"
                 )
-            if row is not None and len(row) != size:
-                raise miscounted(key, f"{size}", index, len(row))
-        values = flat_values((fallback if row is None else row for row in rows), dtype)
+            given, values = values, np.empty((len(counts), size), values.dtype)
+            values[:] = self._records.as_values(default).ravel()
+            values[~is_odd] = given.reshape(-1, size)
         return values.reshape(self._shape + shape.sizes)
 
-    def _padded(self, key: bytes, dtype: DType, padding: Array, item: tuple[int, ...]) -> Array:
-        lengths, values = self._lengths_and_values(key, dtype)
-        size = math.prod(item)
-        for index, length in enumerate(lengths):
-            if length and (not size or length % size):
-                raise miscounted(key, f"a multiple of {size}", index, length)
-        longest = max(lengths, default=0)
-        result = np.full((len(lengths), longest), padding.reshape(()), padding.dtype)
-        result[rows_and_columns(np.array(lengths, np.int64))] = values
+    def _padded(self, key: bytes, padding: Array, item: tuple[int, ...]) -> Array:
+        counts, values = self._records.column(key, padding.dtype)
+        lengths, size = np.maximum(counts, 0), math.prod(item)
+        if (wrong := np.flatnonzero(lengths % size if size else lengths)).size:
+            raise miscounted(key, f"a multiple of {size}", wrong[0], lengths[wrong[0]])
+        longest = int(lengths.max(initial=0))
+        result = np.full((len(lengths), longest), self._records.as_values(padding).reshape(()))
+        result[rows_and_columns(lengths)] = values
         return result.reshape(*self._shape, longest // max(size, 1), *item)
 
     def sparse_and_dense(
@@ -116,10 +77,6 @@ class FeatureBatch:
         sparse = list(map(self.sparse, sparse_keys, sparse_types))
         dense = list(map(self.dense, dense_keys, defaults, dense_shapes))
         return *([parts[i] for parts in sparse] for i in range(3)), dense
-
-
-def flat_values(rows: Iterable[Sequence[Any]], dtype: DType) -> Array:
-    return np.fromiter(itertools.chain.from_iterable(rows), dtype.numpy)
 
 
 def miscounted(key: bytes, wanted: str, index: int, count: int) -> InvalidArgumentError:
@@ -183,11 +140,11 @@ def _parse_example(
     *,
     sparse_types: tuple[DType, ...],
     dense_shapes: tuple[Shape, ...],
+    read: Reader = ParsedRecords,
 ) -> tuple[list[Array], ...]:
     sparse, dense = ([key.item() for key in keys] for keys in (sparse_keys, dense_keys))
-    return FeatureBatch.of_examples(serialized).sparse_and_dense(
-        sparse, sparse_types, dense, defaults, dense_shapes
-    )
+    batch = FeatureBatch(read(serialized, sparse + dense), serialized.shape)
+    return batch.sparse_and_dense(sparse, sparse_types, dense, defaults, dense_shapes)
 
 
 @shape_rule("ParseExampleV2")
@@ -232,8 +189,10 @@ def _parse_example_v2(
     dense_shapes: tuple[Shape, ...],
     ragged_value_types: tuple[DType, ...],
     ragged_split_types: tuple[DType, ...],
+    read: Reader = ParsedRecords,
 ) -> tuple[list[Array], ...]:
-    batch = FeatureBatch.of_examples(serialized)
+    keys = [*sparse_keys.flat, *dense_keys.flat, *ragged_keys.flat]
+    batch = FeatureBatch(read(serialized, keys), serialized.shape)
     outputs = batch.sparse_and_dense(
         sparse_keys.flat, sparse_types, dense_keys.flat, defaults, dense_shapes
     )
@@ -268,8 +227,8 @@ def _parse_single_example(
     dense_keys: tuple[str, ...],
     sparse_types: tuple[DType, ...],
     dense_shapes: tuple[Shape, ...],
+    read: Reader = ParsedRecords,
 ) -> tuple[list[Array], ...]:
-    sparse, dense = map(attr_bytes, sparse_keys), map(attr_bytes, dense_keys)
-    return FeatureBatch.of_examples(serialized).sparse_and_dense(
-        sparse, sparse_types, dense, defaults, dense_shapes
-    )
+    sparse, dense = (list(map(attr_bytes, keys)) for keys in (sparse_keys, dense_keys))
+    batch = FeatureBatch(read(serialized, sparse + dense), serialized.shape)
+    return batch.sparse_and_dense(sparse, sparse_types, dense, defaults, dense_shapes)

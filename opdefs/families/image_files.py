@@ -22,7 +22,7 @@ from ..rules import shape_rule
 from .gif import gif_frames
 from .jpeg import Jpeg
 from .pixels import check_size, with_alpha
-from .png import png_pixels
+from .png import Unfilter, png_pixels
 
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
@@ -98,6 +98,7 @@ def _decode(
     channels: int = 0,
     dtype: DType = dtypes.uint8,
     only_first: bool = False,
+    unfilter: Unfilter | None = None,
     **jpeg_options: Any,
 ) -> Array:
     """[height, width, channels], after an axis of frames for a GIF or a WebP."""
@@ -108,7 +109,7 @@ def _decode(
         if found == "JPEG":
             pixels = Jpeg(data).pixels(channels, **jpeg_options)
         elif found == "PNG":
-            pixels = png_pixels(data, channels, wide=dtype is not dtypes.uint8)
+            pixels = png_pixels(data, channels, wide=dtype is not dtypes.uint8, unfilter=unfilter)
         elif found == "GIF":
             pixels = gif_frames(data, only_first=only_first)
         elif found == "WebP":
@@ -169,9 +170,18 @@ def _any_image_shape(contents: Fact, *, channels: int, expand_animations: bool) 
 
 
 @kernel("DecodeImage")
-def _decode_any(contents: Array, *, channels: int, dtype: DType, expand_animations: bool) -> Array:
+def _decode_any(
+    contents: Array,
+    *,
+    channels: int,
+    dtype: DType,
+    expand_animations: bool,
+    unfilter: Unfilter | None = None,
+) -> Array:
     formats, only_first = list(_SIGNATURES), not expand_animations
-    pixels = _decode(contents, formats, channels=channels, dtype=dtype, only_first=only_first)
+    pixels = _decode(
+        contents, formats, channels=channels, dtype=dtype, only_first=only_first, unfilter=unfilter
+    )
     return pixels[0] if pixels.ndim == 4 and only_first else pixels
 
 

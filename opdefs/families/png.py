@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...schemas.dtypes import Array
 from .pixels import check_size, decoded, with_alpha
+
+Unfilter: TypeAlias = Callable[[bytes, tuple[int, int, int]], Array]
+"""Undoes the filters of rows of 8-bit samples, faster than Pillow. The native back end has one."""
 
 _GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
 _SAMPLES = {_GRAY: 1, _RGB: 3, _PALETTE: 1, _GRAY_ALPHA: 2, _RGBA: 4}
@@ -45,10 +48,10 @@ class _Header(NamedTuple):
     interlacing: int
 
 
-def png_pixels(data: bytes, channels: int, *, wide: bool) -> Array:
+def png_pixels(data: bytes, channels: int, *, wide: bool, unfilter: Unfilter | None) -> Array:
     """[height, width, channels], of uint16 if `wide` and otherwise of uint8."""
     header, chunks, stream = _parsed(data)
-    samples = _samples(header, stream)
+    samples = _samples(header, stream, unfilter)
     opaque = (1 << header.depth) - 1  # TensorFlow does not scale it up from under 8 bits.
     alpha: Array | int = opaque
     if header.color_type == _PALETTE:
@@ -111,7 +114,7 @@ def _parsed(data: bytes) -> tuple[_Header, dict[bytes, bytes], bytes]:
     return header, chunks, b"".join(parts)
 
 
-def _samples(header: _Header, stream: bytes) -> Array:
+def _samples(header: _Header, stream: bytes, unfilter: Unfilter | None) -> Array:
     """[height, width, samples], as they are stored."""
     width, height, depth, count = *header[:3], _SAMPLES[header.color_type]
     size = 0
@@ -121,6 +124,8 @@ def _samples(header: _Header, stream: bytes) -> Array:
     # Pillow only undoes the filters, since it would not report a stream that ends early.
     if len(rows := zlib.decompressobj().decompress(stream, size)) < size:
         raise ValueError("its image data is truncated")
+    if unfilter and depth == 8 and not header.interlacing:
+        return unfilter(rows, (height, width, count))
     stored = zlib.compress(rows, 0)
 
     def unpacked(mode: str, layout: str = "") -> Array:

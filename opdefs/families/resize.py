@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from .resampling import FILTERS, Axis, Taps, filter_taps, linear_taps, round_half_up
+
+Gather: TypeAlias = Callable[[Array, Taps, Taps], Array]
+"""`_gather`, or the native back end's version of it."""
 
 
 def _image_shape(images: Shape, what: str = "images") -> Shape:
@@ -99,8 +102,15 @@ def _nearest_gradient(gradient: Array, size: Array, **attrs: Any) -> Array:
     return _scatter(gradient, sizes, *_taps(Axis.nearest, sizes, gradient.shape[1:3], attrs))
 
 
-def _resize(method: Callable[[Axis], Taps], images: Array, size: Array, **attrs: Any) -> Array:
-    return _gather(images, *_taps(method, images.shape[1:3], size.tolist(), attrs))
+def _resize(
+    method: Callable[[Axis], Taps],
+    images: Array,
+    size: Array,
+    *,
+    gather: Gather = _gather,
+    **attrs: Any,
+) -> Array:
+    return gather(images, *_taps(method, images.shape[1:3], size.tolist(), attrs))
 
 
 def _gradient(
@@ -147,8 +157,10 @@ def _transformed_shape(
 
 
 @kernel("ScaleAndTranslate")
-def _transform(images: Array, size: Array, scale: Array, by: Array, **attrs: Any) -> Array:
-    return _gather(images, *_transform_taps(images.shape[1:3], size.tolist(), scale, by, attrs))
+def _transform(
+    images: Array, size: Array, scale: Array, by: Array, *, gather: Gather = _gather, **attrs: Any
+) -> Array:
+    return gather(images, *_transform_taps(images.shape[1:3], size.tolist(), scale, by, attrs))
 
 
 @shape_rule("ScaleAndTranslateGrad")
@@ -207,8 +219,15 @@ class _Crops:
             return [Taps(round_half_up(p)[None], np.ones_like(p)[None]) for p in (self.y, self.x)]
         return [linear_taps(self.y, self.height), linear_taps(self.x, self.width)]
 
-    def corners(self, images: Array, rows: Taps, columns: Taps) -> list[Array]:
-        return [images[self.owners, y, x] for y in rows.indices for x in columns.indices]
+
+def _corners(images: Array, owners: Array, rows: Taps, columns: Taps) -> list[Array]:
+    return [images[owners, y, x] for y in rows.indices for x in columns.indices]
+
+
+def _interpolate(images: Array, owners: Array, rows: Taps, columns: Taps) -> Array:
+    a, b, c, d = _corners(images, owners, rows, columns)
+    across, down = columns.weights[1, ..., None], rows.weights[1, ..., None]
+    return _between(_between(a, b, across), _between(c, d, across), down)
 
 
 @shape_rule("CropAndResize")
@@ -225,17 +244,14 @@ def _crop_and_resize(
     *,
     method: str,
     extrapolation_value: float,
+    interpolate: Callable[[Array, Array, Taps, Taps], Array] = _interpolate,
 ) -> Array:
     crops = _Crops(images.shape, boxes, owners, size.tolist())
     rows, columns = crops.taps(method)
-    corners = crops.corners(images, rows, columns)
     if method == "nearest":
-        result = corners[0].astype(np.float32, copy=False)
+        result = _corners(images, crops.owners, rows, columns)[0].astype(np.float32, copy=False)
     else:
-        across, down = columns.weights[1, ..., None], rows.weights[1, ..., None]
-        result = _between(
-            _between(corners[0], corners[1], across), _between(corners[2], corners[3], across), down
-        )
+        result = interpolate(images, crops.owners, rows, columns)
     result[~crops.is_inside] = extrapolation_value
     return result
 
@@ -277,7 +293,7 @@ def _box_gradient_shape(gradient: Fact, images: Fact, boxes: Fact, owners: Fact)
 def _box_gradient(gradient: Array, images: Array, boxes: Array, owners: Array) -> Array:
     crops = _Crops(images.shape, boxes, owners, gradient.shape[1:3])
     rows, columns = crops.taps("bilinear")
-    a, b, c, d = (x.astype(np.float32) for x in crops.corners(images, rows, columns))
+    a, b, c, d = (x.astype(np.float32) for x in _corners(images, crops.owners, rows, columns))
     result = np.empty((len(gradient), 4), np.float32)
     for axis, slopes in enumerate(
         [

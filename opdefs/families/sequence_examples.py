@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ...schemas import protos
 from ...schemas.attrs import attr_bytes
 from ...schemas.dtypes import Array, DType
 from ...schemas.errors import (
@@ -20,15 +19,8 @@ from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from ..variants import stated_zeros
-from .examples import (
-    FeatureBatch,
-    check_names,
-    feature_values,
-    flat_values,
-    miscounted,
-    parse_records,
-    sparse_and_dense_shapes,
-)
+from .example_records import ABSENT, ParsedRecords, Reader, Records, Steps
+from .examples import FeatureBatch, check_names, miscounted, sparse_and_dense_shapes
 from .ragged import rows_and_columns, splits_of
 from .sparse import Sparse, sparse_shapes
 from .strings import quoted
@@ -36,49 +28,31 @@ from .strings import quoted
 Keys = Sequence[bytes]
 
 
-class _Steps(NamedTuple):
-    """One feature list of all the records."""
-
-    values: Array
-    counts: Array
-    """The number of steps in each record."""
-    lengths: Array
-    """The number of values in each step."""
-
-
 class _Sequences:
     """A vector of records, or a single one. All versions of the op name their attrs alike."""
 
-    def __init__(self, serialized: Array, attrs: dict[str, Any]) -> None:
-        records = parse_records(serialized, protos.SequenceExample)
-        self._shape, self._attrs = serialized.shape, attrs
-        self._lists = [x.feature_lists.feature_list for x in records]
-        self.context = FeatureBatch((x.context for x in records), serialized.shape)
+    def __init__(self, records: Records, shape: tuple[int, ...], attrs: dict[str, Any]) -> None:
+        self._records, self._shape, self._attrs = records, shape, attrs
+        self.context = FeatureBatch(records, shape)
 
-    def steps(self, key: bytes, dtype: DType, *, is_required: bool = False) -> _Steps:
-        name, counts = key.decode(errors="replace"), []
-        rows: list[Sequence[Any]] = []
-        for index, lists in enumerate(self._lists):
-            if is_required and name not in lists:
-                raise InvalidArgumentError(
-                    f"needs the feature list {quoted(key)}, which record {index} lacks",
-                    hint="Parse it with allow_missing to take it as empty.",
-                )
-            features = lists[name].feature if name in lists else ()
-            rows += (feature_values(x, key, dtype, index) or () for x in features)
-            counts.append(len(features))
-        lengths = np.array([len(row) for row in rows], np.int64)
-        return _Steps(flat_values(rows, dtype), np.array(counts, np.int64), lengths)
+    def steps(self, key: bytes, dtype: DType, *, is_required: bool = False) -> Steps:
+        counts, lengths, values = self._records.steps(key, dtype.numpy)
+        if is_required and (lacking := np.flatnonzero(counts == ABSENT)).size:
+            raise InvalidArgumentError(
+                f"needs the feature list {quoted(key)}, which record {lacking[0]} lacks",
+                hint="Parse it with allow_missing to take it as empty.",
+            )
+        return Steps(np.maximum(counts, 0), lengths, values)
 
     def _sparse(self, key: bytes, dtype: DType) -> Sparse:
-        values, counts, lengths = self.steps(key, dtype)
+        counts, lengths, values = self.steps(key, dtype)
         (records, times), (steps, columns) = rows_and_columns(counts), rows_and_columns(lengths)
         indices = np.stack([records[steps], times[steps], columns], 1)
         shape = np.array([len(counts), counts.max(initial=0), lengths.max(initial=0)], np.int64)
         return (indices, values, shape) if self._shape else (indices[:, 1:], values, shape[1:])
 
     def _dense(self, key: bytes, dtype: DType, item: Shape, may_lack: bool) -> tuple[Array, Array]:
-        values, counts, lengths = self.steps(key, dtype, is_required=not may_lack)
+        counts, lengths, values = self.steps(key, dtype, is_required=not may_lack)
         places = rows_and_columns(counts)
         if (is_wrong := lengths != item.size).any():
             at = is_wrong.argmax()
@@ -140,12 +114,18 @@ def _v1_shapes(
 
 @kernel("ParseSequenceExample")
 def _parse_v1(
-    serialized: Array, names: Array, defaults: list[Array], **attrs: Any
+    serialized: Array,
+    names: Array,
+    defaults: list[Array],
+    *,
+    read: Reader = ParsedRecords,
+    **attrs: Any,
 ) -> tuple[Any, ...]:
     keys = [list(map(attr_bytes, attrs[f"{group}_keys"])) for group in _GROUPS]
     optional = attrs["feature_list_dense_missing_assumed_empty"]
     may_lack = [key in optional for key in attrs["feature_list_dense_keys"]]
-    context, lists = _Sequences(serialized, attrs).parse(keys, defaults, may_lack)
+    records = read(serialized, keys[0] + keys[1], keys[2] + keys[3])
+    context, lists = _Sequences(records, serialized.shape, attrs).parse(keys, defaults, may_lack)
     return *context, *lists
 
 
@@ -162,11 +142,12 @@ def _single_shapes(serialized: Fact, optional: Fact, *inputs: Any, **attrs: Any)
 
 @kernel("ParseSingleSequenceExample")
 def _parse_single(
-    serialized: Array, optional: Array, *inputs: Any, **attrs: Any
+    serialized: Array, optional: Array, *inputs: Any, read: Reader = ParsedRecords, **attrs: Any
 ) -> tuple[Any, ...]:
     keys = [[key.item() for key in group] for group in inputs[:4]]
     may_lack = [key in optional.tolist() for key in keys[3]]
-    context, lists = _Sequences(serialized, attrs).parse(keys, inputs[4], may_lack)
+    records = read(serialized, keys[0] + keys[1], keys[2] + keys[3])
+    context, lists = _Sequences(records, serialized.shape, attrs).parse(keys, inputs[4], may_lack)
     return *context, *lists[:-1]
 
 
@@ -192,16 +173,20 @@ def _v2_shapes(serialized: Fact, names: Fact, *inputs: Any, **attrs: Any) -> tup
 
 
 @kernel("ParseSequenceExampleV2")
-def _parse_v2(serialized: Array, names: Array, *inputs: Any, **attrs: Any) -> tuple[Any, ...]:
-    keys, records = [x.ravel().tolist() for x in inputs[:7]], _Sequences(serialized, attrs)
+def _parse_v2(
+    serialized: Array, names: Array, *inputs: Any, read: Reader = ParsedRecords, **attrs: Any
+) -> tuple[Any, ...]:
+    keys = [x.ravel().tolist() for x in inputs[:7]]
+    wanted = keys[0] + keys[1] + keys[2], keys[3] + keys[4] + keys[5]
+    records = _Sequences(read(serialized, *wanted), serialized.shape, attrs)
     context, lists = records.parse(keys[:2] + keys[3:5], inputs[7], keys[6])
     flat, nested = [], []
     for key, (dtype, split_type) in zip(keys[2], _ragged_types("context", attrs), strict=True):
         flat.append(records.context.ragged(key, dtype, split_type))
     for key, (dtype, split_type) in zip(keys[5], _ragged_types("feature_list", attrs), strict=True):
-        values, counts, lengths = records.steps(key, dtype)
+        counts, lengths, values = records.steps(key, dtype)
         nested.append((values, splits_of(counts, split_type), splits_of(lengths, split_type)))
-    if not serialized.ndim:  # A lone record has no rows to split, and TensorFlow gives scalars.
+    if not serialized.shape:  # A lone record has no rows to split, and TensorFlow gives scalars.
         flat = [(values, np.zeros((), splits.dtype)) for values, splits in flat]
         nested = [(values, outer[0], inner) for values, outer, inner in nested]
     return *context, *_columns(flat, 2), *lists, *_columns(nested, 3)

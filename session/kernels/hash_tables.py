@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,11 +29,15 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _SLOTS_PER_KEY = 4
 _MIN_INDEXED_KEYS = 64  # For fewer, the dict is quicker.
 
+FindRows: TypeAlias = Callable[["Table", Array], Array]
+"""Finds each key's row, or 0, by an index of its own. It is called under the table's lock."""
+
 
 class Table:
     """A mutable table. Keys are scalars, except in a `DenseTable`."""
 
     key_shape: tuple[int, ...] = ()
+    reserved_keys: tuple[Array, ...] = ()
     failure: Error | None = None
     """Why it lacks the contents that a loaded model should have given it."""
 
@@ -45,6 +49,7 @@ class Table:
     def clear(self) -> None:
         with self._lock:
             self.failure = None
+            self._epoch = object()
             self._rows: dict[Hashable, int] = {}
             self._free_rows: list[int] = []
             # Row 0 belongs to no key, so that absent keys can be looked up with the rest.
@@ -58,14 +63,14 @@ class Table:
         self._check_failure()
         return len(self._rows)
 
-    def find(self, keys: Array, default: Array) -> Array:
+    def find(self, keys: Array, default: Array, find_rows: FindRows | None = None) -> Array:
         self._check_failure()
         shape = self._shape_of_values(keys)
         if default.shape not in (self.value_shape, shape):
             wanted, given = Shape(self.value_shape), Shape(default.shape)
             raise ShapeError(f"needs a default value of shape {wanted}, but got {given}")
         with self._lock:
-            rows = self._find_rows(keys)
+            rows = find_rows(self, keys) if find_rows else self._find_rows(keys)
             values = self._values.take(rows, 0)
         if np.count_nonzero(rows) < len(rows):
             is_absent = (rows == 0).reshape(-1, *[1] * len(self.value_shape))
@@ -90,6 +95,7 @@ class Table:
     def remove(self, keys: Array) -> None:
         self._shape_of_values(keys)
         with self._lock:
+            self._epoch = object()
             self._free_rows += filter(None, [self._rows.pop(key, 0) for key in self._listed(keys)])
 
     def load(self, keys: Array, values: Array) -> None:
@@ -104,6 +110,15 @@ class Table:
         with self._lock:
             keys = np.array(list(self._rows), self.key_dtype.numpy)
             return keys, self._values.take(np.fromiter(self._rows.values(), np.intp), 0)
+
+    def version(self) -> tuple[object, int]:
+        """An epoch, within which keys are only added and keep their rows, and their count."""
+        return self._epoch, len(self._rows)
+
+    def latest(self, count: int) -> tuple[Array, Array]:
+        """The keys that were added last, and their rows."""
+        keys = np.array(list(itertools.islice(reversed(self._rows), count)), self.key_dtype.numpy)
+        return keys.ravel(), np.fromiter(reversed(self._rows.values()), np.int64, count)
 
     def _listed(self, keys: Array) -> list[Any]:
         return keys.ravel().tolist()
@@ -133,7 +148,7 @@ class StaticTable(Table):
             self.is_initialized = False
             self._index: _IntegerIndex | None = None
 
-    def find(self, keys: Array, default: Array) -> Array:
+    def find(self, keys: Array, default: Array, find_rows: FindRows | None = None) -> Array:
         if not self.is_initialized:
             self._check_failure()
             raise FailedPreconditionError(
@@ -141,7 +156,7 @@ class StaticTable(Table):
             )
         if default.ndim and default.size and default.shape == keys.shape:
             default = default.reshape(-1)[0, ...]  # TensorFlow's takes only the first.
-        return super().find(keys, default)
+        return super().find(keys, default, find_rows)
 
     def insert(self, keys: Array, values: Array) -> None:
         raise UnimplementedError("cannot insert into a static table")
@@ -235,6 +250,7 @@ class DenseTable(Table):
             )
         super().__init__(key_dtype, value_dtype, value_shape)
         self.key_shape, self._empty_key = reserved_keys[0].shape, reserved_keys[0].copy()
+        self.reserved_keys = tuple(key.copy() for key in reserved_keys)
         self._reserved = {key for keys in reserved_keys for key in self._as_tuples(keys)}
         if len(self._reserved) < len(reserved_keys):
             raise InvalidArgumentError("needs an empty key and a deleted key that differ")

@@ -76,7 +76,7 @@ def _check_types(table: Table, key_dtype: DType, value_dtype: DType) -> None:
         )
 
 
-def _table_in(handle: Handle, key_dtype: DType, value_dtype: DType) -> Table:
+def table_in(handle: Handle, key_dtype: DType, value_dtype: DType) -> Table:
     table = behind(handle, Table)
     _check_types(table, key_dtype, value_dtype)
     return table
@@ -98,7 +98,7 @@ def _found_shape(handle: Fact, keys: Fact, default: Fact) -> Shape:
 
 @kernel(*_versions("LookupTableFind"), effects=Effect.READS_TABLE)
 def _find(handle: Handle, keys: Array, default: Array, *, Tin: DType, Tout: DType) -> Array:
-    return _table_in(handle, Tin, Tout).find(keys, default)
+    return table_in(handle, Tin, Tout).find(keys, default)
 
 
 @shape_rule(*_versions("LookupTableSize"), "LookupTableRemoveV2")
@@ -115,17 +115,17 @@ def _size(handle: Handle) -> Array:
 
 @kernel(*_versions("LookupTableInsert"), effects=Effect.WRITES_TABLE)
 def _insert(handle: Handle, keys: Array, values: Array, *, Tin: DType, Tout: DType) -> None:
-    _table_in(handle, Tin, Tout).insert(keys, values)
+    table_in(handle, Tin, Tout).insert(keys, values)
 
 
 @kernel("LookupTableRemoveV2", effects=Effect.WRITES_TABLE)
 def _remove(handle: Handle, keys: Array, *, Tin: DType) -> None:
-    _table_in(handle, Tin, behind(handle, Table).value_dtype).remove(keys)
+    table_in(handle, Tin, behind(handle, Table).value_dtype).remove(keys)
 
 
 @kernel(*_versions("LookupTableImport"), effects=Effect.INITIALIZES_TABLE)
 def _import(handle: Handle, keys: Array, values: Array, *, Tin: DType, Tout: DType) -> None:
-    _table_in(handle, Tin, Tout).load(keys, values)
+    table_in(handle, Tin, Tout).load(keys, values)
 
 
 @shape_rule(*_versions("LookupTableExport"))
@@ -141,7 +141,7 @@ def _export_shapes(handle: Fact) -> tuple[Shape, Shape]:
 
 @kernel(*_versions("LookupTableExport"), effects=Effect.READS_TABLE)
 def _export(handle: Handle, *, Tkeys: DType, Tvalues: DType) -> tuple[Array, Array]:
-    return _table_in(handle, Tkeys, Tvalues).export()
+    return table_in(handle, Tkeys, Tvalues).export()
 
 
 @shape_rule(*_versions("InitializeTable"))
