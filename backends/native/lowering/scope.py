@@ -20,7 +20,9 @@ from ....schemas.shapes import Shape
 from ....session.plan.precision import FLOAT32, Precision, precision_at
 from ..builder import Builder
 from ..emit import ELEMENT_TYPES
-from ..expressions import Literal, Load, Node
+from ..expressions import Apply, Literal, Load, Node
+from ..formulas import cast_to
+from ..halves import HALVES
 from ..kernels.call_out import Foreign
 from ..kernels.indexed import Marks
 from ..memory import (
@@ -41,6 +43,7 @@ from ..memory import (
 from ..sizes import any_open, example_of, same, same_shape
 from .cells import Cell
 from .folding import FOLDED, MAX_SIZES, fold
+from .halves import is_widened, multiplies_bfloat16
 from .in_place import LoopVariables
 
 Pattern: TypeAlias = tuple[int | None, ...] | None
@@ -199,6 +202,7 @@ class Scope:
         self._constants: dict[Recipe, View] = outer._constants if outer else {}
         self.empty: dict[GraphTensor, Array] = {}  # Lists of no sizes, which have no view.
         self.taken: dict[View, tuple[View, int, View]] = {}  # The arguments of `take`.
+        self._is_widening = False  # Whether the current rule sees 16-bit floats as float32.
         self._shapes: dict[GraphTensor, Dims] = {}
         self._allocated: dict[GraphTensor, View] = {}
         self._slots: dict[Operation, _Slots | None] = {}
@@ -244,8 +248,7 @@ class Scope:
         is_open = self.is_open(op)
         if (folded := self._fold(op, is_open)) is not None:
             return folded
-        results = (None if is_open else self._sharpen(op)) or RULES[op.binding.spec.name](self, op)
-        results = results if isinstance(results, list) else [results]
+        results = (None if is_open else self._sharpen(op)) or self._apply_rule(op)
         if is_open and self._has_shape_rule(op):
             for fact, view in zip(self._infer_example(op), results, strict=False):
                 assert isinstance(view, View)
@@ -254,6 +257,27 @@ class Scope:
         if op.type in FOLDED and isinstance(result := results[0], View):
             self._trace_sources(op, result)
         return results
+
+    def _apply_rule(self, op: Operation) -> list[Lowered]:
+        self._is_widening = widens = is_widened(op)
+        if widens and multiplies_bfloat16(op):
+            self.builder.precision = "bfloat16"
+        try:
+            results = RULES[op.binding.spec.name](self, op)
+        finally:
+            self._is_widening = False
+        results = results if isinstance(results, list) else [results]
+        return list(map(self._rounded, results, op.outputs)) if widens else results
+
+    def _rounded(self, result: Lowered, tensor: GraphTensor) -> View:
+        """Give the result of a rule that saw float32 the type of its tensor."""
+        assert isinstance(result, View)
+        original = self.builder.widening.original(result)
+        if original.dtype == tensor.dtype.name:
+            return original
+        node = Apply(cast_to(tensor.dtype.name), [Load(result)])
+        self._shapes.setdefault(tensor, result.shape)
+        return self.builder.compute(node, self.result(tensor, result.memory_order()))
 
     def _fold(self, op: Operation, is_open: bool) -> list[Lowered] | None:
         """Do arithmetic on sizes now, so that its results can be shapes."""
@@ -336,7 +360,7 @@ class Scope:
         if sizes is not None:
             example = np.array(list(map(example_of, sizes.flat)), tensor.dtype.numpy)
             return Fact.of_array(example.reshape(sizes.shape), tensor.dtype)
-        view = self.view(tensor)
+        view = self.builder.widening.original(self.view(tensor))
         if view.is_constant and view.size <= _MAX_FOLDED_ELEMENTS:
             return Fact.of_array(view.read(), tensor.dtype)
         return Fact(tensor.dtype, Shape(tuple(map(example_of, view.shape))))
@@ -380,12 +404,13 @@ class Scope:
             raise UnsupportedError("it takes a value that only numpy holds")
         if not isinstance(value, View):
             raise UnsupportedError("it takes a tensor list or a variable")
-        return value
+        is_half = self._is_widening and value.dtype in HALVES
+        return self.builder.widening.widened(value) if is_half else value
 
     def floats(self, tensor: GraphTensor) -> View:
-        if tensor.dtype.name != "float32":
-            raise UnsupportedError(f"there is no native code for it in {tensor.dtype.name}")
-        return self.view(tensor)
+        if (view := self.view(tensor)).dtype != "float32":
+            raise UnsupportedError(f"there is no native code for it in {view.dtype}")
+        return view
 
     def known(self, tensor: GraphTensor) -> Any:
         """Return an input that constants and sizes decide, as Python numbers or lists."""
@@ -430,6 +455,8 @@ class Scope:
     def result(self, tensor: GraphTensor, order: Sequence[int] | None = None) -> View:
         """Allocate a result, inside the concatenation that it is part of if there is one."""
         own = self.shape(tensor)
+        if self._is_widening and tensor.dtype.name in HALVES:
+            return allocate_in_order("float32", own, range(len(own)) if order is None else order)
         chain, shape = [(tensor, _Slots(0, 0, {}))], list(own)
         while chain[-1][0] not in self._allocated and (slots := self._slots_for(chain[-1][0])):
             chain.append((self._joined_by[chain[-1][0]].outputs[0], slots))
