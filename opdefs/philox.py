@@ -16,9 +16,11 @@ from ..schemas.dtypes import Array, DType
 BLOCKS_PER_SAMPLE = 256
 """How far a generator moves on for each sample, so that rejection never runs into the next draw."""
 
+ROUNDS, MULTIPLIERS, KEY_STEPS = 10, (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
+
 _WORD, _DOUBLE_WORD = (1 << 32) - 1, (1 << 64) - 1
-_MULTIPLIERS = np.array([[0xD2511F53], [0xCD9E8D57]], np.uint64)
-_KEY_STEPS = np.arange(10, dtype=np.uint32)[:, None] * np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
+_MULTIPLIERS = np.array(MULTIPLIERS, np.uint64)[:, None]
+_KEY_STEPS = np.arange(ROUNDS, dtype=np.uint32)[:, None] * np.array(KEY_STEPS, np.uint32)
 _CHUNK = 8192  # Blocks whose working arrays stay in cache.
 _STREAM_BLOCKS = 256
 _MANTISSA_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23}

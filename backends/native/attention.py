@@ -79,6 +79,10 @@ class Definitions:
         known = self._known.get(view.buffer)
         return known.node if isinstance(known, Store) and known.view == view else None
 
+    def forget(self, buffer: Buffer) -> None:
+        self._known.pop(buffer, None)
+        self._after_exp.discard(buffer)
+
     def _define(self, buffer: Buffer, definition: Store | _Contraction, reads: set[Buffer]) -> None:
         if buffer not in reads:
             self._known[buffer] = definition

@@ -37,6 +37,7 @@ from .widening import Widening
 Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after.
 _T = TypeVar("_T")
 
+_SHORT_ROW, _LONG_ROW = 64, 16384
 _LONG_COLUMN = 256
 
 
@@ -83,6 +84,10 @@ class Builder:
         else:
             self._varying |= step.writes()
             append_fused(self.steps, step)
+
+    def keep(self, view: View) -> None:
+        """Say that a view will be stored in any case, so that no reader computes it again."""
+        self._definitions.forget(view.buffer)
 
     def declare_state(self, view: View) -> None:
         """Mark a buffer as updated in place, so that it is kept between iterations."""
@@ -305,6 +310,12 @@ class Builder:
         ]
         if [axis for axis in axes if view.shape[axis] != 1] == [view.rank - 1] == order[-1:]:
             return self._reduce_rows(view, combiner)
+        if runs and runs[-1][0] and estimate(runs[-1][1]) >= _LONG_ROW:
+            # Its own rows come first: threads can share them, and they fuse with their producer.
+            rows = view.transposed(order)
+            if _SHORT_ROW <= estimate(rows.shape[-1]) < estimate(runs[-1][1]):
+                totals = self._reduce_rows(rows, combiner).transposed(inverse(order))
+                return self.reduce(totals, axes, combiner)
         partial = self.reshape(view.transposed(order), [extent for _, extent in runs])
         for axis, (reduced, _) in enumerate(runs):
             if reduced and axis == partial.rank - 1:

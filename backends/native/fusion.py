@@ -13,6 +13,7 @@ from .expressions import Load, Store, cost_of, replace_loads, replace_views, wal
 from .kernels.columns import Columns
 from .kernels.elementwise import Map
 from .kernels.indexed import IndexedCopy
+from .kernels.philox import Samples
 from .kernels.spread import Winners
 from .memory import View, inverse
 from .sizes import estimate
@@ -22,19 +23,26 @@ _LOOK_BACK = 48
 _MAX_NODES = 96
 _MAX_EPILOGUE_COST = 160
 _SMALL_ELEMENTS = 1024  # Below this, a step costs mostly its call.
+_SMALL_BYTES = 16 * 1024
+_COSTLY = 20  # A formula's cost, from which it pays to run vectors down many short rows.
+_MANY_ROWS = _SHORT_ROW = 256
 
 
 def append_fused(steps: list[Step], new: Step) -> None:
     """Add a step to a sequence, fusing it where possible."""
-    if isinstance(new, IndexedCopy | Winners):
+    if isinstance(new, IndexedCopy | Winners | Samples):
         # There it keeps no two steps apart, and finds its input in the cache.
         steps.insert(_earliest_place(steps, new), new)
     elif isinstance(new, Columns):
         others = steps[_earliest_place(steps, new) :]
         if not any(isinstance(step, Columns) and step.absorb(new) for step in others):
             steps.append(new)
-    elif not (isinstance(new, Map) and _fuse_backwards(steps, new)):
+    elif not isinstance(new, Map):
         steps.append(new)
+    elif not _fuse_backwards(steps, new):
+        # A small result costs nothing to keep, and its readers can then fuse with later steps.
+        is_small = all(view.nbytes <= _SMALL_BYTES for view, _ in new.stores)
+        steps.insert(_earliest_place(steps, new) if is_small else len(steps), new)
 
 
 def _earliest_place(steps: list[Step], new: Step) -> int:
@@ -84,12 +92,22 @@ def _join_producer(producer: FusingStep, new: Map) -> bool:
     written = producer.writes()
     link = next(view for view in new.loads if view.buffer in written)
     for stored, _ in producer.stores:
-        if stored.buffer is link.buffer:
+        if stored.buffer is link.buffer and not _wastes_lanes(new, stored):
             for carry_over in _mappings(link, stored, new.reduces):
                 stores = _forward(producer, new, carry_over)
                 if stores and _merge(producer, stores):
                     return True
     return False
+
+
+def _wastes_lanes(new: Map, stored: View) -> bool:
+    """Whether costly work on the totals of many short rows would be done a row at a time."""
+    if stored.strides[-1:] != (0,) or new.size == stored.size:
+        return False
+    is_costly = any(cost_of([node]) >= _COSTLY for node in new.nodes)
+    return (
+        is_costly and estimate(new.size) >= _MANY_ROWS and estimate(stored.shape[-1]) <= _SHORT_ROW
+    )
 
 
 def _mappings(link: View, stored: View, reduces: bool) -> list[Callable[[View], View | None]]:

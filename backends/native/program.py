@@ -26,6 +26,7 @@ from .parts import in_parts
 from .rematerialization import rematerialized
 from .sizes import MAX_SIZE, example_of, is_open
 from .steps import launches_of, prune
+from .streams import Streams
 from .target import Target
 from .thinning import thinned
 from .threads import CORES, NO_POOL, available_threads
@@ -46,6 +47,7 @@ class Calls(NamedTuple):
     is_brief: bool
     memory: Sequence[Array]  # What its addresses point into.
     commit: Calls | None = None  # Those that then write to variables.
+    draws: Sequence[int] = ()  # What each random op reserves of its stream.
 
 
 def _pace(rows: Array) -> tuple[bool, bool]:
@@ -76,8 +78,9 @@ class Program:
         self._fixed = [None if is_open(size) else size for size in lowering.parameters]
         self.variables = lowering.variables
         self.result_dtypes = [np.dtype(view.dtype) for view in lowering.outputs]
+        self.streams = Streams(lowering.draws.ops, state) if lowering.draws.ops else None
 
-        results = {view.buffer for view in lowering.outputs}
+        results = {lowering.draws.table, *(view.buffer for view in lowering.outputs)}
         results.update(*(step.reads() for step in lowering.commit))
         steps = thinned(prune(lowering.steps, set(results)), results)
         steps = rematerialized(steps, results)
@@ -114,6 +117,7 @@ class Program:
     ) -> None:
         """Write the instructions, their arguments and some totals as one list of words."""
         external = [view.buffer for view in (*lowering.inputs, *lowering.outputs)]
+        external.append(lowering.draws.table)
         places = {buffer: (base, 0) for base, buffer in enumerate(external, FIRST_EXTERNAL_BASE)}
         temporaries, arena_size = plan_arena(launches, places)
         places |= {buffer: (ARENA_BASE, start) for buffer, start in temporaries.items()}
@@ -138,6 +142,7 @@ class Program:
         self._output_ranks = [view.rank for view in lowering.outputs]
         self._totals = len(words)
         words += [arena_size, *(size for view in lowering.outputs for size in view.shape)]
+        words += lowering.draws.blocks
 
         for buffer in dict.fromkeys(x for launch in launches for x in launch.buffers()):
             check_addressable([buffer.size], buffer.dtype)
@@ -192,7 +197,9 @@ class Program:
             commit = Calls(self, first, (), 0, *_pace(rows[self._end + 2 :]), ())
         rest = iter(extents)
         shapes = [tuple(itertools.islice(rest, rank)) for rank in self._output_ranks]
-        return Calls(self, start, shapes, arena_size, is_parallel, is_brief, memory, commit)
+        return Calls(
+            self, start, shapes, arena_size, is_parallel, is_brief, memory, commit, [*rest]
+        )
 
     def summary(self) -> str:
         text = f"{len(self.labels)} kernel calls in {self.arena_size:,} bytes of workspace"

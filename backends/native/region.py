@@ -46,7 +46,7 @@ class NativeRegion:
         self._runtime = planning.runtime and weakref.ref(planning.runtime)
         self._foreign = lowering.foreign
         self._dtypes = [np.dtype(view.dtype) for view in lowering.inputs]
-        self._workspaces = Workspaces(len(group.inputs) + len(group.outputs))
+        self._workspaces = Workspaces(len(group.inputs) + len(group.outputs) + 1)  # For streams.
         self._variables = Variables(lowering.variables, len(group.inputs))
         self._has_variables = bool(lowering.variables.handles)
         self._size_inputs: tuple[int, ...] = ()  # Those whose values are sizes.
@@ -93,12 +93,20 @@ class NativeRegion:
         frame[DECLINED] = 0
         addresses = list(map(_address, held)) if transaction is None else transaction.locate(held)
         addresses += map(_address, outputs)
+        if streams := calls.program.streams:
+            table, starts = streams.reserve(calls.draws)
+            addresses.append(_address(table))
         frame[FIRST_EXTERNAL_BASE : FIRST_EXTERNAL_BASE + len(addresses)] = addresses
         run = CallOutRun(outs, workspace, given) if outs else None
-        calls.program.execute(calls, workspace.address, run)
-        declined = frame[DECLINED]
-        if transaction is not None and not declined:
-            declined = not transaction.finish(calls, workspace, held, outputs)
+        declined = False
+        try:
+            calls.program.execute(calls, workspace.address, run)
+            declined = frame[DECLINED]
+            if transaction is not None and not declined:
+                declined = not transaction.finish(calls, workspace, held, outputs)
+        finally:
+            if streams:
+                streams.settle(calls.draws, table, starts, declined)
         self._workspaces.give_back(workspace, calls.arena_size)
         if declined and run:
             run.decline()

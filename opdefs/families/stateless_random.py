@@ -22,7 +22,7 @@ from .parameters import count_from
 Distribution: TypeAlias = Callable[..., Array]
 
 _PHILOX, _THREEFRY, _AUTOMATIC = 1, 2, 3
-_SCRAMBLING_KEY = 0x02461E29_3EC8F720
+SCRAMBLING_KEY = 0x02461E29_3EC8F720
 _DISTRIBUTIONS: dict[str, Distribution] = {
     "StatelessRandomUniform": philox.uniform,
     "StatelessRandomUniformFullInt": philox.uniform,
@@ -83,7 +83,7 @@ def check_key(key: Fact, counter: Fact, algorithm: Fact) -> None:
 
 def from_seed(seed: Array) -> Philox:
     """One block of Philox turns a seed, which may be a small number, into a key and a counter."""
-    block = Philox.of_words(_SCRAMBLING_KEY, *seed.tolist()).blocks(np.zeros(1, np.uint64))
+    block = Philox.of_words(SCRAMBLING_KEY, *seed.tolist()).blocks(np.zeros(1, np.uint64))
     return Philox.of_seeds(*block.view(np.uint64)[0].tolist())
 
 

@@ -36,19 +36,25 @@ _DISTRIBUTIONS: dict[str, Distribution] = {
 }
 
 
-class _Seeded:
+class SeededStream:
     """A seeded op's Philox stream. In an eager context, `set_seed` restarts it."""
 
     def __init__(self, generator: Philox, is_eager: bool) -> None:
         self._start = self._generator = generator
         self._epoch, self._lock = seeds.eager if is_eager else None, Lock()
 
-    def reserve(self, blocks: int) -> Bits:
+    def reserve(self, blocks: int) -> Philox:
         with self._lock:
             if self._epoch and self._epoch is not seeds.eager:
                 self._generator, self._epoch = self._start, seeds.eager
             reserved, self._generator = self._generator, self._generator.skipped(blocks)
         return reserved
+
+    def give_back(self, end: Philox, unused: Philox) -> None:
+        """Undo the rest of a reservation that ran up to `end`, if it is still the latest."""
+        with self._lock:
+            if self._generator == end:
+                self._generator = unused
 
 
 class _DrawnOnce:
@@ -78,14 +84,14 @@ class _Unseeded:
 
 class RandomKernel:
     def __init__(self, *, site: Site, seed: int, seed2: int) -> None:
-        self.stream: _Seeded | _DrawnOnce | _Unseeded
+        self.stream: SeededStream | _DrawnOnce | _Unseeded
         runtime, start = site.runtime, Philox.of_seeds(seed, seed2)
         if not (seed or seed2):
             self.stream = _Unseeded()
         elif site.binding.attrs.get(seeds.DRAWS_ONCE) and not site.name:
             self.stream = _DrawnOnce(start)
         else:
-            self.stream = runtime.state_of(site, lambda: _Seeded(start, runtime.is_eager))
+            self.stream = runtime.state_of(site, lambda: SeededStream(start, runtime.is_eager))
         self._op_type = site.binding.spec.name
         self._dtype = site.binding.output_dtypes[0]
 

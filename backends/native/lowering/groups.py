@@ -17,6 +17,7 @@ from ..kernels.call_out import Foreign
 from ..memory import Array, MisfitError, UnsupportedError, View, allocate
 from ..sizes import LowerAgain, Symbols
 from ..steps import Step
+from ..streams import Draws
 from ..target import host_target
 from .call_outs import between_native_ops, lower_or_call_out, mostly_native, native_type
 from .cells import Cell, commit, variable_fact
@@ -66,6 +67,7 @@ class Lowering(NamedTuple):
     """The steps that write to variables, once `steps` have all succeeded."""
     foreign: set[int]
     """The positions of the inputs that only call-outs read. A byte stands in for each."""
+    draws: Draws
 
 
 def lower_group(
@@ -196,6 +198,7 @@ class _Attempt:
             use,
             writes,
             self._foreign,
+            scope.draws,
         )
 
     def _lower_op(self, scope: Scope, op: Operation) -> None:

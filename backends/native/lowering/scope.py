@@ -41,6 +41,7 @@ from ..memory import (
     sizes_in,
 )
 from ..sizes import any_open, example_of, same, same_shape
+from ..streams import Draws
 from .cells import Cell
 from .folding import FOLDED, MAX_SIZES, fold
 from .halves import is_widened, multiplies_bfloat16
@@ -192,6 +193,7 @@ class Scope:
         self._outer = outer
         self.tally: Counter[str] = outer.tally if outer else Counter()
         """How many ops were lowered, and how many are called out for."""
+        self.draws: Draws = outer.draws if outer else Draws()
         self.depth: int = outer.depth + 1 if outer else 0
         self.values: dict[GraphTensor, Lowered] = {}
         self.missing: dict[GraphTensor, str] = {}
