@@ -165,6 +165,6 @@ def convolve_transposed(
                 before = -reach[met[-1]] // slide.stride
                 inner.append(Slide(len(met), 1, slide.dilation // common, before))
         if len(inner) < rank:
-            builder.compute(Literal("float32", 0), part)
+            builder.compute(Literal(part.dtype, 0), part)
         else:
             convolve(builder, image, taps, inner, part)

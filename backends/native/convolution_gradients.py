@@ -50,9 +50,9 @@ def filter_gradient(
         return _skipping_zeros(builder, image, gradient, slides, shape, block)
     left = groups_first(windows(builder, image, slides, gradient.shape[1:-1]), groups)
     rows, filters = math.prod(shape[:-1]), shape[-1] // groups
-    tile = choose_tile(rows, filters, builder.target)
+    tile = choose_tile(rows, filters, builder.target.for_elements(gradient.dtype))
     blocking = Blocking.of(groups, math.prod(gradient.shape[:-1]), rows, filters, tile)
-    partials = allocate("float32", [blocking.slices.count, rows, groups, filters])
+    partials = allocate(gradient.dtype, [blocking.slices.count, rows, groups, filters])
     stores = [Store(partials.transposed([0, 2, 1, 3]), PRODUCED)]
     builder.add(FilterGradient(stores, left, groups_first(gradient, groups), blocking))
     return builder.reduce(partials, [0], "Add").reshaped(shape)
@@ -63,7 +63,7 @@ def _sparse_block(builder: Builder, gradient: View, shape: Dims) -> int | None:
     *window, channels, filters = shape
     lanes, taps = builder.target.lanes, math.prod(window)
     pixels = estimate(math.prod(gradient.shape[:-1]))
-    if any_open(shape) or filters < lanes or pixels < _MIN_SPARSE_PIXELS:
+    if gradient.dtype != "float32" or any_open(shape) or filters < lanes or pixels < _MIN_SPARSE_PIXELS:
         return None
     fitting = range((builder.target.registers - 2) // taps, 0, -1)
     vectors = next((n for n in fitting if channels % (n * lanes) == 0), 0)
@@ -82,7 +82,7 @@ def _skipping_zeros(
     left = windows(builder, separate, slides, gradient.shape[1:-1])
     left = left.reshaped([blocks, batch, *left.shape[1:]])
     slices = SparseFilterGradient.slices_for(pixels, blocks, filters, builder.target)
-    partials = allocate("float32", [slices.count, blocks, filters, math.prod(window) * block])
+    partials = allocate(gradient.dtype, [slices.count, blocks, filters, math.prod(window) * block])
     builder.add(SparseFilterGradient(left, gradient, partials, slices))
     total = builder.reduce(partials, [0], "Add").reshaped(
         [blocks, filters, math.prod(window), block]
@@ -105,7 +105,7 @@ def depthwise_filter_gradient(
     shape = (passes, *pixels, filters)
     taps = list(itertools.product(range(rows // passes), range(columns)))
     _, slices, _ = Columns.partial_shape(shape)
-    partials = allocate("float32", [passes, slices, len(taps), filters])
+    partials = allocate(gradient.dtype, [passes, slices, len(taps), filters])
     factor = Load(builder.with_dense_rows(gradient).broadcast(shape))
     terms = [
         Store(
@@ -125,7 +125,7 @@ def depthwise_input_gradient(
 ) -> None:
     """Apply the transpose of `convolve_depthwise`."""
     rows, columns, channels, copies = weights.shape
-    sums = result if copies == 1 else allocate("float32", [*result.shape[:3], channels * copies])
+    sums = result if copies == 1 else allocate(gradient.dtype, [*result.shape[:3], channels * copies])
     taps = builder.reshape(weights, [rows, columns, channels * copies, 1])
     if all(slide.stride == 1 for slide in slides):
         flipped = (

@@ -26,7 +26,8 @@ class Border(Step):
         return {self.interior.buffer}
 
     def divided(self, cut: Cut) -> Step | None:
-        if self.padded.shape[0] != self.interior.shape[0]:
+        leading = [(x.shape[:1], x.strides[:1]) for x in (self.padded, self.interior)]
+        if not self.interior.rank or leading[0] != leading[1]:  # A slice may have dropped axes.
             return None
         return Border(cut(self.padded), cut(self.interior), self.number)
 

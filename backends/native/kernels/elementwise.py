@@ -17,7 +17,7 @@ from ..expressions import (
     operands_of,
     replace_views,
 )
-from ..formulas import COMBINERS, identity_of
+from ..formulas import COMBINERS, FLOATS, identity_of
 from ..launch import Kernel, Launch, Strip
 from ..memory import View, coalesce
 from ..sizes import ceil_div, highest, least_extent, lowest, maximum, scaled
@@ -38,7 +38,8 @@ class Map(FusingStep):
 
     def cycles(self, target: Target) -> int:
         *rows, length = next(iter(self._row_views().values())).shape
-        vectors = math.prod(rows) * ceil_div(length, target.lanes)
+        is_wide = any(view.dtype == "float64" for view in self.views())
+        vectors = math.prod(rows) * ceil_div(length, target.lanes // 2 if is_wide else target.lanes)
         return scaled(vectors, cost_of(self.nodes) / 2 + 2 * len(self.views()))
 
     def emit(self, kernel: Kernel) -> None:
@@ -171,7 +172,7 @@ class _RowWriter:
         """Reserve a row for a costly operand that a later pass may need, such as softmax's."""
         operand = node.operand
         costly = isinstance(operand, Apply) and operand.formula.cost > _WORTH_REMEMBERING
-        if costly and node.dtype == "float32" and lowest(self._length) <= _MAX_REMEMBERED_ROW:
+        if costly and node.dtype in FLOATS and lowest(self._length) <= _MAX_REMEMBERED_ROW:
             return self._kernel.scratch(node.dtype, _MAX_REMEMBERED_ROW)
         return None
 

@@ -86,7 +86,7 @@ class FilterGradient(FusingStep):
         kernel, (tile, block, slices) = Kernel(target), self.blocking
         _, groups, rows, filters = self.shape
         pixels, lanes = math.prod(self.gradient.shape[1:-1]), tile.strip.lanes
-        sums = kernel.scratch("float32", _BLOCK_ELEMENTS)
+        sums = kernel.scratch(self.gradient.dtype, _BLOCK_ELEMENTS)
         grid = slices.count, groups, ceil_div(filters, tile.width), ceil_div(rows, block)
         with kernel.flushing_subnormals(), kernel.grid(*grid) as (number, group, panel, row_block):
             last = kernel.size(filters - tile.strip.count)
@@ -113,7 +113,7 @@ class FilterGradient(FusingStep):
     ) -> Pointer:
         """Copy a chunk of one panel of the gradient to the stack, where it is contiguous."""
         tile, gradient = self.blocking.tile, self.gradient
-        packed = kernel.scratch("float32", _CHUNK * tile.width)
+        packed = kernel.scratch(gradient.dtype, _CHUNK * tile.width)
         table = _table(kernel, gradient, self._pixel_axes) + start
         with kernel.loop(0, count) as pixel:
             source = kernel.locate(gradient, [group]) + table[pixel]
@@ -137,7 +137,7 @@ class FilterGradient(FusingStep):
         base, last = kernel.locate(windows, [group]), kernel.size(self.shape[2] - 1)
         lefts = [base + row_offsets[(first_row + row).at_most(last)] for row in range(tile.rows)]
         pixel_offsets = _table(kernel, windows, self._pixel_axes) + start
-        zero = kernel.literal(Type("float32", lanes), 0)
+        zero = kernel.literal(Type(windows.dtype, lanes), 0)
         sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in lefts]
         with kernel.loop(0, count) as pixel:
             offset, right = kernel.index(pixel_offsets[pixel]), packed + pixel * tile.width

@@ -12,7 +12,7 @@ from ....opdefs.families.resampling import Axis
 from ..expressions import PRODUCED, Store
 from ..kernels.interpolation import Interpolation, Neighbours
 from ..kernels.spread import Readers, Spread
-from ..memory import Array, Recipe, View, allocate
+from ..memory import Array, Recipe, UnsupportedError, View, allocate
 from ..sizes import any_open, maximum
 from .scope import Scope, rule
 
@@ -72,7 +72,7 @@ def _nearest(scope: Scope, op: Operation) -> View:
 
 @rule("ResizeBilinear")
 def _bilinear(scope: Scope, op: Operation) -> View:
-    image = scope.floats(op.inputs[0])
+    image = scope.builder.converted(scope.floats(op.inputs[0]), "float32")
     axes = _axes(scope, op, image)
     if sum(maximum(x.old - x.new, x.new - x.old) for _, x in axes) <= 0:
         return image
@@ -97,9 +97,13 @@ def _gradient(scope: Scope, op: Operation) -> View:
     is_linear = op.type == "ResizeBilinearGrad"
     (scope.floats if is_linear else scope.known)(op.inputs[1])  # The result's type, or its sizes.
     gradient, result = scope.floats(op.inputs[0]), scope.result(op.outputs[0])
+    if gradient.dtype != result.dtype:
+        raise UnsupportedError(f"there is no native code for it in {result.dtype}")
     alignment = op.attrs["align_corners"], op.attrs["half_pixel_centers"]
     rows, columns = (
-        Readers.of(_taps, (is_linear, old, new, *alignment), old, new * (1 + is_linear), "float32")
+        Readers.of(
+            _taps, (is_linear, old, new, *alignment), old, new * (1 + is_linear), result.dtype
+        )
         for old, new in zip(result.shape[1:3], gradient.shape[1:3], strict=True)
     )
     source = scope.builder.with_dense_rows(gradient)

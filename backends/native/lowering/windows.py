@@ -74,20 +74,20 @@ def _pooling(scope: Scope, op: Operation) -> View:
     if op.type == "MaxPool":
         scope.builder.slide(image, slides, None, "PoolMax", result, "pooling")
         return geometry.restored(result)
-    sums = allocate("float32", result.shape)
+    sums = allocate(result.dtype, result.shape)
     scope.builder.slide(image, slides, None, "Add", sums, "pooling")
-    divisors = coverage(slides, image.shape, sums.shape)
+    divisors = coverage(slides, image.shape, sums)
     scope.builder.compute(apply("RealDiv", Load(sums), operand(divisors, sums.shape)), result)
     return geometry.restored(result)
 
 
-def coverage(slides: Sequence[Slide], image: Dims, result: Dims) -> View:
+def coverage(slides: Sequence[Slide], image: Dims, result: View) -> View:
     """The divisors of average pooling, of the shape (rows, columns, 1)."""
-    axes = zip(map(tuple, slides), image[1:3], result[1:3], strict=True)
-    return allocate("float32", [*result[1:3], 1], Recipe(_covered, tuple(axes)))
+    axes = zip(map(tuple, slides), image[1:3], result.shape[1:3], strict=True)
+    return allocate(result.dtype, [*result.shape[1:3], 1], Recipe(_covered, (result.dtype, *axes)))
 
 
-def _covered(*axes: tuple[Dims, int, int]) -> Array:
+def _covered(dtype: str, *axes: tuple[Dims, int, int]) -> Array:
     """Count the elements under each position of a window that are not padding.
 
     Each axis has a slide, the image's extent and the number of positions.
@@ -96,4 +96,4 @@ def _covered(*axes: tuple[Dims, int, int]) -> Array:
     for (size, stride, _, before), extent, positions in axes:
         starts = np.arange(positions) * stride - before
         counts.append(np.minimum(starts + size, extent) - np.maximum(starts, 0))
-    return np.multiply.outer(*counts).astype(np.float32)
+    return np.multiply.outer(*counts).astype(dtype)
