@@ -29,9 +29,11 @@ class _Site:
     def __init__(self, call_out: CallOut, number: int, maker: StepMaker) -> None:
         self.call_out, self._number = call_out, number
         self.step = maker.of_operation(call_out.op, substitute_for(call_out.op))
+        self.compute, self.has_effects = self.step.compute, call_out.has_effects
         # A kernel may keep an input or return a view of it, and the program will overwrite it.
         has_foreign_results = any(isinstance(x, Foreign) for x in call_out.outputs)
         self.copies_inputs = call_out.has_effects or has_foreign_results
+        self.has_fresh_inputs = self.copies_inputs or Foreign in map(type, call_out.inputs)
         self._latest: tuple[Any, list[int], list[int], list[Any], list[Any]] | None = None
 
     def operands(self, words: Array, frame: Any) -> tuple[list[Any], list[Any]]:
@@ -94,59 +96,71 @@ class CallOuts:
 class CallOutRun:
     """What Python holds during one run of a program that calls out."""
 
-    __slots__ = ("_call_outs", "_foreign", "_frame", "_inputs", "_journal")
+    __slots__ = ("_call_outs", "_foreign", "_frame", "_inputs", "_journal", "_sites")
 
     def __init__(self, call_outs: CallOuts, workspace: Workspace, inputs: Sequence[Any]) -> None:
         """`inputs` are the region's, of which it reads those that are foreign."""
         self._call_outs, self._frame, self._inputs = call_outs, workspace.frame, inputs
         self._foreign: dict[Foreign, Any] = {}
+        self._sites: dict[int, tuple[_Site, list[Any], list[Any]]] = {}
         self._journal: Journal | None = None
 
-    def serve(self, words: Array, offset: int) -> None:
-        """Run the kernel that the program has stopped for, if that is why it stopped."""
+    def serve(self, words: Array, offset: int) -> bool:
+        """Run the kernel that the program has stopped for. False if it stopped only to pause."""
         if not self._frame[DECLINED]:
-            return
-        site = self._call_outs.sites[offset]
-        operands, outputs = site.operands(words, self._frame)
-        inputs = [
-            self._value(x) if type(x) is Foreign else x.copy() if site.copies_inputs else x
-            for x in operands
-        ]
+            return False
+        if (known := self._sites.get(offset)) is None:
+            site = self._call_outs.sites[offset]
+            known = self._sites[offset] = site, *site.operands(words, self._frame)
+        site, inputs, outputs = known
+        if site.has_fresh_inputs:
+            inputs = [self._value(x, site.copies_inputs) for x in inputs]
         try:
-            result = site.step.compute(*inputs)
+            result = site.compute(*inputs)
         except Exception as exception:
-            # Only a run on kernels can tell whether it would have come to a pure op, which may
-            # have been hoisted, and can leave the variables as they were when it came to that.
-            if site.call_out.has_effects and not self._call_outs.writes_variables:
-                error = site.step.failure(exception, inputs)
-                raise error from error.__cause__
-            self._record(site.call_out, exception)
-            self._frame[DECLINED] = 1
-            return
-        self._record(site.call_out, result)
-        values = [result] if len(outputs) == 1 else result
+            self._fail(site, exception, inputs)
+            return True
+        if site.has_effects:
+            self._record(site, result)
         for position, output in enumerate(outputs):
+            value = result if len(outputs) == 1 else result[position]
             if type(output) is Foreign:
-                self._foreign[output] = values[position]
-            elif output.shape == values[position].shape:
-                output[...] = values[position]
+                self._foreign[output] = value
+            elif output.shape == value.shape:
+                output[...] = value
             else:
                 self._frame[DECLINED] = 1
+        return True
 
     def decline(self) -> None:
         """Hand over the journal, if ops with effects have run."""
         if self._journal is not None:
             raise DeclinedAfterEffects(self._journal)
 
-    def _value(self, foreign: Foreign) -> Any:
-        if foreign.position is not None:
-            return self._inputs[foreign.position]
-        return self._foreign[foreign] if foreign.constant is None else foreign.constant
+    def _value(self, operand: Any, copies: bool) -> Any:
+        if type(operand) is not Foreign:
+            return operand.copy() if copies else operand
+        if operand.position is not None:
+            return self._inputs[operand.position]
+        return self._foreign[operand] if operand.constant is None else operand.constant
 
-    def _record(self, call_out: CallOut, outcome: Any) -> None:
-        if call_out.has_effects and self._call_outs.may_decline:
+    def _fail(self, site: _Site, exception: Exception, inputs: Sequence[Any]) -> None:
+        """Raise a kernel's error, or decline where only a run on kernels gives the right outcome.
+
+        A pure op may have been hoisted out of a loop that has no turns. And variables must keep
+        what was written to them before the error.
+        """
+        if site.has_effects:
+            if not self._call_outs.writes_variables:
+                error = site.step.failure(exception, inputs)
+                raise error from error.__cause__
+            self._record(site, exception)
+        self._frame[DECLINED] = 1
+
+    def _record(self, site: _Site, outcome: Any) -> None:
+        if self._call_outs.may_decline:
             self._journal = journal = self._journal or Journal()
-            journal.record(call_out.op, outcome)
+            journal.record(site.call_out.op, outcome)
             if journal.nbytes > MAX_JOURNAL_BYTES:
                 self._call_outs.has_overflowed = True
                 self._frame[DECLINED] = 1
