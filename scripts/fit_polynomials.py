@@ -27,6 +27,13 @@ def scaled_erfc(u):
     return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
 
 
+def stirling_tail(inverse):
+    x = 1 / inverse
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
+
 # Name, meaning, function, interval, the error allowed in units of epsilon, and types. The intervals
 # have a margin for the rounding of each argument's reduction.
 FITS = [
@@ -86,8 +93,45 @@ FITS = [
         0.1,
         TYPES[1:],
     ),
+    (
+        "LGAMMA",
+        "lgamma(2 + f) / f in f, for |f| <= 1 / 2",
+        lambda f: mp.loggamma(2 + f) / f,
+        (-0.5, 0.5001),
+        0.05,
+        TYPES,
+    ),
+    (
+        "STIRLING",
+        "x (lgamma(x) - (x - 1 / 2) log(x) + x - log(2 pi) / 2) in 1 / x^2, for x >= 7",
+        of_square(stirling_tail),
+        (1e-20, 1 / 49),
+        2,
+        TYPES,
+    ),
+    (
+        "DIGAMMA",
+        "digamma(x) / (x - DIGAMMA_ROOT) in x - 3 / 2, for 1 <= x <= 2",
+        lambda f: mp.digamma(f + 1.5) / (f + 1.5 - DIGAMMA_ROOT),
+        (-0.5, 0.5),
+        0.2,
+        TYPES,
+    ),
+    (
+        "DIGAMMA_TAIL",
+        "x^2 (digamma(x) - log(x) + 1 / (2 x)) in 1 / x^2, for x >= 7",
+        of_square(lambda u: (mp.digamma(1 / u) + mp.log(u) + u / 2) / u**2),
+        (1e-20, 1 / 49),
+        4,
+        TYPES,
+    ),
 ]
-CONSTANTS = [("LN2", mp.log(2), 2), ("TWO_THIRDS", mp.mpf(2) / 3, 2), ("HALF_PI", mp.pi / 2, 3)]
+CONSTANTS = [
+    ("DIGAMMA_ROOT", DIGAMMA_ROOT, 2),
+    ("LN2", mp.log(2), 2),
+    ("TWO_THIRDS", mp.mpf(2) / 3, 2),
+    ("HALF_PI", mp.pi / 2, 3),
+]
 
 
 def rounded(number, dtype):

@@ -63,7 +63,12 @@ def _sparse_block(builder: Builder, gradient: View, shape: Dims) -> int | None:
     *window, channels, filters = shape
     lanes, taps = builder.target.lanes, math.prod(window)
     pixels = estimate(math.prod(gradient.shape[:-1]))
-    if gradient.dtype != "float32" or any_open(shape) or filters < lanes or pixels < _MIN_SPARSE_PIXELS:
+    if (
+        gradient.dtype != "float32"
+        or any_open(shape)
+        or filters < lanes
+        or pixels < _MIN_SPARSE_PIXELS
+    ):
         return None
     fitting = range((builder.target.registers - 2) // taps, 0, -1)
     vectors = next((n for n in fitting if channels % (n * lanes) == 0), 0)
@@ -125,7 +130,9 @@ def depthwise_input_gradient(
 ) -> None:
     """Apply the transpose of `convolve_depthwise`."""
     rows, columns, channels, copies = weights.shape
-    sums = result if copies == 1 else allocate(gradient.dtype, [*result.shape[:3], channels * copies])
+    sums = (
+        result if copies == 1 else allocate(gradient.dtype, [*result.shape[:3], channels * copies])
+    )
     taps = builder.reshape(weights, [rows, columns, channels * copies, 1])
     if all(slide.stride == 1 for slide in slides):
         flipped = (

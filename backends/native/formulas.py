@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ...opdefs.families.zeros import SECOND_WINS_TIES
-from . import transcendental, trigonometric
+from . import gamma, transcendental, trigonometric
 from .emit import ELEMENT_TYPES, Value
 from .halves import HALVES
 from .launch import Kernel
@@ -192,6 +192,8 @@ FORMULAS: dict[str, Formula] = {
     "Sigmoid": Formula(FLOATS, transcendental.sigmoid, 24),
     "Erf": Formula(FLOATS, transcendental.erf, 20),
     "Erfc": Formula(FLOATS, transcendental.erfc, 40),
+    "Lgamma": Formula(FLOATS, gamma.lgamma, 100),
+    "Digamma": Formula(FLOATS, gamma.digamma, 110),
     "Sin": Formula(FLOATS, lambda x: trigonometric.sine(_reducible(x), 0), 30),
     "Cos": Formula(FLOATS, lambda x: trigonometric.sine(_reducible(x), 1), 30),
     "Tan": Formula(FLOATS, lambda x: trigonometric.tan(_reducible(x)), 36),

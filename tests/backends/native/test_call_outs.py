@@ -45,7 +45,7 @@ def test_a_loop_stays_compiled_around_ops_without_native_code():
     def step(i, x):
         spectrum = raw.RFFT(ops.transpose(x)[::-1], [8])
         smooth = ops.transpose(raw.IRFFT(spectrum * 0.5, [8]))
-        return ops.tanh(smooth + x) + raw.Lgamma(ops.abs(x) + 1) * 0.1
+        return ops.tanh(smooth + x) + raw.BesselI0e(ops.abs(x) + 1) * 0.1
 
     seen = check(lambda x: repeat(5, step, x), noise(8, 3))
     assert (seen.completed, kernel_labels(seen).count("numpy")) == ([True], 4)
@@ -71,7 +71,7 @@ def test_a_result_of_unknown_shape_passes_from_one_call_out_to_the_next():
 
 def test_one_program_calls_out_for_every_shape():
     def step(i, x):
-        return ops.tanh(raw.Digamma(x * x + 1) + raw.TopKV2(x, 1)[0])
+        return ops.tanh(raw.Dawsn(x * x + 1) + raw.TopKV2(x, 1)[0])
 
     requests = [[noise(*shape)] for shape in [(3, 3), (1, 20), (5, 2)]]
     seen = serve(lambda x: repeat(3, step, x), [[None, None]], requests)
@@ -80,12 +80,12 @@ def test_one_program_calls_out_for_every_shape():
 
 def test_an_op_between_native_ones_does_not_cut_the_region_and_explain_says_so():
     def build(x):
-        return ops.exp(raw.Lgamma(x * x + 1, name="gamma")) + x
+        return ops.exp(raw.BesselI0e(x * x + 1, name="bessel")) + x
 
-    assert check(build, noise(5), on_numpy={"Lgamma"}).completed == [True]
+    assert check(build, noise(5), on_numpy={"BesselI0e"}).completed == [True]
     graph, fetches, feeds = graph_of(build, noise(5))
     report = ow.Session(graph, backend="native").explain(fetches, feeds)
-    assert "calls numpy for 'gamma' (there is no native code for Lgamma)" in report
+    assert "calls numpy for 'bessel' (there is no native code for BesselI0e)" in report
 
 
 def test_a_loop_of_little_but_call_outs_stays_in_python():

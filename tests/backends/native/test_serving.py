@@ -34,10 +34,11 @@ def test_a_gather_with_batch_dimensions_stays_within_each_table(dtype):
 
 def test_the_body_of_a_loop_on_numpy_is_compiled_once_for_all_shapes():
     def build(x):
-        def step(i, h):
-            return i + 1, ops.tanh(h @ noise(6, 6)) + raw.Lgamma(ops.cast(i + 1, "float32"))
+        def step(i, h, text):  # Compiled code has no place for a string that changes.
+            length = ops.cast(raw.StringLength(text), "float32")
+            return i + 1, ops.tanh(h @ noise(6, 6)) + length, raw.StringJoin([text, "."])
 
-        return ow.while_loop(lambda i, _: i < 4, step, (0, x))[1]
+        return ow.while_loop(lambda i, *_: i < 4, step, (0, x, ops.constant("")))[1]
 
     few, many = (
         serve(build, [[None, 6]], [[noise(n, 6)] for n in range(2, stop)]) for stop in (3, 9)

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 
 from opweave import ops
 from support.native_checks import run_both
@@ -115,6 +116,31 @@ def test_functions_of_two_arguments(dtype):
     for base, exponent, ours in zip(*whole.tolist(), power[-whole.shape[1] :], strict=True):
         if exponent >= 0 and abs(base**exponent) <= 1 / np.finfo(dtype).eps:
             assert ours == base**exponent
+
+
+def digamma(x):
+    """scipy's loses its digits near negative poles."""
+    with np.errstate(all="ignore"):
+        reflected = scipy.special.psi(1 - x) - np.pi / np.tan(np.pi * (x - np.rint(x)))
+    return np.where(x < 0, reflected, scipy.special.psi(x))
+
+
+@FLOATS
+def test_gamma_functions(dtype):
+    x, eps = arguments(dtype), np.finfo(dtype).eps
+    x = np.append(x, np.arange(-9, 9, 0.5, dtype))
+    x = x[~((np.abs(x) < np.finfo(dtype).tiny) & (x != 0))]  # scipy overflows there.
+    actual, expected = native(lambda x: (ops.raw.Lgamma(x), ops.raw.Digamma(x)), x)
+    references = scipy.special.gammaln, digamma
+    for ours, theirs, reference in zip(actual, expected, references, strict=True):
+        is_finite = np.isfinite(theirs)
+        np.testing.assert_array_equal(ours[~is_finite], theirs[~is_finite])
+        ours, points = ours[is_finite], x[is_finite].astype(np.float64)
+        exact = reference(points)
+        # Near the zeros of negative arguments, two terms cancel. scipy's lgamma does so near 1.
+        is_loose = (points < 0) | (dtype == "float64" and reference is scipy.special.gammaln)
+        allowed = 12 * eps * (np.abs(exact) + is_loose * np.log(np.abs(points) + 2))
+        assert (np.abs(ours - exact) <= allowed).all()
 
 
 @FLOATS
