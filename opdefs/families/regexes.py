@@ -21,6 +21,10 @@ _REWRITE_PIECE = re.compile(rb"\\([0-9])|\\(\\)|([^\\]+)|\\")
 _CHARACTER = re.compile(
     rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
 )
+# A class, perhaps repeated, with nothing that could stand for a character beyond ASCII.
+_ASCII_CLASS = re.compile(
+    rb"(\\[dsw]|\[(?!\^)(?:\[:[a-z]+:\]|\\[dswnrt!-/:-@[-`{-~]|\[(?!:)|[^][\\\x80-\xff])++\])(\+?)"
+)
 
 
 @functools.lru_cache(maxsize=256)
@@ -59,10 +63,21 @@ def rewrite_pieces(rewrite: bytes) -> list[bytes | int]:
     return pieces
 
 
+@functools.lru_cache(maxsize=256)
+def _as_python(pattern: bytes) -> re.Pattern[bytes] | None:
+    """Python's form of a pattern that cannot backtrack. It needs no call for each match."""
+    if not (parts := _ASCII_CLASS.fullmatch(pattern)):
+        return None
+    members = b"".join(compiled(parts[1]).findall(bytes(range(128))))
+    return re.compile(b"[%b]%b" % (re.escape(members), parts[2]))
+
+
 def _replace(texts: Array, pattern: bytes, rewrite: bytes, everywhere: bool) -> Array:
     expression, pieces = compiled(pattern), rewrite_pieces(rewrite)
     if any(isinstance(piece, int) and piece > expression.groups for piece in pieces):
         return texts
+    if b"\\" not in rewrite and (simple := _as_python(pattern)):
+        return mapped(functools.partial(simple.sub, rewrite, count=not everywhere), texts)
 
     def replace(text: bytes) -> bytes:
         parts: list[bytes] = []

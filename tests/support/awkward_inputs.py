@@ -26,6 +26,7 @@ ATOMS = [
     r"\x00",
 ]
 ATOMS += ["[[:punct:]]", "[^[:alpha:],]", r"\p{Greek}", "[é漢9]"]
+CLASSES = [r"\s", r"\w", "[[:punct:]]", r"[!,-\.\[\\\]^a]", r"[\d[ ]", r"[\Wa]", "[[:^alpha:]]"]
 NUMBERS = ["0", "-0", "+7", " 12 ", "007", "1.5", ".5", "5.", "-1e3", "2E-7", "0.1", "16777217"]
 ODD_NUMBERS = ["", "-", "1e", "1 2", "1e400", "nan", "0x10", "2147483648", "9" * 19, "1\0", "."]
 
@@ -54,6 +55,8 @@ def pattern(rng, depth=2):
 
 def regexes(rng, is_damaged):
     expression = pick(rng, ["", "", "(?i)", "(?s)"]) + pattern(rng)
+    if rng.random() < 0.25:
+        expression = pick(rng, CLASSES) + pick(rng, ["", "+"])
     rewrite = pick(rng, ["", "-", r"<\0>", r"\1\\", r"\2.\1", "a longer replacement"])
 
     def build(x):

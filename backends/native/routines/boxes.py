@@ -8,16 +8,8 @@ import numpy as np
 
 from ....graph.operation import Operation
 from ....schemas.dtypes import Array, float32
-from .language import (
-    DeclinedError,
-    Floats,
-    Ints,
-    Routine,
-    bits_of_float,
-    exp,
-    float_of_bits,
-    require,
-)
+from .calling import DeclinedError, Routine
+from .language import Floats, Ints, bits_of_float, exp, float_of_bits, require
 from .substitution import substitute_part
 
 _LOW_HALF = (1 << 32) - 1

@@ -6,7 +6,8 @@ import numpy as np
 
 from ....graph.operation import Operation
 from ....schemas.dtypes import Array, DType
-from .language import Bytes, DeclinedError, Doubles, Ints, Routine, Texts, require
+from .calling import DeclinedError, Routine
+from .language import Bytes, Doubles, Ints, Texts, require
 from .strings import AnyStrings, Strings, allocated, character_at, packed, written
 from .substitution import substitute
 from .text import stripped

@@ -15,7 +15,8 @@ from ....opdefs.binding import Binding
 from ....opdefs.families.example_records import ABSENT, Column, Steps
 from ....opdefs.kernels import Compute
 from ....schemas.dtypes import Array
-from .language import SPAN, Bytes, Floats, Ints, Routine, Texts, float_of_bits, read32, require
+from .calling import SPAN, Routine
+from .language import Bytes, Floats, Ints, Texts, float_of_bits, read32, require
 from .lookup import Index, add_keys, slot_of_text
 from .strings import AnyStrings, Strings, allocated, packed, require_utf8, unpacked
 from .substitution import kernel_with, substitute_built, with_owner

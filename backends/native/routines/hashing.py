@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ....schemas.dtypes import Array, string
-from .language import Bytes, DeclinedError, Ints, Routine, Texts, read32, read64, require
+from .calling import DeclinedError, Routine
+from .language import Bytes, Ints, Texts, read32, read64, require
 from .strings import AnyStrings, Strings, allocated, packed
 from .substitution import substitute
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from ....opdefs.families.resampling import Taps
 from ....schemas.dtypes import Array, float32, uint8
-from .language import Bytes, Floats, Ints, Routine, add_scaled, blend, require
+from .calling import Routine
+from .language import Bytes, Floats, Ints, add_scaled, blend, require
 from .strings import as_vector
 from .substitution import substitute_part
 

@@ -13,28 +13,16 @@ from Python in these ways:
 
 from __future__ import annotations
 
-import ctypes
-import inspect
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias, TypeVar, cast, overload
 
-import numpy as np
-
-from .. import jit, transcendental
+from .. import transcendental
 from ..emit import Value
-from ..target import host_target
-from .translation import DECLINED, TEXT, Intrinsic, Memory, Translator, translate
+from .translation import Intrinsic, Memory, Translator
 
 T = TypeVar("T")
-SPAN = np.dtype("V16")
-"""A string's address and length."""
-_LEAST_FOR_RELEASING_THE_GIL = 4096  # Elements. Taking it back can cost more than a brief call.
 _LANES = 16
-
-
-class DeclinedError(Exception):
-    """These inputs are left to the op's numpy kernel, which gives the answer or the error."""
 
 
 class Vector(Protocol[T]):
@@ -55,61 +43,6 @@ Doubles: TypeAlias = Vector[float]
 Texts: TypeAlias = Vector[Bytes]
 Objects: TypeAlias = Vector[int]
 """The addresses of Python objects. A routine that takes them keeps the GIL."""
-
-# For each annotation: the element in generated code, and the dtype that arguments are converted to.
-_PARAMETERS: dict[str, tuple[str | None, Any]] = {
-    "int": (None, None),
-    "Bytes": ("uint8", np.dtype(np.uint8)),
-    "Ints": ("int64", np.dtype(np.int64)),
-    "Floats": ("float32", np.dtype(np.float32)),
-    "Doubles": ("float64", np.dtype(np.float64)),
-    "Texts": (TEXT, SPAN),
-    "Objects": ("int64", np.dtype(object)),
-}
-
-
-class Routine:
-    """Decorates a function to compile. Arrays that it writes must be contiguous, of its dtype."""
-
-    def __init__(self, function: Callable[..., int | None]) -> None:
-        self._function = function
-        names = [x for name, x in inspect.get_annotations(function).items() if name != "return"]
-        self._elements, self._dtypes = zip(*map(_PARAMETERS.__getitem__, names), strict=True)
-        self._needs_gil = "Objects" in names
-        self._entries: list[Callable[..., int]] = []
-
-    def __call__(self, *arguments: Any) -> int:
-        if not self._entries:
-            load([self])
-        words: list[Any] = []
-        size = 0
-        for argument, dtype in zip(arguments, self._dtypes, strict=True):
-            if dtype is None:
-                words.append(argument)
-            else:
-                words += np.ascontiguousarray(argument, dtype), argument.size
-                size += argument.size
-        result = self._entries[size >= _LEAST_FOR_RELEASING_THE_GIL](*words)
-        if result == DECLINED:
-            raise DeclinedError
-        return result
-
-    def _bind(self, address: int) -> None:
-        word, array = [ctypes.c_int64], [ctypes.py_object, ctypes.c_int64]
-        types: list[Any] = [x for element in self._elements for x in (array if element else word)]
-        brief = ctypes.PYFUNCTYPE(ctypes.c_int64, *types)(address)
-        long = brief if self._needs_gil else ctypes.CFUNCTYPE(ctypes.c_int64, *types)(address)
-        self._entries = [brief, long]
-
-
-def load(routines: Iterable[Routine], check: Callable[[], None] = lambda: None) -> None:
-    """Compile routines ahead of their first calls."""
-    if not (absent := [x for x in dict.fromkeys(routines) if not x._entries]):
-        return
-    texts = [translate(x._function, x._elements) for x in absent]
-    addresses = jit.load(texts, host_target(), check)
-    for routine, text in zip(absent, texts, strict=True):
-        routine._bind(addresses[text])
 
 
 def _intrinsic(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -135,6 +68,11 @@ def read32(code: Translator, data: Memory, at: Value) -> Value:
 @_intrinsic
 def write64(code: Translator, data: Memory, at: Value, word: Value) -> None:
     code.checked(data, at, "int64", 8).store(word)
+
+
+@_intrinsic
+def write32(code: Translator, data: Memory, at: Value, word: Value) -> None:
+    code.checked(data, at, "uint32", 4).store(word)
 
 
 @_intrinsic

@@ -11,7 +11,8 @@ from ....schemas.dtypes import Array, DType
 from ....session.kernels.handles import Handle
 from ....session.kernels.hash_tables import Table
 from ....session.kernels.tables import table_in
-from .language import SPAN, Bytes, DeclinedError, Ints, Routine, Texts, read32, read64, require
+from .calling import SPAN, DeclinedError, Routine
+from .language import Bytes, Ints, Texts, read32, read64, require
 from .strings import are_equal, packed, unpacked
 from .substitution import substitute
 
@@ -26,15 +27,16 @@ def _scrambled(word: int) -> int:
 
 
 def text_hash(text: Bytes) -> int:
+    """Negative for a string of 8 bytes or more. A shorter one's is its length and its bytes."""
     size = state = len(text)
     if size >= 8:
         for at in range(0, size - 8, 8):
             state = _scrambled(state + read64(text, at))
-        return _scrambled(state) ^ read64(text, size - 8)
+        return _scrambled(_scrambled(state) + read64(text, size - 8)) | 1 << 63
     if size >= 4:
-        return (read32(text, 0) << 32 | read32(text, size - 4)) + size
+        return size << 56 | read32(text, size - 4) << 8 * (size - 4) | read32(text, 0)
     if size:
-        return text[0] << 24 | text[size >> 1] << 16 | text[size - 1] << 8 | size
+        return size << 56 | text[size - 1] << 16 | text[size >> 1] << 8 | text[0]
     return 0
 
 
@@ -53,7 +55,7 @@ def slot_of_text(slots: Ints, known: Texts, text: Bytes) -> int:
     """The slot that has a string, or the free one where it would go."""
     code = text_hash(text)
     slot = slot_of_integer(slots, code)
-    while slots[2 * slot + 1] and not are_equal(known[slot], text):
+    while code < 0 and slots[2 * slot + 1] and not are_equal(known[slot], text):
         slot = _probe(slots, code, slot + 1 & len(slots) // 2 - 1)
     return slot
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ....opdefs.families.regexes import compiled
 from ....schemas.dtypes import Array
-from .language import DeclinedError
+from .calling import DeclinedError
 
 # An instruction is one of these and two operands. Jumps are relative, and count instructions.
 CHARACTER, SPLIT, JUMP, SAVE, ASSERT, MATCH = range(6)

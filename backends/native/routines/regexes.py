@@ -5,14 +5,15 @@ It backtracks, but notes each choice that has failed at each position, and never
 
 from __future__ import annotations
 
-from typing import Any
+import functools
 
 import numpy as np
 
 from ....opdefs.families.regexes import rewrite_pieces
 from ....schemas.attrs import attr_bytes
 from ....schemas.dtypes import Array
-from .language import Bytes, DeclinedError, Ints, Routine, Texts
+from .calling import DeclinedError, Routine
+from .language import Bytes, Ints, Texts
 from .patterns import (
     ASSERT,
     AT_BOUNDARY,
@@ -215,16 +216,25 @@ def _full_match(texts: AnyStrings, expression: bytes) -> Array:
     return matches
 
 
-def _replace(texts: AnyStrings, expression: bytes, rewrite: bytes, everywhere: bool) -> Strings:
-    source, pattern, pieces = packed(texts), _pattern(expression), rewrite_pieces(rewrite)
+@functools.lru_cache(maxsize=256)
+def _rewrite_of(rewrite: bytes) -> tuple[Strings, Array, int]:
+    """A rewrite's literals and references, and the highest group that it refers to."""
+    pieces = rewrite_pieces(rewrite)
     references = [x if isinstance(x, int) else -1 for x in pieces]
-    if max(references, default=0) > pattern.groups:
-        return source
     literals = packed(np.array([x if isinstance(x, bytes) else b"" for x in pieces], object))
-    arguments: tuple[Any, ...] = (literals.spans, np.array(references, np.int64), everywhere)
-    arguments += pattern.first_bytes, *_matcher(pattern, source)
-    guess = source.total_length() * (2 if pieces else 1)
-    return written(_replace_all, texts.shape, guess, source.spans, *arguments)
+    return literals, np.array(references, np.int64), max(references, default=0)
+
+
+def _replace(texts: AnyStrings, expression: bytes, rewrite: bytes, everywhere: bool) -> Strings:
+    source, pattern = packed(texts), _pattern(expression)
+    literals, references, highest = _rewrite_of(rewrite)
+    if highest > pattern.groups:
+        return source
+    arguments = literals.spans, references, everywhere, pattern.first_bytes
+    guess = source.total_length() * (2 if rewrite else 1)
+    return written(
+        _replace_all, texts.shape, guess, source.spans, *arguments, *_matcher(pattern, source)
+    )
 
 
 @substitute("RegexFullMatch", uses=[_match_all])

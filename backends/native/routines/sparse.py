@@ -10,17 +10,8 @@ import numpy as np
 
 from ....graph.operation import Operation
 from ....schemas.dtypes import Array, DType, float32
-from .language import (
-    DeclinedError,
-    Floats,
-    Ints,
-    Routine,
-    Texts,
-    add_scaled,
-    divide,
-    require,
-    square_root,
-)
+from .calling import DeclinedError, Routine
+from .language import Floats, Ints, Texts, add_scaled, divide, require, square_root
 from .lookup import Index, slot_of_integer, slot_of_text, text_hash
 from .strings import Strings, allocated, packed
 from .substitution import substitute

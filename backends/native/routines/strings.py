@@ -10,18 +10,18 @@ import numpy as np
 
 from ....schemas.dtypes import Array
 from ....schemas.limits import limits
+from .calling import SPAN, DeclinedError, Routine
 from .language import (
-    SPAN,
     Bytes,
-    DeclinedError,
     Ints,
     Objects,
-    Routine,
     Texts,
     call_with,
     contents_of,
+    read32,
     read64,
     require,
+    write32,
     write64,
 )
 
@@ -117,13 +117,16 @@ def append(buffer: Bytes, at: int, piece: Bytes) -> int:
     """Copy a piece to a position if it fits, and return where it ends."""
     size = len(piece)
     if at + size <= len(buffer):
-        if size < 8:
-            for i in range(size):
-                buffer[at + i] = piece[i]
-        else:
+        if size >= 8:
             for i in range(0, size - 8, 8):
                 write64(buffer, at + i, read64(piece, i))
             write64(buffer, at + size - 8, read64(piece, size - 8))
+        elif size >= 4:
+            write32(buffer, at, read32(piece, 0))
+            write32(buffer, at + size - 4, read32(piece, size - 4))
+        elif size:
+            buffer[at], buffer[at + size - 1] = piece[0], piece[size - 1]
+            buffer[at + (size >> 1)] = piece[size >> 1]
     return at + size
 
 

@@ -16,7 +16,7 @@ from ....opdefs.kernels import Compute, built_in_kernel, instantiate, is_built_i
 from ....opdefs.rules import validated
 from ....schemas.dtypes import string
 from ....session.plan.backend import Schedule, Substitute
-from .language import SPAN, DeclinedError, Routine, load
+from .calling import SPAN, DeclinedError, Routine, load
 from .strings import Strings, cut, find_spans, make_objects, packed, unpacked
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -10,7 +10,8 @@ import numpy as np
 from ....opdefs.families.ragged import row_lengths
 from ....schemas.attrs import attr_bytes
 from ....schemas.dtypes import Array, DType, string
-from .language import SPAN, Bytes, DeclinedError, Ints, Routine, Texts, require
+from .calling import SPAN, DeclinedError, Routine
+from .language import Bytes, Ints, Texts, require
 from .strings import (
     AnyStrings,
     Strings,

@@ -13,11 +13,8 @@ import numpy as np
 
 from ..emit import Code, Pointer, Type, Value, Variable
 
-DECLINED = -1
 TEXT = "text"
 """The element of a vector of strings: an address and a length."""
-# numpy's C interface puts an array's address straight after the header of every object.
-_DATA_OFFSET = object.__basicsize__
 
 
 class Memory(NamedTuple):
@@ -73,25 +70,6 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotEq: Value.differs,
 }
 _WIDTHS = ("bool", "int64", "float32", "float64")
-
-
-def translate(function: Callable[..., Any], elements: Sequence[str | None]) -> str:
-    """Each parameter is an integer (None), or a numpy array of such elements and its size."""
-    code = Translator(sum(2 if element else 1 for element in elements))
-    words = iter(code.arguments)
-    arguments: list[Any] = []
-    for element in elements:
-        word = next(words)
-        if element:
-            address = code.pointer_at(word + _DATA_OFFSET, "int64").load()
-            arguments.append(Memory(address, next(words), element))
-        else:
-            arguments.append(word)
-    result = code.inline(function, arguments)
-    code.finish(0 if result is None else result)
-    code.place(code.declined)
-    code.finish(DECLINED)
-    return code.text()
 
 
 class Translator(Code):

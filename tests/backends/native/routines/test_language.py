@@ -3,7 +3,8 @@ from __future__ import annotations
 import numpy as np
 import pytest
 
-from opweave.backends.native.routines.language import Bytes, DeclinedError, Ints, Routine, read64
+from opweave.backends.native.routines.calling import DeclinedError, Routine
+from opweave.backends.native.routines.language import Bytes, Ints, read64
 
 
 @Routine
