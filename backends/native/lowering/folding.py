@@ -66,7 +66,8 @@ _REDUCTIONS: dict[str, Callable[[int, int], int]] = {
 _MOVERS = {
     "Pack": slice(None),
     "ConcatV2": slice(0, -1),
-    **dict.fromkeys(("Gather", "GatherV2", "StridedSlice", "Slice", "Tile"), slice(0, 1)),
+    **dict.fromkeys(("Gather", "GatherV2", "StridedSlice", "Slice"), slice(0, 1)),
+    **dict.fromkeys(("Tile", "Transpose"), slice(0, 1)),
 }
 FOLDED = frozenset({"Cast", "Select", *_ELEMENTWISE, *_REDUCTIONS, *_MOVERS})
 

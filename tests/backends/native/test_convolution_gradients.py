@@ -149,3 +149,31 @@ def test_sums_of_products_down_long_columns_share_a_pass_and_store_no_terms():
     seen = check(build, x, y)
     assert kernel_labels(seen) == ["reduce"] * 4
     assert seen.programs[0].arena_size < x.nbytes / 10
+
+
+def test_the_shape_arithmetic_of_tensorflows_gradients_stays_symbolic():
+    def build(x, y):
+        shapes = raw.ShapeN([x, y])
+        joined = ops.concat([x, y], 1)
+        part = ops.slice(joined, raw.ConcatOffset(1, shapes)[1], shapes[1])
+        kept = raw.DynamicStitch([[0, 1], [1]], [shapes[0], [1]])
+        total = ops.reduce_sum(part, raw.BroadcastGradientArgs(kept, shapes[1])[0])
+        interleaved = ops.reshape(ops.transpose(ops.stack([[1, 1], shapes[0]])), [-1])
+        return [ops.reshape(total, kept), ops.reshape(x, interleaved) * 2.0]
+
+    requests = [(noise(a, b), noise(a, c)) for a, b, c in [(2, 3, 4), (1, 5, 1), (6, 1, 9)]]
+    seen = serve(build, [[None, None]] * 2, requests)
+    assert (seen.completed, seen.reasons, len(seen.programs)) == ([True] * 3, {}, 1)
+
+
+def test_the_backward_pass_computes_cheap_tensors_again_instead_of_keeping_them():
+    def layers(x, *weights):
+        for w in weights:
+            x = ops.conv2d(x, w, 1, "SAME")
+            x = ops.relu(ops.batch_normalization(x, *ops.moments(x, [0, 1, 2]), None, None, 0.1))
+        return x
+
+    x, weights = noise(2, 30, 30, 16), [noise(3, 3, 16, 16, seed=n) for n in range(6)]
+    seen = check(gradients(layers), x, *weights, tolerance=1e-4)
+    # Each layer keeps its result before the norm, and after it with a margin.
+    assert seen.programs[0].arena_size < 3 * len(weights) * x.nbytes
