@@ -14,6 +14,8 @@ from ..sizes import maximum
 from .arithmetic import MAX_ADDENDS, elementwise, per_channel
 from .scope import Lowered, Scope, operand, rule
 
+_READ_ONLY_SHAPES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+
 
 @rule("Softmax", "LogSoftmax")
 def _softmax(scope: Scope, op: Operation) -> View:
@@ -25,7 +27,11 @@ def _softmax(scope: Scope, op: Operation) -> View:
         node = apply("Mul", weights, apply("Reciprocal", total))
     else:
         node = apply("Sub", shifted, apply("Log", total))
-    return scope.builder.compute(node, scope.result(op.outputs[0]))
+    result = scope.builder.compute(node, scope.result(op.outputs[0]))
+    readers = [x for x in op.outputs[0].consumers if x.type not in _READ_ONLY_SHAPES]
+    if len(readers) + (op.outputs[0] in scope.outputs) > 1:  # As when it has a gradient.
+        scope.builder.keep(result)
+    return result
 
 
 @rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

@@ -102,7 +102,7 @@ def random_walk(table, x):
     """It prints, draws, and gathers from a table, which declines if the table is short."""
 
     def step(i, x):
-        drawn = raw.RandomUniform([3], dtype="float64", seed=1, seed2=2)
+        drawn = raw.TruncatedNormal([3], dtype="float64", seed=1, seed2=2)
         x = ow.cond(ops.equal(i % 2, 0), lambda: after(say(i), x), lambda: x + 1)
         return x + drawn + ops.sin(ops.gather(table, i))
 
