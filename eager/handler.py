@@ -25,11 +25,13 @@ from ..opdefs.kernels import Compute, quiet_context
 from ..schemas import activity
 from ..schemas.attrs import Attrs, FunctionRef
 from ..schemas.errors import FailedPreconditionError, InvalidArgumentError
+from ..session.sparse_rows import SOURCES
 from .devices.host import HostDevice
 from .devices.protocol import Device
 from .dispatch import Dispatcher
 from .op import Op, as_arguments, signature_of
 from .scope import NO_SCOPE, changed, current_scope, device_name
+from .sparse_tensor import may_stay_sparse, run_sparse
 
 if TYPE_CHECKING:
     from .context import Context
@@ -128,6 +130,11 @@ class EagerHandler:
             if binding is None:
                 binding, operands = bind_operands(spec, inputs, attrs)
                 arrays = [x.array for x in operands if x.is_plain]  # type: ignore[attr-defined]
+                is_unusual = len(arrays) < len(operands) or op_type in SOURCES
+                if is_unusual and may_stay_sparse(op_type, operands):
+                    kernel = self._kernels.get(binding) or self._cpu.kernel(binding)
+                    outputs = run_sparse(binding, kernel, operands)
+                    return _AppliedOp(binding, operands, outputs)
             if len(arrays) == len(operands) and (
                 compute := self._kernels.get(binding) or self._fast_kernel(binding)
             ):

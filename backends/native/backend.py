@@ -16,6 +16,7 @@ from ...schemas.errors import Error
 from ...schemas.shapes import Shape
 from ...session.plan.backend import Planning, Region, Schedule
 from ...session.plan.partition import ONLY_VIEWS, Group, partition
+from ...session.plan.sparse_updates import cut_paths, sparse_paths
 from .constants import release_originals
 from .lowering import Example, Lowering, lower_group, may_hold_sizes, obstacle
 from .lowering.call_outs import between_native_ops, holds_effects
@@ -24,6 +25,7 @@ from .memory import UnsupportedError
 from .region import NativeRegion
 from .routines import with_routines
 
+_SPARSE = "a region would have to give or take a dense table for a few rows"
 _NOT_WORTH_A_REGION = ONLY_VIEWS | {"ReadVariableOp", "VariableShape", "AssignVariableOp"}
 
 
@@ -32,12 +34,17 @@ def schedule(body: Body, planning: Planning) -> Schedule:
     reasons = {op: why for op in operations if op.type != "Const" and (why := obstacle(op))}
     called_out = {op: reasons.pop(op) for op in between_native_ops(operations, reasons)}
     effects = _ordered_effects(operations, reasons)
+    paths = sparse_paths(operations)
     lowered: dict[tuple[Operation, ...], Lowering] = {}
     examples = _Examples(body, operations, planning)
     # Only lowering an operation shows whether it can be done, and a failure moves the borders.
     while True:
         parts = partition(body, operations, reasons, effects, _NOT_WORTH_A_REGION)
         count = len(reasons)
+        homes = {op: x for x in parts if paths and isinstance(x, Group) for op in x.operations}
+        if cut := cut_paths(paths, homes):
+            reasons |= {op: _SPARSE for op in cut if op not in reasons}
+            continue
         for group in (part for part in parts if isinstance(part, Group)):
             if group.operations not in lowered:
                 given = list(map(examples.of, group.inputs))

@@ -46,7 +46,7 @@ class NativeRegion:
         self._runtime = planning.runtime and weakref.ref(planning.runtime)
         self._foreign = lowering.foreign
         self._dtypes = [np.dtype(view.dtype) for view in lowering.inputs]
-        self._workspaces = Workspaces(len(group.inputs) + len(group.outputs) + 1)  # For streams.
+        self._workspaces = Workspaces(len(self._dtypes) + len(group.outputs) + 1)  # For streams.
         self._variables = Variables(lowering.variables, len(group.inputs))
         self._has_variables = bool(lowering.variables.handles)
         self._size_inputs: tuple[int, ...] = ()  # Those whose values are sizes.

@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ...schemas.concurrency import no_fork
 from ...session.kernels.variables import VariableResource, while_locked
 from .launch import FIRST_EXTERNAL_BASE
@@ -15,13 +17,15 @@ from .program import Calls
 from .workspace import Workspace
 
 _Compute: TypeAlias = Callable[[Sequence[Array], "Transaction"], list[Array] | None]
+_BOOLS = np.array(False), np.array(True)
 
 
 class Variables:
     """Finds the variables behind a region's handles, and keeps other writers out as it runs."""
 
     def __init__(self, use: VariableUse, input_count: int) -> None:
-        self._handles, self._writable = use.handles, use.writable
+        self._handles, self._writable, self._flagged = use.handles, use.writable, use.flagged
+        input_count += len(use.flagged)
         self._addresses: list[tuple[Callable[[], Any], int]] = [(lambda: None, 0)] * input_count
 
     def run(self, compute: _Compute, inputs: Sequence[Array]) -> list[Array] | None:
@@ -38,7 +42,7 @@ class Variables:
             if any(everyone.count(variable) > 1 for variable in written):
                 return None  # The code would take them for two variables.
         transaction = Transaction(variables, list(inputs), self._addresses)
-        return while_locked(written, transaction.run, compute)
+        return while_locked(written, transaction.run, compute, self._flagged)
 
 
 class Transaction:
@@ -54,8 +58,10 @@ class Transaction:
     ) -> None:
         self._variables, self._arrays, self._addresses = variables, inputs, addresses
 
-    def run(self, compute: _Compute) -> list[Array] | None:
+    def run(self, compute: _Compute, flagged: Sequence[int]) -> list[Array] | None:
         arrays = self._arrays
+        for position in flagged:
+            arrays.append(_BOOLS[self._variables[position].lacks_negative_zeros])
         for position, variable in self._variables.items():
             arrays[position] = variable.value
             if arrays[position] is None:
@@ -90,9 +96,9 @@ class Transaction:
         frame, variables = workspace.frame, self._variables
         with no_fork.lock:
             try:
-                for position in use.changed:
+                for position, only_adds in use.changed.items():
                     held[position] = arrays[position] = None  # They would count as readers.
-                    value = variables[position].begin_overwriting()
+                    value = variables[position].begin_overwriting(0, only_adds)
                     frame[FIRST_EXTERNAL_BASE + position] = self._address(position, value)
                 calls.program.execute(calls.commit, workspace.address)
             except MemoryError:

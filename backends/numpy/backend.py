@@ -19,6 +19,7 @@ from ...schemas.concurrency import collector_paused, no_fork
 from ...schemas.dtypes import Array
 from ...schemas.errors import Error
 from ...session.plan.backend import Planning, Region, Schedule
+from ...session.plan.sparse_updates import sparse_paths
 from .call_builder import CallBuilder
 from .lowering import VIEWS, lowering_for
 
@@ -35,6 +36,7 @@ def schedule(body: Body, planning: Planning) -> Schedule:
         for op in operations
         if op.type != "Const" and (reason := _obstacle(op, liveness, reads))
     }
+    reasons |= dict.fromkeys(sparse_paths(operations), "it may work on a few rows of a table")
     steps: list[Operation | Region] = []
     for part in _partition(operations, reasons):
         if isinstance(part, Operation):

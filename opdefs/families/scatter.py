@@ -34,9 +34,14 @@ def scatter(
 
     The updates are a scalar, or have a row for each index. Those for one row apply in order.
     """
+    return scatter_into(target.copy(), indices, updates, combine)
+
+
+def scatter_into(target: Array, indices: Array, updates: Array, combine: np.ufunc | None) -> Array:
+    """As `scatter`, in place. For a bad index it changes nothing."""
     rows = checked_indices(indices, len(target)).ravel()
     updates = np.broadcast_to(updates, indices.shape + target.shape[1:])
-    return write_rows(target.copy(), 1, rows, updates, combine)
+    return write_rows(target, 1, rows, updates, combine)
 
 
 def scatter_nd(
@@ -47,10 +52,10 @@ def scatter_nd(
     bad_indices_policy: str = "",
 ) -> Array:
     """As `scatter`, with an index into several axes along the last axis of `indices`."""
-    return _write_nd(target.copy(), indices, updates, combine, bad_indices_policy)
+    return scatter_nd_into(target.copy(), indices, updates, combine, bad_indices_policy)
 
 
-def _write_nd(
+def scatter_nd_into(
     target: Array, indices: Array, updates: Array, combine: np.ufunc | None, policy: str
 ) -> Array:
     if indices.ndim == 1:
@@ -104,7 +109,7 @@ def _scattered(indices: Fact, updates: Fact, shape: Fact) -> Shape:
 @kernel("ScatterNd")
 def _scatter_nd(indices: Array, updates: Array, shape: Array, *, bad_indices_policy: str) -> Array:
     blank = zeros(shape.tolist(), updates.dtype)
-    return _write_nd(blank, indices, updates, np.add, bad_indices_policy)
+    return scatter_nd_into(blank, indices, updates, np.add, bad_indices_policy)
 
 
 @shape_rule(*_COMBINERS)

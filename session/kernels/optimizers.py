@@ -262,33 +262,33 @@ class _Step:
 
     def _update(self, slots: Sequence[VariableResource], given: dict[str, Array]) -> None:
         indices, grad = given.pop("indices", None), given.pop("grad")
-        values: Sequence[Array] = [self._widened(slot.read()) for slot in slots]
-        if indices is not None or any(value.shape != grad.shape for value in values):
-            shapes = [Shape(value.shape) for value in values]
-            rows = None if indices is None else Shape(indices.shape)
-            _common_shape(shapes, Shape(grad.shape), rows)
+        shapes = [slot.read().shape for slot in slots]
+        if indices is not None or any(shape != grad.shape for shape in shapes):
+            count = None if indices is None else Shape(indices.shape)
+            _common_shape(list(map(Shape, shapes)), Shape(grad.shape), count)
         if indices is None:
-            values = self._formula(*values, grad=grad, **given)
-        else:
-            values = self._on_rows(values, indices, grad, given)
-        for slot, value in zip(slots, values, strict=True):
-            slot.adopt(value)
+            values = self._formula(*(self._widened(x.read()) for x in slots), grad=grad, **given)
+            for slot, value in zip(slots, values, strict=True):
+                slot.adopt(value)
+            return
+        rows, places = np.unique(checked_indices(indices, shapes[0][0]), return_inverse=True)
+        parts = [self._widened(slot.read()[rows]) for slot in slots]
+        for chosen in _rounds(places):
+            old = [part[places[chosen]] for part in parts]
+            for part, new in zip(
+                parts, self._formula(*old, grad=grad[chosen], **given), strict=True
+            ):
+                part[places[chosen]] = new
+        for slot, part in zip(slots, parts, strict=True):
+            slot.overwrite(functools.partial(_put_rows, rows, part))
 
     def _widened(self, value: Array) -> Array:
         is_data = value.dtype == self._dtype.numpy
         return value.astype(self._working, copy=False) if is_data else value
 
-    def _on_rows(
-        self, values: Sequence[Array], indices: Array, grad: Array, given: dict[str, Array]
-    ) -> Sequence[Array]:
-        indices = checked_indices(indices, len(values[0]))
-        values = [value.copy() for value in values]
-        for chosen in _rounds(indices):
-            rows = indices[chosen]
-            results = self._formula(*(value[rows] for value in values), grad=grad[chosen], **given)
-            for value, result in zip(values, results, strict=True):
-                value[rows] = result
-        return values
+
+def _put_rows(rows: Array, values: Array, table: Array) -> None:
+    table[rows] = values
 
 
 def _rounds(indices: Array) -> Iterator[Array]:

@@ -12,8 +12,9 @@ import numpy as np
 
 from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
-from ...opdefs.families.scatter import check_scatter_nd, scatter, scatter_nd
-from ...opdefs.families.slicing import check_strided_update, strided_shape, strided_update
+from ...opdefs.families.gather import checked_indices
+from ...opdefs.families.scatter import check_scatter_nd, scatter, scatter_into, scatter_nd_into
+from ...opdefs.families.slicing import check_strided_update, strided_index, strided_shape
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
 from ...schemas.dtypes import Array, DType
@@ -31,6 +32,7 @@ _COMBINERS: dict[str, Any] = {
     "Div": np.divide,
 }
 _OPERAND_SHAPES = "shapes for the variable and the value"
+_WORTH_OVERWRITING = 64 << 10  # In bytes.
 
 
 def _variable_for(site: Site, target: Target) -> VariableResource:
@@ -45,10 +47,12 @@ def _dense_shape(target: Fact, value: Fact) -> Shape:
 def _dense(combine: np.ufunc, target: Target, value: Array, *, site: Site) -> VariableResource:
     variable = _variable_for(site, target)
     with variable.lock:
-        current = variable.read()
-        if current.shape != value.shape:
-            Shape(current.shape).merge_with(value.shape, _OPERAND_SHAPES)
-        variable.adopt(combine(current, value))
+        if (shape := variable.read().shape) != value.shape:
+            Shape(shape).merge_with(value.shape, _OPERAND_SHAPES)
+        if type(variable) is VariableResource and value.nbytes >= _WORTH_OVERWRITING:
+            variable.overwrite(lambda current: combine(current, value, current), only_adds=True)
+        else:
+            variable.adopt(combine(variable.read(), value))
     return variable
 
 
@@ -67,14 +71,16 @@ def _rows_shape(target: Fact, indices: Fact, updates: Fact) -> Shape:
 def _rows(
     combine: np.ufunc | None, target: Target, indices: Array, updates: Array, *, site: Site
 ) -> VariableResource:
-    def scattered(current: Array) -> Array:
+    def write(current: Array) -> None:
         _check_rows(Shape(current.shape), Shape(indices.shape), Shape(updates.shape))
         if combine is np.divide and updates.dtype.kind in "iu":
-            return _divided_toward_zero(current, indices, updates)
-        return scatter(current, indices, updates, combine)
+            rows, slots = np.unique(checked_indices(indices, len(current)), return_inverse=True)
+            current[rows] = _divided_toward_zero(current[rows], slots, updates)
+        else:
+            scatter_into(current, indices, updates, combine)
 
     variable = _variable_for(site, target)
-    variable.update(scattered)
+    variable.overwrite(write)
     return variable
 
 
@@ -102,12 +108,12 @@ def _slices(
     site: Site,
     bad_indices_policy: str,
 ) -> VariableResource:
-    def scattered(current: Array) -> Array:
+    def write(current: Array) -> None:
         check_scatter_nd(Shape(current.shape), Shape(indices.shape), Shape(updates.shape))
-        return scatter_nd(current, indices, updates, combine, bad_indices_policy)
+        scatter_nd_into(current, indices, updates, combine, bad_indices_policy)
 
     variable = _variable_for(site, target)
-    variable.update(scattered)
+    variable.overwrite(write)
     return variable
 
 
@@ -137,14 +143,15 @@ def _slice_assign_shape(
 def _slice_assign(
     target: Target, begin: Array, end: Array, strides: Array, value: Array, **attrs: Any
 ) -> VariableResource:
-    def assigned(current: Array) -> Array:
+    def write(current: Array) -> None:
         start, stop, step = (Fact.of_array(x, attrs["Index"]) for x in (begin, end, strides))
         selected = strided_shape(Shape(current.shape), start, stop, step, attrs)
         check_strided_update(selected, Shape(value.shape))
-        return strided_update(current, begin, end, strides, value, **attrs)
+        if (part := current[strided_index(begin, end, strides, attrs)]).size:
+            part[...] = value
 
     variable = existing_variable(target, attrs["T"])
-    variable.update(assigned)
+    variable.overwrite(write)
     return variable
 
 

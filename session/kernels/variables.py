@@ -47,6 +47,7 @@ class VariableResource:
         "declared_shape",
         "dtype",
         "failure",
+        "lacks_negative_zeros",
         "lock",
         "name",
         "stored",
@@ -59,6 +60,8 @@ class VariableResource:
         """The value, for its identity or shape only: it may be half overwritten."""
         self.version = 0
         """How often it has been written."""
+        self.lacks_negative_zeros = False
+        """Whether that is known of the value."""
         self._writer: Any = None  # A lock that is held while the value is being overwritten.
         self.failure: Error | None = None
         """Why it has no value, if a loaded model should have given it one."""
@@ -77,17 +80,19 @@ class VariableResource:
     @value.setter
     def value(self, value: Array | None) -> None:
         with self.lock:
-            self.stored = value
+            self.stored, self.lacks_negative_zeros = value, False
             self.version += 1
 
-    def begin_overwriting(self) -> Array:
+    def begin_overwriting(self, other_holders: int = 0, only_adds: bool = False) -> Array:
         """Return a contiguous value that nothing else holds, copying it if need be.
 
         The caller holds `lock` and `no_fork.lock` until it has called `end_overwriting`.
+        `other_holders` counts the references that the caller knows to be harmless.
         """
         self._writer = no_fork.lock
         self.version += 1
-        is_shared = sys.getrefcount(self.stored) > _UNSHARED
+        is_shared = sys.getrefcount(self.stored) > _UNSHARED + other_holders
+        self.lacks_negative_zeros &= only_adds  # A sum is -0.0 only if both terms are.
         value = self.read()
         if is_shared or value.base is not None or not value.flags.c_contiguous:
             self.stored = value = read_only(value.copy())
@@ -95,6 +100,28 @@ class VariableResource:
 
     def end_overwriting(self) -> None:
         self._writer = None
+
+    def overwrite(
+        self, write: Callable[[Array], object], *, other_holders: int = 0, only_adds: bool = False
+    ) -> None:
+        """Have a function change the value in place. It must write all at once, or not at all."""
+        with self.lock, no_fork.lock:
+            try:
+                value = self.begin_overwriting(other_holders, only_adds)
+                try:
+                    value.flags.writeable = True
+                    write(value)
+                finally:
+                    value.flags.writeable = False
+            finally:
+                self.end_overwriting()
+
+    def find_no_negative_zeros(self) -> bool:
+        """Search a value of floats, unless the answer is known. The caller holds `lock`."""
+        if not self.lacks_negative_zeros:
+            bits = self.read().view(f"i{self.dtype.numpy.itemsize}")
+            self.lacks_negative_zeros = bool(bits.min(initial=0) != np.iinfo(bits.dtype).min)
+        return self.lacks_negative_zeros
 
     def read(self) -> Array:
         value = self.value
@@ -129,11 +156,6 @@ class VariableResource:
             if not is_immutable(value):  # Restored weights need no second copy.
                 value = deep_copy(value) if self.dtype is variant else value.copy()
             self.adopt(value)
-
-    def update(self, change: Callable[[Array], Array]) -> None:
-        """Replace the value by a new array computed from it, atomically."""
-        with self.lock:
-            self.adopt(change(self.read()))
 
 
 def while_locked(

@@ -17,6 +17,7 @@ from ..runtime import Runtime
 from .attention import in_blocks
 from .backend import Region, Schedule
 from .blas import BLAS_THREADS
+from .sparse_updates import sparse_paths, with_sparse_rows
 from .steps import Step, StepMaker
 
 Observer: TypeAlias = Callable[[Step], None]
@@ -105,6 +106,8 @@ class Program:
                 self.constants[tensor] = tensor.op.attrs["value"].array
             except Error:
                 steps.insert(0, maker.of_operation(tensor.op))  # It raises this under its name.
+        if not liveness and (paths := sparse_paths(operations)):
+            steps = with_sparse_rows(steps, paths, self.body.outputs)
         if not liveness and "Softmax" in [op.type for op in operations]:
             return in_blocks(steps, self.body.outputs)
         return steps

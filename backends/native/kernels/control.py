@@ -16,8 +16,9 @@ from .dynamic import DynamicCopy
 from .elementwise import Map
 from .in_place import InPlaceMap
 from .indexed import IndexedCopy
+from .scatter import Scatter
 
-_Inlined = Map | IndexedCopy | DynamicCopy | InPlaceMap
+_Inlined = Map | IndexedCopy | DynamicCopy | InPlaceMap | Scatter
 
 _MAX_INLINED_CYCLES = 2000
 _MAX_INLINED_STEPS = 16

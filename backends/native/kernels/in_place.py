@@ -56,13 +56,10 @@ class InPlaceMap(Step):
         ):
             row = {view: kernel.locate(view, [*plane, number]) for view in views.values()}
             with kernel.block(chunk, _ITEM_ELEMENTS, length, strip.count) as start:
-                if length % strip.count == 0:
-                    Evaluator(kernel, strip, row, start, {}).store(stores)
-                else:
-                    _store_once(kernel, strip, stores, row, start, length)
+                store_once(kernel, strip, stores, row, start, length)
 
 
-def _store_once(
+def store_once(
     kernel: Kernel,
     strip: Strip,
     stores: Sequence[Store],
@@ -70,7 +67,10 @@ def _store_once(
     start: Value,
     length: int,
 ) -> None:
-    """The last vector of a row steps back, and must spare the elements that are already new."""
+    """Store a vector. The last of a row steps back, and spares the elements that are done."""
+    if length % strip.count == 0:
+        Evaluator(kernel, strip, row, start, {}).store(stores)
+        return
     column = start.at_most(kernel.size(length - strip.count))
     evaluator = Evaluator(kernel, strip, row, column, {})
     values = [evaluator.value(node) for _, node in stores]

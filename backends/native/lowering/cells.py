@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....function.hoisting import is_polled
 from ....graph.body import Body
 from ....graph.operation import GraphTensor
 from ....opdefs.facts import Fact
 from ....schemas import dtypes
+from ....session.plan.partition import Group
 from ....session.plan.variables import usage_of
+from ....session.sparse_rows import MIN_ELEMENTS, SOURCES
 from ..builder import Builder
 from ..commit import assignments
 from ..emit import ELEMENT_TYPES
+from ..expressions import Apply, Literal, Load, apply
+from ..kernels.scatter import Scatter
 from ..memory import UnsupportedError, View, allocate
 from ..sizes import same_shape
+from ..sparse import is_apply, require, rows_of
 from ..steps import Step
 
 MAX_COPIED_BYTES = 256 << 10
@@ -30,17 +35,32 @@ class Cell:
 
     memory: View
     is_writable: bool
+    lacks_negative_zeros: View | None = None
+    """A bool scalar that tells whether this is known of `memory`."""
     value: View = field(init=False)
     """The value now, but for `scatters`."""
-    scatters: list[Any] = field(default_factory=list)
+    scatters: list[Scatter] = field(default_factory=list)
     """The sparse updates that follow `value`. Their table is `memory`."""
 
     def __post_init__(self) -> None:
         self.value = self.memory
 
+    @staticmethod
+    def of_input(memory: View, is_writable: bool, group: Group) -> Cell:
+        may_add_rows = is_writable and memory.size >= MIN_ELEMENTS
+        may_add_rows = may_add_rows and any(op.type in SOURCES for op in group.operations)
+        return Cell(memory, is_writable, allocate("bool", ()) if may_add_rows else None)
+
     @property
     def is_changed(self) -> bool:
         return self.value != self.memory or bool(self.scatters)
+
+    @property
+    def only_adds(self) -> bool:
+        """Whether its only changes are sums into rows, which make no negative zero."""
+        return self.value == self.memory and all(
+            x.combiner in ("Add", "Sub") for x in self.scatters
+        )
 
     def read(self, builder: Builder) -> View:
         if self.scatters:
@@ -58,13 +78,71 @@ class Cell:
         self.check_writable()
         if value.dtype != self.memory.dtype or not same_shape(value.shape, self.memory.shape):
             raise UnsupportedError("it changes the shape of a variable")
+        if self.scatters:
+            raise UnsupportedError("it replaces a sparse update, whose indices must be checked")
         # Such a buffer may be overwritten before the commit.
         self.value = builder.contiguous(value) if value.buffer in builder.state else value
-        self.value, self.scatters = self.value.restrided(self.memory.shape, self.value.strides), []
+        self.value = self.value.restrided(self.memory.shape, self.value.strides)
+
+    def scatter(self, builder: Builder, step: Scatter) -> None:
+        self.check_writable()
+        if step.updates.buffer in builder.state:
+            step.updates = builder.contiguous(step.updates)
+        self.scatters.append(step)
+
+    def try_adding_rows(self, builder: Builder, combiner: str, change: View) -> bool:
+        """Add or subtract only the rows of a table that are not zeros, if those are known."""
+        if change.shape != self.memory.shape or not (rows := rows_of(builder, change)):
+            return False
+        # Adding -0.0 changes nothing, but adding 0.0 makes a negative zero positive.
+        sign = "Less" if combiner == "Add" else "Greater"
+        is_harmless = apply(sign, apply("Reciprocal", Load(rows.zero)), Literal(change.dtype, 0))
+        if self.lacks_negative_zeros and self.only_adds:
+            is_harmless = apply("LogicalOr", is_harmless, Load(self.lacks_negative_zeros))
+        require(builder, is_harmless)
+        width = rows.values.shape[1]
+        table = builder.reshape(self.memory, [self.memory.size // width, width])
+        self.scatter(builder, Scatter(table, rows.numbers, rows.values, combiner, True))
+        return True
+
+    def update(self, builder: Builder, value: View) -> None:
+        """Assign a value, as a change of a few rows if that is all that it differs by."""
+        node = None if self.scatters else builder.expression_of(value)
+        if isinstance(node, Apply) and is_apply(node, "Add", "AddV2", "Sub"):
+            combiner = "Sub" if is_apply(node, "Sub") else "Add"
+            views = [x.view if isinstance(x, Load) else None for x in node.operands]
+            old, change = views[::-1] if combiner == "Add" and views[1] == self.value else views
+            if change and old == self.value and self.try_adding_rows(builder, combiner, change):
+                return
+        self.assign(builder, value)
 
     def check_writable(self) -> None:
         if not self.is_writable:
             raise UnsupportedError("it cannot be told which variable it writes")
+
+
+class VariableUse(NamedTuple):
+    """Which of a region's inputs are variables, by position."""
+
+    handles: list[int]
+    writable: list[int]
+    changed: dict[int, bool]
+    """Those that the commit overwrites, and whether it only adds to each."""
+    flagged: list[int]
+    """Those for which a further input tells whether they are known to lack negative zeros."""
+    returned: dict[int, int]
+    """For each output that is simply a variable's old value, that variable. It has no view."""
+
+    @staticmethod
+    def of(cells: Mapping[int, Cell], outputs: Sequence[View]) -> VariableUse:
+        old = {cell.memory: position for position, cell in cells.items()}
+        return VariableUse(
+            list(cells),
+            [position for position, cell in cells.items() if cell.is_writable],
+            {position: cell.only_adds for position, cell in cells.items() if cell.is_changed},
+            [position for position, cell in cells.items() if cell.lacks_negative_zeros],
+            {index: old[view] for index, view in enumerate(outputs) if view in old},
+        )
 
 
 def variable_fact(tensor: GraphTensor) -> Fact | None:
@@ -83,8 +161,10 @@ def commit(builder: Builder, cells: Iterable[Cell]) -> list[Step]:
     written = {cell.memory.buffer for cell in changed}
     values = {cell.memory: cell.value for cell in changed if cell.value != cell.memory}
     steps: list[Step] = [*assignments(builder, values)]
-    for cell in changed:
-        steps += [scatter.reading_none_of(written, builder) for scatter in cell.scatters]
+    for scatter in (x for cell in changed for x in cell.scatters):
+        if scatter.updates.buffer in written:
+            scatter.updates = builder.contiguous(scatter.updates)
+        steps.append(scatter)
     for step in steps:
         step.origin = step.origin or builder.origin
     return steps

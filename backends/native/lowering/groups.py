@@ -20,7 +20,7 @@ from ..steps import Step
 from ..streams import Draws
 from ..target import host_target
 from .call_outs import between_native_ops, lower_or_call_out, mostly_native, native_type
-from .cells import Cell, commit, variable_fact
+from .cells import Cell, VariableUse, commit, variable_fact
 from .scope import Scope, SizesWanted, element_type, holding, obstacle
 
 _ON_NUMPY = "it takes a list or resource that numpy holds"
@@ -39,17 +39,6 @@ class Example(NamedTuple):
     def of(array: Array) -> Example:
         is_small = array.dtype.kind == "i" and array.size <= _MAX_SIZES_IN_AN_INPUT
         return Example(array.shape, array.ravel().tolist() if is_small else None)
-
-
-class VariableUse(NamedTuple):
-    """Which of a region's inputs are variables, by position."""
-
-    handles: list[int]
-    writable: list[int]
-    changed: list[int]
-    """Those that `Lowering.commit` overwrites."""
-    returned: dict[int, int]
-    """For each output that is simply a variable's old value, that variable. It has no view."""
 
 
 class Lowering(NamedTuple):
@@ -178,13 +167,9 @@ class _Attempt:
             return None
         given = enumerate(map(scope.values.get, group.inputs))
         cells = {position: x for position, x in given if isinstance(x, Cell)}
-        old = {cell.memory: position for position, cell in cells.items()}
-        use = VariableUse(
-            list(cells),
-            [position for position, cell in cells.items() if cell.is_writable],
-            [position for position, cell in cells.items() if cell.is_changed],
-            {index: old[view] for index, view in enumerate(outputs) if view in old},
-        )
+        use = VariableUse.of(cells, outputs)
+        old = {cell.memory for cell in cells.values()}
+        inputs += [cell.lacks_negative_zeros for cell in cells.values()]
         fresh = [builder.copy(x, allocate(x.dtype, x.shape)) for x in outputs if x not in old]
         writes = commit(builder, cells.values())
         parameters = [x for sizes in (*self._shapes, *self._values.values()) for x in sizes or ()]
@@ -219,7 +204,7 @@ class _Attempt:
                 raise UnsupportedError("a rank is not known until it runs")
             if fact := variable_fact(tensor):
                 view = allocate(fact.dtype.name, shape)
-                scope.values[tensor] = Cell(view, tensor in self._written)
+                scope.values[tensor] = Cell.of_input(view, tensor in self._written, self._group)
                 return view
             view = allocate(element_type(tensor), list(map(resolved, shape)))
         except UnsupportedError as error:

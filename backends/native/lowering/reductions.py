@@ -11,6 +11,7 @@ from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Load, Node, Reduce, apply
 from ..formulas import FLOATS, cast_to, identity_of
 from ..memory import UnsupportedError, View, allocate, allocate_in_order, counting
+from ..sparse import without_zero_rows
 from .arithmetic import check_dtype
 from .scope import Scope, element_type, rule
 
@@ -38,6 +39,8 @@ def _reduction(scope: Scope, op: Operation) -> View:
     view = scope.view(op.inputs[0])
     axes = sorted(set(scope.axes(op.inputs[1], view.rank)))
     is_only_reader = op.inputs[0].consumers == [op] and op.inputs[0] not in scope.outputs
+    if op.type == "Sum":
+        view, axes = without_zero_rows(scope.builder, view, axes)
     if op.type == "Mean":
         reduced = _mean_of(scope, view, axes, is_only_reader)
     else:
@@ -50,6 +53,7 @@ def _reduction(scope: Scope, op: Operation) -> View:
 def _sum_of_squares(scope: Scope, view: View, axes: Sequence[int]) -> View:
     if view.dtype not in FLOATS:
         raise UnsupportedError(f"there is no native code for it in {view.dtype}")
+    view, axes = without_zero_rows(scope.builder, view, axes)
     squares = allocate_in_order(view.dtype, view.shape, view.memory_order())
     scope.builder.compute(apply("Square", Load(view)), squares)
     return scope.builder.reduce(squares, axes, "Add", is_only_reader=True)

@@ -69,12 +69,15 @@ def _assign(scope: Scope, op: Operation) -> list[Lowered]:
     cell = variable(scope, op, value.dtype)
     if formula := op.type.removeprefix("Assign").removesuffix("VariableOp"):
         check_dtype(formula, value.dtype)
+        if cell.try_adding_rows(builder, formula, value):
+            return []
         old = cell.read(builder)
         if not same_shape(old.shape, value.shape):
             raise MisfitError
         node = apply(formula, operand(old, old.shape), operand(value, old.shape))
-        value = builder.compute(node, allocate(old.dtype, old.shape))
-    cell.assign(builder, value)
+        cell.assign(builder, builder.compute(node, allocate(old.dtype, old.shape)))
+    else:
+        cell.update(builder, value)
     return []
 
 
@@ -135,5 +138,5 @@ def _optimizer_step(scope: Scope, op: Operation) -> list[Lowered]:
     with np.errstate(all="ignore"):
         results: Any = formula(*(_Symbolic(builder, x.read(builder)) for x in cells), **given)
     for cell, result in zip(cells, results, strict=True):
-        cell.assign(builder, result.view)
+        cell.update(builder, result.view)
     return []
