@@ -28,6 +28,7 @@ from ..variable import Variable, variable_of
 from .overrides import overridden
 from .registry import NO_GRADIENT, Call, Rule
 from .replay import apply_link, linked_gradient, replay
+from .split_calls import split
 from .tools import is_differentiable
 from .walk import Seeds, backpropagate, call_of
 
@@ -49,10 +50,10 @@ class _Unrecorded(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, *, watches_variables: bool) -> None:
+    def __init__(self, *, watches_variables: bool, is_persistent: bool = False) -> None:
         self.inner: Any = current_handler()
         self.watches_variables = watches_variables
-        self.is_paused = False
+        self.is_persistent, self.is_paused = is_persistent, False
         self.entries: list[Call | Operation] = []
         """The recorded ops. A node is kept as it is, because its gradient may add outputs to it."""
         self.tracked: set[Tensor | Operation] = set()
@@ -219,7 +220,7 @@ class Recorder:
     def _step_through(
         self, op_type: OpType, inputs: Sequence[Any], attrs: Attrs | None, name: str | None
     ) -> Applied:
-        """Run a call, a branch or a loop op by op, so as to record its intermediate values."""
+        """Run a call, a branch or a loop so as to record the values that its gradient needs."""
         library: FunctionLibrary = self.inner.library
         try:
             spec = library.get_spec(op_type) if isinstance(op_type, str) else op_type.spec
@@ -237,10 +238,34 @@ class Recorder:
             applied = self._pass_on(op_type, inputs, attrs, name)
             self.record(Call(function.name, applied.inputs, applied.outputs, {}, rule=rule))
             return applied
+        if function and (results := self._call_as_one_step(function, library, operands)):
+            return _Replayed(binding, operands, results)
         with handled_by(self):
             run = functools.partial(_run, library, binding)
             outputs = run(function, operands) if function else _steer(run, resolved, operands)
         return _Replayed(binding, operands, outputs)
+
+    def _call_as_one_step(
+        self, function: FunctionRef, library: FunctionLibrary, operands: Sequence[Tensor]
+    ) -> Sequence[Tensor] | None:
+        """Run a function's forward part and record it on every tape, unless it cannot be split."""
+        chain = [self]
+        while type(chain[-1].inner) is Recorder:
+            chain.append(chain[-1].inner)
+        is_direct = type(self) is Recorder and chain[-1].inner is self.destination
+        if not (is_direct and all(x.is_plain for x in operands)):
+            return None
+        tapes = [x for x in chain if not x.is_paused and x._needs(operands)]
+        watched = [any(tape.is_tracked(x) for tape in tapes) for x in operands]
+        parts = split(function, library, operands, watched)
+        if parts is None or not parts.count:
+            return None
+        if parts.is_final and (len(chain) > 1 or self.is_persistent):
+            return None
+        results = chain[-1]._pass_on(parts.definition, operands, None, None).outputs
+        for tape in tapes:
+            tape.record(parts.call(operands, results))
+        return results[: parts.count]
 
 
 def _refuse(call: Call, grad: Tensor) -> None:

@@ -67,13 +67,13 @@ def _replay(
             raise op.failure(op.defect or UnimplementedError("is a loop that no While can replace"))
         arguments = [copies[x] for x in op.inputs]
         if not isinstance(graph, Graph):
-            copy: Any = _applied(op, arguments)
+            copy: Any = apply_copy(op, arguments)
         else:
             controls = [copies[x if x in copies else x.outputs[0]] for x in op.control_inputs]
             # A device from a file is a hint, which a new node would turn into a demand.
             device = op.device if op.source is None else ""
             with graph.control_dependencies(controls), graph.scopes.using(device=device):
-                copy = _applied(op, arguments)
+                copy = apply_copy(op, arguments)
             copy.location = op.location
             for old, new in zip(op.outputs, copy.outputs, strict=False) if trusts_facts else ():
                 learn(new, old.fact)
@@ -82,7 +82,8 @@ def _replay(
     return [copies[y] for y in body.outputs], [copies[op] for op in body.targets]
 
 
-def _applied(op: Operation, inputs: list[Any]) -> Any:
+def apply_copy(op: Operation, inputs: list[Any]) -> Any:
+    """Apply the same op as a node's to other inputs."""
     binding = op.binding
     if binding.functions or binding.spec.is_function:
         binding = with_definitions(binding, op.graph.library)

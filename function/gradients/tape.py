@@ -34,7 +34,9 @@ class GradientTape:
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._is_persistent = persistent
-        self._recorder = Recorder(watches_variables=watch_accessed_variables)
+        self._recorder = Recorder(
+            watches_variables=watch_accessed_variables, is_persistent=persistent
+        )
         self._block: contextlib.AbstractContextManager[None] | None = None
         self._is_spent = False
 
