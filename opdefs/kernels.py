@@ -240,7 +240,7 @@ def instantiate(
     compute = flattened(function, binding)
     if entry.supplied_as:
         return with_array_outputs(compute, binding.output_dtypes)
-    if (getattr(entry.function, "__module__", "") or "").rpartition(".")[2] in BLAS_FAMILIES:
+    if _is_of_blas_family(entry):
         compute = _without_forks(compute)
     if entry.widen and any(x in HALVES for x in binding.input_dtypes + binding.output_dtypes):
         return _widened(compute, binding)
@@ -275,6 +275,16 @@ def with_array_outputs(compute: Compute, output_dtypes: Sequence[DType]) -> Comp
 def evaluate(binding: Binding, inputs: Sequence[Array]) -> list[Array]:
     """Compute a pure op whose shape rule has accepted these inputs."""
     return as_outputs(quiet_context().run(instantiate(binding), *inputs), binding.output_dtypes)
+
+
+def may_call_blas(binding: Binding) -> bool:
+    """Whether the op's kernel may use BLAS, as any user's may."""
+    entry = _entry_for(binding)
+    return entry is not None and (bool(entry.supplied_as) or _is_of_blas_family(entry))
+
+
+def _is_of_blas_family(entry: _Entry) -> bool:
+    return (getattr(entry.function, "__module__", "") or "").rpartition(".")[2] in BLAS_FAMILIES
 
 
 def _entry_for(binding: Binding) -> _Entry | None:

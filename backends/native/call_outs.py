@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from ...graph.liveness import Liveness
+from ...opdefs.kernels import Compute, may_call_blas
+from ...session.plan.blas import BLAS_THREADS
 from ...session.plan.journal import DeclinedAfterEffects, Journal
 from ...session.plan.steps import StepMaker
 from ...session.runtime import Runtime
@@ -21,6 +24,8 @@ from .routines import substitute_for
 from .workspace import Workspace
 
 MAX_JOURNAL_BYTES = 32 << 20
+# BLAS does less on one thread anyway. More takes so long that fighting our workers matters little.
+_ELEMENTS_FOR_ONE_BLAS_THREAD = range(1 << 12, 1 << 20)
 
 
 class _Site:
@@ -29,12 +34,20 @@ class _Site:
     def __init__(self, call_out: CallOut, number: int, maker: StepMaker) -> None:
         self.call_out, self._number = call_out, number
         self.step = maker.of_operation(call_out.op, substitute_for(call_out.op))
-        self.compute, self.has_effects = self.step.compute, call_out.has_effects
+        self.has_effects, self._uses_blas = call_out.has_effects, may_call_blas(call_out.op.binding)
         # A kernel may keep an input or return a view of it, and the program will overwrite it.
         has_foreign_results = any(isinstance(x, Foreign) for x in call_out.outputs)
         self.copies_inputs = call_out.has_effects or has_foreign_results
         self.has_fresh_inputs = self.copies_inputs or Foreign in map(type, call_out.inputs)
         self._latest: tuple[Any, list[int], list[int], list[Any], list[Any]] | None = None
+
+    def kernel(self, inputs: Sequence[Any], has_workers: bool) -> Compute:
+        """BLAS's threads spin after a call, on the cores that the program's workers then need."""
+        if has_workers and self._uses_blas:
+            sizes = [x.size for x in inputs if type(x) is not Foreign]
+            if max(sizes, default=0) in _ELEMENTS_FOR_ONE_BLAS_THREAD:
+                return functools.partial(BLAS_THREADS.run_on_one_thread, self.step.compute)
+        return self.step.compute
 
     def operands(self, words: Array, frame: Any) -> tuple[list[Any], list[Any]]:
         """Return its inputs and outputs, with an array for each view."""
@@ -102,21 +115,22 @@ class CallOutRun:
         """`inputs` are the region's, of which it reads those that are foreign."""
         self._call_outs, self._frame, self._inputs = call_outs, workspace.frame, inputs
         self._foreign: dict[Foreign, Any] = {}
-        self._sites: dict[int, tuple[_Site, list[Any], list[Any]]] = {}
+        self._sites: dict[int, tuple[_Site, Compute, list[Any], list[Any]]] = {}
         self._journal: Journal | None = None
 
-    def serve(self, words: Array, offset: int) -> bool:
+    def serve(self, words: Array, offset: int, has_workers: bool = False) -> bool:
         """Run the kernel that the program has stopped for. False if it stopped only to pause."""
         if not self._frame[DECLINED]:
             return False
         if (known := self._sites.get(offset)) is None:
             site = self._call_outs.sites[offset]
-            known = self._sites[offset] = site, *site.operands(words, self._frame)
-        site, inputs, outputs = known
+            inputs, outputs = site.operands(words, self._frame)
+            known = self._sites[offset] = site, site.kernel(inputs, has_workers), inputs, outputs
+        site, compute, inputs, outputs = known
         if site.has_fresh_inputs:
             inputs = [self._value(x, site.copies_inputs) for x in inputs]
         try:
-            result = site.compute(*inputs)
+            result = compute(*inputs)
         except Exception as exception:
             self._fail(site, exception, inputs)
             return True

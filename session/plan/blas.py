@@ -24,8 +24,10 @@ class BlasThreads:
     def __init__(self) -> None:
         self._lock = Lock(blocks_fork=True)
         self._callers: set[int] = set()
+        self._single: set[int] = set()  # The callers that want one thread.
         self._reserved = 0
         self._usual: list[int] = []
+        self._share_of_each = 0  # With 0, nobody shares.
         self._limit = 0  # With 0, the libraries have their usual numbers.
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -42,6 +44,16 @@ class BlasThreads:
             if self._limit:
                 self._share()
 
+    def run_on_one_thread(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function without waking BLAS's threads, which would spin long after it."""
+        try:
+            self._single.add(get_ident())
+            self._share()
+            return function(*arguments)
+        finally:
+            self._single.discard(get_ident())
+            self._share()
+
     def reserve(self, cores: int) -> None:
         """Keep this many cores for other work, until the next call."""
         self._reserved = cores
@@ -50,18 +62,19 @@ class BlasThreads:
     def forget(self) -> None:
         """A forked child has none of the other threads."""
         self._callers &= {get_ident()}
+        self._single &= {get_ident()}
         self.reserve(0)
 
     def _share(self) -> None:
         with self._lock:
             callers = len(self._callers)
-            if not self._reserved and callers <= (0 if self._limit else 1):
-                limit = 0
+            if not self._reserved and callers <= (0 if self._share_of_each else 1):
+                self._share_of_each = 0
             else:
                 # A caller that is between two runs will be back, so a share does not grow at once.
                 share = max((cpu_count() - self._reserved) // max(callers, 1), 1)
-                limit = min(share, self._limit or share)
-            if limit != self._limit:
+                self._share_of_each = min(share, self._share_of_each or share)
+            if (limit := 1 if self._single else self._share_of_each) != self._limit:
                 self._set_limit(limit)
 
     def _set_limit(self, limit: int) -> None:

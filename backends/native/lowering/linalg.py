@@ -24,7 +24,7 @@ from .scope import Lowered, Scope, rule, shape_rule
 from .shapes import broadcast_shape, require
 
 MAX_FACTORIZED = 512
-_MAX_TRIANGLE = 2048
+_MAX_TRIANGLE = 1024
 
 _Results = tuple[list[View], View | None]
 """An op's results, and for each matrix whether LAPACK must compute them again."""
