@@ -85,8 +85,8 @@ def _literal(type: Type, number: float, sign: float) -> str:
 _ELEMENTS = {"float32": ("float", 32), "float64": ("double", 64), "bool": ("i1", 1)} | {
     f"{sign}int{bits}": (f"i{bits}", bits) for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-ELEMENT_TYPES = frozenset(_ELEMENTS)
 _ELEMENTS |= dict.fromkeys(HALVES, ("i16", 16))
+ELEMENT_TYPES = frozenset(_ELEMENTS)
 INDEX = Type("int64")
 
 

@@ -33,7 +33,10 @@ _STAND_IN = np.zeros((), np.uint8)  # For an input that only call-outs read.
 
 def _address(array: Array) -> int:
     if array.flags.writeable:  # Several times quicker, but only for writable arrays.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+        try:
+            return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+        except ValueError:  # A buffer has no format for bfloat16.
+            pass
     return array.ctypes.data
 
 
