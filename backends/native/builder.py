@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from .attention import Definitions
 from .expressions import PRODUCED, Apply, Load, Node, Reduce, Store, apply
-from .formulas import cast_to
+from .formulas import Formula, cast_to
 from .fusion import append_fused
 from .kernels.border import Border
 from .kernels.columns import Columns
@@ -27,7 +27,7 @@ from .kernels.tiling import (
 )
 from .kernels.window import Slide, Window, check_slides
 from .memory import Array, Buffer, MisfitError, Recipe, View, allocate, allocate_in_order, inverse
-from .narrowing import operands_of
+from .narrowing import narrowed_attention, operands_of
 from .sizes import any_open, estimate, is_open, same_shape
 from .steps import Step
 from .streaming import may_stream, multiply_streamed
@@ -128,21 +128,24 @@ class Builder:
             return allocate(view.dtype, view.shape, Recipe(View.read, (view,)))
         return self.copy(view, allocate(view.dtype, view.shape))
 
-    def converted(self, view: View, dtype: str) -> View:
-        """Cast to a row-major buffer. Leading axes that are broadcast stay so."""
+    def converted(self, view: View, dtype: str, formula: Formula | None = None) -> View:
+        """Cast to a buffer with dense rows. Leading axes that are broadcast stay so."""
         if view.dtype == dtype:
             return view
         if (original := self.widening.original(view)) is not view:
-            return self.converted(original, dtype)
+            return self.converted(original, dtype, formula)
         extents = [n if stride != 0 else 1 for n, stride in zip(*view[2:], strict=True)]
         own = view.restrided([*extents[:-1], *view.shape[-1:]], view.strides)
         if view.is_constant:
             return allocate(dtype, own.shape, Recipe(_read_as, (own, dtype))).broadcast(view.shape)
 
         def convert() -> View:
-            return self.compute(Apply(cast_to(dtype), [Load(own)]), allocate(dtype, own.shape))
+            # In the source's order, the cast can join the step that computes the source.
+            order = [*(a for a in own.memory_order() if a != own.rank - 1), own.rank - 1]
+            result = allocate_in_order(dtype, own.shape, order[: own.rank])
+            return self.compute(Apply(formula or cast_to(dtype), [Load(own)]), result)
 
-        return self.once((own, dtype), convert).broadcast(view.shape)
+        return self.once((own, dtype, formula), convert).broadcast(view.shape)
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
         return view.reshaped_in_place(shape) or self.contiguous(view).reshaped(shape)
@@ -194,7 +197,7 @@ class Builder:
             raise MisfitError
         is_float32 = left.dtype == right.dtype == result.dtype == "float32"
         if is_float32 and (attention := self._definitions.attention(left, right, result)):
-            self.add(attention)
+            self.add(narrowed_attention(self, attention))
             return
         if self._streams(left, right, result):
             multiply_streamed(self, left, right, result, label)

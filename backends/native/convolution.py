@@ -16,7 +16,7 @@ from .kernels.dots import bfloat16_dot
 from .kernels.window import Slide
 from .kernels.winograd import Winograd, choose_scheme
 from .memory import Dims, MisfitError, UnsupportedError, View, allocate, constant
-from .narrowing import image_type
+from .narrowing import narrowed_image
 from .sizes import ceil_div, example_of, is_guess, is_open, maximum, same
 
 
@@ -72,7 +72,7 @@ def convolve(
         return
     if groups == 1 and _try_winograd(builder, image, weights, slides, result):
         return
-    image = builder.converted(image, image_type(builder, image, weights))
+    image = narrowed_image(builder, image, weights)
     left = windows(builder, image, slides, result.shape[1:-1])
     right = builder.reshape(weights, [math.prod(window) * group_channels, filters])
     if groups > 1:

@@ -14,9 +14,10 @@ import numpy as np
 from .emit import Value
 from .expressions import Apply, Literal, Load, Node, apply
 from .formulas import FLOATS, Formula, cast_to
-from .kernels.dots import Dot, bfloat16_dot, int8_dot, plain, widening
+from .kernels.attention import Attention
+from .kernels.dots import Dot, bfloat16_dot, int8_dot, plain, rounded_operand, widening
 from .kernels.product import FEW_ROWS, FewRows
-from .kernels.quantization import Quantize, Weights, column_sums
+from .kernels.quantization import Quantize, Weights, column_sums, mixing_block
 from .memory import Array, Recipe, View, allocate
 from .sizes import estimate, is_open, one_if_at_least
 from .steps import Step
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 
 _MIN_DEPTH = 8  # A shallower product is bound by its stores.
 _MAX_QUANTIZED_DEPTH = 1 << 16  # A deeper sum of bytes could overflow.
+_ROUND = Formula(FLOATS, lambda x: rounded_operand(x.convert("float32")))
 
 
 class Steps(Protocol):
@@ -42,7 +44,7 @@ class Steps(Protocol):
 
     def reduce(self, view: View, axes: Sequence[int], combiner: str) -> View: ...
 
-    def converted(self, view: View, dtype: str) -> View: ...
+    def converted(self, view: View, dtype: str, formula: Formula | None = None) -> View: ...
 
     def with_dense_rows(self, view: View) -> View: ...
 
@@ -80,15 +82,32 @@ def operands_of(builder: Steps, left: View, right: View, result: View) -> Operan
     return Operands(left, right, plain(result.dtype))
 
 
-def image_type(builder: Steps, image: View, weights: View) -> str:
-    """The type that a convolution's image will be given, which is best done before padding it."""
+def narrowed_attention(builder: Steps, step: Attention) -> Attention:
+    """Under any narrow precision, attention's products take bfloat16 if that is faster."""
+    queries, depth = step.queries.shape[-2:]
+    has_instruction = bfloat16_dot(builder.target).left == "bfloat16"
+    if builder.precision == "float32" or not has_instruction or queries == 1 or depth % 2:
+        return step
+    narrow = {
+        name: _rounded(builder, getattr(step, name)) for name in ("queries", "keys", "values")
+    }
+    return step.with_views(lambda view: view, **narrow)
+
+
+def _rounded(builder: Steps, view: View) -> View:
+    return builder.with_dense_rows(builder.converted(view, "bfloat16", _ROUND))
+
+
+def narrowed_image(builder: Steps, image: View, weights: View) -> View:
+    """Round a convolution's image, if it will be. That is best done before it is padded."""
     is_rounded = builder.precision == "bfloat16" or (
         builder.precision == "int8" and not (weights.is_constant and weights.shape[-2] % 4 == 0)
     )
     is_even = weights.shape[-2] % 2 == 0 and math.prod(weights.shape[:-1]) >= _MIN_DEPTH
-    if image.dtype == "float32" and is_rounded and is_even:
-        return bfloat16_dot(builder.target).left
-    return image.dtype
+    has_instruction = bfloat16_dot(builder.target).left == "bfloat16"
+    if image.dtype == "float32" and is_rounded and is_even and has_instruction:
+        return _rounded(builder, image)
+    return image
 
 
 def _few_rows(left: View, right: View, result: View) -> int:
@@ -106,29 +125,32 @@ def _bfloat16(builder: Steps, left: View, right: View, result: View, dot: Dot) -
     few, words = _few_rows(left, right, result), _words(builder, right, "bfloat16", dot)
     if few == 1 or dot.left == "float32":
         return Operands(builder.converted(left, "float32"), words, widening(dot))
-    narrow = builder.with_dense_rows(builder.converted(left, "bfloat16"))
+    narrow = _rounded(builder, left)
     return Operands(narrow, words, dot, few_rows=FewRows(few, left) if few != 0 else None)
 
 
 def _quantized(builder: Steps, left: View, right: View, result: View) -> Operands:
-    dot, weights = int8_dot(builder.target), Weights.of(right)
+    # A convolution's windows overlap, so mixing their channels would cost more than it gains.
+    block = mixing_block(right.shape[-2]) if left.rank == result.rank else 1
+    dot, weights = int8_dot(builder.target), Weights.of(right, block)
     left, words = builder.converted(left, "float32"), _words(builder, weights.codes, "int8", dot)
     scales, sums = (Load(_per_column(x, result)) for x in (weights.scales, weights.sums))
-    if (few := _few_rows(left, right, result)) == 1:
-        return Operands(left, words, widening(dot), lambda total: apply("Mul", total, scales))
+    few = _few_rows(left, right, result)
 
     def quantize() -> Quantize:
-        builder.add(step := Quantize.of(left, result.rank - 1, dot.left, few))
+        builder.add(step := Quantize.of(left, result.rank - 1, dot.left, block, few))
         return step
 
     rows = builder.once(("quantize", left, result.rank, few), quantize)
+    if few == 1:
+        return Operands(rows.floats, words, widening(dot), lambda x: apply("Mul", x, scales))
     scale, zero_point = (Load(x.broadcast(result.shape)) for x in (rows.scales, rows.zero_points))
 
     def finish(total: Node) -> Node:
         centred = apply("Sub", total, apply("Mul", zero_point, sums))
         return apply("Mul", apply("Mul", centred, scale), scales)
 
-    return Operands(rows.codes, words, dot, finish, FewRows(few, left) if few != 0 else None)
+    return Operands(rows.codes, words, dot, finish, FewRows(few, rows.floats) if few != 0 else None)
 
 
 def _integers(builder: Steps, left: View, right: View, result: View) -> Operands:
@@ -140,7 +162,7 @@ def _integers(builder: Steps, left: View, right: View, result: View) -> Operands
     unsigned = apply("BitwiseXor", Apply(cast_to("uint8"), [Load(left)]), Literal("uint8", 128))
     left = builder.compute(unsigned, allocate("uint8", left.shape))
     if right.is_constant:
-        sums = column_sums(right, "int32")
+        sums = column_sums(right)
     else:
         sums = builder.reduce(builder.converted(right, "int32"), [right.rank - 2], "Add")
     excess = apply("Mul", Load(_per_column(sums, result)), Literal("int32", 128))

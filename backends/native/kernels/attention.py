@@ -6,6 +6,8 @@ values are read where they lie, without packing.
 
 Dividing by the softmax's sum last is right only for finite results. The others are computed a
 second time, from the final weights, as the graph spells it.
+
+In bfloat16, the operands of both products are rounded. The scores and the softmax stay in float32.
 """
 
 from __future__ import annotations
@@ -24,6 +26,7 @@ from ..memory import View
 from ..sizes import ceil_div, is_open
 from ..steps import FusingStep
 from ..target import Target
+from .dots import Dot, bfloat16_dot, paired, plain, rounded_operand
 
 MAX_DEPTH = 512
 """Of a query or a value. A block of each is kept on the stack."""
@@ -55,7 +58,8 @@ class Attention(FusingStep):
         kernel = Kernel(target)
         with kernel.flushing_subnormals():
             cycles = _AttentionWriter(kernel, self).emit()
-        return [kernel.launch("attention", cycles)]
+        suffix = " in bfloat16" if self.queries.dtype == "bfloat16" else ""
+        return [kernel.launch("attention" + suffix, cycles)]
 
 
 def _loads(root: Node) -> dict[View, None]:
@@ -86,6 +90,9 @@ class _AttentionWriter:
         self._batches = math.prod(batch)
         self._key_count, self._depth = step.keys.shape[-2:]
 
+        self._dot = bfloat16_dot(target) if step.queries.dtype == "bfloat16" else plain("float32")
+        self._is_narrow = self._dot.group > 1
+
         # A lone query, as in decoding, has vectors of one lane.
         self._lanes = 1 if self._query_count == 1 else target.lanes
         self._vectors = _QUERY_VECTORS
@@ -101,7 +108,10 @@ class _AttentionWriter:
         def scratch(count: int) -> Pointer:
             return kernel.scratch("float32", count * self._width)
 
-        self._queries = scratch(self._depth + self._lanes)
+        words = "int32" if self._is_narrow else "float32"
+        self._queries = kernel.scratch(words, (self._depth + self._lanes) * self._width)
+        if self._is_narrow:
+            self._value_pairs = kernel.scratch(words, _KEYS_PER_BLOCK // 2 * self._row_size)
         self._scores = scratch(_KEYS_PER_BLOCK)
         self._totals, self._results = scratch(self._row_size), scratch(self._row_size)
         self._peaks, self._sums, self._decays, self._factors = (scratch(1) for _ in range(4))
@@ -120,7 +130,9 @@ class _AttentionWriter:
             self._attend()
             self._store()
         expressions = _SOFTMAX_COST + cost_of(walk([step.score, step.weight]))
-        products = ceil_div(width * (self._depth + self._row_size), kernel.target.lanes)
+        products = ceil_div(
+            width * (self._depth + self._row_size), kernel.target.lanes * self._dot.group
+        )
         return self._batches * blocks * self._key_count * (products + expressions) // 2
 
     def _row(self, view: View, row: Value) -> Pointer:
@@ -139,7 +151,8 @@ class _AttentionWriter:
         kernel, width, lanes = self._kernel, self._width, self._lanes
         if lanes > 1:
             with kernel.loop(0, width, lanes) as row:
-                self._stage(self._step.queries, row, 0, self._depth, self._queries + row, width)
+                depth, queries = self._depth // self._dot.group, self._step.queries
+                self._stage(queries, row, 0, depth, self._queries + row, width)
         self._fill(self._peaks, width, lanes, identity_of("Peak", "float32"))
         self._fill(self._factors, width, lanes, 1)
         is_second = Variable(kernel.literal(Type("bool"), False))
@@ -152,6 +165,8 @@ class _AttentionWriter:
                 (self._multiply_tiles if lanes > 1 else self._multiply_one)(first_key, count)
                 with kernel.loop(0, self._rows, lanes) as row:
                     self._weigh(row, first_key, count)
+                if self._is_narrow:
+                    self._pair_keys(first_key, count)
                 self._accumulate(first_key, count)
             leave_if(self._normalize(is_second.get()) | is_second.get())
             is_second.set(~is_second.get())
@@ -161,11 +176,14 @@ class _AttentionWriter:
     ) -> None:
         """Transpose some columns of a vector's worth of rows: to[column * pitch + lane].
 
-        Up to a vector's worth of columns on either side may be written too.
+        Up to a vector's worth of columns on either side may be written too. The columns are
+        those of the destination's type, which may be words of bfloat16.
         """
-        kernel, lanes, length = self._kernel, self._lanes, view.shape[-1]
+        kernel, lanes = self._kernel, self._lanes
+        length = view.shape[-1] // (1 if to.element == view.dtype else 2)
         strip = Strip(lanes, Strip.covering(length, lanes).count)
         rows = [self._query_row(view, row + lane) for lane in range(lanes)]
+        rows = [Pointer(kernel, to.element, each.name) for each in rows]
         with kernel.loop(first, stop, lanes) as start:
             column = start.at_most(kernel.size(length - strip.count))
             square = _transposed([strip.load(each, column, view.strides[-1]) for each in rows])
@@ -181,13 +199,15 @@ class _AttentionWriter:
             rows = [self._row(keys, number) for number in numbers]
             self._prefetch(first_key + key, height)
             sums = [[Variable(zero) for _ in range(self._vectors)] for _ in rows]
-            unroll = 2 - self._depth % 2
-            with kernel.loop(0, self._depth, unroll) as start:
+            dot, depth = self._dot, self._depth // self._dot.group
+            unroll = 2 - depth % 2
+            with kernel.loop(0, depth, unroll) as start:
                 for position in (start + turn for turn in range(unroll)):
                     queries = self._queries + position * width
                     vectors = [(queries + lane).load(lanes) for lane in range(0, width, lanes)]
-                    factors = [row[position * keys.strides[-1]] for row in rows]
-                    _add_outer_product(sums, factors, vectors)
+                    offset = position * (dot.group * keys.strides[-1])
+                    factors = [dot.factor(row + offset, 0) for row in rows]
+                    _add_outer_product(dot, sums, factors, vectors)
             scores = self._scores + key * width
             for number, total in enumerate(total for row in sums for total in row):
                 (scores + number * lanes).store(total.get())
@@ -197,7 +217,7 @@ class _AttentionWriter:
         with self._kernel.loop(0, count) as number:
             for view in (self._step.keys, self._step.values):
                 row = self._row(view, key + number + _KEYS_PER_BLOCK)
-                for line in range(0, view.shape[-1], _LINE_ELEMENTS):
+                for line in range(0, view.shape[-1], _LINE_ELEMENTS * self._dot.group):
                     (row + line).prefetch()
 
     def _multiply_one(self, first_key: Value, count: Value) -> None:
@@ -266,6 +286,25 @@ class _AttentionWriter:
             evaluator = Evaluator(kernel, Strip(lanes, lanes), {}, key, known)
             yield self._scores + (number * self._width + row), evaluator
 
+    def _pair_keys(self, first_key: Value, count: Value) -> None:
+        """Round a block's weights and values, and join those of neighbouring keys in words."""
+        kernel, values, strip = self._kernel, self._step.values, self._value_strip
+        width, lanes = self._width, self._lanes
+        with kernel.loop(0, count, 2) as key:
+            has_second = key + 1 < count
+            scores = self._scores + key * width
+            words = Pointer(kernel, "int32", self._scores.name) + (key >> 1) * width
+            with kernel.when(~has_second):
+                self._fill(scores + width, width, lanes, 0)
+            for lane in range(0, width, lanes):
+                pair = (rounded_operand((scores + lane + n).load(lanes)) for n in (0, width))
+                (words + lane).store(paired(*pair))
+            rows = [self._row(values, first_key + (key + n).at_most(count - 1)) for n in (0, 1)]
+            kept = has_second.choose(kernel.literal(Type("int32"), -1), 0xFFFF).splat(strip.lanes)
+            for number, column in enumerate(self._value_columns):
+                slot = self._value_pairs + (key >> 1) * self._row_size + number * strip.lanes
+                slot.store(paired(*(strip.load(row, column) for row in rows)) & kept)
+
     def _accumulate(self, first_key: Value, count: Value) -> None:
         """Add the weighted values of a block of keys to the totals, which have decayed."""
         kernel, values, strip = self._kernel, self._step.values, self._value_strip
@@ -284,11 +323,16 @@ class _AttentionWriter:
             first = group.at_most(len(columns) - vectors)
             starts = [((first + n) * strip.count).at_most(columns[-1]) for n in range(vectors)]
             sums = [[Variable(zero) for _ in starts] for _ in range(height)]
-            with kernel.loop(0, count) as key:
-                value = self._starts[values] + (first_key + key) * pitch
+            with kernel.loop(0, (count + 1) >> 1 if self._is_narrow else count) as key:
                 weights = self._scores + (key * self._width + row)
-                loaded = [strip.load(value, start, values.strides[-1]) for start in starts]
-                _add_outer_product(sums, [weights[n] for n in range(height)], loaded)
+                if self._is_narrow:
+                    value = self._value_pairs + (key * self._row_size + first * strip.lanes)
+                    loaded = [(value + n * strip.lanes).load(strip.lanes) for n in range(vectors)]
+                else:
+                    value = self._starts[values] + (first_key + key) * pitch
+                    loaded = [strip.load(value, start, values.strides[-1]) for start in starts]
+                factors = [self._dot.factor(weights + n, 0) for n in range(height)]
+                _add_outer_product(self._dot, sums, factors, loaded)
             for number, column in enumerate(zip(*sums, strict=True)):
                 with kernel.when(first + number >= group):
                     slots = self._totals + (row * self._row_size + (first + number) * strip.lanes)
@@ -328,9 +372,9 @@ class _AttentionWriter:
 
 
 def _add_outer_product(
-    sums: Sequence[Sequence[Variable]], scalars: Sequence[Value], vectors: Sequence[Value]
+    dot: Dot, sums: Sequence[Sequence[Variable]], scalars: Sequence[Value], vectors: Sequence[Value]
 ) -> None:
     for row, scalar in zip(sums, scalars, strict=True):
         spread = scalar.splat(vectors[0].type.lanes)
         for total, vector in zip(row, vectors, strict=True):
-            total.set(spread.times_plus(vector, total.get()))
+            total.set(dot.add(spread, vector, total.get()))

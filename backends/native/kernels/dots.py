@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from ..emit import Pointer, Type, Value
+from ..launch import Kernel
 from ..target import Target
 
 
@@ -124,6 +126,28 @@ def bfloat16_dot(target: Target) -> Dot:
     return widening(Dot(*shape))
 
 
+def rounded_operand(x: Value) -> Value:
+    """Round float32 to bfloat16 for a product, which takes subnormal numbers for zero anyway."""
+    if not (x.type.lanes >= 8 and cast(Kernel, x.code).target.has("avx512bf16")):
+        return x.convert("bfloat16")
+    spelled, result = f"<{x.type.lanes} x bfloat>", x.type.of("bfloat16")
+    if x.type.lanes > 16:
+        half = x.type.lanes // 2
+        return _joined(*(rounded_operand(x.shuffle(range(n, n + half))) for n in (0, half)))
+    callee = f"{spelled} @llvm.x86.avx512bf16.cvtneps2bf16.{32 * x.type.lanes}"
+    x.code.declare(f"{callee}({x.type})")
+    return x.code.value(
+        result, f"bitcast {spelled} {x.code.assign(f'call {callee}({x})')} to {result}"
+    )
+
+
+def paired(first: Value, second: Value) -> Value:
+    """Interleave two vectors of bfloat16 as one of words."""
+    lanes = first.type.lanes
+    order = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+    return _bitcast(_joined(first, second).shuffle(order), Type("int32", lanes))
+
+
 def int8_dot(target: Target) -> Dot:
     """Its sums are exact. Its left operand is uint8, int8 or int16, as the processor wants it."""
     shape = "int32", 4, 1, (0, 1, 2, 3)
@@ -153,8 +177,8 @@ def _call(
     code = operands[0].code
     types = [*(str(x.type) for x in leading), *[spelled] * len(operands)]
     code.declare(f"{result} @{name}({', '.join(types)})")
-    cast = [f"{spelled} {code.assign(f'bitcast {x} to {spelled}')}" for x in operands]
-    return code.value(result, f"call {result} @{name}({', '.join([*map(str, leading), *cast])})")
+    casts = [f"{spelled} {code.assign(f'bitcast {x} to {spelled}')}" for x in operands]
+    return code.value(result, f"call {result} @{name}({', '.join([*map(str, leading), *casts])})")
 
 
 def _in_registers(function: Callable[..., Value], vectors: Sequence[Value], most: int) -> Value:
@@ -171,5 +195,10 @@ def _in_registers(function: Callable[..., Value], vectors: Sequence[Value], most
         )
         for start in (0, lanes // 2)
     )
+    return _joined(low, high)
+
+
+def _joined(low: Value, high: Value) -> Value:
+    lanes = 2 * low.type.lanes
     order = low.code.vector("int32", range(lanes))
     return low.code.value(Type(low.type.element, lanes), f"shufflevector {low}, {high}, {order}")

@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
 from ..launch import Kernel, Launch
@@ -27,6 +29,7 @@ from .tiling import Tile, choose_blocks
 _LINE_ELEMENTS = 16
 _MAX_UNROLLED_EPILOGUE = 12  # A costlier one loops over the tile, to keep the code small.
 _MIN_PREFETCHED_ELEMENTS = 16 * 1024
+_MIN_PREFETCHED_RESULT = 512 * 1024
 _OPEN_PREFETCH = 3 * _LINE_ELEMENTS
 FEW_ROWS = 3
 _SHORT_TILES = 1, FEW_ROWS
@@ -146,6 +149,7 @@ class _ProductWriter:
                 rows = [(first_row + row).at_most(last_row) for row in range(tile.rows)]
                 lefts = self._row_pointers(self._left, rows)
                 with kernel.block(panel_block, blocks.panels, self._panels) as panel:
+                    self._prefetch_results(rows, panel)
                     sums = self._multiply(lefts, right, panel * panel_size, ahead)
                     if cost_of(step.nodes) <= _MAX_UNROLLED_EPILOGUE:
                         self._finish(rows, panel, sums)
@@ -224,6 +228,15 @@ class _ProductWriter:
         for line in range(0, _OPEN_PREFETCH if is_open(pace) else pace, _LINE_ELEMENTS):
             (right + ahead.get() + line).prefetch()
         ahead.set(ahead.get() + self._kernel.size(pace))
+
+    def _prefetch_results(self, rows: Sequence[Value], panel: Value) -> None:
+        """Fetch the tile's share of large tensors, so that a shallow product does not wait for it."""
+        for view in self._step.views():
+            if view.strides[-1] == 1 and view.nbytes >= _MIN_PREFETCHED_RESULT:
+                per_line = 64 // np.dtype(view.dtype).itemsize
+                for row in self._row_pointers(view, rows):
+                    for line in range(0, self._tile.width, per_line):
+                        (row + panel * self._tile.width + line).prefetch()
 
     def _finish(self, rows: Sequence[Value], panel: Value, sums: Sequence[Sequence[Value]]) -> None:
         kernel, step, tile = self._kernel, self._step, self._tile
