@@ -12,11 +12,10 @@ from .builder import Builder
 from .expressions import PRODUCED, Apply, Literal, Load, Store
 from .formulas import REQUIRE_FINITE
 from .kernels.accuracy import channel_scales
-from .kernels.dots import bfloat16_dot
 from .kernels.window import Slide
 from .kernels.winograd import Winograd, choose_scheme
 from .memory import Dims, MisfitError, UnsupportedError, View, allocate, constant
-from .narrowing import narrowed_image
+from .narrowing import narrowed_image, winograd_dot
 from .sizes import ceil_div, example_of, is_guess, is_open, maximum, same
 
 
@@ -93,9 +92,9 @@ def _try_winograd(
         return False
     if not image.dtype == weights.dtype == "float32":
         return False
-    if builder.precision != "float32" and bfloat16_dot(builder.target).left != "float32":
+    if (dot := winograd_dot(builder)) is None:
         return False
-    scheme = choose_scheme(result.shape, weights.shape[2], builder.target)
+    scheme = choose_scheme(result.shape, weights.shape[2], builder.target, dot.group)
     if scheme is None or image.shape[0] != result.shape[0] or is_open(image.shape[-1]):
         return False
     if (scales := channel_scales(weights.read())) is None:
@@ -103,7 +102,7 @@ def _try_winograd(
     positions = [count * scheme.side for count in scheme.patches(result.shape)[1:]]
     source = _cover(builder, image, slides, positions)
     stores = [Store(result, PRODUCED)]
-    builder.add(Winograd(stores, source, weights, constant(scales), scheme, builder.target))
+    builder.add(Winograd(stores, source, weights, constant(scales), scheme, builder.target, dot))
     return True
 
 

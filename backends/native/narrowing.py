@@ -9,8 +9,6 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-import numpy as np
-
 from .emit import Value
 from .expressions import Apply, Literal, Load, Node, apply
 from .formulas import FLOATS, Formula, cast_to
@@ -18,7 +16,8 @@ from .kernels.attention import Attention
 from .kernels.dots import Dot, bfloat16_dot, int8_dot, plain, rounded_operand, widening
 from .kernels.product import FEW_ROWS, FewRows
 from .kernels.quantization import Quantize, Weights, column_sums, mixing_block
-from .memory import Array, Recipe, View, allocate
+from .kernels.tiling import constant_words
+from .memory import View, allocate
 from .sizes import estimate, is_open, one_if_at_least
 from .steps import Step
 from .target import Target
@@ -110,6 +109,14 @@ def narrowed_image(builder: Steps, image: View, weights: View) -> View:
     return image
 
 
+def winograd_dot(builder: Steps) -> Dot | None:
+    """How Winograd's method would multiply, or None if a direct product of bytes is faster."""
+    if builder.precision == "int8" and int8_dot(builder.target).parts == 1:
+        return None
+    dot = bfloat16_dot(builder.target)
+    return dot if builder.precision != "float32" and dot.left == "bfloat16" else plain("float32")
+
+
 def _few_rows(left: View, right: View, result: View) -> int:
     """1 where the product is bound by reading its weights, so that only they need to be narrow.
 
@@ -181,7 +188,7 @@ def _words(builder: Steps, matrix: View, dtype: str, dot: Dot) -> View:
     *batch, depth, columns = matrix.shape
     shape = [*batch, depth // dot.group, columns]
     if matrix.is_constant:
-        return allocate("int32", shape, Recipe(_joined, (matrix, dtype, dot.places)))
+        return constant_words(matrix, dtype, dot.places)
 
     def join(*elements: Value) -> Value:
         bits = 32 // dot.group
@@ -192,13 +199,3 @@ def _words(builder: Steps, matrix: View, dtype: str, dot: Dot) -> View:
     rows = [matrix.sliced(len(batch), n, shape[-2], dot.group) for n in range(dot.group)]
     joined = Apply(Formula(FLOATS, join, 8 * dot.group), list(map(Load, rows)))
     return builder.compute(joined, allocate("int32", shape))
-
-
-def _joined(matrix: View, dtype: str, places: Sequence[int]) -> Array:
-    *batch, depth, columns = matrix.shape
-    source, group = matrix.read(), len(places)
-    words = np.empty([*batch, depth // group, columns, group], dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for row, place in enumerate(places):
-            words[..., place] = source[..., row::group, :]
-    return words.view(np.int32)[..., 0]

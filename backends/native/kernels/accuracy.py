@@ -19,6 +19,7 @@ from ..memory import Array, View
 _NEGLIGIBLE_WEIGHT = 2.0**-10  # Of what is usual for its channel and its filter.
 _MAX_NEGLIGIBLE_SHARE = 0.25
 _MAX_IMBALANCE = 16  # Of a patch's largest term, to the sum over half of a pixel's channels.
+_MAX_NARROW_IMBALANCE = 4
 
 
 def channel_scales(weights: Array) -> Array | None:
@@ -86,6 +87,7 @@ class Balance:
             halves = total.get().folded(Value.__add__, 2)
             self._least.set(_smaller(halves, self._least.get()))
 
-    def holds(self) -> Value:
+    def holds(self, *, is_narrow: bool) -> Value:
         largest = self._largest.get().across_lanes(_larger)
-        return largest * (1 / _MAX_IMBALANCE) <= self._least.get().across_lanes(_smaller)
+        limit = _MAX_NARROW_IMBALANCE if is_narrow else _MAX_IMBALANCE
+        return largest * (1 / limit) <= self._least.get().across_lanes(_smaller)

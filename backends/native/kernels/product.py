@@ -230,7 +230,7 @@ class _ProductWriter:
         ahead.set(ahead.get() + self._kernel.size(pace))
 
     def _prefetch_results(self, rows: Sequence[Value], panel: Value) -> None:
-        """Fetch the tile's share of large tensors, so that a shallow product does not wait for it."""
+        """Fetch the tile's part of large tensors, for which a shallow product would wait."""
         for view in self._step.views():
             if view.strides[-1] == 1 and view.nbytes >= _MIN_PREFETCHED_RESULT:
                 per_line = 64 // np.dtype(view.dtype).itemsize

@@ -152,6 +152,23 @@ def packing_copies(matrix: View, packed: View, tile: Tile) -> Iterator[tuple[Vie
         yield matrix.sliced(rank + 1, 0, 1), last.sliced(rank + 1, strip.count, spare)
 
 
+def constant_words(matrix: View, dtype: str, places: tuple[int, ...]) -> View:
+    """Narrow a matrix, and join each group of its rows into one row of 32-bit words."""
+    *batch, depth, columns = matrix.shape
+    shape = [*batch, depth // len(places), columns]
+    return allocate("int32", shape, Recipe(_words, (matrix, dtype, places)))
+
+
+def _words(matrix: View, dtype: str, places: tuple[int, ...]) -> Array:
+    *batch, depth, columns = matrix.shape
+    source, group = matrix.read(), len(places)
+    words = np.empty([*batch, depth // group, columns, group], dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for row, place in enumerate(places):
+            words[..., place] = source[..., row::group, :]
+    return words.view(np.int32)[..., 0]
+
+
 def pack_constant(matrix: View, tile: Tile) -> View:
     recipe = Recipe(_pack, (matrix, tile._replace(rows=1)))
     return allocate(matrix.dtype, packed_shape(matrix, tile), recipe)

@@ -24,8 +24,9 @@ from ..sizes import ceil_div, estimate
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
 from .accuracy import Balance
+from .dots import Dot, plain, rounded_operand
 from .product import Product
-from .tiling import choose_tile, pack_constant
+from .tiling import choose_tile, constant_words, pack_constant
 
 Line = Sequence[Value]
 
@@ -102,15 +103,19 @@ _SCHEMES = (
 )
 
 
-def choose_scheme(shape: Dims, channels: int, target: Target) -> Scheme | None:
-    """Pick the fastest scheme for an NHWC output, or none if a direct product is as good."""
+def choose_scheme(shape: Dims, channels: int, target: Target, group: int = 1) -> Scheme | None:
+    """Pick the fastest scheme for an NHWC output, or none if a direct product is as good.
+
+    `group` is that of the dot. bfloat16 has too few digits for the larger scheme.
+    """
     shape, filters = tuple(map(estimate, shape)), shape[-1]
-    if min(channels, filters) < target.lanes:
+    if min(channels, filters) < target.lanes or channels % group:
         return None
 
     def product_cycles(count: int, rows: int) -> float:
-        arithmetic = choose_tile(rows, filters, target).cycles(rows, filters) * (channels + 4)
-        return count * math.hypot(arithmetic, channels * filters * _CYCLES_PER_WEIGHT)
+        depth = channels // group
+        arithmetic = choose_tile(rows, filters, target).cycles(rows, filters) * (depth + 4)
+        return count * math.hypot(arithmetic, depth * filters * _CYCLES_PER_WEIGHT)
 
     def cycles(scheme: Scheme) -> float:
         patches = math.prod(scheme.patches(shape))
@@ -118,7 +123,7 @@ def choose_scheme(shape: Dims, channels: int, target: Target) -> Scheme | None:
         return product_cycles(scheme.patch**2, patches) + transforms
 
     schemes = [x for x in _SCHEMES if x.patch**2 * channels * filters <= _MAX_WEIGHTS]
-    best = min(schemes or _SCHEMES[:1], key=cycles)
+    best = min(schemes if schemes and group == 1 else _SCHEMES[:1], key=cycles)
     return best if cycles(best) < 0.9 * product_cycles(9, math.prod(shape[:-1])) else None
 
 
@@ -136,6 +141,7 @@ class Winograd(FusingStep):
     scales: View  # (channels,), from `channel_scales`
     scheme: Scheme
     target: Target
+    dot: Dot = plain("float32")  # noqa: RUF009 - It is frozen.
 
     def as_product(self) -> Product:
         """Do the same by a direct product."""
@@ -160,19 +166,21 @@ class Winograd(FusingStep):
         return self.with_views(cut, source=cut(self.source), weights=cut(self.weights, whole=True))
 
     def launches(self, target: Target) -> list[Launch]:
-        scheme, weights = self.scheme, self.weights
+        scheme, weights, dot = self.scheme, self.weights, self.dot
         channels, filters = weights.shape[2:]
         count, patches = scheme.patch**2, math.prod(scheme.patches(self.shape))
         most = max(_MIN_CHUNK_PATCHES, _CHUNK_ELEMENTS // (count * (channels + filters)))
         chunks = ceil_div(patches, most)
         chunk = ceil_div(patches, chunks)
         inputs, products = (
-            allocate("float32", [chunk, count, extent + _SKEW]).sliced(2, 0, extent)
-            for extent in (channels, filters)
+            allocate(dtype, [chunk, count, extent + _SKEW * group]).sliced(2, 0, extent)
+            for dtype, extent, group in [(dot.left, channels, dot.group), ("float32", filters, 1)]
         )
         transformed = allocate(
             "float32", [count, channels, filters], lambda: scheme.transform_weights(weights.read())
         )
+        if dot.group > 1:
+            transformed = constant_words(transformed, "bfloat16", dot.places)
         tile = choose_tile(chunk, filters, target)
         multiply = Product(
             [Store(products.transposed([1, 0, 2]), PRODUCED)],
@@ -180,6 +188,7 @@ class Winograd(FusingStep):
             pack_constant(transformed, tile),
             tile,
             "winograd product",
+            dot,
         ).launches(target)
         balanced = allocate("bool", [chunk])
         before = self._transform_inputs(Kernel(target), inputs, balanced)
@@ -219,11 +228,12 @@ class Winograd(FusingStep):
                 balance.add_inputs(columns, channel)
                 rows = _along_both_axes(scheme.inputs, columns)
                 for index, value in enumerate(value for row in rows for value in row):
+                    value = rounded_operand(value) if inputs.dtype == "bfloat16" else value
                     strip.store(value, result + channel, index * inputs.strides[1])
             centres = [width.at_most(j + 1) * pixel_stride for j in range(scheme.side)]
             with kernel.loop(1, height + 1) as i:
                 balance.add_centres([corner + (i * row_stride + centre) for centre in centres])
-            kernel.locate(balanced, [slot]).store(balance.holds())
+            kernel.locate(balanced, [slot]).store(balance.holds(is_narrow=self.dot.group > 1))
         return kernel.launch("winograd inputs", inputs.size * 6 // strip.lanes)
 
     def _transform_outputs(self, kernel: Kernel, products: View, balanced: View) -> Launch:
