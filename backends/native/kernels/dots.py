@@ -103,7 +103,7 @@ class _Shorts(_Words):
 
     def add(self, factor: Value, weights: Value, total: Value) -> Value:
         if self.most_lanes:
-            return total + _in_registers(_pmaddwd, [factor, weights], self.most_lanes)
+            return _in_registers(_pmaddwd, [total, factor, weights], self.most_lanes)
         count = 2 * total.type.lanes
         first, second = (
             _bitcast(x, Type("int16", count)).convert("int32") for x in (factor, weights)
@@ -160,10 +160,15 @@ def int8_dot(target: Target) -> Dot:
     return _Shorts("int16", "int32", 4, 2, (0, 2, 1, 3), lanes)
 
 
-def _pmaddwd(*operands: Value) -> Value:
-    result = operands[0].type
-    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[result.lanes]
-    return _call(f"llvm.x86.{name}", result, [], f"<{2 * result.lanes} x i16>", operands)
+def _pmaddwd(total: Value, *operands: Value) -> Value:
+    lanes = total.type.lanes
+    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
+    total += _call(f"llvm.x86.{name}", total.type, [], f"<{2 * lanes} x i16>", operands)
+    # This empty assembly keeps LLVM from regrouping the sums, which makes it spill them.
+    constraint = "=v,0" if lanes == 16 else "=x,0"
+    return total.code.value(
+        total.type, f'call {total.type} asm sideeffect "", "{constraint}"({total})'
+    )
 
 
 def _bitcast(value: Value, result: Type) -> Value:

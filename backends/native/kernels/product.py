@@ -195,6 +195,8 @@ class _ProductWriter:
                 factors = [left + position for left in lefts]
                 totals = [[total.get() for total in row] for row in sums]
                 for number, (turn, part) in enumerate(turns):
+                    if part:  # Loading the weights again is cheaper than keeping them.
+                        kernel.do('call void asm sideeffect "", "~{memory}"()')
                     starts = range(turn * tile.width, (turn + 1) * tile.width, lanes)
                     vectors = [dot.weights((weights + lane).load(lanes), part) for lane in starts]
                     for row, factor in zip(totals[number % sets :: sets], factors, strict=True):
