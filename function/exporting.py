@@ -8,7 +8,7 @@ from typing import Any
 from ..graph.body import Body
 from ..graph.branching import BRANCHES, LOOPS
 from ..graph.edits import COLOCATION
-from ..graph.export import envelope, write_node
+from ..graph.export import Outline, envelope
 from ..graph.graph import Graph
 from ..graph.library import FunctionLibrary
 from ..graph.operation import Operation
@@ -27,12 +27,12 @@ def as_graph(body: Body, source: Graph) -> Graph:
     `body` is a private copy of part of `source`, and is changed on the way.
     """
     library = FunctionLibrary()
-    graph_def = envelope(source)
+    outline = Outline(graph_def := envelope(source), {})
     graph_def.ClearField("debug_info")  # It describes the nodes of the source.
     for op in (*[tensor.op for tensor in body.inputs], *made_portable(body, library)):
-        write_node(op, graph_def.node.add())
+        outline.add(op)
     library.write_to(graph_def.library)
-    graph = load_graph(graph_def)
+    graph = load_graph(*outline)
     graph.own_files = source.own_files
     return graph
 

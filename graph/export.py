@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..schemas import protos
 from ..schemas.attrs import attr_key, decode_attr, encode_attrs
 from ..schemas.errors import Error
-from ..schemas.messages import unknown_fields
+from ..schemas.messages import as_message, unknown_fields
 from ..schemas.tensors import Literal
 
 if TYPE_CHECKING:
@@ -16,11 +16,40 @@ if TYPE_CHECKING:
     from .operation import Operation
 
 
-def write_node(op: Operation, node: protos.NodeDef, inputs: Iterable[str] | None = None) -> None:
-    """Fill an empty NodeDef. A function's body gives its own spelling of the `inputs`."""
-    attrs = op.binding.attrs
-    if op.source is not None:
-        node.CopyFrom(op.source)
+class Outline(NamedTuple):
+    """A GraphDef whose large Const nodes have no value, so that it is cheap to make and to edit."""
+
+    graph_def: protos.GraphDef
+    weights: dict[str, Literal]
+    """Those values, by their nodes' names."""
+
+    def add(self, op: Operation) -> None:
+        value = op.attrs.get("value") if op.type == "Const" and not op.defect else None
+        if is_bulky := type(value) is Literal and value.is_bulky:
+            self.weights[op.name] = op.attrs["value"]
+        write_node(op, self.graph_def.node.add(), omitted="value" if is_bulky else "")
+
+
+def outline_of(graph: Graph) -> Outline:
+    outline = Outline(envelope(graph), {})
+    for op in graph:
+        outline.add(op)
+    graph.library.write_to(outline.graph_def.library)
+    return outline
+
+
+def write_node(
+    op: Operation, node: protos.NodeDef, inputs: Iterable[str] | None = None, omitted: str = ""
+) -> None:
+    """Fill an empty NodeDef, but for one attr. A function's body spells its own `inputs`."""
+    attrs, source = op.binding.attrs, op.source
+    if omitted:
+        attrs = {name: value for name, value in attrs.items() if name != omitted}
+        if source is not None and omitted in source.attr:
+            source = as_message(protos.NodeDef, source)  # A message never frees what it has held.
+            del source.attr[omitted]
+    if source is not None:
+        node.CopyFrom(source)
         if op.is_as_loaded and inputs is None:
             return
         node.ClearField("input")
@@ -39,7 +68,8 @@ def write_node(op: Operation, node: protos.NodeDef, inputs: Iterable[str] | None
         if op.graph.own_files is not None:
             # The file's other readers may be too old to know the defaults that it left out.
             for name, attr in op.binding.spec.attrs.items():
-                if name not in op.source.attr and attr_key(attrs[name]) == attr_key(attr.default):
+                is_unstated = name in attrs and name not in source.attr
+                if is_unstated and attr_key(attrs[name]) == attr_key(attr.default):
                     del attrs[name]
     node.name, node.op, node.device = op.name, op.type, op.device
     if inputs is None:

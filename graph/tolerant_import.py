@@ -10,7 +10,8 @@ from ..schemas import protos
 from ..schemas.concurrency import collector_paused
 from ..schemas.errors import NotFoundError
 from ..schemas.shapes import Shape
-from .export import unread_fields
+from ..schemas.tensors import Literal
+from .export import Outline, unread_fields
 from .graph import Graph
 from .importer import Importer
 from .inference import rebind, update_facts
@@ -26,25 +27,33 @@ _PLAIN_FORMS = {
 }
 
 
-def load_graph(graph_def: protos.GraphDef) -> Graph:
+def load_graph(graph_def: protos.GraphDef, weights: Mapping[str, Literal] | None = None) -> Graph:
     """Build a graph from a GraphDef without copying the message.
 
-    Adopt a message that nobody else holds. Only nodes that share a name are refused.
+    Adopt a message that nobody else holds. Only nodes that share a name are refused. `weights`
+    are those of an Outline.
     """
     graph = Graph()
     graph.own_files = ()
     graph.versions = Versions.from_proto(graph_def.versions)
     graph.library.add_proto(graph_def.library, tolerant=True)
     graph.unread_fields = unread_fields(graph_def)
-    _fill(graph, map(Record, graph_def.node))
+    records, weights = map(Record, graph_def.node), weights or {}
+    _fill(graph, (_with_value(x, weights) for x in records) if weights else records)
     for op in graph:
-        op.is_as_loaded = True
+        op.is_as_loaded = op.name not in weights
     return graph
 
 
-def reloaded(graph_def: protos.GraphDef, like: Graph) -> Graph:
-    """Load a message, with the file rights and source lines of the graph that it was made from."""
-    graph = load_graph(graph_def)
+def _with_value(record: Record, weights: Mapping[str, Literal]) -> Record:
+    if record.name in weights:
+        record.attrs["value"] = weights[record.name]
+    return record
+
+
+def reloaded(outline: Outline, like: Graph) -> Graph:
+    """Load an outline, with the file rights and source lines of the graph that it was made from."""
+    graph = load_graph(*outline)
     graph.own_files = like.own_files
     for op in like:
         if op.location and op.name in graph.nodes.by_name:

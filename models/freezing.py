@@ -27,10 +27,10 @@ from .model_building import model_of
 from .open_calls import name_readably
 from .saved_functions import SavedFunction
 from .saved_objects import CallableObject
-from .saving import too_large
 from .signature_functions import TensorSignature
 from .signatures import DEFAULT_SIGNATURE, Signature
 from .state import TABLE_OPS, table_contents, table_op, variable_in
+from .wire_format import too_large
 
 
 def freeze(function: Any, *, session: Session | None = None) -> Graph:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..function.specs import TensorSpec
 from ..graph import ops
+from ..graph.export import outline_of
 from ..graph.graph import Graph
 from ..graph.tensor import Tensor
 from ..graph.tolerant_import import reloaded
@@ -23,7 +24,7 @@ from .traces import Trace
 
 def with_trace_as_signature(model: Model, name: str, trace: Trace) -> Model:
     """A copy whose only signature calls the trace. The keys are the paths to its tensors."""
-    copy = model.with_graph(reloaded(model.graph.as_graph_def(), model.graph))
+    copy = model.with_graph(reloaded(outline_of(model.graph), model.graph))
     copy.signatures.clear()
     graph, scope = copy.graph, _as_name(name)
     try:

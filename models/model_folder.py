@@ -28,7 +28,7 @@ from .metadata import (
     escapes,
     files_at,
 )
-from .saving import serialized
+from .wire_format import Weights, saved_model_chunks
 
 _ROOTS = (*SAVED_MODEL_FILES, "saved_model.cpb")
 _DESCRIPTIONS = ("fingerprint.pb", *DESCRIPTIONS)
@@ -39,11 +39,15 @@ _ELSEWHERE = "Save to another folder."
 def write_model_folder(
     path: Path,
     saved_model: protos.SavedModel,
+    weights: Weights,
     items: Sequence[Item],
     files: Mapping[Path, PinnedFile],
     source: Metadata,
 ) -> CheckpointFiles | None:
-    """Commit a model with these other files. Over its `source`, return the new checkpoint."""
+    """Commit a model with these other files. Over its `source`, return the new checkpoint.
+
+    `weights` are what the outline of its graph leaves out.
+    """
     with transaction(path, _ROOTS) as change:
         folder = change.folder
         own = os.path.realpath(Path(source.checkpoint).parent), Path(source.checkpoint).name
@@ -79,12 +83,12 @@ def write_model_folder(
             saved_model.meta_graphs.extend(others)
         if items:
             write_checkpoint(str(change.new / SAVED_MODEL_CHECKPOINT), items)
-        _write(change.new / _ROOTS[0], [serialized(saved_model)])
+        _write(change.new / _ROOTS[0], saved_model_chunks(saved_model, weights))
         change.commit(obsolete)
         return CheckpointFiles(source.checkpoint) if is_source else None
 
 
-def _write(path: Path, chunks: Iterable[bytes]) -> None:
+def _write(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("xb") as file:
         file.writelines(chunks)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..function.module import Module
+from ..graph.export import outline_of
 from ..graph.graph import Graph
 from ..graph.operation import Operation
 from ..graph.order import ASSIGNMENTS, VARIABLES, needed_by
@@ -34,6 +35,7 @@ from .resaving import InexpressibleError, LoadedObjects, ObjectUpdater
 from .saver import Saver
 from .signatures import flat_names
 from .state import holds_state, items_of, variable_in
+from .wire_format import Weights
 
 _REWRITTEN_COLLECTIONS = {"savers", ASSETS_COLLECTION, *INIT_COLLECTIONS}
 
@@ -72,12 +74,12 @@ def save_model(
 def _save_objects(writer: ObjectWriter, target: Path, tags: str | Iterable[str] | None) -> None:
     model = writer.builder.finish()
     saver = Saver(model.graph, writer.held, [writer.checkpoint_record()])
-    saved_model = _saved_model(model.graph, model, saver, tags)
+    saved_model, weights = _saved_model(model.graph, model, saver, tags)
     meta_graph = saved_model.meta_graphs[0]
     meta_graph.object_graph_def.CopyFrom(writer.objects)
     export_functions(meta_graph.graph_def, model.graph.library, meta_graph.object_graph_def)
     files = pinned_assets(writer.builder.assets)
-    write_model_folder(target, saved_model, saver.items, files, model.metadata)
+    write_model_folder(target, saved_model, weights, saver.items, files, model.metadata)
 
 
 def _save_loaded(
@@ -89,15 +91,15 @@ def _save_loaded(
     files = assets_of(source.metadata)
     try:
         objects = LoadedObjects(source, session, stateful)
-        saved_model, items = _with_objects(objects, tags)
+        saved_model, weights, items = _with_objects(objects, tags)
         held = objects.held
         files |= descriptions_of(source.metadata) if not objects.changes.is_edited else {}
     except InexpressibleError:
         graph = _without_saver(source)
         held = {name: items_of(session, session.graph[name]) for name in stateful}
         saver = Saver(graph, {graph[name]: items for name, items in held.items()})
-        saved_model, items = _saved_model(graph, source, saver, tags), saver.items
-    checkpoint = write_model_folder(target, saved_model, items, files, source.metadata)
+        (saved_model, weights), items = _saved_model(graph, source, saver, tags), saver.items
+    checkpoint = write_model_folder(target, saved_model, weights, items, files, source.metadata)
     if checkpoint and source.metadata.snapshot:
         # Its new Sessions start from what it saved. Models that share the metadata do not.
         snapshot = dataclasses.replace(source.metadata.snapshot, checkpoint=checkpoint)
@@ -109,7 +111,7 @@ def _save_loaded(
 
 def _with_objects(
     objects: LoadedObjects, tags: str | Iterable[str] | None
-) -> tuple[protos.SavedModel, list[Item]]:
+) -> tuple[protos.SavedModel, Weights, list[Item]]:
     source, metadata = objects.model, objects.model.metadata
     if objects.is_as_loaded:
         saved_model = protos.SavedModel(saved_model_schema_version=1)
@@ -120,13 +122,13 @@ def _with_objects(
         if tags is not None or not source.tags:
             meta_graph.meta_info_def.tags[:] = tag_list(["serve"] if tags is None else tags)
         items = [item for listed in objects.held.values() for item in listed]
-        return saved_model, [*items, objects.record_item(), *objects.other_items]
+        return saved_model, {}, [*items, objects.record_item(), *objects.other_items]
     graph = _without_saver(source)
     updater = ObjectUpdater(objects, graph)
     saver = Saver(graph, {graph[k]: x for k, x in objects.held.items()}, [objects.record_item()])
-    saved_model = _saved_model(graph, source, saver, tags)
+    saved_model, weights = _saved_model(graph, source, saver, tags)
     updater.write_to(saved_model.meta_graphs[0])
-    return saved_model, [*saver.items, *objects.other_items]
+    return saved_model, weights, [*saver.items, *objects.other_items]
 
 
 def _check_initialized(model: Model, session: Session) -> None:
@@ -160,16 +162,16 @@ def _without_saver(model: Model) -> Graph:
             entry_points.append(variable.snapshot_name or assumed)  # TensorFlow looks it up.
     others = [op for op in graph if op not in saving or holds_state(op)]
     unused = saving.difference(needed_by(others + _operations(graph, entry_points)))
-    graph_def = graph.as_graph_def()
+    graph_def, weights = outline_of(graph)
     for index, op in reversed(list(enumerate(graph))):
         if op in unused:
             del graph_def.node[index]
-    return load_graph(graph_def)
+    return load_graph(graph_def, weights)
 
 
 def _saved_model(
     graph: Graph, model: Model, saver: Saver, tags: str | Iterable[str] | None
-) -> protos.SavedModel:
+) -> tuple[protos.SavedModel, Weights]:
     metadata, saved_model = model.metadata, protos.SavedModel(saved_model_schema_version=1)
     meta_graph = saved_model.meta_graphs.add(saver_def=saver.proto)
     if tags is None:
@@ -190,9 +192,10 @@ def _saved_model(
     _list_variables(collections, graph, metadata, saver)
     if init_op := metadata.init_op() or _table_initializer(graph, metadata):
         collections[INIT_COLLECTIONS[0]].node_list.value.append(init_op)
-    meta_graph.graph_def.CopyFrom(graph.as_graph_def())
+    graph_def, weights = outline_of(graph)
+    meta_graph.graph_def.CopyFrom(graph_def)
     metadata.copy_unknown_fields(saved_model)
-    return saved_model
+    return saved_model, weights
 
 
 def _local_variables(graph: Graph, metadata: Metadata) -> set[Operation]:

@@ -32,6 +32,7 @@ _FIELDS = {
     dtypes.string: "string_val",
 }
 _SUB_BYTE_INTEGERS = (dtypes.int4, dtypes.uint4, dtypes.int2, dtypes.uint2)
+_BULKY_ELEMENTS = 1 << 14
 _ALWAYS_KEPT_BYTES = 4096
 _MAX_NUMPY_RANK = 64
 _PLAUSIBLE_GROWTH = 1000
@@ -99,6 +100,17 @@ class Literal:
                 self._array = array
             self._recent = weakref.ref(array)
         return array
+
+    @property
+    def proto(self) -> protos.TensorProto | None:
+        """The message that it was given as, if any."""
+        return self._proto
+
+    @property
+    def is_bulky(self) -> bool:
+        """Whether it is large, and would be written as the bytes of its array."""
+        is_plain = self.dtype.is_floating or self.dtype.numpy.kind in "iuc"
+        return is_plain and (self.shape.size or 0) >= _BULKY_ELEMENTS
 
     @property
     def stored_bytes(self) -> int:

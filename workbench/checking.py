@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..function.editing import apply_rewrites
 from ..graph.editing.regions import downstream_of
+from ..graph.export import outline_of
 from ..graph.graph import Graph
 from ..graph.library import SHAPE_HINT, functions_reached
 from ..graph.operation import GraphTensor, Operation
@@ -196,7 +197,7 @@ def repaired(graph: Graph) -> Graph:
         fixes = [x for x in _all_findings(graph) if x[2].fix and x[2].kind != CHANNELS_FIRST]
         if not fixes:
             break
-        graph_def = graph.as_graph_def()
+        graph_def = (outline := outline_of(graph)).graph_def
         holders: dict[str | None, Iterable[protos.NodeDef]] = {None: graph_def.node}
         holders.update((x.signature.name, x.node_def) for x in graph_def.library.function)
         nodes = {(name, node.name): node for name, held in holders.items() for node in held}
@@ -207,5 +208,5 @@ def repaired(graph: Graph) -> Graph:
         for op in downstream_of(op for _, op, finding in fixes if finding.kind == "stale-shape"):
             if SHAPE_HINT in nodes[None, op.name].attr:
                 del nodes[None, op.name].attr[SHAPE_HINT]
-        graph = reloaded(graph_def, graph)
+        graph = reloaded(outline, graph)
     return graph

@@ -11,6 +11,7 @@ import numpy as np
 from ..graph.body import Body
 from ..graph.editing.regions import Regions
 from ..graph.editing.roles import NameList, listed
+from ..graph.export import outline_of
 from ..graph.operation import GraphTensor
 from ..graph.tolerant_import import reloaded
 from ..models.model import Model
@@ -95,11 +96,11 @@ def with_seeds(model: Model) -> Model:
     specs = filter(None, (registry.find_spec(kind) for kind in kinds if _is_random(kind)))
     if not (seeded := {spec.name for spec in specs if "seed2" in spec.attrs}):
         return model
-    graph_def = graph.as_graph_def()
-    for node in all_nodes(graph_def):
+    outline = outline_of(graph)
+    for node in all_nodes(outline.graph_def):
         if node.op in seeded and not (node.attr["seed"].i or node.attr["seed2"].i):
             node.attr["seed"].i = node.attr["seed2"].i = 1
-    return model.with_graph(reloaded(graph_def, graph))
+    return model.with_graph(reloaded(outline, graph))
 
 
 def _counterparts(lead: Ports, model: Model, which: str, are_named: bool) -> Ports:

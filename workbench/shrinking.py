@@ -11,6 +11,7 @@ from ..graph.body import Body
 from ..graph.editing.branches import without_dead_branches
 from ..graph.editing.regions import is_unread
 from ..graph.editing.roles import FEEDABLE
+from ..graph.export import outline_of
 from ..graph.graph import Graph
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import PLACEHOLDERS, sources_of
@@ -129,11 +130,11 @@ def _in_the_manner_of(source: Graph, graph: Graph) -> Graph:
     ]
     for node in originals:
         stated.setdefault(node.op, set()).update(node.attr)
-    graph_def = graph.as_graph_def()
-    for node in all_nodes(graph_def):
+    outline = outline_of(graph)
+    for node in all_nodes(outline.graph_def):
         for name in _unstated_defaults(node, stated):
             del node.attr[name]
-    return reloaded(graph_def, source)
+    return reloaded(outline, source)
 
 
 def _unstated_defaults(node: protos.NodeDef, stated: Mapping[str, set[str]]) -> list[str]:
