@@ -31,18 +31,26 @@ from .printing import as_json
 VALUE_FILES = (".npz", ".npy", ".json")
 _PYTHON_WORDS = {"True": True, "False": False}
 _STRING_OR_COMMENT = r"""("(?:[^"\\\n]|\\.)*+"?)|(?:#|//).*"""
+_TEXT_EXAMPLE = rb"(\xef\xbb\xbf)?(\s|#.*\n)*+(features|context|feature_lists)\s*:?\s*[{<]"
 _READABLE = "Values come from .npy and .npz files, which numpy writes, and from JSON."
 # What numpy and zipfile raise for a damaged, encrypted or oddly compressed file.
 _DAMAGE = ValueError, EOFError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error
 
 
 def parse_values(items: Iterable[str] | None, option: str) -> dict[str, Any]:
-    """Parse inputs given as NAME=VALUE, or as a file of values by name."""
+    """Parse inputs given as NAME=VALUE, or as a file of values by name.
+
+    Files that the model itself must decode stay paths. Several under one name are a batch.
+    """
     values: dict[str, Any] = {}
+    files: dict[str, list[Path]] = {}
     for item in items or ():
         name, source = _name_and_source(item)
         if name is not None:
-            values[name] = _chosen(name, source) if isinstance(source, Path) else source
+            if isinstance(source, Path) and _is_encoded(source):
+                files[name] = values[name] = [*files.get(name, ()), source]
+            else:
+                values[name] = _chosen(name, source) if isinstance(source, Path) else source
         elif isinstance(source, Path) and isinstance(stored := _read(source), dict):
             values |= stored
         else:
@@ -77,6 +85,21 @@ def _as_file(text: str) -> Path | None:
     text = os.path.expanduser(text)  # noqa: PTH111
     is_meant = os.path.exists(text) or text.lower().endswith(VALUE_FILES)  # noqa: PTH110
     return as_path(text) if is_meant else None
+
+
+def _is_encoded(path: Path) -> bool:
+    """Whether a file is an image, a sound, Examples, or binary data of no known kind."""
+    from ..workbench.feeds import records_in  # Only now, to keep start-up short.
+
+    with file_errors("read", path):
+        data = path.read_bytes()
+    try:
+        if records_in(data) is not None or re.match(_TEXT_EXAMPLE, data):
+            return True
+    except Error as error:
+        raise error.within(f"cannot read {str(path)!r}") from None
+    kind = kind_of(data)
+    return kind.name in ("an image", "a WAV file") if kind else not is_text(data)
 
 
 def _chosen(name: str, path: Path) -> Any:

@@ -83,14 +83,18 @@ def _checksum(data: bytes) -> int:
     return masked(extend_crc(0, data))
 
 
+def is_tf_record_header(header: bytes) -> bool:
+    return len(header) == _HEADER.size and _HEADER.unpack(header)[1] == _checksum(header[:8])
+
+
 def tf_records(file: BinaryIO, offset: int = 0) -> Iterator[tuple[int, bytes]]:
     """Yield each record's offset and contents."""
     _skip(file, offset)
     while header := file.read(_HEADER.size):
         if len(header) < _HEADER.size:
             raise DataLossError(f"the record at byte {offset} is truncated")
-        length, checksum = _HEADER.unpack(header)
-        if checksum != _checksum(header[:8]):
+        length = _HEADER.unpack(header)[0]
+        if not is_tf_record_header(header):
             hint = "" if offset else "Check that it is a TFRecord file, and its compression_type."
             raise DataLossError(f"the record at byte {offset} is corrupted", hint=hint)
         check_record_size(length)

@@ -26,6 +26,7 @@ from ..schemas.errors import (
     did_you_mean,
 )
 from ..session.access import PathLike
+from .feeds import as_feed
 
 Source: TypeAlias = "Model | Graph | PathLike"
 _HUB_DEFAULT = "default"
@@ -114,7 +115,9 @@ class Ports(NamedTuple):
         raise NotFoundError(f"there is no input {name!r}", hint=hint)
 
     def keyed(self, values: Mapping[Any, Any] | None) -> dict[str, Any]:
-        return {self.input_key(name): value for name, value in by_name(values or {}).items()}
+        """Put values under their inputs' keys. Files and dicts of features become strings."""
+        keyed = {self.input_key(name): value for name, value in by_name(values or {}).items()}
+        return {key: as_feed(self.inputs[key], value) for key, value in keyed.items()}
 
 
 def ports_of(

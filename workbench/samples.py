@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import io
-import wave
+import math
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,13 +14,13 @@ from ..graph.editing.roles import NameList, has_default
 from ..graph.operation import GraphTensor, known_value
 from ..schemas import dtypes, protos
 from ..schemas.arguments import explains_arguments
-from ..schemas.arrays import boxed
 from ..schemas.dtypes import Array
 from ..schemas.errors import DeadlineExceededError, Error, InvalidArgumentError
 from ..schemas.limits import limits, over_limit
 from ..schemas.shapes import Shape, ShapeLike
 from .ports import Ports, Source, op_types, ports_of
 from .running import results_of
+from .string_samples import IMAGE_FORMATS, Strings
 
 # For inputs that leave them open: a rank, the size of the first axis, and that of any other.
 _GUESSES = (
@@ -36,7 +35,7 @@ _GUESSES = (
 )
 _LOOPS = LOOPS | {"Enter"}
 _LOOP_SECONDS = 5
-_AUDIO_RATE = 16000
+_DISTINCT_STRINGS = 8
 
 
 @explains_arguments
@@ -52,8 +51,8 @@ def sample_inputs(
     """`feeds` under their keys, with a random value for each other input that has no default.
 
     Floats lie between -1 and 1, or above 0 if the model has loops or would give NaN or infinity.
-    Integers are 0 or 1, flags are false, and strings suit the op that reads them. Sizes that are
-    open and not in `shapes` are found by trying a few.
+    Integers are 0 or 1, flags are false, and strings suit the ops that decode them. Sizes that
+    are open and not in `shapes` are found by trying a few.
     """
     ports = ports_of(source, signature, list(feeds or ()), outputs)
     return samples_for(ports, ports.keyed(feeds), ports.keyed(shapes), seed)
@@ -114,7 +113,7 @@ def _narrowed(tensor: GraphTensor, key: str, shape: ShapeLike) -> Shape:
 def _implied_shapes(tensor: GraphTensor) -> Iterator[Shape]:
     """Infer an input's possible shapes from its consumers, such as a layer's weights."""
     for op in tensor.consumers:
-        if op.type == "DecodeWav":
+        if op.type == "DecodeWav" or op.type in IMAGE_FORMATS:
             yield Shape([])
         if op.defect or len(op.inputs) != 2 or op.inputs[0] is not tensor:
             continue
@@ -156,24 +155,11 @@ def _random(key: str, tensor: GraphTensor, sizes: tuple[int, ...], low: float, s
     # An input's value does not depend on which others there are.
     generator = np.random.default_rng([seed, zlib.crc32(key.encode(errors="replace"))])
     if dtype is dtypes.string:
-        return np.full(sizes, boxed(_text_for(tensor, generator)), object)
+        count, strings = min(math.prod(sizes), _DISTINCT_STRINGS), Strings(generator)
+        return np.resize(np.array([strings.sample(tensor) for _ in range(count)], object), sizes)
     if dtype.is_floating or dtype.is_complex:
         values: Any = generator.uniform(low if sizes else 0.5, 1, sizes)  # A scalar may be a rate.
         values = values + 1j * generator.uniform(low, 1, sizes) if dtype.is_complex else values
     else:
         values = generator.integers(0, 2, sizes) if sizes else dtype is not dtypes.bool_
     return np.asarray(values).astype(dtype.numpy)
-
-
-def _text_for(tensor: GraphTensor, generator: np.random.Generator) -> bytes:
-    """A sample for a string input.
-
-    It is usually empty, which is also an Example with no features.
-    """
-    readers = {op.type for op in tensor.consumers}
-    if "DecodeWav" not in readers:
-        return b"1" if "StringToNumber" in readers else b""
-    with wave.open(file := io.BytesIO(), "wb") as audio:
-        audio.setparams((1, 2, _AUDIO_RATE, 0, "NONE", ""))
-        audio.writeframes(generator.integers(-9999, 9999, _AUDIO_RATE, np.int16).tobytes())
-    return file.getvalue()
