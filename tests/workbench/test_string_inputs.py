@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 
-import numpy as np
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
