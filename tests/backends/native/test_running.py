@@ -44,7 +44,7 @@ def test_operations_whose_shapes_depend_on_data_run_between_regions():
 
 
 def test_empty_tensors_and_other_types_stay_on_numpy():
-    arrays = noise(0, 3), noise(4).astype(np.float16)
+    arrays = noise(0, 3), noise(4).astype(np.complex64)
     check(lambda x, y: (ops.exp(x), ops.tanh(y)), *arrays, on_numpy={"Exp", "Tanh"})
 
 
