@@ -40,6 +40,28 @@ class _Blank:
 _BLANK = _Blank()
 
 
+class Rows(Trie[Array]):
+    """The rows of one array. They are taken apart only when the sequence is changed."""
+
+    __slots__ = ("_parts", "array")
+
+    def __init__(self, array: Array) -> None:
+        super().__init__()
+        self.array = array
+        self._parts: Trie[Array] | None = None
+
+    def get(self, index: int) -> Array | None:
+        return self.array[index, ...] if index < len(self.array) else None
+
+    def with_item(self, index: int, value: Array | None) -> Trie[Array]:
+        if self._parts is None:
+            self._parts = Trie.of(rows(self.array))
+        return self._parts.with_item(index, value)
+
+    def items(self) -> list[tuple[int, Array]]:
+        return list(enumerate(rows(self.array)))
+
+
 class TensorList:
     """A sequence of tensors. An element that was never set stands for zeros."""
 
@@ -67,6 +89,19 @@ class TensorList:
         for index, item in items:
             elements, length = elements.with_item(index, item), max(length, index + 1)
         return self.holding(elements, length)
+
+    def as_array(self, element_shape: Shape | None = None) -> Array:
+        """Stack the elements, which must have one shape that fits this one or else the list's."""
+        elements, shape = (
+            self.elements,
+            self.element_shape if element_shape is None else element_shape,
+        )
+        if isinstance(elements, Rows) and len(elements.array) == self.length > 0:
+            settled_shape(shape, [elements.array.shape[1:]])
+            return elements.array
+        present = elements.items()
+        sizes = settled_shape(shape, [item.shape for _, item in present])
+        return stacked(present, (self.length, *sizes), self.dtype)
 
     def map(self, function: Callable[[Array], Array]) -> TensorList:
         return self.with_items((index, function(item)) for index, item in self.elements.items())
@@ -232,6 +267,15 @@ def check_unset(count: int, shape: Sequence[int], dtype: DType) -> None:
     needed = count * (math.prod(shape) * dtype.numpy.itemsize + _ARRAY_BYTES)
     if needed > limits.tensor_bytes:
         raise over_limit("tensor_bytes", f"{count:,} unset elements would take {needed:,} bytes")
+
+
+def settled_shape(shape: Shape, seen: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+    """The one shape that fits what a list declared and the elements that are set."""
+    for sizes in dict.fromkeys(seen):
+        shape = shape.merge_with(sizes, "shapes for the elements")
+    if not shape.is_fully_defined:
+        raise ShapeError(f"has no element to complete the element shape {shape}")
+    return shape.sizes
 
 
 def rows(tensor: Array) -> list[Array]:

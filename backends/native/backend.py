@@ -18,7 +18,9 @@ from ...session.plan.backend import Planning, Region, Schedule
 from ...session.plan.partition import ONLY_VIEWS, Group, partition
 from ...session.plan.sparse_updates import cut_paths, sparse_paths
 from .constants import release_originals
+from .list_runs import ListRuns
 from .lowering import Example, Lowering, lower_group, may_hold_sizes, obstacle
+from .lowering.borders import with_list_border
 from .lowering.call_outs import between_native_ops, holds_effects
 from .lowering.cells import variable_fact
 from .memory import UnsupportedError
@@ -35,7 +37,7 @@ def schedule(body: Body, planning: Planning) -> Schedule:
     called_out = {op: reasons.pop(op) for op in between_native_ops(operations, reasons)}
     effects = _ordered_effects(operations, reasons)
     paths = sparse_paths(operations)
-    lowered: dict[tuple[Operation, ...], Lowering] = {}
+    lowered: dict[tuple[Operation, ...], tuple[Group, Lowering]] = {}
     examples = _Examples(body, operations, planning)
     # Only lowering an operation shows whether it can be done, and a failure moves the borders.
     while True:
@@ -47,9 +49,10 @@ def schedule(body: Body, planning: Planning) -> Schedule:
             continue
         for group in (part for part in parts if isinstance(part, Group)):
             if group.operations not in lowered:
-                given = list(map(examples.of, group.inputs))
-                if result := lower_group(group, given, reasons, planning):
-                    lowered[group.operations] = result
+                inner = with_list_border(group, body.inputs)
+                given = list(map(examples.of, inner.inputs))
+                if result := lower_group(inner, given, reasons, planning):
+                    lowered[group.operations] = inner, result
         if len(reasons) == count:
             break
     if any(isinstance(part, Group) for part in parts):
@@ -57,7 +60,7 @@ def schedule(body: Body, planning: Planning) -> Schedule:
     steps: list[Operation | Region] = []
     for part in parts:
         if isinstance(part, Group):
-            steps += _compile(part, lowered[part.operations], planning, reasons)
+            steps += _compile(part, *lowered[part.operations], planning, reasons)
         else:
             steps.append(part)
     return with_routines(Schedule(steps, called_out | reasons), body, planning.compiler.check)
@@ -113,16 +116,19 @@ class _Examples:
 
 
 def _compile(
-    group: Group, lowering: Lowering, planning: Planning, reasons: dict[Operation, str]
+    group: Group,
+    inner: Group,
+    lowering: Lowering,
+    planning: Planning,
+    reasons: dict[Operation, str],
 ) -> Sequence[Operation | Region]:
     try:
-        region = NativeRegion(group, lowering, planning)
+        region = NativeRegion(inner, lowering, planning)
     except (Error, UnsupportedError, MemoryError, OSError) as error:  # A damaged constant, say.
         if planning.is_optional and isinstance(error, OSError):  # The user should hear of it.
             raise
         reasons.update(dict.fromkeys(group.operations, f"its region failed to compile: {error}"))
         return group.operations
+    run = ListRuns(inner.border, region.run).run if inner.border else region.run
     label = f"native: {len(group.operations)} operations as {region.programs[0].summary()}"
-    return [
-        Region(group.operations, group.inputs, group.outputs, region.run, label, region.describe)
-    ]
+    return [Region(group.operations, group.inputs, group.outputs, run, label, region.describe)]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from .attention import Definitions
 from .expressions import PRODUCED, Apply, Load, Node, Reduce, Store, apply
-from .formulas import Formula, cast_to
+from .formulas import FLOATS, Formula, cast_to
 from .fusion import append_fused
 from .kernels.border import Border
 from .kernels.columns import Columns
@@ -32,6 +32,7 @@ from .sizes import any_open, estimate, is_open, same_shape
 from .steps import Step
 from .streaming import may_stream, multiply_streamed
 from .target import Target
+from .unrolling import MAX_VECTORS
 from .widening import Widening
 
 Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after.
@@ -57,11 +58,23 @@ class Builder:
         """The narrowest type to which that operation's products may round float32 operands."""
         self.state: set[Buffer] = set()
         """The buffers that are updated in place."""
+        self.is_in_loop = outside_loop is not None
         self._outside_loop = outside_loop
         self._varying: set[Buffer] = set()
         self._made: dict[Hashable, Any] = {}
         self._definitions = Definitions()
         self.widening = Widening()
+
+    def for_arm(self) -> Builder:
+        """Make the builder of one arm of a branch."""
+        arm = Builder(self.target)
+        arm.is_in_loop = self.is_in_loop
+        return arm
+
+    def is_unrolled(self, positions: int) -> bool:
+        """Whether a Map of this size would work in registers."""
+        most = MAX_VECTORS * self.target.lanes
+        return self.is_in_loop and not is_open(positions) and positions <= most
 
     def add(self, step: Step) -> None:
         """Append a step, hoisting it out of the loop if it is loop-invariant."""
@@ -195,6 +208,10 @@ class Builder:
         needed = (*left.shape[:row_rank], math.prod(left.shape[row_rank:]), result.shape[-1])
         if not same_shape(needed, result.shape[:-1] + right.shape[-2:]):
             raise MisfitError
+        is_plain = left.dtype == right.dtype == result.dtype in FLOATS
+        if is_plain and self.is_unrolled(result.size * right.shape[-2]):
+            self._multiply_unrolled(left, right, result)
+            return
         is_float32 = left.dtype == right.dtype == result.dtype == "float32"
         if is_float32 and (attention := self._definitions.attention(left, right, result)):
             self.add(narrowed_attention(self, attention))
@@ -211,6 +228,16 @@ class Builder:
             for step in self.widening.fill([left.buffer, right.buffer]):
                 self.add(step)
         self._definitions.record_product(left, right, result)
+
+    def _multiply_unrolled(self, left: View, right: View, result: View) -> None:
+        *batch, depth, columns = right.shape
+        shape, spare = (*result.shape, depth), [1] * (result.rank - right.rank + 1)
+        rows = self.reshape(left, [*result.shape[:-1], 1, depth])
+        turned = right.transposed([*range(len(batch)), right.rank - 1, right.rank - 2])
+        factors = rows, turned.reshaped([*batch, *spare, columns, depth])
+        terms = apply("Mul", *(Load(factor.broadcast(shape)) for factor in factors))
+        sums = result.restrided(shape, (*result.strides, 0))
+        self.compute(Reduce("Add", terms, result.dtype), sums)
 
     def _streams(self, left: View, right: View, result: View) -> bool:
         return may_stream(left, right, result, self.precision) and not self.is_invariant(right)
@@ -303,6 +330,12 @@ class Builder:
         A reduction that is a tensor's only reader may compute it on the way, so it is not stored.
         """
         shape = [1 if axis in axes else extent for axis, extent in enumerate(view.shape)]
+        if axes and self.is_unrolled(view.size):  # Any order of its elements is then as good.
+            kept = [axis for axis in range(view.rank) if axis not in axes]
+            extents = [view.shape[axis] for axis in kept]
+            rows = view.transposed([*kept, *axes])
+            rows = self.reshape(rows, [*extents, view.size // math.prod(extents)])
+            return self.reshape(self._reduce_rows(rows, combiner), shape)
         order = view.memory_order()
         # Neighbouring axes that are all reduced, or all kept, are treated as one.
         runs = [

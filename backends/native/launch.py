@@ -55,8 +55,6 @@ class Kernel(Code):
         super().__init__(4)
         self.target = target
         self.converts_float16 = target.is_arm or "+f16c" in target.features
-        self.runs_alone = False
-        """Whether each grid is run whole, so that one kernel can hold several steps."""
         self._bound: list[int | View] = []
         self._word_count = 0
         self._item_count = 1
@@ -123,10 +121,6 @@ class Kernel(Code):
     def grid(self, *extents: int) -> Iterator[list[Value]]:
         """Declare the work items, and loop over the coordinates of those that are asked for."""
         count = math.prod(extents)
-        if self.runs_alone:
-            with self.block(self.index(0), count, count) as item:
-                yield self.unravel(item, extents)
-            return
         self._item_count = count
         with self.loop(*self.arguments[2:]) as item:
             yield self.unravel(item, extents)

@@ -30,6 +30,7 @@ from .streams import Streams
 from .target import Target
 from .thinning import thinned
 from .threads import CORES, NO_POOL, available_threads
+from .unrolling import unrolled
 
 _Driver = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _DriverHoldingGil = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
@@ -81,10 +82,12 @@ class Program:
         self.streams = Streams(lowering.draws.ops, state) if lowering.draws.ops else None
 
         results = {lowering.draws.table, *(view.buffer for view in lowering.outputs)}
+        results.update(view.buffer for view in lowering.inputs)  # The peaks of lists are written.
         results.update(*(step.reads() for step in lowering.commit))
         steps = thinned(prune(lowering.steps, set(results)), results)
         steps = rematerialized(steps, results)
         constants.release_tables(tie_tables(steps))
+        steps = unrolled(steps, results, target)
         steps = in_parts(steps, results, self._count_threads())
         launches = with_tables(launches_of(steps, target), target)
         driver, worker = runtime.driver_text(target), runtime.worker_text(target)

@@ -91,6 +91,8 @@ class NativeRegion:
             outputs = list(map(np.empty, calls.shapes, calls.program.result_dtypes))
             workspace = self._workspaces.take(calls.arena_size)
         except MemoryError:
+            if self._group.border and self._group.border.may_grow:
+                raise  # Less room may do for its lists.
             return None
         frame = workspace.frame
         frame[DECLINED] = 0
@@ -126,6 +128,8 @@ class NativeRegion:
             self._compiler.submit(self, lambda: self._compile(key, examples))
             match = self._match(arrays)
         calls = match and match[0].calls(match[1])
+        if match and not calls:
+            raise MemoryError
         # A program that came meanwhile may depend on values that this key lacks.
         if calls and size_inputs == self._size_inputs:
             self._remember(key, calls)

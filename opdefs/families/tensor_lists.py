@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,7 +14,17 @@ from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from ..trie import Trie
-from ..variants import TensorList, check_unset, held, rows, stacked, stated_zeros, zeros
+from ..variants import (
+    Rows,
+    TensorList,
+    check_unset,
+    held,
+    rows,
+    settled_shape,
+    stacked,
+    stated_zeros,
+    zeros,
+)
 
 _ELEMENT_SHAPES = "shapes for the elements"
 
@@ -73,15 +82,6 @@ def _count(value: Array) -> int:
     return int(value)
 
 
-def settled_shape(shape: Shape, seen: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
-    """The one shape that fits what was declared and the elements that are set."""
-    for sizes in dict.fromkeys(seen):
-        shape = shape.merge_with(sizes, _ELEMENT_SHAPES)
-    if not shape.is_fully_defined:
-        raise ShapeError(f"has no element to complete the element shape {shape}")
-    return shape.sizes
-
-
 def _declared(items: TensorList, stated: Array) -> Shape:
     return items.element_shape.merge_with(_shape_in(stated), _ELEMENT_SHAPES)
 
@@ -111,8 +111,7 @@ def _from_tensor_shape(tensor: Fact, element_shape: Fact, *, element_dtype: DTyp
 
 @kernel("TensorListFromTensor")
 def _from_tensor(tensor: Array, element_shape: Array, *, element_dtype: DType) -> Array:
-    elements = Trie.of(rows(tensor))
-    return boxed(TensorList(element_dtype, _shape_in(element_shape), elements, len(tensor)))
+    return boxed(TensorList(element_dtype, _shape_in(element_shape), Rows(tensor), len(tensor)))
 
 
 @shape_rule("TensorListLength")
@@ -258,9 +257,7 @@ def _stack(
     items = _list_in(handle, element_dtype)
     if num_elements not in (-1, items.length):
         raise ShapeError(f"expects {num_elements} elements, but the list has {items.length}")
-    present = items.elements.items()
-    shape = settled_shape(_declared(items, element_shape), [item.shape for _, item in present])
-    return stacked(present, (items.length, *shape), element_dtype)
+    return items.as_array(_declared(items, element_shape))
 
 
 @shape_rule("TensorListGather")

@@ -12,10 +12,10 @@ import numpy as np
 
 from ...opdefs.effects import Effect
 from ...opdefs.facts import Fact
-from ...opdefs.families.tensor_lists import scattered_row_shape, settled_shape, split_rows
+from ...opdefs.families.tensor_lists import scattered_row_shape, split_rows
 from ...opdefs.kernels import Site, kernel
 from ...opdefs.rules import shape_rule
-from ...opdefs.variants import add, check_unset, rows, stacked, stated_zeros, zeros
+from ...opdefs.variants import add, check_unset, rows, settled_shape, stacked, stated_zeros, zeros
 from ...schemas.arrays import read_only
 from ...schemas.dtypes import Array, DType, resource
 from ...schemas.errors import InvalidArgumentError, ShapeError

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Container, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...function.writing import PreparedFunction
 from ...graph.body import Body
+from ...graph.branching import LOOPS
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
 from ...opdefs.effects import Effect, is_known_to
@@ -32,6 +33,8 @@ class Group(NamedTuple):
     operations: tuple[Operation, ...]
     inputs: Sequence[GraphTensor]
     outputs: Sequence[GraphTensor]
+    border: Any = None
+    """What a back end needs to know of the inputs and outputs that it has replaced."""
 
 
 def partition(
@@ -114,14 +117,31 @@ def _assign_phases(
     links: Sequence[tuple[Operation, Operation]],
 ) -> dict[Operation, int]:
     """Assign each operation to a phase. The first of each link waits for the second's phase."""
-    # A list cannot pass from one region to another, so all that use it wait for the last.
+    # A list is best kept within one region, so all that use it wait for the last.
     lists = [
         (x.op, op)
         for op in operations
         for x in op.inputs
         if x.dtype.is_handle and op in native and x.op in native
     ]
-    lists += [link for link in links if all(op in native for op in link)]
+    others = [link for link in links if all(op in native for op in link)]
+    phases, is_settled = _phases_with(operations, given, native, effects, lists + others)
+    if is_settled or not lists:
+        return phases
+    # A kernel lies between two users. Then a loop's lists leave its region.
+    first_users = {maker: user for maker, user in reversed(lists) if maker.type not in LOOPS}
+    lists = [link for link in lists if first_users.get(link[0]) is link[1]]
+    return _phases_with(operations, given, native, effects, lists + others)[0]
+
+
+def _phases_with(
+    operations: Sequence[Operation],
+    given: Container[GraphTensor],
+    native: Container[Operation],
+    effects: Container[Operation],
+    links: Sequence[tuple[Operation, Operation]],
+) -> tuple[dict[Operation, int], bool]:
+    """Assign the phases, and say whether every link holds."""
     phases: dict[Operation, int] = {}
     for _ in range(_MAX_ROUNDS):
         latest_kernel = latest_guard = latest_effect = 0
@@ -141,8 +161,8 @@ def _assign_phases(
                 latest_guard = latest_kernel if op.type == "Assert" else latest_guard
             latest_effect = phases[op] if op in effects else latest_effect
         settled = dict(phases)
-        for maker, user in reversed(lists):
+        for maker, user in reversed(links):
             phases[maker] = max(phases[maker], phases[user])
         if phases == settled:
             break
-    return settled
+    return settled, phases == settled

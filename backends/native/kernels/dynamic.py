@@ -64,9 +64,13 @@ class DynamicCopy(Step):
         return [view if view.rank else view.reshaped([1]) for view in views]
 
     def _offset(self, kernel: Kernel, number: Value) -> Value:
-        corner, offset = kernel.locate(self.corners, [number]), kernel.index(0)
-        for axis in range(self.corners.shape[1]):
-            given = kernel.index(corner[axis * self.corners.strides[1]])
+        corner, axes = kernel.locate(self.corners, [number]), range(self.corners.shape[1])
+        return self.offset_of(kernel, [corner[axis * self.corners.strides[1]] for axis in axes])
+
+    def offset_of(self, kernel: Kernel, corner: Sequence[Value]) -> Value:
+        """Find a window in the table, and keep it inside."""
+        offset = kernel.index(0)
+        for axis, given in enumerate(map(kernel.index, corner)):
             room = self.table.shape[axis] - self.parts.shape[axis + 1]
             start = given.at_least(0).at_most(kernel.size(room))
             if not self.clamps:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..emit import Value
 from ..launch import Kernel, Launch, Strip
 from ..memory import Buffer, View
 from ..sizes import ceil_div
@@ -19,6 +20,11 @@ class Marks(NamedTuple):
     forbidden: int
     added: int
     required: int = 0
+
+    def update(self, kernel: Kernel, index: Value) -> None:
+        bits = kernel.locate(self.bits, [index])
+        kernel.require((bits.load() & (self.forbidden | self.required)).equals(self.required))
+        bits.store(bits.load() | self.added)
 
 
 @dataclass(eq=False)
@@ -61,10 +67,7 @@ class IndexedCopy(Step):
             kernel.require(in_range)
             if self.marks:
                 with kernel.when(in_range):
-                    bits = kernel.locate(self.marks.bits, [index])
-                    checked = self.marks.forbidden | self.marks.required
-                    kernel.require((bits.load() & checked).equals(self.marks.required))
-                    bits.store(bits.load() | self.marks.added)
+                    self.marks.update(kernel, index)
             ends = [
                 (kernel.locate(self.table, [plane, index]), self.table.strides[2]),
                 (kernel.locate(self.rows, [plane, number]), self.rows.strides[2]),

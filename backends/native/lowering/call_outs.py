@@ -21,7 +21,8 @@ from ..kernels.call_out import CallOut, Foreign
 from ..memory import MisfitError, UnsupportedError, View, allocate, sizes_in
 from ..sizes import is_open
 from .cells import Cell
-from .scope import Pattern, Scope, element_type, obstacle
+from .handles import Pattern
+from .scope import Scope, element_type, obstacle
 
 _FREE_CALL_OUTS = 4
 _OPS_PER_CALL_OUT = 4  # With fewer, Python runs the whole about as quickly.

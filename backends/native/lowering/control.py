@@ -1,4 +1,4 @@
-"""Assertions, and loops and branches, whose functions are lowered in place."""
+"""Assertions, and branches, whose functions are lowered in place."""
 
 from __future__ import annotations
 
@@ -8,54 +8,65 @@ import numpy as np
 
 from ....function.bodies import body_of
 from ....graph.body import Body
-from ....graph.branching import LOOPS, chosen_branch
+from ....graph.branching import chosen_branch
 from ....graph.operation import Operation
-from ....schemas import dtypes
 from ..builder import Builder
 from ..expressions import Apply, Literal, Load, apply
 from ..formulas import cast_to
-from ..kernels.call_out import Foreign
 from ..kernels.check import Check
-from ..kernels.control import Branch, Loop
+from ..kernels.control import Branch
 from ..memory import MisfitError, UnsupportedError, View, allocate, sizes_in
 from ..sizes import same_shape
 from .call_outs import lower_or_call_out
-from .cells import BranchCells, Cell, LoopCells
-from .in_place import LoopVariables
-from .lists import writable
-from .scope import Handle, Lowered, Scope, rule
+from .cells import BranchCells
+from .handles import Handle
+from .in_place import LoopVariables, with_list_reads_first
+from .loop_lists import BranchLists
+from .scope import Lowered, Scope, rule
 
 _MAX_NESTING = 16
 
 
-def _call(
+def open_function(
     builder: Builder,
     body: Body,
     arguments: Sequence[Lowered],
     outer: Scope,
     variables: LoopVariables | None = None,
-) -> list[Lowered]:
+) -> Scope:
+    """Make the scope of a function that is lowered in place."""
     operations = variables.operations if variables else body.operations()
     scope = Scope(builder, operations, body.outputs, outer, variables)
     if scope.depth > _MAX_NESTING:
         raise UnsupportedError("its functions are nested too deeply")
     scope.values.update(zip(body.inputs, arguments, strict=True))
+    return scope
+
+
+def lower_operations(scope: Scope, operations: Sequence[Operation]) -> None:
     for op in operations:
         try:
             if op.type != "Const":
                 lower_or_call_out(scope, op)
         except UnsupportedError as error:
             raise UnsupportedError(f"it holds {op.type} {op.name!r}: {error}") from None
-    return [scope.value(tensor) for tensor in body.outputs]
 
 
-def _store_truth(builder: Builder, value: Lowered, result: View) -> View:
+def lower_function(
+    builder: Builder, body: Body, arguments: Sequence[Lowered], outer: Scope
+) -> Scope:
+    scope = open_function(builder, body, arguments, outer)
+    lower_operations(scope, with_list_reads_first(body.operations()))
+    return scope
+
+
+def store_truth(builder: Builder, value: Lowered, result: View) -> View:
     if not isinstance(value, View) or value.rank:
         raise UnsupportedError("its condition is not a scalar")
     return builder.compute(Apply(cast_to("bool"), [Load(value)]), result)
 
 
-def _require_like(value: Lowered, model: View) -> View:
+def require_like(value: Lowered, model: View) -> View:
     is_alike = isinstance(value, View) and value.dtype == model.dtype
     if not (isinstance(value, View) and is_alike and same_shape(value.shape, model.shape)):
         raise UnsupportedError("the shape of one of its values varies")
@@ -82,63 +93,17 @@ def _check_numerics(scope: Scope, op: Operation) -> View:
     return view
 
 
-@rule(*LOOPS)
-def _while(scope: Scope, op: Operation) -> list[Lowered]:
-    test, body = (body_of(op.attrs[name], op.graph.library) for name in ("cond", "body"))
-    outer, inner = scope.builder, Builder(scope.builder.target, scope.builder)
-    values = [scope.value(tensor) for tensor in op.inputs]
-    cells = LoopCells(test, body, values, outer, inner)
-    values = cells.inside(values)
-    state: dict[int, View] = {}
-    variables = LoopVariables(body)
-    for position, initial in enumerate(values):
-        changes = body.outputs[position] is not body.inputs[position]
-        if isinstance(initial, Handle):
-            if changes and op.inputs[position].dtype is dtypes.variant:
-                values[position] = initial = writable(scope, op.inputs[position])
-            items = initial.items
-            for array in filter(None, (items.marks, None if items.is_shared else items.array)):
-                inner.declare_state(array)
-        elif changes and isinstance(initial, View):
-            values[position] = state[position] = variables.allocate(position, initial)
-            inner.declare_state(state[position])
-            outer.copy(initial, state[position])
-    proceed = allocate("bool", ())
-    inner.declare_state(proceed)
-    _store_truth(outer, _call(outer, test, values, scope)[0], proceed)
-
-    results = cells.end_turn(values, _call(inner, body, values, scope, variables))
-    for position, (before, after) in enumerate(zip(values, results, strict=True)):
-        if isinstance(before, Foreign) and after is not before:
-            raise UnsupportedError("it changes a value that only numpy can hold")
-        if isinstance(before, Handle):
-            if after != Handle(before.items, before.items.version):
-                raise UnsupportedError("it does not update a tensor list in place")
-            values[position] = after
-    # Every new value is read before any variable is overwritten.
-    held = {view.buffer for view in state.values()}
-    updates = [(_require_like(results[n], variable), variable) for n, variable in state.items()]
-    updates = [(new, variable) for new, variable in updates if new != variable]
-    safe = [(inner.contiguous(new) if new.buffer in held else new, old) for new, old in updates]
-    for new, variable in safe:
-        inner.copy(new, variable)
-    _store_truth(inner, _call(inner, test, values, scope)[0], proceed)
-    outer.add(Loop(proceed, inner.steps, inner.state))
-    return cells.outside(values)
-
-
 @rule("If", "StatelessIf", "Case", "StatelessCase")
 def _choose(scope: Scope, op: Operation) -> list[Lowered]:
     outer = scope.builder
-    selector, passed = scope.view(op.inputs[0]), [(scope.value(x), x) for x in op.inputs[1:]]
-    arguments = [
-        value if isinstance(value, Cell | Foreign) else scope.view(x) for value, x in passed
-    ]
+    selector, arguments = scope.view(op.inputs[0]), [scope.value(x) for x in op.inputs[1:]]
+    lists = BranchLists(scope, op)
     if not selector.rank and (sizes := sizes_in(selector)) is not None:
         # A choice that sizes decide is made by a guard, so its arms may differ in shape.
         choice = int(sizes.item()) if "branches" in op.attrs else bool(sizes.item())
         function = chosen_branch(op.binding, np.array(choice, selector.dtype))
-        return _call(outer, body_of(function, op.graph.library), arguments, scope)
+        body = body_of(function, op.graph.library)
+        return list(map(lower_function(outer, body, arguments, scope).value, body.outputs))
     if "branches" in op.attrs:
         functions = op.attrs["branches"]
         given, last = Load(selector.reshaped(())), Literal("int32", len(functions) - 1)
@@ -146,18 +111,31 @@ def _choose(scope: Scope, op: Operation) -> list[Lowered]:
         index = apply("SelectV2", negative, last, apply("Minimum", given, last))
     else:
         functions = op.attrs["else_branch"], op.attrs["then_branch"]
-        index = Apply(cast_to("int32"), [Load(_store_truth(outer, selector, allocate("bool", ())))])
-    arms, results = [], list[View]()
+        index = Apply(cast_to("int32"), [Load(store_truth(outer, selector, allocate("bool", ())))])
     bodies = [body_of(function, op.graph.library) for function in functions]
-    cells = BranchCells(bodies, arguments, outer)
+    cells, arms, rows = BranchCells(bodies, arguments, outer), [], []
     for body in bodies:
-        arm = Builder(outer.target)
-        values = _call(arm, body, cells.start_arm(arguments), scope)
-        results = results or [allocate(x.dtype, x.shape) for x in values if isinstance(x, View)]
-        for value, result in zip(values, results, strict=True):
-            arm.copy(_require_like(value, result), result)
-        cells.end_arm(arm)
-        arms.append(arm.steps)
+        arms.append(lower_function(outer.for_arm(), body, cells.start_arm(arguments), scope))
+        rows.append([arms[-1].value(tensor) for tensor in body.outputs])
+        cells.end_arm(arms[-1].builder)
+        lists.end_arm(rows[-1])
     cells.finish()
-    outer.add(Branch(outer.compute(index, allocate("int32", ())), arms))
-    return list(results)
+    lists.finish()
+    results = [
+        lists.joined(arms, values) if isinstance(values[0], Handle) else _joined(arms, values)
+        for values in zip(*rows, strict=True)
+    ]
+    scope.enter(op)
+    number = outer.compute(index, allocate("int32", ()))
+    outer.add(Branch(number, [arm.builder.steps for arm in arms]))
+    return results
+
+
+def _joined(arms: Sequence[Scope], values: Sequence[Lowered]) -> Lowered:
+    """Have each arm write its value to one result."""
+    if not isinstance(first := values[0], View):
+        raise UnsupportedError("it returns a variable, or a value that only numpy can hold")
+    result = allocate(first.dtype, first.shape)
+    for arm, value in zip(arms, values, strict=True):
+        arm.builder.copy(require_like(value, result), result)
+    return result

@@ -142,6 +142,8 @@ class _Attempt:
         group, builder = self._group, Builder(host_target())
         scope = Scope(builder, group.operations, group.outputs, precision=self._planning.precision)
         inputs = [self._input(scope, position) for position in range(len(group.inputs))]
+        if group.border:
+            group.border.enter(scope)
         failed: set[Operation] = set()
         for op in group.operations:
             self._planning.compiler.check()
@@ -155,6 +157,8 @@ class _Attempt:
                 self.may_suit_other_sizes |= isinstance(error, MisfitError) and scope.is_open(op)
                 failed.add(op)
                 self._stand_ins(scope, op)
+        if group.border:
+            group.border.leave(scope)
         outputs = []
         for tensor in group.outputs:
             if isinstance(view := scope.values.get(tensor), View):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from ....graph.body import Body
 from ....graph.operation import GraphTensor, Operation, known_value
-from ..memory import View, allocate
+from ..memory import Buffer, View, allocate
 
 UPDATES = ("XlaDynamicUpdateSlice", "TensorScatterUpdate")
 _READ_NO_ELEMENTS = ("Shape", "Size", "Rank")
@@ -19,7 +19,7 @@ class LoopVariables:
         self._body, self._outputs = body, set(body.outputs)
         self._views: set[View] = set()
         self._readers: dict[GraphTensor, list[Operation]] = {}
-        operations = body.operations()
+        operations = with_list_reads_first(body.operations())
         for op in operations:
             for tensor in op.inputs if op.type not in _READ_NO_ELEMENTS else ():
                 self._readers.setdefault(tensor, []).append(op)
@@ -27,6 +27,16 @@ class LoopVariables:
         self._positions = {op: position for position, op in enumerate(self.operations)}
         self.appended: dict[Operation, View] = {}
         """For concatenations that start with a variable, it and the room that follows it."""
+
+    def postpone(self, operations: Sequence[Operation]) -> None:
+        """Move operations, whose results only the next turn reads, to the end."""
+        last = set(operations)
+        self.operations.sort(key=last.__contains__)
+        self._positions = {op: position for position, op in enumerate(self.operations)}
+
+    def retain(self, buffers: Container[Buffer]) -> None:
+        """Let no update overwrite these, which are read later than the graph shows."""
+        self._views = {view for view in self._views if view.buffer not in buffers}
 
     def allocate(self, position: int, initial: View) -> View:
         """Make room for a variable, and for what the body appends to it before it updates it."""
@@ -81,6 +91,20 @@ class LoopVariables:
         readers = (reader for tensor in aliases for reader in self._readers.get(tensor, ()))
         is_last = all(self._positions[reader] <= self._positions[op] for reader in readers)
         return is_last and self._outputs.isdisjoint(aliases)
+
+
+def with_list_reads_first(operations: Sequence[Operation]) -> list[Operation]:
+    """Read a list before it is written, where the index is ready, so that it needs no copy."""
+    pending, order = set(operations), []
+    for op in operations:
+        lists = (tensor for tensor in op.inputs if tensor.dtype.is_handle)
+        reads = [x for items in lists for x in items.consumers if x.type == "TensorListGetItem"]
+        for each in (*reads, op):
+            sources = (x.op for x in each.inputs if x.op.type != "Const")
+            if each in pending and (each is op or pending.isdisjoint(sources)):
+                pending.remove(each)
+                order.append(each)
+    return order
 
 
 def _with_final_updates_last(operations: list[Operation]) -> list[Operation]:

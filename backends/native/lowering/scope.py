@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -45,10 +44,10 @@ from ..streams import Draws
 from .cells import Cell
 from .folding import FOLDED, MAX_SIZES, fold
 from .halves import is_widened, multiplies_bfloat16
+from .handles import Capacity, Handle, Pattern
 from .in_place import LoopVariables
 
-Pattern: TypeAlias = tuple[int | None, ...] | None
-"""A shape that is known in part, and whose sizes may be open."""
+_T = TypeVar("_T")
 
 
 class SizesWanted(Exception):  # noqa: N818 - It is no error.
@@ -56,29 +55,6 @@ class SizesWanted(Exception):  # noqa: N818 - It is no error.
 
     def __init__(self, positions: set[int]) -> None:
         self.positions = positions
-
-
-@dataclass(eq=False)
-class Items:
-    """A tensor list or TensorArray of fixed length, as one array that is updated in place."""
-
-    length: int
-    dtype: str
-    element_shape: Pattern
-    owner: Builder  # Where it was made.
-    array: View | None = None  # None until it is first used.
-    version: int = 0
-    is_shared: bool = False  # Then it must not change, because a tensor or another list sees it.
-    marks: View | None = None  # What has been done to each element of a TensorArray.
-    is_read_once: bool = False
-    has_stated_shape: bool = False
-
-
-class Handle(NamedTuple):
-    """A list as a graph tensor saw it. It is stale once the list has been written again."""
-
-    items: Items
-    version: int
 
 
 Lowered: TypeAlias = View | Handle | Cell | Foreign
@@ -164,6 +140,10 @@ def fits(shape: Sequence[int], pattern: Pattern) -> bool:
     )
 
 
+def _no_capacity() -> Capacity:
+    raise UnsupportedError("its list may grow")
+
+
 class _Slots(NamedTuple):
     """Where the parts of a concatenation go."""
 
@@ -205,6 +185,12 @@ class Scope:
         self.empty: dict[GraphTensor, Array] = {}  # Lists of no sizes, which have no view.
         self.taken: dict[View, tuple[View, int, View]] = {}  # The arguments of `take`.
         self._is_widening = False  # Whether the current rule sees 16-bit floats as float32.
+        self.pending = set(operations)
+        """The operations that are still to be lowered."""
+        self.history: Any = outer.history if outer else None
+        """That of the nearest loop around it, if that keeps the lists which this scope makes."""
+        self.new_capacity: Callable[[], Capacity] = outer.new_capacity if outer else _no_capacity
+        self._made: dict[Hashable, Any] = {}
         self._shapes: dict[GraphTensor, Dims] = {}
         self._allocated: dict[GraphTensor, View] = {}
         self._slots: dict[Operation, _Slots | None] = {}
@@ -217,11 +203,39 @@ class Scope:
         yield self
         yield from self._outer.enclosing() if self._outer else ()
 
+    def beside(self) -> Scope:
+        """Make a scope in which to lower another function's operations among this one's."""
+        scope = Scope(self.builder, (), (), self)
+        scope.taken = self.taken
+        return scope
+
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Share what `make` computes from values that nothing updates in place."""
+        if key not in self._made:
+            self._made[key] = make()
+        return cast(_T, self._made[key])
+
+    def declare_state(self, view: View) -> None:
+        """Mark a buffer as updated in place, for all loops and through any branches."""
+        for scope in self.enclosing():
+            scope.builder.declare_state(view)
+
+    def retain(self, view: View) -> None:
+        """Keep a view intact for the rest of the turn, though the graph shows no reader of it."""
+        for scope in self.enclosing():
+            if scope.variables:
+                scope.variables.retain({view.buffer})
+
+    def enter(self, op: Operation) -> None:
+        """Attribute the steps that follow to an operation."""
+        self.builder.origin, self._path = op.name, self._prefix + op.name
+        self.builder.precision = precision_at(self.precision, self._path)
+        self.pending.discard(op)
+
     def lower(self, op: Operation) -> None:
         if reason := obstacle(op):
             raise UnsupportedError(reason)
-        self.builder.origin, self._path = op.name, self._prefix + op.name
-        self.builder.precision = precision_at(self.precision, self._path)
+        self.enter(op)
         for tensor in op.inputs:
             # A loop or a branch may hand a foreign value to the kernels that it calls out for.
             if tensor in self.missing and not (op.binding.functions and tensor in self.values):

@@ -9,7 +9,8 @@ from ....graph.operation import Operation
 from ..kernels.dynamic import DynamicCopy
 from ..memory import MisfitError, UnsupportedError, View, allocate
 from ..sizes import same_shape
-from .scope import Handle, Scope, rule
+from .handles import Handle
+from .scope import Scope, rule
 from .shapes import require
 
 

@@ -1,0 +1,164 @@
+"""Turn a loop's sum of products, such as a weight's gradient, into one product after the loop."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ....graph.body import Body
+from ....graph.operation import GraphTensor, Operation, known_value
+from ..expressions import Load, apply
+from ..memory import View, allocate
+from ..sizes import estimate, same_shape
+from .counts import as_view, combined
+from .handles import Count
+from .products import matmul_operands
+from .scope import Scope, operand
+from .turns import Turns
+
+_ADDITIONS = ("Add", "AddV2", "AddN")
+_MAX_DEPTH = 128  # A deeper product has little to gain, and its operands take much room.
+_MAX_ELEMENTS = 1 << 26  # Of an operand, over all turns.
+
+
+class _Sum(NamedTuple):
+    """What each turn adds to a variable that nothing else reads."""
+
+    additions: list[Operation]
+    terms: list[GraphTensor]
+
+
+def _is_private(tensor: GraphTensor, body: Body) -> bool:
+    readers = tensor.consumers
+    return len(readers) == 1 == readers[0].inputs.count(tensor) and tensor not in body.outputs
+
+
+def _sums_rows(op: Operation) -> bool:
+    if op.type == "Sum" and (axes := known_value(op.inputs[1])) is not None:
+        return op.inputs[0].fact.shape.rank == 2 and axes.ravel().tolist() in ([0], [-2])
+    return op.type == "BiasAddGrad" and op.inputs[0].fact.shape.rank == 2
+
+
+def _sum_at(body: Body, position: int) -> _Sum | None:
+    variable, result = body.inputs[position], body.outputs[position]
+    is_final = not result.consumers and body.outputs.count(result) == 1
+    if not (is_final and result.op.type in _ADDITIONS and _is_private(variable, body)):
+        return None
+    found = _Sum([result.op], [])
+    for op in found.additions:
+        for tensor in op.inputs:
+            if tensor.op.type in _ADDITIONS and _is_private(tensor, body):
+                found.additions.append(tensor.op)
+            else:
+                found.terms.append(tensor)
+    if variable not in found.terms or variable.dtype.name not in ("float32", "float64"):
+        return None
+    found.terms.remove(variable)
+    return found
+
+
+class Accumulators:
+    """The variables of a loop that only sum up products, and rows of their operands."""
+
+    def __init__(self, test: Body, body: Body, turns: Turns) -> None:
+        self._body, self._turns = body, turns
+        unread = (n for n, x in enumerate(test.inputs) if not x.consumers and x not in test.outputs)
+        sums = {n: found for n in unread if (found := _sum_at(body, n))}
+        self._private = {
+            x.op: None
+            for found in sums.values()
+            for x in found.terms
+            if (x.op.type == "MatMul" or _sums_rows(x.op)) and _is_private(x, body)
+        }
+        self._sums = {n: x for n, x in sums.items() if any(y.op in self._private for y in x.terms)}
+        self._trips = turns.planned or 0 if any(x.type == "MatMul" for x in self._private) else 0
+        if self._trips < 2:
+            self._sums, self._private = {}, {}
+        self._tables: dict[View, View] = {}
+        self._deferred: dict[Operation, tuple[str, list[View]]] = {}
+
+    @property
+    def postponed(self) -> list[Operation]:
+        """The operations that `end_turn` stands for."""
+        return [*self._private, *(op for x in self._sums.values() for op in x.additions)]
+
+    def end_turn(self, scope: Scope, descending: Mapping[View, Count]) -> None:
+        """Keep the operands of the products that are deferred, and lower what is left."""
+        for op in sorted(self._private, key=lambda op: op.type != "MatMul"):
+            scope.enter(op)
+            if op.type == "MatMul":
+                left, right = matmul_operands(scope, op)
+                operands = [left.transposed([1, 0]), right]
+                is_deferred = self._is_worth_deferring(scope, *operands)
+            else:
+                operands = [scope.view(op.inputs[0])]
+                is_deferred = operands[0] in self._tables
+            if is_deferred:
+                tables = [self._rows(scope, view, descending) for view in operands]
+                self._deferred[op] = scope.builder.precision, tables
+            else:
+                scope.lower(op)
+        for position, (additions, terms) in self._sums.items():
+            if self._deferred.keys().isdisjoint(x.op for x in terms):
+                for op in reversed(additions):
+                    scope.lower(op)
+            else:
+                views = [scope.view(x) for x in terms if x.op not in self._deferred]
+                total = _added(scope, scope.view(self._body.inputs[position]), views)
+                scope.values[self._body.outputs[position]] = total
+
+    def _is_worth_deferring(self, scope: Scope, left: View, right: View) -> bool:
+        if left.dtype != right.dtype or not same_shape(left.shape[:1], right.shape[:1]):
+            return False
+        is_small = scope.builder.is_unrolled(left.size * right.shape[1])
+        fits = (
+            estimate(self._trips) * max(estimate(left.size), estimate(right.size)) <= _MAX_ELEMENTS
+        )
+        return fits and not is_small and estimate(left.shape[0]) <= _MAX_DEPTH
+
+    def _rows(self, scope: Scope, view: View, descending: Mapping[View, Count]) -> View:
+        """A matrix's values from the last turn to the first, as a list that is popped has them."""
+        if view in self._tables:
+            return self._tables[view]
+        trips = self._trips
+        for rows, (table, axis, index) in scope.taken.items():
+            end = descending.get(index)
+            if rows.buffer is view.buffer and axis == 0 and end == trips == table.shape[0]:
+                flat = table.try_reshape([trips, rows.size])
+                is_dense = flat is not None and flat.strides[1] == 1
+                if flat and is_dense and scope.builder.is_invariant(table):
+                    strides = flat.strides[0], *view.strides
+                    self._tables[view] = flat.restrided([trips, *view.shape], strides, view.offset)
+                    return self._tables[view]
+        self._tables[view] = table = allocate(view.dtype, [trips, *view.shape])
+        row = combined(scope, "Sub", trips - 1, self._turns.number)
+        scope.builder.put(table, as_view(row), view, None)
+        return table
+
+    def finish(self, scope: Scope, position: int, variable: View) -> View:
+        """Add the deferred terms to a variable's last value."""
+        builder, views = scope.builder, []
+        for tensor in self._sums[position].terms if position in self._sums else ():
+            if tensor.op not in self._deferred:
+                continue
+            builder.precision, tables = self._deferred[tensor.op]
+            first, *others = (
+                builder.reshape(x, [x.size // x.shape[2], x.shape[2]]) for x in tables
+            )
+            if others:
+                views.append(allocate(first.dtype, [first.shape[1], others[0].shape[1]]))
+                builder.matmul(first.transposed([1, 0]), others[0], views[-1])
+            else:
+                views.append(builder.reduce(first, [0], "Add"))
+                if not tensor.op.attrs.get("keep_dims"):
+                    views[-1] = views[-1].item(0, 0)
+        return _added(scope, variable, views)
+
+
+def _added(scope: Scope, variable: View, terms: list[View]) -> View:
+    if not terms:
+        return variable
+    nodes = [Load(variable), *(operand(view, variable.shape) for view in terms)]
+    total = functools.reduce(functools.partial(apply, "Add"), nodes)
+    return scope.builder.compute(total, allocate(variable.dtype, variable.shape))

@@ -1,0 +1,179 @@
+import functools
+
+import numpy as np
+import pytest
+
+import opweave as ow
+from opweave import ops
+from support.native_checks import check, kernel_labels, noise, serve, watching
+
+
+def gradients_of(function):
+    """Build a function's value and its gradient for each argument of floats."""
+
+    def build(*inputs):
+        total = ops.reduce_sum(function(*inputs))
+        return [total, *ow.gradients(total, [x for x in inputs if x.dtype.is_floating])]
+
+    return build
+
+
+def repeat(count, step, state):
+    return ow.while_loop(lambda i, _: i < count, lambda i, x: (i + 1, step(x)), (0, state))[1]
+
+
+def lstm(inputs, w, u, bias):
+    def cell(state, x):
+        i, f, g, o = ops.split(x @ w + state[0] @ u + bias, 4, 1)
+        c = ops.sigmoid(f) * state[1] + ops.sigmoid(i) * ops.tanh(g)
+        return ops.sigmoid(o) * ops.tanh(c), c
+
+    start = ops.zeros([ops.shape(inputs)[1], u.shape[0]])
+    return ow.scan(cell, inputs, (start, start))[0] ** 2
+
+
+LSTM_WEIGHTS = noise(9, 80, scale=0.3), noise(20, 80, scale=0.2), noise(80)
+
+
+def in_loops(labels):
+    """The kernels of each loop that is not nested."""
+    jumps = [n for n, label in enumerate(labels) if label == "jump"]
+    return [labels[first:last] for first, last in zip(jumps[::2], jumps[1::2], strict=True)]
+
+
+def test_the_gradients_of_weights_are_summed_after_the_loop():
+    def build(inputs, *weights):
+        return ow.gradients(lstm(inputs, *weights), weights)
+
+    forward, backward = in_loops(kernel_labels(check(build, noise(6, 5, 9), *LSTM_WEIGHTS)))
+    assert forward.count("matmul") == backward.count("matmul") == 1
+    assert "reduce" not in backward
+
+
+def test_one_program_serves_every_length_and_batch():
+    shapes = [[None, None, 9], *(x.shape for x in LSTM_WEIGHTS)]
+    requests = [(noise(length, batch, 9), *LSTM_WEIGHTS) for length, batch in [(5, 3), (40, 2)]]
+    seen = serve(gradients_of(lstm), shapes, requests)
+    assert (seen.reasons, seen.completed, len(seen.programs)) == ({}, [True, True], 1)
+
+
+def test_a_recurrence_keeps_its_states_once():
+    def build(w, inputs):
+        states = ow.scan(lambda h, x: ops.tanh(h @ w + x), inputs, ops.zeros([8, 32]))
+        return ow.gradients(states, w)
+
+    inputs = noise(200, 8, 32)
+    (program,) = check(build, noise(32, 32, scale=0.1), inputs).programs
+    # The states, their gradients, and the gradients of the products.
+    assert program.arena_size < 3.5 * inputs.nbytes
+
+
+def test_what_is_broadcast_from_small_values_is_computed_again():
+    def attract(x):
+        return repeat(50, lambda x: x + 0.01 * ops.reduce_mean((x[:, None] - x) ** 2, 1), x)
+
+    (program,) = check(gradients_of(attract), noise(60)).programs
+    assert program.arena_size < 6 * 60 * 60 * 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_loop_of_tiny_steps_and_its_gradient_are_one_kernel_each(dtype):
+    def simulate(p, turn):
+        def advance(s):
+            slope = ops.stack([(p[0] - p[1] * s[1]) * s[0], ops.sin(s[0]) - p[2], s[2] / 3])
+            turned = turn @ ops.pad(slope, [[1, 0]])[:, None] @ s[None]
+            s = s + 0.01 * ops.reduce_sum(ops.tanh(turned), 0) + 0.01 * ops.reduce_max(s)
+            return ow.cond(s[0] > 1.2, lambda: s * ops.exp(-s / 9), lambda: s[::-1])
+
+        return repeat(40, advance, ops.ones(3, dtype))
+
+    arrays = noise(3).astype(dtype), noise(5, 4).astype(dtype)
+    labels = kernel_labels(check(gradients_of(simulate), *arrays))
+    assert (labels.count("loop"), labels.count("jump")) == (2, 2)
+
+
+def halve_until_small(x, rate):
+    return ow.while_loop(lambda x: ops.reduce_max(x) > 1e-3, lambda x: (ops.sin(x) * rate,), (x,))
+
+
+def test_lists_grow_until_the_loop_fits_and_keep_their_room():
+    requests = [(np.float32([1, 0.5]), np.float32(rate)) for rate in (0.5, 0.98, 0.98, 1e-4)]
+    requests.append((np.float32([0, 0]), np.float32(1)))
+    seen = serve(gradients_of(halve_until_small), [[2], []], requests)
+    assert not seen.reasons
+    assert seen.completed == [True, False, True, True, True, True]
+
+
+def test_nested_loops_whose_lengths_vary_share_their_rows():
+    def nested(x, rate):
+        def advance(x):
+            (y,) = halve_until_small(ops.abs(x) + 0.1, rate)
+            scaled = repeat(3, lambda z: ops.tanh(z * rate) + y, x)
+            return ow.cond(x[0] > 0, lambda: -repeat(2, ops.cos, scaled), lambda: scaled + 500 * y)
+
+        return repeat(9, advance, x)
+
+    seen = serve(
+        gradients_of(nested), [[3], []], [(np.float64(noise(3)), np.float64(0.7))], tolerance=1e-9
+    )
+    assert not seen.reasons
+    assert seen.completed[-1]
+
+
+def test_a_loop_that_differentiates_another_reuses_its_rows():
+    def descend(w):
+        slope = ow.grad(lambda w: ops.reduce_sum(repeat(20, lambda x: ops.tanh(x @ w), w[:2])))
+        return repeat(30, lambda w: w - 0.01 * slope(w), w)
+
+    (program,) = check(descend, noise(24, 24, scale=0.2), tolerance=1e-4).programs
+    assert program.arena_size < 30 * 20 * 2 * 24 * 4
+
+
+def test_map_fn_and_a_reversed_scan_have_gradients_for_their_elements():
+    def mapped(xs, ys):
+        rows = ow.map_fn(lambda x: ow.scan(lambda h, y: ops.sin(h * y), ys, x, reverse=True), xs)
+        return ow.scan(lambda a, b: ops.tanh(a) + b, rows)
+
+    check(gradients_of(mapped), noise(4, 3), noise(5, 3, seed=1))
+
+
+def test_second_derivatives_compile():
+    def curvature(x):
+        (slope,) = ow.gradients(repeat(5, lambda y: ops.sin(y * x), x), x)
+        return ow.gradients(slope**2, x)
+
+    check(curvature, noise(3))
+
+
+def test_a_loop_without_end_runs_out_of_room(monkeypatch):
+    monkeypatch.setattr(ow.limits, "tensor_bytes", 1 << 20)
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", [])
+        (slope,) = ow.gradients(ow.while_loop(lambda x: x < 9, lambda x: (ops.sin(x),), (x,)), x)
+    session = ow.Session(graph, backend="native")
+    with pytest.raises(ow.ResourceExhaustedError, match=r"no room for a list .* in 'while'"):
+        session.run(slope, {x: 1})
+    assert session.run(slope, {x: 10}) == 1
+
+
+def test_a_timeout_stops_a_compiled_gradient():
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", [])
+        endless = functools.partial(repeat, 2**31 - 1, ops.sin)
+        (slope,) = ow.gradients(repeat(9, lambda y: y * ops.stop_gradient(endless(y)), x), x)
+    config = ow.protos.ConfigProto(operation_timeout_in_ms=300)
+    session = ow.Session(graph, config, backend="native")
+    with watching() as seen, pytest.raises(ow.DeadlineExceededError):
+        session.run(slope, {x: 1})
+    assert not seen.reasons
+
+
+def test_what_a_loop_keeps_passes_from_one_region_to_another():
+    def sorted_states(w, inputs):
+        states = ow.scan(lambda h, x: ops.tanh(h @ w + x), inputs, inputs[0])
+        return ops.gather(states, ops.where(states[:, 0, 0] > 0)) ** 2
+
+    build, arrays = gradients_of(sorted_states), (noise(20, 20, scale=0.2), noise(7, 3, 20))
+    seen = serve(build, [x.shape for x in arrays], [arrays])
+    assert not [kind for kind in seen.reasons if "While" in kind], seen.reasons
+    assert all(seen.completed)
