@@ -23,6 +23,7 @@ from ..memory import View, coalesce
 from ..sizes import ceil_div, highest, least_extent, lowest, maximum, scaled
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
+from .transposition import emit_in_squares, find_transposed
 
 _ITEM_ELEMENTS = 2048
 _PARTIAL_SUM_ELEMENTS = 2048  # Long rows are reduced in two levels, which bounds rounding errors.
@@ -43,7 +44,11 @@ class Map(FusingStep):
         return scaled(vectors, cost_of(self.nodes) / 2 + 2 * len(self.views()))
 
     def emit(self, kernel: Kernel) -> None:
-        _RowWriter(kernel, Map(replace_views(self.stores, self._row_views()))).emit()
+        step = Map(replace_views(self.stores, self._row_views()))
+        if found := find_transposed(step, kernel.target.lanes):
+            emit_in_squares(kernel, step, *found)
+        else:
+            _RowWriter(kernel, step).emit()
 
     def launches(self, target: Target) -> list[Launch]:
         self.emit(kernel := Kernel(target))

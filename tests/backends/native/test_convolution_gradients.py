@@ -177,3 +177,11 @@ def test_the_backward_pass_computes_cheap_tensors_again_instead_of_keeping_them(
     seen = check(gradients(layers), x, *weights, tolerance=1e-4)
     # Each layer keeps its result before the norm, and after it with a margin.
     assert seen.programs[0].arena_size < 3 * len(weights) * x.nbytes
+
+
+def test_large_transposes_are_copied_a_square_at_a_time(lanes):
+    def build(x, y):
+        turned = ops.transpose(x, [2, 0, 1])
+        return [ops.reshape(turned, [-1]), ops.concat([y, turned * y], 2)]
+
+    check(build, noise(3, 70, 83), noise(83, 3, 70), tolerance=0)
