@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .builder import Builder
+from .changing_weights import prepare
 from .expressions import PRODUCED, Apply, Literal, Load, Store
 from .formulas import REQUIRE_FINITE
 from .kernels.accuracy import channel_scales
@@ -88,21 +89,29 @@ def groups_first(view: View, groups: int) -> View:
 def _try_winograd(
     builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
 ) -> bool:
-    if not weights.is_constant or [slide[:3] for slide in slides] != [(3, 1, 1)] * 2:
+    if weights.is_open or [slide[:3] for slide in slides] != [(3, 1, 1)] * 2:
         return False
     if not image.dtype == weights.dtype == "float32":
         return False
     if (dot := winograd_dot(builder)) is None:
         return False
-    scheme = choose_scheme(result.shape, weights.shape[2], builder.target, dot.group)
+    channels = weights.shape[2]
+    scheme = choose_scheme(result.shape, channels, builder.target, dot.group, weights.is_constant)
     if scheme is None or image.shape[0] != result.shape[0] or is_open(image.shape[-1]):
         return False
-    if (scales := channel_scales(weights.read())) is None:
+    prepared = None
+    if not weights.is_constant:
+        flat = builder.with_dense_rows(builder.reshape(weights, [weights.size]))
+        weights = flat.reshaped(weights.shape)
+        scales, prepared = builder.once((flat, scheme), lambda: prepare(builder, weights, scheme))
+    elif (found := channel_scales(weights.read())) is not None:
+        scales = constant(found)
+    else:
         return False
     positions = [count * scheme.side for count in scheme.patches(result.shape)[1:]]
     source = _cover(builder, image, slides, positions)
     stores = [Store(result, PRODUCED)]
-    builder.add(Winograd(stores, source, weights, constant(scales), scheme, builder.target, dot))
+    builder.add(Winograd(stores, source, weights, scales, scheme, builder.target, dot, prepared))
     return True
 
 

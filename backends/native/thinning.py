@@ -64,6 +64,8 @@ def _restricted(step: Map | Product | Winograd, selection: _Selection) -> Step:
             view = view.sliced(axis, 0, count, skip)
         return view
 
+    if isinstance(step, Winograd) and step.prepared:
+        return step
     plain = step.as_product() if isinstance(step, Winograd) else step
     if isinstance(plain, Product) and plain.right.rank > 3:
         return step

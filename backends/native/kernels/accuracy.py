@@ -16,8 +16,8 @@ from ..emit import Pointer, Type, Value, Variable
 from ..launch import Kernel, Strip
 from ..memory import Array, View
 
-_NEGLIGIBLE_WEIGHT = 2.0**-10  # Of what is usual for its channel and its filter.
-_MAX_NEGLIGIBLE_SHARE = 0.25
+NEGLIGIBLE_WEIGHT = 2.0**-10  # Of what is usual for its channel and its filter.
+MAX_NEGLIGIBLE_SHARE = 0.25
 _MAX_IMBALANCE = 16  # Of a patch's largest term, to the sum over half of a pixel's channels.
 _MAX_NARROW_IMBALANCE = 4
 
@@ -37,8 +37,8 @@ def channel_scales(weights: Array) -> Array | None:
     tiny = np.finfo(np.float32).tiny
     scales = (kernels / (kernels.mean(axis=0) + tiny)).mean(axis=1, keepdims=True)
     usual = scales * (kernels / (scales + tiny)).mean(axis=0)
-    negligible = (sizes < (usual * _NEGLIGIBLE_WEIGHT).astype(np.float32)).sum(0, np.uint8)
-    if negligible.sum(axis=0).max() > _MAX_NEGLIGIBLE_SHARE * 9 * np.count_nonzero(scales):
+    negligible = (sizes < (usual * NEGLIGIBLE_WEIGHT).astype(np.float32)).sum(0, np.uint8)
+    if negligible.sum(axis=0).max() > MAX_NEGLIGIBLE_SHARE * 9 * np.count_nonzero(scales):
         return None
     result: Array = scales.ravel().astype(np.float32)
     return result

@@ -33,8 +33,11 @@ Line = Sequence[Value]
 _CHUNK_ELEMENTS = 512 * 1024  # Transformed patches and their products stay in the last cache.
 _MIN_CHUNK_PATCHES = 96  # Enough to repay reading the weights again.
 _MAX_WEIGHTS = 1 << 22  # With more, the smaller scheme saves too much memory to pass over.
-_SKEW = 16  # Keeps the rows of a patch out of one cache set.
+SKEW = 16  # Keeps the rows of a patch out of one cache set.
 _CYCLES_PER_WEIGHT = 0.7  # To read it from main memory.
+_CYCLES_PER_CHECK = 80  # Of a vector of changing 3x3 kernels.
+_CYCLES_TO_PREPARE = 150_000  # It takes a dozen small kernels.
+_MANY_CHANNELS = 32  # With fewer, gradients and ReLUs leave many patches to be computed again.
 
 
 def _inputs_for_2(d: Line) -> Line:
@@ -103,13 +106,17 @@ _SCHEMES = (
 )
 
 
-def choose_scheme(shape: Dims, channels: int, target: Target, group: int = 1) -> Scheme | None:
+def choose_scheme(
+    shape: Dims, channels: int, target: Target, group: int, is_constant: bool
+) -> Scheme | None:
     """Pick the fastest scheme for an NHWC output, or none if a direct product is as good.
 
     `group` is that of the dot. bfloat16 has too few digits for the larger scheme.
     """
     shape, filters = tuple(map(estimate, shape)), shape[-1]
     if min(channels, filters) < target.lanes or channels % group:
+        return None
+    if not is_constant and (group > 1 or channels < _MANY_CHANNELS):
         return None
 
     def product_cycles(count: int, rows: int) -> float:
@@ -120,6 +127,9 @@ def choose_scheme(shape: Dims, channels: int, target: Target, group: int = 1) ->
     def cycles(scheme: Scheme) -> float:
         patches = math.prod(scheme.patches(shape))
         transforms = patches * scheme.patch**2 * (channels + filters) / target.lanes * 6
+        if not is_constant:
+            each = scheme.patch**2 * 6 + _CYCLES_PER_CHECK
+            transforms += each * channels * filters / target.lanes + _CYCLES_TO_PREPARE
         return product_cycles(scheme.patch**2, patches) + transforms
 
     schemes = [x for x in _SCHEMES if x.patch**2 * channels * filters <= _MAX_WEIGHTS]
@@ -127,14 +137,21 @@ def choose_scheme(shape: Dims, channels: int, target: Target, group: int = 1) ->
     return best if cycles(best) < 0.9 * product_cycles(9, math.prod(shape[:-1])) else None
 
 
-def _along_both_axes(transform: Callable[[Line], Line], columns: Sequence[Line]) -> list[Line]:
+def along_both_axes(transform: Callable[[Line], Line], columns: Sequence[Line]) -> list[Line]:
     """Turn a square given as columns into its transform, as rows."""
     return [transform(row) for row in zip(*map(transform, columns), strict=True)]
 
 
+class Prepared(NamedTuple):
+    """What earlier steps make of weights that are not constant."""
+
+    packed: View
+    is_suitable: View  # If not, every patch is computed directly.
+
+
 @dataclass(eq=False)
 class Winograd(FusingStep):
-    """produced = the convolution of `source` with constant `weights`, at stride 1."""
+    """produced = the convolution of `source` with `weights`, at stride 1."""
 
     source: View  # NHWC, padded to a whole number of patches.
     weights: View  # (3, 3, channels, filters)
@@ -142,6 +159,7 @@ class Winograd(FusingStep):
     scheme: Scheme
     target: Target
     dot: Dot = plain("float32")  # noqa: RUF009 - It is frozen.
+    prepared: Prepared | None = None
 
     def as_product(self) -> Product:
         """Do the same by a direct product."""
@@ -156,13 +174,18 @@ class Winograd(FusingStep):
 
     def _matrix(self) -> View:
         *window, filters = self.weights.shape
+        if self.prepared:
+            return self.weights.reshaped([math.prod(window), filters])
         recipe = Recipe(View.read, (self.weights,), is_rarely_read=True)
         return allocate("float32", [math.prod(window), filters], recipe)
 
     def operands(self) -> Sequence[View]:
-        return (self.source,)
+        changing = (self.weights, self.scales, *self.prepared) if self.prepared else ()
+        return self.source, *changing
 
     def divided(self, cut: Cut) -> Step | None:
+        for view in self.operands()[2:]:
+            cut(view, whole=True)
         return self.with_views(cut, source=cut(self.source), weights=cut(self.weights, whole=True))
 
     def launches(self, target: Target) -> list[Launch]:
@@ -173,7 +196,7 @@ class Winograd(FusingStep):
         chunks = ceil_div(patches, most)
         chunk = ceil_div(patches, chunks)
         inputs, products = (
-            allocate(dtype, [chunk, count, extent + _SKEW * group]).sliced(2, 0, extent)
+            allocate(dtype, [chunk, count, extent + SKEW * group]).sliced(2, 0, extent)
             for dtype, extent, group in [(dot.left, channels, dot.group), ("float32", filters, 1)]
         )
         transformed = allocate(
@@ -185,7 +208,7 @@ class Winograd(FusingStep):
         multiply = Product(
             [Store(products.transposed([1, 0, 2]), PRODUCED)],
             inputs.transposed([1, 0, 2]),
-            pack_constant(transformed, tile),
+            self.prepared.packed if self.prepared else pack_constant(transformed, tile),
             tile,
             "winograd product",
             dot,
@@ -226,14 +249,17 @@ class Winograd(FusingStep):
                 lines = [corner + channel + i * row_stride for i in patch]
                 columns = [[strip.load(line, j * pixel_stride) for line in lines] for j in patch]
                 balance.add_inputs(columns, channel)
-                rows = _along_both_axes(scheme.inputs, columns)
+                rows = along_both_axes(scheme.inputs, columns)
                 for index, value in enumerate(value for row in rows for value in row):
                     value = rounded_operand(value) if inputs.dtype == "bfloat16" else value
                     strip.store(value, result + channel, index * inputs.strides[1])
             centres = [width.at_most(j + 1) * pixel_stride for j in range(scheme.side)]
             with kernel.loop(1, height + 1) as i:
                 balance.add_centres([corner + (i * row_stride + centre) for centre in centres])
-            kernel.locate(balanced, [slot]).store(balance.holds(is_narrow=self.dot.group > 1))
+            holds = balance.holds(is_narrow=self.dot.group > 1)
+            if self.prepared:
+                holds &= kernel.pointer(self.prepared.is_suitable).load()
+            kernel.locate(balanced, [slot]).store(holds)
         return kernel.launch("winograd inputs", inputs.size * 6 // strip.lanes)
 
     def _transform_outputs(self, kernel: Kernel, products: View, balanced: View) -> Launch:
@@ -251,7 +277,7 @@ class Winograd(FusingStep):
                     [strip.load(source + channel, (i * scheme.patch + j) * stride) for i in patch]
                     for j in patch
                 ]
-                rows = _along_both_axes(scheme.outputs, columns)
+                rows = along_both_axes(scheme.outputs, columns)
                 for index, value in enumerate(value for row in rows for value in row):
                     (square + index * strip.lanes).store(value)
                 # The transforms spread a NaN or an infinity over its whole patch, and may overflow.

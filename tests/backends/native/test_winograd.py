@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+import opweave as ow
 from opweave import ops
 from opweave.backends.native.kernels.winograd import Winograd
-from support.native_checks import check_elements, kernel_labels, noise, run_both
-from support.rounding import HARD_INPUTS, hard_input
+from support.native_checks import check_elements, graph_of, kernel_labels, noise, run_both, watching
+from support.rounding import HARD_INPUTS, assert_within_rounding, hard_input
 
 WEIGHTS = noise(3, 3, 40, 50)
 IMAGE = noise(2, 21, 18, 40)
@@ -53,24 +54,24 @@ def test_a_huge_channel_hides_no_outlier_from_a_filter_that_ignores_it():
     assert uses_winograd(check_elements(convolving(changed(WEIGHTS, (..., 0, 5), 0)), image))
 
 
-@pytest.mark.parametrize(
-    "weights",
-    [
-        np.rint(WEIGHTS),
-        changed(WEIGHTS, (..., slice(20), 7), 0),
-        changed(WEIGHTS, (slice(2), ...), 0),
-        changed(WEIGHTS, (0, 0, 0, 0), np.inf),
-    ],
-    ids=["whole numbers", "ignored channels", "ignored taps", "infinite"],
-)
+UNSUITABLE = {
+    "whole numbers": np.rint(WEIGHTS),
+    "ignored channels": changed(WEIGHTS, (..., slice(20), 7), 0),
+    "ignored taps": changed(WEIGHTS, (slice(2), ...), 0),
+    "infinite": changed(WEIGHTS, (0, 0, 0, 0), np.inf),
+}
+
+
+@pytest.mark.parametrize("weights", UNSUITABLE.values(), ids=UNSUITABLE)
 def test_some_weights_need_a_direct_product(weights):
     assert not uses_winograd(check_elements(convolving(weights), IMAGE))
 
 
-def test_ordinary_data_is_not_computed_twice(monkeypatch):
-    def leave_a_mark(self, kernel, strip, position, first_filter, square):
-        square.store(kernel.index(0).convert("float32") / 0)
+def leave_a_mark(self, kernel, strip, position, first_filter, square):
+    square.store(kernel.index(0).convert("float32") / 0)
 
+
+def test_ordinary_data_is_not_computed_twice(monkeypatch):
     def count_marks(image, weights=WEIGHTS):
         marks = np.isnan(run_both(convolving(weights), image)[0][0])
         return marks.any(axis=-1).sum()  # A pixel gets a mark for each vector of filters.
@@ -80,3 +81,33 @@ def test_ordinary_data_is_not_computed_twice(monkeypatch):
     assert count_marks(IMAGE) == count_marks(0 * IMAGE) == 0
     assert count_marks(np.maximum(IMAGE, 0) * units, WEIGHTS / units[:, None]) == 0
     assert 0 < count_marks(changed(IMAGE, (0, 9, 9, 0), 1e7)) <= 4
+
+
+def with_fed_weights():
+    graph, fetches, feeds = graph_of(lambda x, w: convolving(w)(x), IMAGE, WEIGHTS)
+    return graph, fetches, lambda *arrays: dict(zip(feeds, arrays, strict=True))
+
+
+def test_weights_that_change_are_transformed_in_each_run_and_are_as_accurate(lanes):
+    graph, fetches, feeding = with_fed_weights()
+    session, outlier = ow.Session(graph, backend="native"), changed(IMAGE, (0, 9, 9, 30), 1e7)
+    with watching() as seen:
+        for weights in WEIGHTS, UNSUITABLE["ignored taps"]:
+            feeds = feeding(outlier, weights)
+            assert_within_rounding(session.run(fetches, feeds), graph, fetches, feeds)
+    assert "winograd weights" in kernel_labels(seen)
+    assert seen.completed == [True] * 2
+
+
+def test_weights_that_change_are_judged_as_constant_ones_are(monkeypatch):
+    monkeypatch.setattr(Winograd, "_convolve_directly", leave_a_mark)
+    graph, fetches, feeding = with_fed_weights()
+    session = ow.Session(graph, backend="native")
+
+    def marks(image, weights):
+        return np.isnan(session.run(fetches, feeding(image, weights))[0][0, 0, 0, 16:]).any()
+
+    units = np.float32(10.0 ** np.linspace(-3, 3, 40))
+    assert not marks(IMAGE * units, WEIGHTS / units[:, None])
+    assert not marks(IMAGE, changed(WEIGHTS, (..., slice(20), slice(None)), 0))
+    assert all(marks(IMAGE, weights) for weights in UNSUITABLE.values())
