@@ -98,8 +98,10 @@ def _compute(op: Operation, inputs: Sequence[Array]) -> Array | None:
         return None if op.outputs[0].dtype.numpy.kind == "b" else inputs[0]
     if kind in _ELEMENTWISE:
         return _objects(np.frompyfunc(_ELEMENTWISE[kind], len(inputs), 1)(*inputs))
-    if kind in _REDUCTIONS and inputs[0].ndim == 1 and inputs[0].size and inputs[1].size == 1:
-        total = _objects(functools.reduce(_REDUCTIONS[kind], inputs[0]))
+    if kind in _REDUCTIONS and inputs[0].ndim == 1 and inputs[1].size == 1:
+        if not (sizes := [1] * (kind == "Prod") + list(inputs[0])):
+            return None
+        total = _objects(functools.reduce(_REDUCTIONS[kind], sizes))
         return total.reshape((1,) * op.attrs["keep_dims"])
     return _moved(op, inputs) if kind in _MOVERS else None
 

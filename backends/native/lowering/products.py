@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 
 from ....graph.operation import GraphTensor, Operation, known_value
+from ..expressions import apply
 from ..halves import HALVES
-from ..memory import Dims, UnsupportedError, View, allocate
-from ..sizes import same_shape
-from .scope import Scope, rule, shape_rule
-from .shapes import broadcast_size
+from ..memory import Dims, UnsupportedError, View, allocate, allocate_in_order
+from ..sizes import estimate, same_shape
+from .scope import Scope, operand, rule, shape_rule
+from .shapes import broadcast_shape, broadcast_size
 
 MATMULS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 
@@ -104,23 +106,28 @@ def _row_of_hoisted_product(scope: Scope, left: View, right: View, dtype: str) -
 
 @rule("Einsum")
 def _einsum(scope: Scope, op: Operation) -> View:
-    """Lower a contraction of two operands to a batched product."""
-    views = list(map(scope.view, op.inputs))
-    if len(views) != 2:
-        raise UnsupportedError("it does not have two operands")
-    left, right = views
-    first, second, output = _labels(op, left.rank, right.rank)
+    """Lower to a batched product, after any sums that concern only one operand."""
+    views, shape = list(map(scope.view, op.inputs)), scope.shape(op.outputs[0])
+    *terms, output = _labels(op, *(view.rank for view in views))
+    if len(set(output)) < len(output):
+        raise UnsupportedError("its result repeats a label")
+    if len(views) == 1:
+        return _summed(scope, op, views[0], terms[0], output)
+    first, second = (
+        [x for x in dict.fromkeys(own) if x in output + other]
+        for own, other in (terms, terms[::-1])
+    )
+    left, right = (_summed(scope, op, *x) for x in zip(views, terms, (first, second), strict=True))
+    is_product = set(first) ^ set(second) and set(first) - set(output)
+    if not is_product and left.dtype == right.dtype == _sum_type(op):
+        return _multiplied(scope, op, [left, right], [first, second], output)
     if output and output[-1] not in second:  # Vectors run along the second operand's axes.
         left, right, first, second = right, left, second, first
     batch = [label for label in output if label in first and label in second]
     rows = [label for label in output if label not in second]
     columns = [label for label in output if label not in first]
     depth = [label for label in first if label not in output]
-    if sorted(first) != sorted(batch + rows + depth) or (
-        sorted(second) != sorted(batch + depth + columns) or len(set(depth)) != len(depth)
-    ):
-        raise UnsupportedError("it is not a plain contraction")
-    extents = dict(zip(output, scope.shape(op.outputs[0]), strict=True))
+    extents = dict(zip(output, shape, strict=True))
     batch_shape, row_shape, column_shape = (
         [extents[label] for label in labels] for labels in (batch, rows, columns)
     )
@@ -138,12 +145,45 @@ def _einsum(scope: Scope, op: Operation) -> View:
     return result.reshaped([*batch_shape, *row_shape, *column_shape]).transposed(order)
 
 
+def _aligned(view: View, labels: list[str], wanted: list[str]) -> View:
+    """Give a view an axis for each wanted label. One that it repeats becomes a diagonal."""
+    axes = [[axis for axis, own in enumerate(labels) if own == label] for label in wanted]
+    shape = [view.shape[each[0]] if each else 1 for each in axes]
+    return view.restrided(shape, [sum(view.strides[axis] for axis in each) for each in axes])
+
+
+def _summed(scope: Scope, op: Operation, view: View, labels: list[str], kept: list[str]) -> View:
+    """Sum over the labels that are not kept, and order the others."""
+    dropped = [label for label in dict.fromkeys(labels) if label not in kept]
+    view = _aligned(view, labels, kept + dropped)
+    if not dropped:
+        return view
+    if view.dtype != _sum_type(op):
+        raise UnsupportedError(f"there is no native code for its sum in {view.dtype}")
+    return scope.builder.reduce(view, range(len(kept), view.rank), "Add").axes(range(len(kept)))
+
+
+def _multiplied(
+    scope: Scope, op: Operation, views: list[View], terms: list[list[str]], output: list[str]
+) -> View:
+    """Multiply elementwise and then sum, where a matrix product would have nothing to reuse."""
+    labels = output + [label for label in terms[0] if label not in output]
+    left, right = (_aligned(*pair, labels) for pair in zip(views, terms, strict=True))
+    shape = broadcast_shape(left.shape, right.shape)
+    order = max(left, right, key=lambda view: estimate(view.size)).memory_order()
+    products = allocate_in_order(
+        left.dtype, shape, order if len(labels) > len(output) else range(len(shape))
+    )
+    scope.builder.compute(apply("Mul", operand(left, shape), operand(right, shape)), products)
+    return _summed(scope, op, products, labels, output)
+
+
 @shape_rule("Einsum")
 def _einsum_shape(scope: Scope, op: Operation) -> Dims:
-    left, right = map(scope.view, op.inputs)
-    first, second, output = _labels(op, left.rank, right.rank)
+    views = list(map(scope.view, op.inputs))
+    *terms, output = _labels(op, *(view.rank for view in views))
     extents: dict[str, int] = {}
-    for label, extent in zip(first + second, left.shape + right.shape, strict=True):
+    for label, extent in zip(chain(*terms), chain(*(x.shape for x in views)), strict=True):
         if label.startswith("."):
             extents[label] = broadcast_size(extents.get(label, 1), extent)
         elif not same_shape([extents.setdefault(label, extent)], [extent]):

@@ -68,3 +68,21 @@ def test_a_sum_over_some_of_a_broadcast_batch():
         return ops.reduce_sum(a @ b[:1], [0, 2], keepdims=True), ops.reduce_sum(kept, 1), kept
 
     check(build, noise(3, 2, 4, 5, 6), noise(2, 1, 6, 7))
+
+
+def test_einsums_that_are_not_matrix_products():
+    def build(x, y):
+        singles = [ops.raw.Einsum([x], equation=each) for each in ("bij->jb", "bii->bi", "bii->")]
+        pairs = (
+            "bij,bj->b",
+            "bij,bj->bji",
+            "bii,ck->ik",
+            "bij,bk->",
+            "...ij,...j->...ij",
+            "bij,ci->cj",
+        )
+        return singles + [ops.raw.Einsum([x, y], equation=each) for each in pairs]
+
+    requests = [[noise(n, 20, 20), noise(n, 20)] for n in (3, 1)]
+    seen = serve(build, [[None, 20, 20], [None, 20]], requests)
+    assert (seen.completed, seen.reasons) == ([True] * 2, {})
