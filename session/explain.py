@@ -57,7 +57,7 @@ def explain(plan: Plan, inputs: Sequence[Any], settings: Settings, profile: bool
             if BACKENDS.compiler.is_installed()
             else f"The {compiler} back end is not installed, or cannot be loaded."
         )
-    seconds = _timings(program, inputs) if profile else None
+    seconds = step_seconds(program, inputs) if profile else None
     for index, step in enumerate(program.steps):
         timing = f"{seconds[index] * 1e3:9.3f} ms  " if seconds else "  "
         first, *details = _described(step, program)
@@ -65,7 +65,8 @@ def explain(plan: Plan, inputs: Sequence[Any], settings: Settings, profile: bool
     return "\n".join(lines)
 
 
-def _timings(program: Program, inputs: Sequence[Any]) -> list[float]:
+def step_seconds(program: Program, inputs: Sequence[Any]) -> list[float]:
+    """Run a program, and time each of its steps."""
     marks = [perf_counter()]
     program.interpret(inputs, lambda _: marks.append(perf_counter()))
     return [end - start for start, end in itertools.pairwise(marks)]

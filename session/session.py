@@ -29,13 +29,14 @@ from ..schemas.providers import provider
 from ..schemas.public import public
 from .access import FileAccess, PathLike
 from .colocation import GraphPlacement
-from .explain import explain, stand_in_feeds
+from .explain import explain, stand_in_feeds, step_seconds
 from .interrupts import current_check
 from .observed import observe_locally, run_observed
 from .partial_run import PartialRun
 from .plan.cache import PlanCache
 from .plan.functions import Functions
 from .plan.precision import Precision, check_kept_names
+from .plan.program import Program
 from .plan.request import Plan, Request
 from .plan.settings import Settings, as_config
 
@@ -196,6 +197,13 @@ class Session:
         plan = self._plan(fetches, tuple(feeds))
         if not self.cluster:
             quiet_context().run(plan.executable.warm_up, plan.request.arrays(feeds.values()))
+
+    def run_timed(self, fetches: Any, feeds: Mapping[Any, Any]) -> tuple[Program, list[float]]:
+        """Do a local run. Return the program that did it, and the seconds of each of its steps."""
+        plan, context = self._plan(fetches, tuple(feeds)), quiet_context()
+        inputs = plan.request.arrays(feeds.values())
+        program = context.run(plan.executable.program_for, inputs)
+        return program, context.run(step_seconds, program, inputs)
 
     def run_until(self, check: Callable[[], None], fetches: Any, feeds: Mapping[Any, Any]) -> Any:
         """A run that ends early if `check` raises."""

@@ -11,9 +11,9 @@ from ..graph.editing.regions import in_order
 from ..graph.editing.roles import NameList, initializers
 from ..graph.operation import GraphTensor, Operation
 from ..graph.order import needed_by, sources_of
-from ..schemas import protos
 from ..schemas.arguments import explains_arguments
 from ..schemas.dtypes import Array
+from ..session.plan.backend import Region, Schedule
 from ..session.plan.precision import Precision, as_precision
 from ..session.session import Session
 from .ports import Ports, Source, ports_of
@@ -26,6 +26,12 @@ class Timing(NamedTuple):
     op_type: str
     """For a compiled region, its back end; `node` is then its last node."""
     seconds: float
+    backend: str = "numpy"
+    """What ran it: 'numpy', 'native' or 'xla'."""
+    remark: str = ""
+    """Why a compiler left the node to numpy, or that it has no time of its own."""
+    parts: tuple[Timing, ...] = ()
+    """For a compiled region, each of its nodes with its share of the time."""
 
 
 @explains_arguments
@@ -60,17 +66,36 @@ def profile(
     """The time of each step of such a run, slowest first. One run comes first, to warm up."""
     ports = ports_of(source, signature, list(feeds or ()), outputs)
     fed = {ports.inputs[key]: value for key, value in ports.keyed(feeds).items()}
-    options = protos.RunOptions(trace_level=protos.RunOptions.FULL_TRACE)
-    metadata = protos.RunMetadata()
     with session_for(ports, **_options(backend, precision)) as session:
         session.run(ports.outputs, fed)
-        session.run(ports.outputs, fed, options, metadata)
+        program, seconds = session.run_timed(ports.outputs, fed)
     timings = [
-        Timing(x.node_name, x.timeline_label.rpartition(" = ")[2], x.all_end_rel_nanos / 1e9)
-        for device in metadata.step_stats.dev_stats
-        for x in device.node_stats
+        _timing(step.origin, each, program.schedule)
+        for step, each in zip(program.steps, seconds, strict=True)
     ]
     return sorted(timings, key=lambda timing: -timing.seconds)
+
+
+def _timing(step: Operation | Region, seconds: float, schedule: Schedule) -> Timing:
+    if isinstance(step, Operation):
+        if substitute := schedule.substitutes.get(step):
+            return Timing(step.name, step.type, seconds, substitute.backend)
+        return Timing(step.name, step.type, seconds, "numpy", schedule.reasons.get(step, ""))
+    backend, last = step.label.partition(":")[0], step.operations[-1]
+    operations = {op.name: op for op in step.operations if op.type != "Const" or op is last}
+    # Work under any other name was done inside a branch or a loop.
+    outer = next((op for op in step.operations if op.binding.functions), last)
+    work = dict.fromkeys(operations, 0.0)
+    for name, amount in step.work().items():
+        work[name if name in work else outer.name] += amount
+    if not any(work.values()):
+        work[last.name] = 1
+    unit, fused = seconds / sum(work.values()), "its time counts under another node"
+    parts = [
+        Timing(name, op.type, work[name] * unit, backend, "" if work[name] else fused)
+        for name, op in operations.items()
+    ]
+    return Timing(last.name, step.label, seconds, backend, parts=tuple(parts))
 
 
 def _options(backend: str, precision: str | Precision) -> dict[str, Any]:

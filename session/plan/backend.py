@@ -64,6 +64,8 @@ class Region(NamedTuple):
     """One line for `Session.explain`, starting with the back end's name."""
     details: Callable[[], Sequence[str]] = tuple
     """Further lines for `Session.explain`."""
+    work: Callable[[], Mapping[str, float]] = dict
+    """The time that its runs so far spent on each operation, by name, in any unit."""
 
 
 class Substitute(NamedTuple):
