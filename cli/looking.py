@@ -170,9 +170,7 @@ def run(
             protect(out, force, model, path, *values.files_among(feed))
         start("Preparing the inputs")
         request: dict[str, Any] = {"outputs": names(outputs), "signature": signature}
-        feeds = workbench.sample_inputs(model, given, shapes=shapes, seed=seed, **request)
-        for key, value in list(feeds.items())[len(given) :]:
-            note(f"{key} is not fed, so it is a random {_described(value)} (seed {seed}).")
+        feeds = _completed(model, given, shapes=shapes, seed=seed, **request)
         start("Running")
         timings = workbench.profile(model, feeds, **how, **request) if profile else None
         is_wanted = out or not profile
@@ -184,6 +182,14 @@ def run(
         (print_json if as_json else _print_timings)(timings)
     elif not out:
         (print_json if as_json else _print_results)(results)
+
+
+def _completed(model: Model, given: dict[str, Any], *, seed: int, **request: Any) -> dict[str, Any]:
+    """The given feeds, with random values for the other inputs."""
+    feeds = workbench.sample_inputs(model, given, seed=seed, **request)
+    for key, value in list(feeds.items())[len(given) :]:
+        note(f"{key} is not fed, so it is a random {_described(value)} (seed {seed}).")
+    return feeds
 
 
 def _described(array: Any) -> str:
@@ -309,21 +315,42 @@ def _print_loss(loss: PrecisionLoss, precision: Precision) -> None:
 def draw(
     path: ModelPath,
     out: Annotated[Path, option("--out", "-o", metavar="OUT", text="A .html, .svg or .dot file.")],
+    profile: Annotated[
+        bool, option("--profile", text="Run it, and colour the nodes by time and back end.")
+    ] = False,
+    feed: Feeds = None,
+    shape: Shapes = None,
+    seed: Seed = 0,
+    backend: Annotated[str, typer.Option(help="auto, numpy, native or xla.")] = "auto",
+    precision: PrecisionName = None,
+    keep_float32: KeepFloat32 = None,
     signature: SignatureName = None,
     tags: Tags = None,
     force: Force = False,
 ) -> None:
-    """Draw a model's graph.
+    """Draw a model's graph, with its signatures and the problems that `check` finds.
 
     The HTML page has search, and scopes and functions that open and close. It needs no network.
 
     opweave draw model.pb -o model.html
     opweave draw saved_model -o model.svg
+    opweave draw model.pb -o times.html --profile --backend native
     """
-    with progress(2) as start:
+    if not profile and (feed or shape or seed or precision or backend != "auto"):
+        raise InvalidArgumentError(
+            "--feed, --shape, --seed, --backend and --precision need --profile"
+        )
+    given, shapes = values.parse_values(feed, "--feed"), values.parse_shapes(shape)
+    how: dict[str, Any] = {"backend": backend, "precision": precision_of(precision, keep_float32)}
+    with progress(2 + profile) as start:
         start("Loading")
-        model = loaded(path, tags)
-        protect(out, force, model, path)
+        model, timings = loaded(path, tags), []
+        protect(out, force, model, path, *values.files_among(feed))
+        if profile:
+            start("Running")
+            feeds = _completed(model, given, shapes=shapes, seed=seed, signature=signature)
+            timings = workbench.profile(model, feeds, signature=signature, **how)
         start("Drawing")
-        workbench.draw(model, title=path.absolute().name, signature=signature).save(out)
+        title = path.absolute().name
+        workbench.draw(model, title=title, signature=signature, profile=timings).save(out)
     note(f"Wrote {out}.")

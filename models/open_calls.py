@@ -25,8 +25,13 @@ from .signatures import DEFAULT_SIGNATURE, Signature
 _CALL_SCOPE = r"(?<![^/])(Stateful)?PartitionedCall(_\d+)?/"
 
 
-def with_calls_opened(graph: Graph, signatures: Iterable[Signature]) -> Graph:
-    """A copy in which each call that a signature makes only passes on its inlined results."""
+def with_calls_opened(
+    graph: Graph, signatures: Iterable[Signature], renamed: dict[str, str] | None = None
+) -> Graph:
+    """A copy in which each call that a signature makes only passes on its inlined results.
+
+    `renamed` receives each inlined node's name, under the name that a plan gives it.
+    """
     signatures = sorted(signatures, key=lambda signature: signature.name != DEFAULT_SIGNATURE)
     graph_def = graph.as_graph_def()
     unopened = {node.name: node for node in graph_def.node}
@@ -41,7 +46,10 @@ def with_calls_opened(graph: Graph, signatures: Iterable[Signature]) -> Graph:
             is_plain = not (op.defect or op.control_inputs or liveness.of(op))
             if is_call and is_plain and op.name in unopened:
                 body = _inlined(op)
+                paths = {inner.name: inner for inner in body.operations()}
                 name_readably(body, names, f"{signature.name}/" if index else "")
+                if renamed is not None:
+                    renamed.update((path, inner.name) for path, inner in paths.items())
                 made_portable(body, library)
                 _splice(body, op, unopened.pop(op.name), graph_def)
     for name in library:

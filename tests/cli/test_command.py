@@ -85,6 +85,11 @@ def test_run_makes_up_inputs_saves_and_profiles():
     }
 
 
+def test_a_drawing_can_show_a_profile():
+    command("draw model.pb -o model.svg --profile --shape x=4,3 --backend numpy")
+    assert "s \N{MIDDLE DOT} numpy" in Path("model.svg").read_text("utf-8")
+
+
 def test_check_and_fix():
     ow.save(altered(chain(), lambda nodes: setattr(nodes["y"], "device", "/gpu:0")), "pinned.pb")
     assert "at y" in command("check pinned.pb", 1).stdout
@@ -131,6 +136,7 @@ def test_the_subcommands_work_in_turn(tmp_path):
         ("diff model.pb model.pb --outputs y", "--values"),
         ("convert model.pb -o out.onnx", ".pbtxt"),
         ("draw model.pb -o out.png", ".svg"),
+        ("draw model.pb -o out.svg --backend native", "need --profile"),
         ("optimise model.pb", "optimize"),
     ],
 )

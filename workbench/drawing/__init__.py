@@ -1,7 +1,7 @@
 """Drawings of a graph: an HTML page, an SVG image, and DOT text.
 
-The page and the image come from one script, layout.js, which stands on the dagre layout engine.
-A browser runs it for the page, and QuickJS for the image.
+All three come from one outline (items.py). The page and the image also share its layout
+(routing.py), which is made here in Python, so the page's script only works out coordinates.
 """
 
 from __future__ import annotations
@@ -10,89 +10,109 @@ import contextlib
 import html
 import json
 import re
+from collections.abc import Sequence
 from importlib import resources
-from typing import Any
 
+from ...models.model import Model
 from ...models.signatures import Signatures
 from ...schemas.arguments import explains_arguments
-from ...schemas.errors import Error, FailedPreconditionError, InternalError, InvalidArgumentError
+from ...schemas.concurrency import cached_property, collector_paused
+from ...schemas.errors import Error, InvalidArgumentError
 from ...schemas.files import as_path, replacing
 from ...schemas.public import public
 from ...session.access import PathLike
+from ..checking import check
 from ..ports import Source, as_model, ports_of, with_function
+from ..running import Timing
+from .annotations import add_problems, add_timings
 from .dot import as_dot
-from .outline import outline
+from .items import Outline, as_text
+from .labels import add_labels
+from .outline import tree_of
+from .routing import add_layouts
+from .scopes import open_scopes
+from .svg import ARROW, as_svg
 
-_SVG_BOXES = 400
-_STACK_BYTES = 4 << 20
-_SVG_SCRIPT = """
-globalThis.structuredClone = value => JSON.parse(JSON.stringify(value));
-function image(text, style, budget) {
-  const view = new View(JSON.parse(text));
-  view.openUpTo(budget);
-  return [view.image(style)]; // The binding cannot convert a long string by itself.
-}
-"""
+_PAGE_BOXES, _SVG_BOXES = 30, 200
+_SCRIPTS = "model geometry elements scene camera view search details overview keyboard main"
 
 
 @explains_arguments
-def draw(source: Source, *, title: str = "graph", signature: str | None = None) -> Drawing:
+def draw(
+    source: Source,
+    *,
+    title: str = "graph",
+    signature: str | None = None,
+    profile: Sequence[Timing] = (),
+) -> Drawing:
     """A drawing, which shows itself in a notebook and can be saved.
 
-    It shows what all the signatures compute, or the one signature or saved function that is named.
+    It shows what all the signatures compute, or the one signature or saved function that is named,
+    and marks the problems that `check` finds. What `workbench.profile` returned for the same
+    model colours the nodes by time and back end.
     """
+    if not isinstance(profile, Sequence) or not all(isinstance(x, Timing) for x in profile):
+        raise InvalidArgumentError(
+            f"profile must be what workbench.profile returns, not {profile!r:.60}"
+        )
     model = as_model(source)
+    with collector_paused():
+        tree = tree_of(_focused(model, signature))
+    add_problems(tree, model.graph, check(model))
+    if profile and not add_timings(tree, profile):
+        raise InvalidArgumentError(
+            f"the profile names no node of this drawing, such as {profile[0].node!r}",
+            hint="Profile the same model, with the same signature.",
+        )
+    add_labels(tree.outline)
+    return Drawing(tree.outline, title)
+
+
+def _focused(model: Model, signature: str | None) -> Model:
+    """The model with just the signatures to draw."""
     if signature is None:
         with contextlib.suppress(Error):  # A model in any state can be drawn.
-            model = with_function(model, None)
-    else:
-        model = ports_of(model, signature).model
-        chosen, model = model.signatures[signature], model.with_graph(model.graph)
-        model.signatures = Signatures({signature: chosen.of(model)})
-    return Drawing(outline(model), title)
+            return with_function(model, None)
+        return model
+    model = ports_of(model, signature).model
+    chosen, model = model.signatures[signature], model.with_graph(model.graph)
+    model.signatures = Signatures({signature: chosen.of(model)})
+    return model
 
 
 @public("html svg dot save")
 class Drawing:
     """A picture of a model. It shows itself in a notebook."""
 
-    def __init__(self, data: dict[str, Any], title: str) -> None:
-        self._data, self._title = data, title
+    def __init__(self, outline: Outline, title: str) -> None:
+        self._outline, self._title = outline, title
+
+    @cached_property
+    def _laid_out(self) -> Outline:
+        with collector_paused():
+            add_layouts(self._outline)
+        return self._outline
 
     def html(self) -> str:
         """One page that needs no network, with search, and scopes and functions that open."""
+        data = self._laid_out.as_json() | {"open": open_scopes(self._outline, _PAGE_BOXES)}
         parts = {
-            "title": html.escape(self._title.encode(errors="replace").decode()),
-            "style": _asset("graph.css") + _asset("page.css"),
-            "data": json.dumps(self._data, separators=(",", ":")).replace("<", "\\u003c"),
-            "script": "\n".join(map(_asset, ("dagre.min.js", "layout.js", "page.js"))),
+            "title": html.escape(as_text(self._title)),
+            "style": _asset("graph.css") + _asset("page/page.css"),
+            "arrow": ARROW,
+            "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+            "script": "\n".join(_asset(f"page/{name}.js") for name in _SCRIPTS.split()),
         }
-        return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], _asset("page.html"))
+        return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], _asset("page/page.html"))
 
     def svg(self) -> str:
         """An image, with as many scopes open as stay readable."""
-        try:
-            import quickjs  # It starts a thread.
-        except ModuleNotFoundError:
-            raise FailedPreconditionError(
-                "an SVG drawing needs quickjs-ng, which is not installed on every platform",
-                hint="Draw a .html or .dot file, or build it with `pip install quickjs-ng`.",
-            ) from None
-
-        script = "\n".join([_asset("dagre.min.js"), _asset("layout.js"), _SVG_SCRIPT])
-        image = quickjs.Function("image", script)
-        image.set_max_stack_size(_STACK_BYTES)
-        try:
-            return image(json.dumps(self._data), _asset("graph.css"), _SVG_BOXES)[0]
-        except quickjs.JSException as error:
-            problem = str(error).partition("\n")[0]
-            raise InternalError(
-                f"the layout engine failed: {problem}", hint="The DOT form needs no layout."
-            ) from None
+        opened = set(open_scopes(self._outline, _SVG_BOXES))
+        return as_svg(self._laid_out, opened, _asset("graph.css"))
 
     def dot(self) -> str:
         """Text for Graphviz, with a cluster for each scope and function."""
-        return as_dot(self._data)
+        return as_dot(self._outline)
 
     def save(self, path: PathLike) -> None:
         """In the form that the name ends in: .html, .svg or .dot."""

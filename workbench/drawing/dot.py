@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Iterator
-from typing import Any
+
+from .items import CALL, CONTROL, ROOT, Outline
 
 _FILLS = {
-    "input": "#dbeafe",
-    "output": "#dcfce7",
-    "state": "#fef3c7",
-    "call": "#ede9fe",
-    "routing": "#ffe4e6",
+    "role-input": "#dbeafe",
+    "role-output": "#dcfce7",
+    "role-state": "#fef3c7",
+    "role-call": "#ede9fe",
+    "role-flow": "#ffe4e6",
+    "heat-3": "#fed7aa",
+    "heat-4": "#fdba74",
+    "heat-5": "#fb923c",
     "broken": "#fecaca",
 }
 _HEAD = """digraph model {
@@ -20,35 +23,36 @@ _HEAD = """digraph model {
   edge [fontname="Helvetica", fontsize=9, color="#64748b"];"""
 
 
-def as_dot(outline: dict[str, Any]) -> str:
+def as_dot(outline: Outline) -> str:
     """Write an outline as DOT text.
 
     Nodes are numbered, so that a name is never anything but a quoted label.
     """
-    items, children = outline["items"], collections.defaultdict(list)
-    for position, item in enumerate(items):
-        children[item["parent"]].append(position)
+    items, children = outline.items, outline.children()
 
     def members(parent: int, indent: str) -> Iterator[str]:
         for position in children[parent]:
             item = items[position]
-            if "type" in item:
-                label = _quoted(item["type"], item["label"], item["weights"])
-                fill = f', fillcolor="{_FILLS[item["role"]]}"' if item["role"] in _FILLS else ""
-                yield f"{indent}n{position} [label={label}, tooltip={_quoted(item['name'])}{fill}];"
-            elif item["role"] in ("part", "library"):
-                yield from members(position, indent)
-            else:
+            if item.kind != "scope":
+                fills = [_FILLS[x] for x in item.classes.split() if x in _FILLS]
+                fill = f', fillcolor="{fills[-1]}"' if fills else ""
+                label, name = _quoted(*item.lines), _quoted(item.name)
+                yield f"{indent}n{position} [label={label}, tooltip={name}{fill}];"
+            elif item.role in ("scope", "function"):
                 yield f"{indent}subgraph cluster_{position} {{"
-                yield f"{indent}  label={_quoted(item['label'])};"
+                yield f"{indent}  label={_quoted(item.label)};"
                 yield from members(position, f"{indent}  ")
                 yield f"{indent}}}"
+            else:
+                yield from members(position, indent)
 
     edges = [
-        f"  n{source} -> n{target} [{'style=dashed' if index < 0 else f'label={_quoted(label)}'}];"
-        for source, target, index, label, _ in outline["edges"]
+        f"  n{x.source} -> n{x.target} "
+        f"[{'style=dashed' if x.output == CONTROL else f'label={_quoted(x.sizes)}'}];"
+        for x in outline.edges
+        if x.output != CALL
     ]
-    return "\n".join([_HEAD, *members(0, "  "), *edges, "}\n"])
+    return "\n".join([_HEAD, *members(ROOT, "  "), *edges, "}\n"])
 
 
 def _quoted(*lines: str) -> str:

@@ -1,258 +1,136 @@
-"""A model as plain data for drawing: a tree of scopes with nodes as its leaves, and edges.
-
-An item is a dict with its `parent` (a position in the list of items, before its own), `label`
-and `name`. A node also has a `type`, and a scope the `count` of nodes in it. An edge is a list of
-its source, its target, the output index or -1 for a control edge, its label, and whether it
-closes a loop.
-"""
+"""Build the outline of a model: what its signatures compute, or all of a bare graph."""
 
 from __future__ import annotations
 
-import collections
-import math
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ...graph.body import Body
 from ...graph.editing.regions import in_order
 from ...graph.editing.roles import FEEDABLE, likely_outputs
 from ...graph.graph import Graph
 from ...graph.operation import GraphTensor, Operation
-from ...graph.order import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES, VARIABLES, is_back_edge
+from ...graph.order import VARIABLES, needed_by
 from ...models.model import Model
-from ...models.signatures import flat_names
-from ...schemas.errors import Error, printable
-from ...schemas.tensors import Literal
-from ..ports import function_bodies
+from ...models.open_calls import with_calls_opened
+from ...models.signatures import DEFAULT_SIGNATURE
+from ...schemas.errors import Error
+from ..ports import flat_keys, key_of
+from . import nodes
+from .functions import add_functions
+from .items import ROOT, as_text
+from .scopes import grouped, worth_lifting
+from .tree import Result, Tree
+from .wiring import Wiring
 
-Scope: TypeAlias = "dict[str | Operation, Scope | None]"
-
-_MAX_SIBLINGS = 80  # The layout engine's time and stack grow quickly beyond this.
-_MAX_DEPTH = 12
-_MAX_VALUES_SHOWN = 8
-_MAX_TEXT = 1000
-_ROUTING = SWITCHES | MERGES | ENTERS | EXITS | NEXT_ITERATIONS | {"LoopCond"}
+_Key = tuple[str, str]
+"""A signature's key, and the name of its tensor."""
 
 
-def outline(model: Model) -> dict[str, Any]:
-    """Build the outline of a model.
-
-    A model with signatures shows what they compute, with their calls opened.
-    """
-    builder = _Builder()
-    signatures = model.signatures.values()
-    named = [name for signature in signatures for name in flat_names(signature.outputs)]
-    if named and all(x in model.graph for y in signatures for x in (*named, *flat_names(y.inputs))):
-        graph = model.inlined().graph if len(model.graph.library) else model.graph
-        builder.add_graph(graph, 0, [graph[name] for name in named], sets_rest_aside=True)
+def tree_of(model: Model) -> Tree:
+    tree = _with_calls_inlined(model)
+    if model.signatures:
+        _add_signatures(tree, model)
     else:
-        graph = model.graph
-        builder.add_graph(graph, 0, likely_outputs(graph))
-    bodies = [(x.name, body) for x, body in function_bodies(graph) if isinstance(body, Body)]
-    if bodies:
-        library = builder.add_scope(0, "functions", "", "library")
-        for parent, (name, body) in builder.spread(library, bodies):
-            builder.functions[name] = builder.add_scope(parent, name, name, "function")
-            builder.add_graph(body.graph, builder.functions[name], body.outputs)
-    return builder.finished()
+        _add_bare_graph(tree)
+    add_functions(tree)
+    return tree
 
 
-class _Builder:
-    def __init__(self) -> None:
-        self.items: list[dict[str, Any]] = [{"parent": -1, "label": "", "name": "", "count": 0}]
-        self.edges: list[list[Any]] = []
-        self.functions: dict[str, int] = {}
-
-    def add_scope(self, parent: int, label: str, name: str, role: str) -> int:
-        texts = {"label": _printable(label), "name": _printable(name)}
-        self.items.append({"parent": parent, **texts, "role": role, "count": 0})
-        return len(self.items) - 1
-
-    def spread(self, parent: int, members: Sequence[Any]) -> Iterable[tuple[int, Any]]:
-        """Each member with its parent. A long list is divided into parts, in order."""
-        if len(members) <= _MAX_SIBLINGS:
-            yield from ((parent, member) for member in members)
-            return
-        parts = min(math.ceil(len(members) / (_MAX_SIBLINGS / 2)), _MAX_SIBLINGS // 4)
-        for part in range(parts):
-            scope = self.add_scope(parent, f"part {part + 1} of {parts}", "", "part")
-            start, stop = (len(members) * x // parts for x in (part, part + 1))
-            yield from self.spread(scope, members[start:stop])
-
-    def add_graph(
-        self, graph: Graph, parent: int, results: Iterable[Any], *, sets_rest_aside: bool = False
-    ) -> None:
-        outputs = {getattr(result, "op", result) for result in results}
-        operations = in_order(graph)
-        tucked = _tucked(operations, outputs)
-        shown = [op for op in operations if op not in tucked]
-        positions: dict[Operation, int] = {}
-        if sets_rest_aside:
-            needed = _data_behind(outputs)
-            needed -= tucked
-            held = [op for op in needed - outputs if op.type in VARIABLES]
-            needed -= {op for op in held if needed.isdisjoint(op.outputs[0].consumers)}
-            if rest := [op for op in shown if op not in needed]:
-                aside = self.add_scope(parent, "variables, saving and the rest", "", "library")
-                self._add_members(_scopes(rest), aside, positions)
-            shown = [op for op in shown if op in needed]
-        self._add_members(_scopes(shown), parent, positions)
-        main = set(shown)
-        for op, position in positions.items():
-            self.items[position] |= _node(op, op in outputs, tucked)
-            for tensor in op.inputs:
-                if tensor.op in positions and (op in main) == (tensor.op in main):
-                    ends = positions[tensor.op], position
-                    self.edges.append(
-                        [*ends, tensor.index, _sizes(tensor), is_back_edge(tensor.op, op)]
-                    )
-            # Opening calls makes many control edges. The functions show those of the author.
-            is_opened = sets_rest_aside and len(graph.library)
-            waits = [x for x in op.control_inputs if x in positions and not is_opened]
-            self.edges += [[positions[source], position, -1, "", False] for source in waits]
-
-    def _add_members(self, scope: Scope, position: int, positions: dict[Operation, int]) -> None:
-        for parent, (key, inner) in self.spread(position, list(scope.items())):
-            outer = (
-                self.items[position]["name"] if self.items[position].get("role") == "scope" else ""
-            )
-            while inner and len(inner) == 1:  # A scope with one member is no help.
-                ((key, inner),) = inner.items()
-            name = _printable(key.name if isinstance(key, Operation) else key)
-            label = name.removeprefix(f"{outer}/") if name != outer else name.rpartition("/")[2]
-            if inner:
-                self._add_members(inner, self.add_scope(parent, label, name, "scope"), positions)
-            elif isinstance(key, Operation):
-                positions[key] = len(self.items)
-                self.items.append({"parent": parent, "label": label, "name": name})
-
-    def finished(self) -> dict[str, Any]:
-        for item in reversed(self.items[1:]):
-            self.items[item["parent"]]["count"] += item.get("count", 1)
-            if "calls" in item:
-                item["calls"] = [self.functions[x] for x in item["calls"] if x in self.functions]
-        return {"items": self.items, "edges": self.edges}
+def _with_calls_inlined(model: Model) -> Tree:
+    if model.signatures and len(model.graph.library):
+        signatures = [model.signatures[name] for name in sorted(model.signatures)]
+        inlined: dict[str, str] = {}
+        with contextlib.suppress(Error):  # A model in any state can be drawn.
+            return Tree(with_calls_opened(model.graph, signatures, inlined), inlined)
+    return Tree(model.graph, {})
 
 
-def _data_behind(outputs: Iterable[Operation]) -> set[Operation]:
-    found = set(outputs)
-    pending = list(found)
-    while pending:
-        fresh = {tensor.op for tensor in pending.pop().inputs} - found
-        found |= fresh
-        pending += fresh
+def _add_bare_graph(tree: Tree) -> None:
+    operations, outputs = in_order(tree.graph), likely_outputs(tree.graph)
+    ends = {tensor.op for tensor in outputs}
+    inputs = [op for op in needed_by(ends) if op.type in FEEDABLE and op.outputs]
+    hidden = nodes.embedded_nodes(operations, ends)
+    shown = [op for op in operations if op not in hidden]
+    tree.add_members(ROOT, grouped(shown, worth_lifting([*inputs, *ends])))
+    Wiring(tree, operations, hidden, {}).connect(None)
+    for op in ends:
+        tree.items[tree.positions[op]].role = "output"
+    sides = {"inputs": [op.outputs[0] for op in inputs], "outputs": outputs}
+    rows = {
+        side: [
+            [as_text(key_of(x)), tree.positions.get(x.op, ROOT), nodes.described(x)] for x in each
+        ]
+        for side, each in sides.items()
+    }
+    tree.outline.signatures.append({"name": "", **rows})
+
+
+def _add_signatures(tree: Tree, model: Model) -> None:
+    keys = {
+        name: {"inputs": flat_keys(each.inputs), "outputs": flat_keys(each.outputs)}
+        for name, each in sorted(
+            model.signatures.items(), key=lambda x: (x[0] != DEFAULT_SIGNATURE, x[0])
+        )
+    }
+    inputs, outputs = (
+        _tensors([x[side] for x in keys.values()], model.graph, tree.graph)
+        for side in ("inputs", "outputs")
+    )
+    fed = {key: nodes.op_of(x.source) for key, x in inputs.items()}
+    results = _add_computation(tree, set(fed.values()), list(outputs.values()))
+    known = {
+        "inputs": {key: (tree.positions[op], inputs[key].described) for key, op in fed.items()},
+        "outputs": {
+            key: (x, results[x].described) for key, x in zip(outputs, results, strict=True)
+        },
+    }
+    for position, _ in known["inputs"].values():
+        tree.items[position].role = "input"
+    for name, sides in keys.items():
+        signature: dict[str, Any] = {"name": as_text(name), "inputs": [], "outputs": []}
+        for side, tensors in sides.items():
+            for key, tensor in tensors.items():
+                position, described = known[side].get((key, tensor), (ROOT, "missing"))
+                signature[side].append([as_text(key), position, described])
+                if position != ROOT:
+                    tree.items[position].keys.append((as_text(name), as_text(key)))
+        tree.outline.signatures.append(signature)
+
+
+def _tensors(keys: Sequence[Mapping[str, str]], stored: Graph, drawn: Graph) -> dict[_Key, Result]:
+    """The tensors of these keys, each with all that the two graphs know of its shape."""
+    found = {}
+    for key, name in (pair for each in keys for pair in each.items() if pair[1] in stored):
+        before, after = stored[name], drawn[name]
+        if isinstance(before, GraphTensor) and isinstance(after, GraphTensor):
+            found[key, name] = Result(key, after, nodes.described(after, before.shape))
+        else:
+            found[key, name] = Result(key, after, "operation")
     return found
 
 
-def _scopes(operations: Sequence[Operation]) -> Scope:
-    """Assign each node to a scope.
+def _add_computation(tree: Tree, fed: set[Operation], outputs: list[Result]) -> dict[int, Result]:
+    """Add what the outputs need, and set the rest aside."""
+    operations, ends = in_order(tree.graph), {nodes.op_of(x.source) for x in outputs}
+    hidden = nodes.embedded_nodes(operations, fed)
+    hidden |= nodes.trailing_identities(operations, ends, fed)
+    # Inlining makes many identities and control edges, which say nothing of the model.
+    names = {*tree.inlined.values(), *(path.partition("/")[0] for path in tree.inlined)}
+    inlined = {op for op in operations if op.name in names}
+    identities = {op for op in inlined - fed if op.type in nodes.IDENTITIES and not op.defect}
+    hidden |= {op for op in identities if any(tensor.consumers for tensor in op.outputs)}
+    needed = set(needed_by(ends))
+    written = {x.op for op in needed if nodes.writes_variables(op) for x in op.inputs}
+    needed -= {op for op in needed if op.type in VARIABLES and op not in written}
+    needed -= {op for op in inlined if op.type == "NoOp"} | identities
+    needed |= fed | ends
 
-    A node that is named like a scope, as an op is after its own constants, goes inside it.
-    """
-    paths = {op: _enclosing(op.name) for op in operations}
-    members = collections.Counter(name for path in paths.values() for name in path)
-    # One that holds only a helper or two of that node is not worth a box.
-    slight = {op.name for op in operations if members[op.name] <= 2}
-    paths = {op: [name for name in path if name not in slight] for op, path in paths.items()}
-    present = members.keys() - slight
-    root: Scope = {}
-    for op, path in paths.items():
-        scope: Any = root
-        for name in (*path, op.name) if op.name in present else path:
-            scope = scope.setdefault(name, {})
-        scope[op] = None
-    return root
-
-
-def _enclosing(name: str) -> list[str]:
-    parts = name.split("/")[:-1][:_MAX_DEPTH]
-    return ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
-
-
-def _tucked(operations: Sequence[Operation], outputs: set[Operation]) -> set[Operation]:
-    """Constants and the reads of variables, which are shown inside the nodes that use them."""
-    found: set[Operation] = set()
-    for op in operations:
-        if op.defect or op in outputs or not op.outputs or not op.outputs[0].consumers:
-            continue
-        source = op.inputs[0].op if op.inputs else op
-        is_stored = source in found or source.type in VARIABLES or _is_handle_argument(source)
-        if op.type == "Const" or (op.type in ("Identity", "ReadVariableOp") and is_stored):
-            found.add(op)
-    arguments = [op for op in operations if _is_handle_argument(op) and op not in outputs]
-    return found | {op for op in arguments if found.issuperset(op.outputs[0].consumers)}
-
-
-def _is_handle_argument(op: Operation) -> bool:
-    return op.type == "Placeholder" and op.outputs[0].dtype == "resource"
-
-
-def _node(op: Operation, is_output: bool, tucked: set[Operation]) -> dict[str, Any]:
-    constants = [tensor for tensor in op.inputs if tensor.op in tucked]
-    labels = op.binding.input_names()
-    labels = labels if len(labels) == len(op.inputs) else [""] * len(op.inputs)
-    inputs = [
-        [label, tensor.name, _described(tensor) if tensor.op not in tucked else _constant(tensor)]
-        for label, tensor in zip(labels, op.inputs, strict=True)
-    ]
-    inputs += [["after", source.name, ""] for source in op.control_inputs]
-    attrs = [[name, _attr(value)] for name, value in op.attrs.items() if name != "_output_shapes"]
-    attrs += [["device", op.device]] * bool(op.device)
-    attrs += [["problem", op.defect.message]] if op.defect else []
-    node: dict[str, Any] = {
-        "type": _printable(op.type),
-        "role": _role(op, is_output),
-        "weights": ", ".join(_sizes(x) for x in constants if x.shape.rank and x.dtype.is_floating),
-        "inputs": [list(map(_printable, row)) for row in inputs],
-        "outputs": list(map(_described, op.outputs)),
-        "attrs": [list(map(_printable, row)) for row in attrs],
-    }
-    if op.type in FEEDABLE or is_output:
-        node["weights"] = ", ".join(node["outputs"][:1])
-    calls = [function.name for function in op.binding.functions]
-    return node | ({"calls": [op.type, *calls]} if calls or op.binding.spec.is_function else {})
-
-
-def _role(op: Operation, is_output: bool) -> str:
-    roles = {
-        "broken": op.defect,
-        "input": op.type in FEEDABLE,
-        "output": is_output,
-        "state": op.type in VARIABLES or op.type == "Const",
-        "call": op.binding.functions or op.binding.spec.is_function,
-        "routing": op.type in _ROUTING,
-    }
-    return next((role for role, applies in roles.items() if applies), "op")
-
-
-def _sizes(tensor: GraphTensor) -> str:
-    dims = tensor.shape.dims
-    if dims is None or tensor.dtype.is_handle:
-        return ""
-    return "\N{MULTIPLICATION SIGN}".join("?" if x is None else str(x) for x in dims) or "scalar"
-
-
-def _described(tensor: GraphTensor) -> str:
-    return f"{tensor.dtype}{tensor.shape}"
-
-
-def _constant(tensor: GraphTensor) -> str:
-    op = tensor.op
-    while op.inputs:
-        op = op.inputs[0].op
-    return _attr(op.attrs["value"]) if op.type == "Const" else f"{_described(tensor)} in {op.name}"
-
-
-def _attr(value: Any) -> str:
-    if not isinstance(value, Literal):
-        return f"[{', '.join(map(_attr, value))}]" if type(value) is tuple else str(value)
-    described = f"{value.dtype}{value.shape}"
-    try:
-        is_small = (value.shape.size or 0) <= _MAX_VALUES_SHOWN
-        return f"{described} = {' '.join(str(value.array).split())}" if is_small else described
-    except Error:
-        return described
-
-
-def _printable(text: str) -> str:
-    return printable(text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}...")
+    shown = [op for op in operations if op not in hidden]
+    tree.add_members(ROOT, grouped([op for op in shown if op in needed], worth_lifting(fed)))
+    results = tree.add_results(ROOT, outputs)
+    if rest := [op for op in shown if op not in needed]:
+        aside = tree.add_scope(ROOT, "aside", "variables, saving and the rest")
+        tree.add_members(aside, grouped(rest))
+    Wiring(tree, operations, hidden, results, aside=set(rest), unordered=inlined).connect(None)
+    return results
