@@ -118,14 +118,14 @@ class CallOutRun:
         self._sites: dict[int, tuple[_Site, Compute, list[Any], list[Any]]] = {}
         self._journal: Journal | None = None
 
-    def serve(self, words: Array, offset: int, has_workers: bool = False) -> bool:
+    def serve(self, words: Array, offset: int, threads: int) -> bool:
         """Run the kernel that the program has stopped for. False if it stopped only to pause."""
         if not self._frame[DECLINED]:
             return False
         if (known := self._sites.get(offset)) is None:
             site = self._call_outs.sites[offset]
             inputs, outputs = site.operands(words, self._frame)
-            known = self._sites[offset] = site, site.kernel(inputs, has_workers), inputs, outputs
+            known = self._sites[offset] = site, site.kernel(inputs, threads > 1), inputs, outputs
         site, compute, inputs, outputs = known
         if site.has_fresh_inputs:
             inputs = [self._value(x, site.copies_inputs) for x in inputs]

@@ -234,12 +234,16 @@ class Program:
         position = calls.start
         while position and calls.is_brief and not calls.is_parallel:
             if (position := self._brief_driver(position, frame, NO_POOL.address, 1)) and run:
-                run.serve(calls.memory[0], position - calls.start)
+                run.serve(calls.memory[0], position - calls.start, 1)
         threads = self._count_threads() if calls.is_parallel else 1
         driver = self._brief_driver if calls.is_brief else self._driver
         while position:
             drive = functools.partial(driver, position, frame)
             if position := CORES.run(drive, threads, self._worker_address):
                 check_interrupt()
-                if run:
-                    run.serve(calls.memory[0], position - calls.start)
+            while position and run and run.serve(calls.memory[0], position - calls.start, threads):
+                if threads > 1:
+                    break
+                # There are no workers to dismiss, and a loop may call out every microsecond.
+                position = driver(position, frame, NO_POOL.address, 1)
+                check_interrupt()

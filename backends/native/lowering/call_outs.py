@@ -19,7 +19,7 @@ from ....session.plan.journal import is_replayable
 from ....session.plan.partition import ONLY_VIEWS
 from ..kernels.call_out import CallOut, Foreign
 from ..memory import MisfitError, UnsupportedError, View, allocate, sizes_in
-from ..sizes import is_open
+from ..sizes import example_of, is_open
 from .cells import Cell
 from .handles import Pattern
 from .scope import Scope, element_type, obstacle
@@ -27,7 +27,6 @@ from .scope import Scope, element_type, obstacle
 _FREE_CALL_OUTS = 4
 _OPS_PER_CALL_OUT = 4  # With fewer, Python runs the whole about as quickly.
 _MAX_SIZES = 16
-_MARKS = range(1009, 1 << 30, 30030)  # Odd sizes that no rule is likely to compute from others.
 _MAY_WAIT = Effect.READS_RESOURCE | Effect.WRITES_RESOURCE
 
 
@@ -161,7 +160,9 @@ def _outputs(op: Operation, inputs: Sequence[View | Foreign]) -> tuple[list[View
     marks: dict[int, int] = {}
 
     def marked(size: int) -> int:
-        return marks.setdefault(size, _MARKS[len(marks)]) if is_open(size) else size
+        """Marks are distinct, and in the order of the example's sizes."""
+        mark = 1009 * min(example_of(size), 1 << 16) + 2 * len(marks) + 211
+        return marks.setdefault(size, mark) if is_open(size) else size
 
     stated, guessed = (
         _inferred(op, inputs, lambda size: None if is_open(size) else size),

@@ -17,7 +17,6 @@ from ..formulas import cast_to
 from ..kernels.linalg import Cholesky, Lu, TriangularSolve
 from ..memory import Dims, Recipe, UnsupportedError, View, allocate, allocate_in_order
 from ..sizes import same, same_shape
-from .arithmetic import check_dtype
 from .call_outs import add_call_out
 from .diagonals import diagonal_of
 from .scope import Lowered, Scope, rule, shape_rule
@@ -33,8 +32,7 @@ _Lower = Callable[[Scope, Operation, View], _Results]
 
 def _matrix_rule(*op_types: str) -> Callable[[_Lower], object]:
     def lower(function: _Lower, scope: Scope, op: Operation) -> list[Lowered]:
-        matrix, builder = scope.view(op.inputs[0]), scope.builder
-        check_dtype("RealDiv", matrix.dtype)
+        matrix, builder = scope.floats(op.inputs[0]), scope.builder
         shapes = list(map(scope.shape, op.outputs))
         if matrix.shape[-1] <= (_MAX_TRIANGLE if "Triangular" in op.type else MAX_FACTORIZED):
             results, doubts = function(scope, op, _swapped(matrix, op.attrs.get("adjoint")))

@@ -20,7 +20,7 @@ from ....session.plan.precision import FLOAT32, Precision, precision_at
 from ..builder import Builder
 from ..emit import ELEMENT_TYPES
 from ..expressions import Apply, Literal, Load, Node
-from ..formulas import cast_to
+from ..formulas import FLOATS, cast_to
 from ..halves import HALVES
 from ..kernels.call_out import Foreign
 from ..kernels.indexed import Marks
@@ -424,7 +424,7 @@ class Scope:
         return self.builder.widening.widened(value) if is_half else value
 
     def floats(self, tensor: GraphTensor) -> View:
-        if (view := self.view(tensor)).dtype != "float32":
+        if (view := self.view(tensor)).dtype not in FLOATS:
             raise UnsupportedError(f"there is no native code for it in {view.dtype}")
         return view
 

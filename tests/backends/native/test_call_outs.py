@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import opweave as ow
 from opweave import ops
 from opweave.backends.native import call_outs
+from opweave.backends.native.threads import available_threads
 from opweave.session.kernels import control_flow
 from support.native_checks import check, graph_of, kernel_labels, noise, serve, watching
 
@@ -96,6 +98,28 @@ def test_a_loop_of_little_but_call_outs_stays_in_python():
 
     seen = check(lambda x: repeat(2, step, x), noise(3), on_numpy={"StatelessWhile"})
     assert seen.reasons["StatelessWhile"] == "it holds 8 ops that have no native code"
+
+
+@pytest.mark.skipif(available_threads() < 2, reason="needs two cores")
+def test_blas_keeps_to_one_thread_between_parallel_kernels(monkeypatch):
+    pools, qr, counts = (
+        threadpoolctl.ThreadpoolController().select(user_api="blas"),
+        np.linalg.qr,
+        [],
+    )
+
+    def counted(*arguments):
+        counts.append({pool.num_threads for pool in pools.lib_controllers})
+        return qr(*arguments)
+
+    graph, fetches, feeds = graph_of(
+        lambda x: repeat(2, lambda i, x: raw.Qr(ops.tanh(x @ x))[0], x), noise(128, 128)
+    )
+    monkeypatch.setattr(np.linalg, "qr", counted)
+    with pools.limit(limits=2):
+        ow.Session(graph, backend="native").run(fetches, feeds)
+        counted(np.eye(1))
+    assert [min(x) for x in counts] == [1, 1, 2]
 
 
 def random_walk(table, x):

@@ -9,6 +9,7 @@ import opweave as ow
 from opweave import ops
 from opweave.backends.native.call_outs import CallOutRun
 from opweave.backends.native.lowering import linalg
+from opweave.backends.native.target import LANES_VARIABLE
 from support.native_checks import check, graph_of, kernel_labels, noise, run_both, serve
 
 raw = ops.raw
@@ -62,7 +63,9 @@ def test_every_op_matches_lapack_without_calling_it(batch, size, columns, dtype)
     assert not spy.called
 
 
-def test_one_program_serves_every_size(lanes):
+@pytest.mark.parametrize("lanes", ["4", "16"])
+def test_one_program_serves_every_size(lanes, monkeypatch):
+    monkeypatch.setenv(LANES_VARIABLE, lanes)
     sizes = [(3, 7, 5), (1, 1, 1), (2, 2, 40), (2, 16, 16), (1, 17, 3), (2, 38, 21)]
     requests = [request([batch], size, columns) for batch, size, columns in sizes]
     with counting_call_outs() as spy:
