@@ -16,7 +16,7 @@ from ..graph.graph import Graph
 from ..graph.operands import as_tensor
 from ..graph.operation import GraphTensor, Operation
 from ..graph.seam import apply, call, current_handler
-from ..graph.tensor import EagerTensor, Operand, Tensor, refusal, slice_assigners
+from ..graph.tensor import EagerTensor, Immediate, Operand, Tensor, refusal, slice_assigners
 from ..opdefs.facts import Fact
 from ..schemas import dtypes
 from ..schemas.dtypes import Array, DTypeLike, as_dtype
@@ -29,6 +29,7 @@ from .values import attributes_of
 
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The shared name that asks for a fresh resource each time."""
+_LARGE_BYTES = 1 << 20  # An initial value above this, which is already a copy, is not copied again.
 _owners: weakref.WeakKeyDictionary[Operation, weakref.ref[Variable]] = weakref.WeakKeyDictionary()
 
 
@@ -158,7 +159,10 @@ class Variable(Operand):
         else:
             fresh = call("VarHandleOp", shared_name=ANONYMOUS, debug_name=self.name, **attrs)
             self.handle = VariableHandle(fresh, self)  # type: ignore[arg-type]
-            graph.apply("AssignVariableOp", (self.handle, value), None, None)
+            if type(value) is Immediate and value.array.nbytes > _LARGE_BYTES and fresh.is_plain:
+                fresh.array.item().adopt(value.array)  # type: ignore[attr-defined]
+            else:
+                graph.apply("AssignVariableOp", (self.handle, value), None, None)
 
     def _own(self, handle: GraphTensor) -> None:
         self.handle, _owners[handle.op] = handle, weakref.ref(self)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from ...graph.body import Body
 from ...graph.liveness import Liveness
 from ...graph.operation import GraphTensor, Operation
-from ...opdefs.effects import Effect, has_only
+from ...opdefs.effects import Effect, has_only, is_known_to
 from ...opdefs.facts import Fact
 from ...opdefs.kernels import is_pure
 from ...opdefs.rules import infer
+from ...schemas import dtypes
 from ...schemas.errors import Error
 from ...schemas.shapes import Shape
 from ...session.plan.backend import Planning, Region, Schedule
@@ -27,6 +28,7 @@ from .memory import UnsupportedError
 from .region import NativeRegion
 from .routines import with_routines
 
+_ON_VARIABLES = Effect.READS_VARIABLE | Effect.WRITES_VARIABLE
 _SPARSE = "a region would have to give or take a dense table for a few rows"
 _NOT_WORTH_A_REGION = ONLY_VIEWS | {"ReadVariableOp", "VariableShape", "AssignVariableOp"}
 
@@ -70,6 +72,10 @@ def _ordered_effects(
     operations: Sequence[Operation], reasons: dict[Operation, str]
 ) -> set[Operation]:
     """The operations that must keep their order, since regions may have effects among them."""
+    for op in operations:
+        handles = (x for x in op.inputs if x.dtype is dtypes.resource)
+        if is_known_to(op.binding.spec, _ON_VARIABLES) and not all(map(variable_fact, handles)):
+            reasons.setdefault(op, "its variable has no fixed shape, or no native form")
     users = [
         op
         for op in operations

@@ -93,7 +93,7 @@ class _Backward(Backward):
         if not (is_list and isinstance(tensor, GraphTensor) and tensor.graph is self.forward):
             return super().adopt(tensor, name)
         (item,) = tensor.fact.contents
-        if item.dtype.is_handle or not item.shape.is_fully_defined or tensor in self.forward.inputs:
+        if item.dtype.is_handle or not item.shape.is_fully_defined or tensor in self._at_hand:
             return super().adopt(tensor, name)
         shape = np.array(item.shape.sizes, np.int32)
         if tensor not in self._stacked:

@@ -30,7 +30,7 @@ class Usage(NamedTuple):
     written: set[GraphTensor]
     """The handles and refs that reach anything but a read."""
     may_reshape: bool
-    """Whether an assignment might change a variable's shape."""
+    """Whether something but an AssignVariableOp might change a variable's shape."""
 
 
 class Assumption(NamedTuple):
@@ -41,6 +41,10 @@ class Assumption(NamedTuple):
     shape: tuple[int, ...]
     is_provisional: bool = False
     """Whether the value would be assumed too, were others not assigning it."""
+
+    @property
+    def is_written(self) -> bool:
+        return self.value is None and not self.is_provisional
 
     @property
     def variable(self) -> VariableResource | None:
@@ -103,6 +107,17 @@ def assume(
     return facts, assumptions
 
 
+def keeps_shapes(body: Body) -> bool:
+    """Whether each assignment leaves its variable's shape as the body's facts state it."""
+    for _, op in _writes(body):
+        if op.type == "AssignVariableOp" and not (op.attrs["validate_shape"] or op.defect):
+            shape = op.inputs[1].fact.shape
+            stated = [fact.shape for fact in op.inputs[0].fact.contents]
+            if not shape.is_fully_defined or stated != [shape]:
+                return False
+    return True
+
+
 def handle_fact(contents: Fact | None) -> Fact:
     return Fact(dtypes.resource, SCALAR, (contents,) if contents else ())
 
@@ -155,6 +170,6 @@ def _spares_variables(op: Operation) -> bool:
 
 def _may_reshape(writer: Operation) -> bool:
     if writer.type in ASSIGNMENTS:
-        return not writer.attrs["validate_shape"]
+        return writer.type == "Assign" and not writer.attrs["validate_shape"]
     calls = writer.binding.functions or is_known_to(writer.binding.spec, Effect.CALLS_FUNCTIONS)
     return bool(calls) or writer.type == "DestroyResourceOp"

@@ -12,13 +12,14 @@ from ...graph.operation import GraphTensor
 from ...opdefs.facts import Fact
 from ...schemas.errors import ResourceExhaustedError
 from ...schemas.shapes import Shape
+from ...schemas.tensors import Literal
 from ..kernels.variables import VariableResource
 from ..runtime import Runtime
 from .backend import Backend, Region
 from .passes import optimize
 from .program import Program
 from .settings import Settings
-from .variables import Assumption
+from .variables import Assumption, handle_fact, keeps_shapes
 
 
 class Variant:
@@ -111,9 +112,18 @@ class Order(NamedTuple):
         facts = [y if x.dtype.is_handle else Fact(x.dtype, x.fact.shape) for x, y in pairs]
         return optimize(self.body, facts, options, self.variables)
 
+    def _without_written_shapes(self) -> Order:
+        """Assume nothing of the variables that the body writes, nor the shapes of the others."""
+        known = {x: fact for x, fact in self.variables.items() if isinstance(fact.origin, Literal)}
+        pairs = zip(self.body.inputs, self.facts, strict=True)
+        facts = [handle_fact(known.get(x)) if x in self.variables else fact for x, fact in pairs]
+        assumptions = [x for x in self.assumptions if not x.is_written]
+        return self._replace(facts=facts, variables=known, assumptions=assumptions)
+
     def fulfil(self) -> Variant:
         body, settings, shapes = self.body, self.settings, [fact.shape for fact in self.facts]
-        weights = [x.value for x in self.assumptions if x.value is not None]
+        assumptions = self.assumptions
+        weights = [x.value for x in assumptions if x.value is not None]
         weights += self._unused_values()
         settings = settings._replace(planning=settings.planning._replace(weights=weights))
         settings.planning.compiler.check()
@@ -121,8 +131,11 @@ class Order(NamedTuple):
         with settings.planning.compiler.counted(self.backend.name):
             if self.variables or shapes != [tensor.shape for tensor in body.inputs]:
                 body = self._specialised()
+            if any(x.is_written for x in assumptions) and not keeps_shapes(body):
+                cautious = self._without_written_shapes()
+                body, assumptions = cautious._specialised(), cautious.assumptions
             schedule = settings.schedule(self.backend, body, self.example, self.runtime)
         program = Program(body, schedule, self.runtime)
-        variant = Variant(program, self.backend, shapes, self.assumptions)
+        variant = Variant(program, self.backend, shapes, assumptions)
         variant.changing, variant.cost = self.changing, variant.made_at - start
         return variant
