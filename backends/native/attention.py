@@ -22,17 +22,19 @@ from .expressions import (
     replace_loads,
     walk,
 )
-from .formulas import FORMULAS
+from .formulas import FORMULAS, cast_to
+from .halves import HALVES
 from .kernels.attention import MAX_DEPTH, Attention
 from .kernels.elementwise import Map
 from .memory import Buffer, View, coalesce, excuse_from_limits
-from .sizes import is_open
+from .sizes import any_open, is_open
 from .steps import Step
 
 _MAX_CHAIN = 24
 _MAX_MASK_COST = 24  # A costlier mask is computed once, and not again for each head.
 _MAX_NODES = 96
 _MAX_CHEAP_COST = 8
+_MAX_STORED_SCORES = 1 << 17  # Of one head. Storing so few is quicker than two passes.
 
 
 class _Contraction(NamedTuple):
@@ -111,15 +113,22 @@ class Definitions:
             return None
         inliner = _Inliner(self._known)
         root = inliner.value_of(weights, _MAX_CHAIN)
+        if weights.dtype in HALVES:
+            root = Apply(cast_to("float32"), [root])
         if inliner.operands is None or len(walk([root])) > _MAX_NODES:
             return None
         if (parts := _split_at_softmax(root)) is None:
+            return None
+        is_rounded = any(_is_cast(node, *HALVES) for node in _path_to_product(parts[1]))
+        queries = weights.shape[-2]
+        is_small = not any_open((queries, keys)) and queries * keys <= _MAX_STORED_SCORES
+        if is_rounded and (queries == 1 or is_small):
             return None
         for buffer in inliner.bypassed:
             excuse_from_limits(buffer)
         strides = (*right.strides[:-2], *[0] * (result.rank - right.rank), *right.strides[-2:])
         values = right.restrided([*result.shape[:-2], keys, depth], strides)
-        return Attention([Store(result, PRODUCED)], *inliner.operands, values, *parts)
+        return Attention([Store(result, PRODUCED)], *inliner.operands, values, *parts, is_rounded)
 
 
 class _Inliner:
@@ -216,6 +225,14 @@ def _operands(node: Node, op_type: str) -> Sequence[Node]:
     return node.operands if isinstance(node, Apply) and node.formula is FORMULAS[op_type] else ()
 
 
+def _is_cast(node: Node, *dtypes: str) -> bool:
+    return isinstance(node, Apply) and node.formula in map(cast_to, dtypes)
+
+
+def _path_to_product(root: Node) -> list[Node]:
+    return [node for node in walk([root]) if PRODUCED in walk([node])]
+
+
 def _reduces(root: Node) -> bool:
     return any(isinstance(node, Reduce) for node in walk([root]))
 
@@ -252,6 +269,9 @@ def _split_at_softmax(node: Node) -> tuple[Node, Node] | None:
 
 
 def _is_linear(node: Apply, position: int) -> bool:
+    """Whether it is, up to rounding."""
+    if _is_cast(node, "float32", *HALVES):
+        return True
     if _operands(node, "SelectV2") and position:
         other = node.operands[3 - position]
         return isinstance(other, Literal) and other.number == 0

@@ -213,8 +213,12 @@ class Builder:
             self._multiply_unrolled(left, right, result)
             return
         is_float32 = left.dtype == right.dtype == result.dtype == "float32"
-        if is_float32 and (attention := self._definitions.attention(left, right, result)):
-            self.add(narrowed_attention(self, attention))
+        weights = self.widening.original(left)
+        if is_float32 and (attention := self._definitions.attention(weights, right, result)):
+            # This product may be in bfloat16 while that of the scores is not.
+            scored = map(self.widening.original, (attention.queries, attention.keys))
+            is_mixed = weights is not left and any(x.dtype != weights.dtype for x in scored)
+            self.add(attention if is_mixed else narrowed_attention(self, attention))
             return
         if self._streams(left, right, result):
             multiply_streamed(self, left, right, result, label)
@@ -249,7 +253,9 @@ class Builder:
         return self.with_dense_rows(own).broadcast(left.shape)
 
     def _multiply_packed(self, left: View, right: View, result: View, label: str) -> None:
-        left, right, dot, finish, few_rows = operands_of(self, left, right, result)
+        left, right, dot, finish, few_rows = operands_of(
+            self, left, self.widening.original(right), result
+        )
         batch_rank, row_rank = right.rank - 2, result.rank - 1
         *batch, depth, columns = right.shape
         rows = math.prod(result.shape[batch_rank:-1])

@@ -95,6 +95,10 @@ def _try_winograd(
         return False
     if (dot := winograd_dot(builder)) is None:
         return False
+    # A graph in bfloat16 has exact products, which rounding the transformed operands would lose.
+    originals = map(builder.widening.original, (image, weights))
+    if dot.group > 1 and any(view.dtype == "bfloat16" for view in originals):
+        return False
     channels = weights.shape[2]
     scheme = choose_scheme(result.shape, channels, builder.target, dot.group, weights.is_constant)
     if scheme is None or image.shape[0] != result.shape[0] or is_open(image.shape[-1]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import NamedTuple, cast
@@ -142,6 +143,7 @@ def _finite(x: Value) -> Value:
 REQUIRE_FINITE = Formula(FLOATS, _finite, 4)
 
 
+@functools.cache
 def cast_to(dtype: str) -> Formula:
     def compute(x: Value) -> Value:
         if x.type.kind in "fh" and dtype in INTEGERS:

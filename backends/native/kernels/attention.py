@@ -5,7 +5,8 @@ with the queries along the vectors. So the softmax needs no reduction across lan
 values are read where they lie, without packing.
 
 Dividing by the softmax's sum last is right only for finite results. The others are computed a
-second time, from the final weights, as the graph spells it.
+second time, from the final weights, as the graph spells it. So are all results if the graph rounds
+its weights to 16 bits; the first pass then finds only the peaks and the sums.
 
 In bfloat16, the operands of both products are rounded. The scores and the softmax stay in float32.
 """
@@ -50,6 +51,7 @@ class Attention(FusingStep):
     values: View  # (*batch, keys, a value's depth)
     score: Node  # Here PRODUCED is the product of a query and a key.
     weight: Node  # Here it is the softmax, in which this must be linear.
+    rounds_weights: bool
 
     def operands(self) -> Sequence[View]:
         return self.queries, self.keys, self.values, *_loads(self.score), *_loads(self.weight)
@@ -159,15 +161,21 @@ class _AttentionWriter:
         with kernel.repeat() as leave_if:
             self._fill(self._sums, width, lanes, 0)
             self._fill(self._totals, width * self._row_size, self._value_strip.lanes, 0)
+            accumulates = is_second.get() | (not self._step.rounds_weights)
+            if self._step.rounds_weights:
+                with kernel.when(~accumulates):  # Then no result counts as finished.
+                    size = width * self._row_size
+                    self._fill(self._totals, size, self._value_strip.lanes, math.nan)
             total = kernel.size(self._key_count)
             with kernel.loop(0, total, _KEYS_PER_BLOCK) as first_key:
                 count = (total - first_key).at_most(_KEYS_PER_BLOCK)
                 (self._multiply_tiles if lanes > 1 else self._multiply_one)(first_key, count)
                 with kernel.loop(0, self._rows, lanes) as row:
                     self._weigh(row, first_key, count)
-                if self._is_narrow:
-                    self._pair_keys(first_key, count)
-                self._accumulate(first_key, count)
+                with kernel.when(accumulates):
+                    if self._is_narrow:
+                        self._pair_keys(first_key, count)
+                    self._accumulate(first_key, count)
             leave_if(self._normalize(is_second.get()) | is_second.get())
             is_second.set(~is_second.get())
 

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from ....graph.operation import Operation
 from ....opdefs.kernels import built_in_kernel
+from ..formulas import FORMULAS
 from ..halves import HALVES
 
 # Their numpy kernels have no need to widen, but native code has no arithmetic on 16-bit floats.
 _ALSO_WIDENED = frozenset(
-    {"BiasAdd", "BiasAddV1", "CheckNumerics", "CheckNumericsV2", "Equal", "NotEqual"}
+    {name for name, formula in FORMULAS.items() if HALVES.isdisjoint(formula.dtypes)}
+    | {"BiasAdd", "BiasAddV1", "CheckNumerics", "CheckNumericsV2"}
     | {"MaxPool", "MaxPool3D", "MaxPoolV2", "MaxPoolGrad", "MaxPool3DGrad", "MaxPoolGradV2"}
     | {"ResizeBilinear"}
 )

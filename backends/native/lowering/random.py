@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
 from ....graph.operation import Operation
@@ -10,6 +11,7 @@ from ....opdefs.philox import BLOCKS_PER_SAMPLE
 from ..emit import Value
 from ..expressions import PRODUCED, Apply, Literal, Load, Node, Store, apply
 from ..formulas import INTEGERS, Formula, cast_to, require
+from ..halves import HALVES
 from ..kernels.elementwise import Map
 from ..kernels.philox import Position, Samples, normal, uniform
 from ..memory import MisfitError, UnsupportedError, View, allocate, constant
@@ -38,7 +40,7 @@ _BETWEEN = Formula(INTEGERS, _between, 80)
 
 def _result(scope: Scope, op: Operation) -> View:
     dtype = element_type(op.outputs[0])
-    if op.outputs[0].dtype.numpy.itemsize < 4:
+    if op.outputs[0].dtype.numpy.itemsize < 4 and dtype not in HALVES:
         raise UnsupportedError(f"there is no native code for it in {op.outputs[0].dtype.name}")
     return allocate(dtype, scope.known(op.inputs[0]))
 
@@ -51,9 +53,21 @@ def _sample(scope: Scope, op: Operation, position: Position, result: View) -> Vi
         if any(bound.rank for bound in bounds):
             raise MisfitError("a bound is not a scalar")
         node = Apply(_BETWEEN, [node, *(operand(bound, (result.size,)) for bound in bounds)])
+    dtype = result.dtype
+    if dtype in HALVES:
+        node, dtype = _narrowed(node, dtype, _DISTRIBUTIONS[name] is uniform), "float32"
     store = Store(result.reshaped([result.size]), node)
-    scope.builder.add(Samples([store], position, _DISTRIBUTIONS[name], result.dtype))
+    scope.builder.add(Samples([store], position, _DISTRIBUTIONS[name], dtype))
     return result
+
+
+def _narrowed(sample: Node, dtype: str, is_uniform: bool) -> Node:
+    """Make a 16-bit sample from a float32 one. A uniform one takes the mantissa's lowest bits."""
+    if is_uniform:
+        spare_bits = np.finfo(np.float32).nmant - ml_dtypes.finfo(dtype).nmant
+        shifted = apply("Mul", sample, Literal("float32", 2.0**spare_bits))
+        sample = apply("Sub", shifted, apply("Floor", shifted))
+    return Apply(cast_to(dtype), [sample])
 
 
 def _skipped(low: Node, high: Node, blocks: Node) -> tuple[Node, Node]:

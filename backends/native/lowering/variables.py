@@ -13,6 +13,7 @@ from ....session.kernels.optimizers import DENSE_STEPS, formula_of
 from ..builder import Builder
 from ..expressions import Node, apply
 from ..formulas import FLOATS
+from ..halves import HALVES
 from ..memory import MisfitError, UnsupportedError, View, allocate, constant
 from ..sizes import same_shape
 from .arithmetic import check_dtype
@@ -63,19 +64,25 @@ def _shape(scope: Scope, op: Operation) -> View:
     return holding(cell.memory.shape, [cell.memory.rank], op.outputs[0].dtype.name)
 
 
+def _working(builder: Builder, view: View) -> View:
+    return builder.widening.widened(view) if view.dtype in HALVES else view
+
+
 @rule("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
 def _assign(scope: Scope, op: Operation) -> list[Lowered]:
     builder, value = scope.builder, scope.view(op.inputs[1])
     cell = variable(scope, op, value.dtype)
     if formula := op.type.removeprefix("Assign").removesuffix("VariableOp"):
+        dtype, value = value.dtype, _working(builder, value)
         check_dtype(formula, value.dtype)
-        if cell.try_adding_rows(builder, formula, value):
+        if dtype not in HALVES and cell.try_adding_rows(builder, formula, value):
             return []
-        old = cell.read(builder)
+        old = _working(builder, cell.read(builder))
         if not same_shape(old.shape, value.shape):
             raise MisfitError
         node = apply(formula, operand(old, old.shape), operand(value, old.shape))
-        cell.assign(builder, builder.compute(node, allocate(old.dtype, old.shape)))
+        new = builder.compute(node, allocate(old.dtype, old.shape))
+        cell.assign(builder, builder.converted(new, dtype))
     else:
         cell.update(builder, value)
     return []
@@ -120,11 +127,12 @@ class _Symbolic(NDArrayOperatorsMixin):
 @rule(*DENSE_STEPS)
 def _optimizer_step(scope: Scope, op: Operation) -> list[Lowered]:
     builder, dtype = scope.builder, op.attrs["T"].name
-    if dtype not in FLOATS:
+    if dtype not in FLOATS | HALVES:
         raise UnsupportedError(f"there is no native code for it in {dtype}")
     formula, names = formula_of(op.binding)
     cells = [variable(scope, op, dtype, n) for n in range(len(op.inputs) - len(names))]
-    views = dict(zip(names, map(scope.view, op.inputs[len(cells) :]), strict=True))
+    inputs = (_working(builder, scope.view(tensor)) for tensor in op.inputs[len(cells) :])
+    views = dict(zip(names, inputs, strict=True))
     shape = cells[0].memory.shape
     shapes = [views["grad"].shape, *(cell.memory.shape for cell in cells)]
     if not all(same_shape(x, shape) for x in shapes):
@@ -136,7 +144,8 @@ def _optimizer_step(scope: Scope, op: Operation) -> list[Lowered]:
         for name, view in views.items()
     }
     with np.errstate(all="ignore"):
-        results: Any = formula(*(_Symbolic(builder, x.read(builder)) for x in cells), **given)
+        slots = (_Symbolic(builder, _working(builder, cell.read(builder))) for cell in cells)
+        results: Any = formula(*slots, **given)
     for cell, result in zip(cells, results, strict=True):
-        cell.update(builder, result.view)
+        cell.update(builder, builder.converted(result.view, dtype))
     return []

@@ -80,7 +80,10 @@ def test_casts(dtype):
 
 def test_transcendental_functions(dtype):
     def build(x):
-        return [getattr(raw, name)(x) for name in ("Exp", "Log", "Tanh", "Sigmoid", "Erf", "Elu")]
+        return [
+            getattr(raw, name)(x)
+            for name in ("Exp", "Log", "Tanh", "Sigmoid", "Erf", "Elu", "Lgamma")
+        ]
 
     check(build, with_special_values(noise(500, scale=3).astype(dtype)))
 
@@ -128,12 +131,11 @@ def test_products_and_convolutions(dtype, lanes):
             ops.matmul(x[..., :7], weights(7, 1)),
             ops.matmul(x, x, transpose_b=True),
             raw.Einsum([x, x], equation="abc,abd->cd"),
-            ops.conv2d(image, weights(3, 3, 32, 32), 1, "SAME"),
             ops.conv2d(image[..., :3], weights(3, 3, 3, 8), 2, "SAME"),
             ops.depthwise_conv2d(image, weights(3, 3, 32, 1), 1, "SAME"),
         ]
 
-    check(build, noise(2, 10, 40).astype(dtype), noise(1, 16, 16, 32).astype(dtype))
+    check(build, noise(2, 10, 40).astype(dtype), noise(1, 6, 6, 32).astype(dtype))
 
 
 def test_a_large_float32_weight_is_narrowed_once(dtype):
@@ -173,3 +175,71 @@ def test_open_sizes(dtype):
             assert_same_rounding(native.run(y, feeds), plain.run(y, feeds), 0.05)
     assert not seen.reasons
     assert seen.completed == [True] * 3
+
+
+def test_a_large_convolution_and_its_gradients_have_exact_products(dtype):
+    fixed = noise(3, 3, 64, 64, scale=0.05).astype(dtype)
+
+    def build(image, weights):
+        result = ops.conv2d(image, weights, 1, "SAME")
+        gradients = ow.gradients(result, [image, weights], image)
+        return [ops.conv2d(image, fixed, 1, "SAME"), result, *gradients]
+
+    check(build, noise(2, 24, 24, 64).astype(dtype), fixed, flips=0.03)
+
+
+@pytest.mark.parametrize("wide", ["nothing", "softmax", "scores"])
+def test_attention_rounds_its_weights_without_storing_them(dtype, wide):
+    def build(queries, keys, values):
+        if wide == "scores":
+            queries, keys = (ops.cast(x, "float32") * 1.001 for x in (queries, keys))
+        scores = ops.matmul(queries, keys, transpose_b=True)
+        scores = scores if wide == "nothing" else ops.cast(scores, "float32")
+        return ops.matmul(ops.cast(ops.softmax(scores * 0.3), dtype), values)
+
+    queries, keys, values = (
+        noise(2, n, 16, seed=n + k).astype(dtype) for k, n in enumerate((350, 401, 401))
+    )
+    queries[0, 0, 0], values[1, 7, 3] = np.nan, np.inf
+    seen = check(build, queries, keys, values)
+    assert {label.split()[0] for label in kernel_labels(seen)} <= {"attention", "elementwise"}
+
+
+def test_random_numbers(dtype):
+    def build(seed):
+        names = "StatelessRandomUniform", "StatelessRandomNormal"
+        return [getattr(raw, name)([300], seed, dtype=dtype) for name in names]
+
+    check(build, np.int32([1, 2]))
+
+
+@pytest.mark.parametrize("stored", ["float32", "narrow"])
+def test_a_training_step_is_one_region(dtype, stored):
+    def train(backend):
+        with ow.Context(backend=backend) as context, context.as_default():
+            held = dtype if stored == "narrow" else stored
+            layers = [ow.Variable(noise(16, n, scale=0.3).astype(held)) for n in (16, 8)]
+
+            @ow.trace
+            def step(x, labels):
+                with ow.GradientTape() as tape:
+                    first, second = (ops.cast(layer, dtype) for layer in layers)
+                    logits = ops.matmul(ops.relu(ops.matmul(ops.cast(x, dtype), first)), second)
+                    loss = ops.reduce_mean(
+                        raw.SparseSoftmaxCrossEntropyWithLogits(logits, labels)[0]
+                    )
+                first, second = tape.gradient(loss, layers)
+                layers[0].assign_sub(0.5 * first)
+                raw.ResourceApplyGradientDescent(layers[1].handle, np.array(0.5, held), second)
+                return loss
+
+            losses = [step(noise(24, 16), np.arange(24) % 8) for _ in range(2)]
+            return [np.asarray(x).astype(dtype) for x in (*losses, *layers)]
+
+    with watching() as seen:
+        actual = train("native")
+    assert not seen.reasons
+    assert seen.completed == [True] * 2
+    for ours, theirs in zip(actual, train("numpy"), strict=True):
+        assert_same_rounding(ours, theirs, 0.05)
+    assert actual[1] < actual[0]
