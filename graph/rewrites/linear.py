@@ -13,6 +13,7 @@ from ..graph import Graph
 from ..operation import GraphTensor, Operation
 from ..seam import apply, call
 from ..tensor import Tensor
+from .embeddings import skip_unique_rows
 from .folding import literal_of
 from .local import Rewrite, has_single_use, rewrite
 
@@ -93,7 +94,7 @@ def rewrites_for(graph: Graph) -> list[Rewrite]:
     """The rewrites that may match in this graph, in the order in which they are tried."""
     kinds = {op.type for op in graph.nodes.by_name.values()}
     rewrites = [fold_padding, fold_batch_norm, fold_channel_scale] if kinds & _LINEAR else []
-    return [x for x in (*rewrites, merge_transposes) if x.op_types & kinds]
+    return [x for x in (*rewrites, merge_transposes, skip_unique_rows) if x.op_types & kinds]
 
 
 def is_fixed_point(weights: Array) -> bool:
