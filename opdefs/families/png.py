@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...schemas.dtypes import Array
+from ...schemas.errors import import_extra
 from .pixels import check_size, decoded, with_alpha
 
 Unfilter: TypeAlias = Callable[[bytes, tuple[int, int, int]], Array]
@@ -122,7 +123,7 @@ def _samples(header: _Header, stream: bytes, unfilter: Unfilter | None) -> Array
         if columns := len(range(left, width, across)):
             size += len(range(top, height, down)) * (1 + (columns * count * depth + 7) // 8)
     # Pillow only undoes the filters, since it would not report a stream that ends early.
-    if len(rows := zlib.decompressobj().decompress(stream, size)) < size:
+    if len(rows := _inflated(stream, size)) < size:
         raise ValueError("its image data is truncated")
     if unfilter and depth == 8 and not header.interlacing:
         return unfilter(rows, (height, width, count))
@@ -138,6 +139,15 @@ def _samples(header: _Header, stream: bytes, unfilter: Unfilter | None) -> Array
         return unpacked(modes[2 * count - 1]).view(">u2").astype(np.uint16)
     high, low = (unpacked(modes[count - 1], layout) for layout in (";16B", ";16L"))
     return high.astype(np.uint16) << 8 | low
+
+
+def _inflated(stream: bytes, size: int) -> bytes:
+    """Up to `size` bytes. libdeflate is quicker, but refuses the flaws that libpng overlooks."""
+    deflate = import_extra("deflate", "ops")
+    try:
+        return deflate.zlib_decompress(stream, size)
+    except deflate.DeflateError:
+        return zlib.decompressobj().decompress(stream, size)
 
 
 def _from_palette(

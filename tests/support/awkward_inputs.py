@@ -230,7 +230,7 @@ def pictures(rng, is_damaged):
     small = rng.integers(0, 256, (pick(rng, [2, 9, 40]), 9, channels), np.uint8)
     image = Image.fromarray(small[..., 0] if channels == 1 else small).resize((width, height))
     image.save(file := io.BytesIO(), "PNG", optimize=pick(rng, [True, False]))
-    size, kind = rng.integers(1, 30, 2), pick(rng, ["triangle", "lanczos3", "box", "keyscubic"])
+    size, kind = rng.integers(1, 70, 2), pick(rng, ["triangle", "lanczos3", "box", "keyscubic"])
     corners = rng.uniform(-0.1, 1.1, (3, 4)).astype(np.float32)
 
     def build(contents):
@@ -240,6 +240,7 @@ def pictures(rng, is_damaged):
             pixels,
             raw.ScaleAndTranslate(pixels, np.int32(size), scale, [0.0, 0.0], kernel_type=kind),
             raw.ResizeArea(ops.cast(pixels, "float32"), np.int32(size)),
+            raw.ResizeBilinear(pixels, np.int32(size), half_pixel_centers=True),
             raw.CropAndResize(pixels, corners, [0] * len(corners), np.int32(size)),
         ]
 

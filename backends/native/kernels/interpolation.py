@@ -56,7 +56,8 @@ class Interpolation(Step):
                 pixel = kernel.locate(result, [number, y, x])
                 with kernel.loop(0, kernel.size(channels), strip.count) as start:
                     channel = start.at_most(kernel.size(channels - strip.count))
-                    a, b, c, d = (strip.load(p, channel, image.strides[3]) for p in corners)
+                    loaded = (strip.load(p, channel, image.strides[3]) for p in corners)
+                    a, b, c, d = (x.convert("float32") for x in loaded)
                     value = _blend(_blend(a, b, across), _blend(c, d, across), down)
                     strip.store(value, pixel, channel, result.strides[3])
         cycles = batch * height * width * (6 + 5 * ceil_div(channels, target.lanes))

@@ -72,10 +72,13 @@ def _nearest(scope: Scope, op: Operation) -> View:
 
 @rule("ResizeBilinear")
 def _bilinear(scope: Scope, op: Operation) -> View:
-    image = scope.builder.converted(scope.floats(op.inputs[0]), "float32")
+    if op.inputs[0].dtype.is_integer:  # Only the pixels that are used get converted.
+        image = scope.view(op.inputs[0])
+    else:
+        image = scope.builder.converted(scope.floats(op.inputs[0]), "float32")
     axes = _axes(scope, op, image)
     if sum(maximum(x.old - x.new, x.new - x.old) for _, x in axes) <= 0:
-        return image
+        return scope.builder.converted(image, "float32")
     columns, rows = (
         Neighbours(
             allocate("int32", [2, sizes.new], Recipe(_linear_table, (0, *sizes))),

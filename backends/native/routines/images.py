@@ -8,10 +8,10 @@ from ....opdefs.families.resampling import Taps
 from ....schemas.dtypes import Array, float32, uint8
 from .calling import Routine
 from .language import Bytes, Floats, Ints, add_scaled, blend, require
-from .strings import as_vector
 from .substitution import substitute_part
 
 _NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
+_BAND = 32  # Rows that are resized together, while they are in the cache.
 
 
 def _paeth(left: int, above: int, corner: int) -> int:
@@ -45,7 +45,7 @@ def _unfilter(data: bytes, shape: tuple[int, int, int]) -> Array:
     height, width, channels = shape
     pixels = np.empty((height + 1, width, channels), np.uint8)
     pixels[0] = 0
-    _undo_filters(as_vector(data), pixels, width * channels, channels)
+    _undo_filters(np.frombuffer(data, np.uint8), pixels, width * channels, channels)
     return pixels[1:]
 
 
@@ -87,14 +87,18 @@ def _gather(images: Array, rows: Taps, columns: Taps) -> Array:
     _, _, width, channels = images.shape
     new_height, new_width = rows.indices.shape[1], columns.indices.shape[1]
     results = np.empty((len(images), new_height, new_width, channels), np.float32)
-    short, turned = np.empty((2, new_height * width * channels), np.float32)
-    narrow = np.empty(new_height * new_width * channels, np.float32)
     first = _sum_bytes if images.dtype == np.uint8 else _sum_floats
+    spare = np.empty((2, _BAND * max(width, new_width) * channels), np.float32)
     for image, result in zip(images, results, strict=True):
-        first(image, short, width * channels, *rows)
-        _transpose(short, turned, new_height, channels)
-        _sum_floats(turned, narrow, new_height * channels, *columns)
-        _transpose(narrow, result, new_width, channels)
+        image = np.ascontiguousarray(image, np.uint8 if first is _sum_bytes else np.float32)
+        for top in range(0, new_height, _BAND):
+            band = result[top : top + _BAND]
+            short, turned = spare[:, : len(band) * width * channels]
+            narrow = spare[0, : band.size]
+            first(image, short, width * channels, *(x[:, top : top + _BAND] for x in rows))
+            _transpose(short, turned, len(band), channels)
+            _sum_floats(turned, narrow, len(band) * channels, *columns)
+            _transpose(narrow, band, new_width, channels)
     return results
 
 
