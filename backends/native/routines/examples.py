@@ -17,8 +17,8 @@ from ....opdefs.kernels import Compute
 from ....schemas.dtypes import Array
 from .calling import SPAN, Routine
 from .language import Bytes, Floats, Ints, Texts, float_of_bits, read32, require
-from .lookup import Index, add_keys, slot_of_text
-from .strings import AnyStrings, Strings, allocated, packed, require_utf8, unpacked
+from .lookup import Index, add_keys, slot_of_text, text_hash
+from .strings import AnyStrings, Strings, allocated, copy_all, packed, require_utf8, unpacked
 from .substitution import kernel_with, substitute_built, with_owner
 
 # The tags of fields 1, 2 and 3 with a length, and of field 1 as a varint and as four bytes.
@@ -107,7 +107,7 @@ def _locate(
                 key, end = _field(entry, 0, _FIRST)
                 value, end = _field(entry, end, _SECOND)
                 require(end == len(entry))
-                number = slots[2 * slot_of_text(slots, known, key) + 1]
+                number = slots[2 * slot_of_text(slots, known, key, text_hash(key)) + 1]
                 if number == 0:
                     require_utf8(key)
                 count, end = 0, 0
@@ -234,7 +234,7 @@ class _WireRecords:
 @substitute_built(
     *("ParseExample", "ParseExampleV2", "ParseSingleExample"),
     *("ParseSequenceExample", "ParseSequenceExampleV2", "ParseSingleSequenceExample"),
-    uses=[add_keys, _locate, _read_all, _list_steps, _number_values],
+    uses=[add_keys, copy_all, _locate, _read_all, _list_steps, _number_values],
 )
 def _parser(binding: Binding) -> Compute:
     # The kernel hands its first input to `read`, and takes only its shape itself.

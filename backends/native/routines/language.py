@@ -76,6 +76,12 @@ def write32(code: Translator, data: Memory, at: Value, word: Value) -> None:
 
 
 @_intrinsic
+def prefetch(code: Translator, vector: Memory, index: Value) -> None:
+    """Start to bring an element into the cache. Any index is allowed."""
+    code.pointer_at(vector.at(index), "uint8").prefetch()
+
+
+@_intrinsic
 def float_of_bits(code: Translator, bits: Value) -> Value:
     return bits.convert("int32").reinterpret("float32")
 

@@ -12,12 +12,13 @@ from ....session.kernels.handles import Handle
 from ....session.kernels.hash_tables import Table
 from ....session.kernels.tables import table_in
 from .calling import SPAN, DeclinedError, Routine
-from .language import Bytes, Ints, Texts, read32, read64, require
-from .strings import are_equal, packed, unpacked
+from .language import Bytes, Ints, Texts, prefetch, read32, read64, require
+from .strings import are_equal, compacted, copy_all, packed, unpacked
 from .substitution import substitute
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _RESERVED = -1
+_AHEAD = 16  # Keys. A lookup mostly waits for memory.
 _NO_NUMBERS, _NO_TEXTS = np.empty(0, np.int64), np.empty(0, SPAN)
 
 
@@ -47,13 +48,16 @@ def _probe(slots: Ints, code: int, slot: int) -> int:
     return slot
 
 
+def _first_slot(slots: Ints, code: int) -> int:
+    return _scrambled(_scrambled(code)) & len(slots) // 2 - 1
+
+
 def slot_of_integer(slots: Ints, key: int) -> int:
-    return _probe(slots, key, _scrambled(_scrambled(key)) & len(slots) // 2 - 1)
+    return _probe(slots, key, _first_slot(slots, key))
 
 
-def slot_of_text(slots: Ints, known: Texts, text: Bytes) -> int:
+def slot_of_text(slots: Ints, known: Texts, text: Bytes, code: int) -> int:
     """The slot that has a string, or the free one where it would go."""
-    code = text_hash(text)
     slot = slot_of_integer(slots, code)
     while code < 0 and slots[2 * slot + 1] and not are_equal(known[slot], text):
         slot = _probe(slots, code, slot + 1 & len(slots) // 2 - 1)
@@ -66,17 +70,27 @@ def add_keys(slots: Ints, known: Texts, numbers: Ints, texts: Texts, rows: Ints)
         slot = slot_of_integer(slots, numbers[i])
         slots[2 * slot], slots[2 * slot + 1] = numbers[i], rows[i]
     for i in range(len(texts)):
-        slot = slot_of_text(slots, known, texts[i])
-        slots[2 * slot], slots[2 * slot + 1], known[slot] = text_hash(texts[i]), rows[i], texts[i]
+        code = text_hash(texts[i])
+        slot = slot_of_text(slots, known, texts[i], code)
+        slots[2 * slot], slots[2 * slot + 1], known[slot] = code, rows[i], texts[i]
 
 
 @Routine
 def _find_keys(slots: Ints, known: Texts, numbers: Ints, texts: Texts, rows: Ints) -> None:
-    for i in range(len(numbers)):
-        rows[i] = slots[2 * slot_of_integer(slots, numbers[i]) + 1]
-        require(rows[i] != _RESERVED)
-    for i in range(len(texts)):
-        rows[i] = slots[2 * slot_of_text(slots, known, texts[i]) + 1]
+    for i in range(len(rows)):
+        if len(texts):
+            rows[i] = text_hash(texts[i])
+        else:
+            rows[i] = numbers[i]
+    for i in range(len(rows)):
+        coming = rows[min(i + _AHEAD, len(rows) - 1)]
+        prefetch(slots, 2 * _first_slot(slots, coming))
+        if len(texts):
+            prefetch(known, _first_slot(slots, coming) if coming < 0 else 0)
+            slot = slot_of_text(slots, known, texts[i], rows[i])
+        else:
+            slot = slot_of_integer(slots, rows[i])
+        rows[i] = slots[2 * slot + 1]
         require(rows[i] != _RESERVED)
 
 
@@ -91,7 +105,7 @@ class Index:
 
     def add(self, keys: Array, rows: Array) -> None:
         if keys.dtype.hasobject:
-            self._owners.append((texts := packed(keys)).owner)
+            self._owners.append((texts := compacted(packed(keys))).owner)
             keys = texts.spans
         add_keys(*self.arguments(keys), rows)
         self.room -= keys.size
@@ -145,7 +159,7 @@ def _find_rows(table: Table, keys: Array) -> Array:
 
 @substitute(
     "LookupTableFindV2",
-    uses=[add_keys, _find_keys],
+    uses=[add_keys, copy_all, _find_keys],
     when=lambda op: op.inputs[1].dtype.name in ("string", "int32", "int64"),
 )
 def _find(handle: Handle, keys: Any, default: Any, *, Tin: DType, Tout: DType) -> Array:

@@ -39,7 +39,8 @@ def _label(
     count = 0
     for i in range(len(labels)):
         if len(texts):
-            code, slot = text_hash(texts[i]), slot_of_text(slots, known, texts[i])
+            code = text_hash(texts[i])
+            slot = slot_of_text(slots, known, texts[i], code)
             known[slot] = texts[i]
         else:
             code, slot = numbers[i], slot_of_integer(slots, numbers[i])
@@ -97,9 +98,9 @@ def _fill_empty_rows(indices: Array, values: Any, shape: Array, default: Any) ->
 def _reduce_runs(
     data: Floats, indices: Ints, ids: Ints, result: Floats, size: int, mode: int
 ) -> None:
-    start = 0
+    start, segments, rows = 0, len(result) // size, len(data) // size
     for i in range(len(ids)):
-        require(0 <= ids[i] < len(result) // size and 0 <= indices[i] < len(data) // size)
+        require(0 <= ids[i] < segments and 0 <= indices[i] < rows)
         row = result[ids[i] * size :][:size]
         add_scaled(row, data[indices[i] * size :][:size], 1.0, i == start)
         if i + 1 < len(ids):

@@ -113,6 +113,19 @@ def cut(buffer: Bytes, ends: Ints, spans: Texts) -> None:
         start = ends[i]
 
 
+@Routine
+def copy_all(buffer: Bytes, ends: Ints, texts: Texts) -> int:
+    at = 0
+    for i in range(len(texts)):
+        ends[i] = at = append(buffer, at, texts[i])
+    return at
+
+
+def compacted(texts: Strings) -> Strings:
+    """A copy whose strings lie side by side in memory."""
+    return written(copy_all, texts.shape, texts.total_length(), texts.spans)
+
+
 def append(buffer: Bytes, at: int, piece: Bytes) -> int:
     """Copy a piece to a position if it fits, and return where it ends."""
     size = len(piece)
