@@ -22,6 +22,7 @@ loaded, edited and saved, and blocks nothing until a run needs it. That run then
 starts, and names every op that it lacks. [Extending](extending.md) shows how to supply a kernel.
 
 Special functions, some factorizations, image files and regular expressions need the `ops` extra.
+With the `native` extra, [preprocessing is compiled](native.md#strings-records-and-images) too.
 [The last section](#ops-without-a-kernel) lists the other ops, with the reasons.
 """
 # Families without a kernel, each with its reason and a pattern for the starts of its names.
