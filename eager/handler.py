@@ -26,6 +26,7 @@ from ..schemas import activity
 from ..schemas.attrs import Attrs, FunctionRef
 from ..schemas.errors import FailedPreconditionError, InvalidArgumentError
 from ..session.sparse_rows import SOURCES
+from .borrowing import detached, lend
 from .devices.host import HostDevice
 from .devices.protocol import Device
 from .dispatch import Dispatcher
@@ -163,17 +164,22 @@ class EagerHandler:
             types = signature_of(definition)
             known = self._calls[definition] = self._cpu.prepared(definition), *types
         run, input_types, output_types = known
-        operands = inputs
+        operands, lent = inputs, None
         arrays = [x.array for x in inputs if type(x) is EagerTensor]
         if len(arrays) < len(inputs):
-            operands = list(map(as_tensor, inputs, input_types))
+            if open_tapes or current_handler() is not self:  # The caller may keep the operands.
+                operands = list(map(as_tensor, inputs, input_types))
+            else:
+                operands, lent = lend(definition, inputs, input_types)
             arrays = [x.array for x in operands if x.is_plain]
             if len(arrays) < len(inputs):
-                given = [*operands, *inputs[len(operands) :]]
+                given = inputs if lent else [*operands, *inputs[len(operands) :]]
                 return self._dispatch(definition, given, attrs, name)
         if [x.dtype for x in operands] != input_types:
             as_arguments(definition, inputs)  # It explains the failure.
         results = quiet_context().run(run, *arrays)
+        if lent:
+            results = detached(results, lent)
         return _AppliedCall(definition, operands, tuple(map(EagerTensor, results, output_types)))
 
     def _dispatch(

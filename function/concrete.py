@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..graph.graph import Graph
 from ..graph.library import Definition
 from ..graph.memory import Reclaimer, constant_bytes, tensor_bytes
@@ -259,7 +261,7 @@ class ConcreteFunction:
 
     def _checked(
         self, path: tuple[Any, ...], key: Any, leaves: dict[Any, Any], specs: Any
-    ) -> list[Tensor]:
+    ) -> list[Any]:
         try:
             if type(key) is not TensorKey:
                 if path in leaves and key_of(leaves[path]) != key:
@@ -267,7 +269,11 @@ class ConcreteFunction:
                 return []
             if path not in leaves:
                 raise InvalidArgumentError("is missing")
-            return [fitted(leaves[path], next(specs))]
+            value, spec = leaves[path], next(specs)
+            is_ready = type(value) is np.ndarray and value.dtype is spec.dtype.numpy
+            if is_ready and spec.dtype.is_floating and spec.shape.is_compatible_with(value.shape):
+                return [value]  # The handler may not need to copy it.
+            return [fitted(value, spec)]
         except Error as error:
             subject = f"argument {path_text(path, self._names)} of {self._traced.label!r}"
             raise error.within(subject) from None

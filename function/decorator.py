@@ -125,6 +125,9 @@ class TracedFunction:
         parameters = self._signature.parameters.values()
         is_plain = all(x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD) for x in parameters)
         self._plain_count = len(parameters) if is_plain else -1
+        self._takes_only_varargs = [x.kind for x in parameters] == [
+            inspect.Parameter.VAR_POSITIONAL
+        ]
         self._traces: collections.OrderedDict[CallKey, tuple[ConcreteFunction, list[Any]]]
         self._traces = collections.OrderedDict()
         self._methods: dict[int, TracedFunction] = {}
@@ -214,6 +217,8 @@ class TracedFunction:
         """Bind positional and keyword arguments to the parameters."""
         if len(args) == self._plain_count and not kwargs:
             return args
+        if self._takes_only_varargs and not kwargs:
+            return (args,)
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:

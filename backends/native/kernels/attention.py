@@ -28,6 +28,7 @@ from ..sizes import ceil_div, is_open
 from ..steps import FusingStep
 from ..target import Target
 from .dots import Dot, bfloat16_dot, paired, plain, rounded_operand
+from .transposition import transposed
 
 MAX_DEPTH = 512
 """Of a query or a value. A block of each is kept on the stack."""
@@ -66,23 +67,6 @@ class Attention(FusingStep):
 
 def _loads(root: Node) -> dict[View, None]:
     return dict.fromkeys(node.view for node in walk([root]) if isinstance(node, Load))
-
-
-def _transposed(vectors: Sequence[Value]) -> Sequence[Value]:
-    """Transpose a square of vectors, by interleaving its halves once for each bit of a lane."""
-    lanes, code = len(vectors), vectors[0].code
-    half = lanes // 2
-    orders = [
-        code.vector("int32", [start + lane // 2 + lane % 2 * lanes for lane in range(lanes)])
-        for start in (0, half)
-    ]
-    for _ in range(lanes.bit_length() - 1):
-        vectors = [
-            code.value(first.type, f"shufflevector {first}, {second}, {order}")
-            for first, second in zip(vectors[:half], vectors[half:], strict=True)
-            for order in orders
-        ]
-    return vectors
 
 
 class _AttentionWriter:
@@ -194,7 +178,7 @@ class _AttentionWriter:
         rows = [Pointer(kernel, to.element, each.name) for each in rows]
         with kernel.loop(first, stop, lanes) as start:
             column = start.at_most(kernel.size(length - strip.count))
-            square = _transposed([strip.load(each, column, view.strides[-1]) for each in rows])
+            square = transposed([strip.load(each, column, view.strides[-1]) for each in rows])
             for number, vector in enumerate(square):
                 (to + (column + number) * pitch).store(vector)
 

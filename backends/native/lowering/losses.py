@@ -5,10 +5,11 @@ from __future__ import annotations
 from ....graph.operation import Operation
 from ..emit import Value
 from ..expressions import Apply, Literal, Load, Node, Reduce, Store, apply
-from ..formulas import INTEGERS, Formula, cast_to, require
+from ..formulas import FLOATS, INTEGERS, Formula, cast_to, require
 from ..kernels.elementwise import Map
 from ..memory import MisfitError, View, allocate, counting
 from ..sizes import same_shape
+from ..transcendental import exp_of_negative
 from .arithmetic import check_dtype
 from .scope import Lowered, Scope, rule
 from .shapes import broadcast_shape
@@ -20,6 +21,7 @@ def _checked_label(label: Value, classes: Value) -> Value:
 
 
 _CHECKED_LABEL = Formula(INTEGERS, _checked_label, 4)
+_WEIGHT = Formula(FLOATS, exp_of_negative, 12)
 
 
 def _softmax_parts(logits: View) -> tuple[Node, Node, Node]:
@@ -27,7 +29,7 @@ def _softmax_parts(logits: View) -> tuple[Node, Node, Node]:
     check_dtype("Exp", logits.dtype)
     value = Load(logits)
     shifted = apply("Sub", value, Reduce("Peak", value, logits.dtype))
-    weights = apply("Exp", shifted)
+    weights = Apply(_WEIGHT, [shifted])
     total = Reduce("Add", weights, logits.dtype)
     return shifted, apply("Log", total), apply("Mul", weights, apply("Reciprocal", total))
 
