@@ -30,9 +30,11 @@ _MANY_ROWS = _SHORT_ROW = 256
 
 def append_fused(steps: list[Step], new: Step) -> None:
     """Add a step to a sequence, fusing it where possible."""
-    if isinstance(new, IndexedCopy | Winners | Samples):
-        # There it keeps no two steps apart, and finds its input in the cache.
-        steps.insert(_earliest_place(steps, new), new)
+    if isinstance(new, IndexedCopy | Samples):
+        steps.insert(_earliest_place(steps, new), new)  # There it keeps no two steps apart.
+    elif isinstance(new, Winners):
+        # Back in the forward pass, its input is still in the cache.
+        steps.insert(_earliest_place(steps, new, len(steps)), new)
     elif isinstance(new, Columns):
         others = steps[_earliest_place(steps, new) :]
         if not any(isinstance(step, Columns) and step.absorb(new) for step in others):
@@ -45,9 +47,9 @@ def append_fused(steps: list[Step], new: Step) -> None:
         steps.insert(_earliest_place(steps, new) if is_small else len(steps), new)
 
 
-def _earliest_place(steps: list[Step], new: Step) -> int:
+def _earliest_place(steps: list[Step], new: Step, reach: int = _LOOK_BACK) -> int:
     reads, writes, place = new.reads(), new.writes(), len(steps)
-    for step in reversed(steps[-_LOOK_BACK:]):
+    for step in reversed(steps[-reach:]):
         if not (writes.isdisjoint(step.reads()) and step.writes().isdisjoint(reads | writes)):
             break
         place -= 1
