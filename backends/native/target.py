@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -16,6 +18,7 @@ LLVM_LOCK = Lock(blocks_fork=True)
 LANES_VARIABLE = "OPWEAVE_VECTOR_LANES"
 FEATURES_VARIABLE = "OPWEAVE_DISABLED_FEATURES"
 _ARM = ("aarch64", "arm64")
+_CAPABILITIES = {"dotprod": (16, 20), "bf16": (26, 14)}  # Bits of AT_HWCAP and AT_HWCAP2.
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,20 @@ def _host_target(forced_lanes: str, disabled: str) -> Target:
             features = dict(llvm.get_host_cpu_features())
         except RuntimeError:  # Some systems name their processor but do not list its features.
             features = {}
+    if triple.startswith(_ARM):
+        features |= _arm_dot_products()
     prefixes = tuple(disabled.replace(",", " ").split())
     features = {name: is_on and not name.startswith(prefixes) for name, is_on in features.items()}
     return describe(triple, cpu, features, forced_lanes)
+
+
+def _arm_dot_products() -> dict[str, bool]:
+    """LLVM does not look for these."""
+    if sys.platform != "linux":
+        return {"dotprod": True} if sys.platform == "darwin" else {}
+    getauxval = ctypes.CDLL(None).getauxval
+    getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    return {name: bool(getauxval(word) >> bit & 1) for name, (word, bit) in _CAPABILITIES.items()}
 
 
 def describe(triple: str, cpu: str, features: Mapping[str, bool], forced_lanes: str = "") -> Target:

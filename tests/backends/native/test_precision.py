@@ -5,6 +5,7 @@ import pytest
 
 import opweave as ow
 from opweave import ops
+from opweave.backends.native.kernels.dots import bfloat16_dot
 from opweave.backends.native.target import FEATURES_VARIABLE, LANES_VARIABLE, host_target
 
 BOUNDS = {"bfloat16": 0.005, "int8": 0.02}
@@ -147,3 +148,62 @@ def test_training_keeps_float32_variables(precision):
     narrow = train(precision=precision)
     assert narrow.dtype == np.float32
     assert error(narrow, train()) < BOUNDS["bfloat16"]
+
+
+def test_outlying_channels_do_not_take_the_whole_range():
+    weights, x = normal(128, 32), normal(20, 128)
+    x[:, 5] *= 30
+    weights[70] *= 30
+    expected = x @ weights + 1
+
+    def rounded(array, axis):
+        step = np.abs(array).max(axis, keepdims=True) / 127
+        return np.rint(array / step) * step
+
+    unmixed = error(rounded(x, 1) @ rounded(weights, 0) + 1, expected)
+    with ow.Session(dense(weights), backend="native", precision="int8") as session:
+        assert error(session.run("y:0", {"x:0": x}), expected) < unmixed / 2
+
+
+def test_winograd_in_bfloat16_keeps_an_outlier_to_itself():
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", [1, 14, 14, 128])
+        y = ops.conv2d(x, normal(3, 3, 128, 128), 1, "SAME")
+    image = normal(1, 14, 14, 128)
+    image[0, 5, 5, 3] = 1e4
+    expected = ow.Session(graph, backend="numpy").run(y, {x: image})
+    with ow.Session(graph, backend="native", precision="bfloat16") as session:
+        errors = np.linalg.norm(session.run(y, {x: image}) - expected, axis=-1)
+        assert "winograd product" in session.explain(y, {x: image})
+    assert (errors / np.linalg.norm(expected, axis=-1)).max() < 0.01
+
+
+def test_attention_is_close_and_keeps_its_nans():
+    with ow.Graph().as_default() as graph:
+        q = ops.placeholder("float32", [2, None, 20])
+        k, v = (ops.placeholder("float32", [2, None, 20]) for _ in "kv")
+        y = ops.softmax(ops.matmul(q, k, transpose_b=True) * 0.2) @ v
+    with ow.Session(graph, backend="native", precision="bfloat16") as session:
+        for keys in (101, 1, 96):
+            feeds = {q: normal(2, 50, 20), k: normal(2, keys, 20), v: normal(2, keys, 20, seed=1)}
+            feeds[q][1, 7, 0], feeds[v][0, -1, 3] = np.nan, np.inf
+            actual, expected = session.run(y, feeds), ow.Session(graph).run(y, feeds)
+            is_finite = np.isfinite(expected)
+            np.testing.assert_array_equal(actual[~is_finite], expected[~is_finite])
+            assert error(actual[is_finite], expected[is_finite]) < 0.01
+        has_instruction = bfloat16_dot(host_target()).left == "bfloat16"
+        assert ("attention in bfloat16" in session.explain(y, feeds)) == has_instruction
+
+
+def test_a_loop_keeps_narrow_weights_and_can_be_kept_by_name(precision):
+    weights, x = normal(32, 32) / 6, normal(1, 32)
+    with ow.Graph().as_default() as graph:
+        start = ops.placeholder("float32", [1, 32])
+        body = lambda i, h: (i + 1, ops.tanh(h @ weights))  # noqa: E731
+        y = ow.while_loop(lambda i, _: i < 3, body, (0, start), name="decoder")[1]
+    expected = ow.Session(graph, backend="numpy").run(y, {start: x})
+    for kept, low, high in ([], 1e-4, 0.03), (["decoder"], 0, 1e-5):
+        with ow.Session(
+            graph, backend="native", precision=ow.Precision(precision, kept)
+        ) as session:
+            assert low <= error(session.run(y, {start: x}), expected) < high
