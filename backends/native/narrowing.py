@@ -138,7 +138,7 @@ def _bfloat16(builder: Steps, left: View, right: View, result: View, dot: Dot) -
 
 def _quantized(builder: Steps, left: View, right: View, result: View) -> Operands:
     # A convolution's windows overlap, so mixing their channels would cost more than it gains.
-    block = mixing_block(right.shape[-2]) if left.rank == result.rank else 1
+    block = mixing_block(right.shape[-2]) if left.shape[-1] == right.shape[-2] else 1
     dot, weights = int8_dot(builder.target), Weights.of(right, block)
     left, words = builder.converted(left, "float32"), _words(builder, weights.codes, "int8", dot)
     scales, sums = (Load(_per_column(x, result)) for x in (weights.scales, weights.sums))
