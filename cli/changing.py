@@ -25,7 +25,8 @@ from .options import (
     option,
     protect,
 )
-from .printing import FOUND_SOMETHING, complain, counted, note, print_json, progress, say, table
+from .printing import FOUND_SOMETHING, complain, counted, note, print_json, say, table
+from .progress import progress
 
 if TYPE_CHECKING:
     from ..workbench.inspection import Summary

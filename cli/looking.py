@@ -34,7 +34,8 @@ from .options import (
     precision_of,
     protect,
 )
-from .printing import FOUND_SOMETHING, counted, note, print_json, progress, say, table
+from .printing import FOUND_SOMETHING, counted, note, print_json, say, table
+from .progress import progress
 
 if TYPE_CHECKING:
     from ..models.model import Model
@@ -67,14 +68,20 @@ def inspect(
     opweave inspect model.pb --find logits --op-type 'Conv*'
     """
     if find is not None or op_type is not None:
-        _search(loaded(path, tags), find or "", op_type or "", as_json)
+        _search(path, tags, find or "", op_type or "", as_json)
         return
-    summary = workbench.inspect(path if tags is None else loaded(path, tags))
+    with progress(1) as start:
+        start("Loading")
+        summary = workbench.inspect(path if tags is None else loaded(path, tags))
     (print_json if as_json else _print_summary)(summary)
 
 
-def _search(model: Model, name: str, op_type: str, as_json: bool) -> None:
-    found = workbench.find(model, name, op_type=op_type)
+def _search(path: Path, tags: str | None, name: str, op_type: str, as_json: bool) -> None:
+    with progress(2) as start:
+        start("Loading")
+        model = loaded(path, tags)
+        start("Searching")
+        found = workbench.find(model, name, op_type=op_type)
     if as_json:
         print_json(found)
     else:

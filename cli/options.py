@@ -47,7 +47,7 @@ Feeds = Annotated[
     option(
         "--feed",
         metavar="NAME=VALUE",
-        text="An input: JSON, or a .npy or JSON file. A .npz or JSON file alone gives several.",
+        text="JSON, or a .npy, JSON, image or TFRecord file. A .npz file alone gives several.",
     ),
 ]
 Shapes = Annotated[

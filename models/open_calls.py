@@ -10,7 +10,7 @@ from ..function.exporting import made_portable
 from ..function.inlining import simplify
 from ..graph.body import Body
 from ..graph.branching import CALLS
-from ..graph.export import write_node
+from ..graph.export import outline_of, write_node
 from ..graph.graph import Graph
 from ..graph.library import FunctionLibrary
 from ..graph.liveness import Liveness
@@ -33,7 +33,7 @@ def with_calls_opened(
     `renamed` receives each inlined node's name, under the name that a plan gives it.
     """
     signatures = sorted(signatures, key=lambda signature: signature.name != DEFAULT_SIGNATURE)
-    graph_def = graph.as_graph_def()
+    graph_def, weights = outline_of(graph)
     unopened = {node.name: node for node in graph_def.node}
     names, library = NodeTable(), FunctionLibrary()
     for name in unopened:
@@ -55,7 +55,7 @@ def with_calls_opened(
     for name in library:
         if name not in graph.library:
             graph_def.library.function.append(library.get(name).function_def)
-    copy = load_graph(graph_def)
+    copy = load_graph(graph_def, weights)
     copy.own_files = graph.own_files
     return copy
 

@@ -137,7 +137,7 @@ def _bfloat16(builder: Steps, left: View, right: View, result: View, dot: Dot) -
 
 
 def _quantized(builder: Steps, left: View, right: View, result: View) -> Operands:
-    # A convolution's windows overlap, so mixing their channels would cost more than it gains.
+    # Windows of several pixels overlap, so mixing their channels would cost more than it gains.
     block = mixing_block(right.shape[-2]) if left.shape[-1] == right.shape[-2] else 1
     dot, weights = int8_dot(builder.target), Weights.of(right, block)
     left, words = builder.converted(left, "float32"), _words(builder, weights.codes, "int8", dot)

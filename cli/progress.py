@@ -1,0 +1,55 @@
+"""A progress bar on a terminal, for work that turns out to be slow."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from ..schemas.concurrency import start_thread
+
+PATIENCE_SECONDS = 0.5
+_REFRESH_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def progress(steps: int) -> Iterator[Callable[[str], None]]:
+    """Call the result as each of the steps starts."""
+    started: list[str] = []
+    if not sys.stderr.isatty():
+        yield started.append
+        return
+    is_done = threading.Event()
+    painter = start_thread("progress", lambda: _paint(steps, started, is_done))
+    try:
+        yield started.append
+    finally:
+        is_done.set()
+        painter.join()
+
+
+def _paint(steps: int, started: list[str], is_done: threading.Event) -> None:
+    start = time.monotonic()
+    if is_done.wait(PATIENCE_SECONDS):
+        return
+    from rich import progress as bars  # It takes as long to import as a small model does to load.
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.SpinnerColumn(),
+        bars.TextColumn("{task.description}"),
+        bars.BarColumn(),
+        bars.TextColumn("{task.fields[seconds]:.0f} s"),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task("", total=steps, seconds=0)
+        while not is_done.is_set():
+            step, seconds = "".join(started[-1:]), time.monotonic() - start
+            bar.update(task, description=step, completed=len(started[1:]), seconds=seconds)
+            bar.refresh()
+            is_done.wait(_REFRESH_SECONDS)
