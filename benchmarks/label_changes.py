@@ -79,9 +79,10 @@ def compare(folder: Path, requests: Sequence[Feeds]) -> None:
     for precision in ("bfloat16", "int8"):
         narrow = logits(precision)
         changed = narrow.argmax(1) != exact.argmax(1)
+        lead = (first - second)[changed].max(initial=0)
         print(
             f"{folder.name} in {precision}: {changed.sum()} of {len(exact)} labels change "
-            f"({changed.mean():.1%}), by a lead of at most {(first - second)[changed].max(initial=0):.2f}; "
+            f"({changed.mean():.1%}), by a lead of at most {lead:.2f}; "
             f"the logits' error is {np.linalg.norm(narrow - exact) / np.linalg.norm(exact):.1%}",
             flush=True,
         )
