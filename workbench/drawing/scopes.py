@@ -107,7 +107,7 @@ def open_scopes(outline: Outline, budget: int) -> list[int]:
         budget *= 4  # A small model shows whole.
     while closed := [x for x in shown if children[x] and items[x].role != "unread"]:
         largest = max(items[x].count for x in closed)
-        batch = {x for x in closed if 2 * items[x].count > largest}
+        batch = {x for x in closed if 2 * items[x].count >= largest}
         wider = [y for x in shown for y in (children[x] if x in batch else [x])]
         hides_most = len(batch) == 1 and 2 * largest > sum(items[x].count or 1 for x in shown)
         if len(wider) > budget and not (hides_most and len(shown) < budget / 2):

@@ -70,6 +70,11 @@ def test_a_long_flat_graph_is_divided_into_parts(graph):
     assert drawing.dot().count(" -> ") == 2000
 
 
+def test_a_function_that_has_only_a_result_opens(graph):
+    ops.identity(ow.trace(lambda: ops.constant(7.0))(), name="y")
+    assert "scope role-function open" in [x.get("class") for x in svg_of(graph).iter()]
+
+
 def test_a_graph_shows_itself_in_a_notebook():
     assert chain()._repr_html_().startswith('<iframe sandbox="allow-scripts"')
 
