@@ -211,6 +211,12 @@ class Program:
     def ticks(self) -> int:
         return int(self._ticks.sum())
 
+    def ticks_by_operation(self) -> Counter[str]:
+        totals = Counter[str]()
+        for (_, origin), count in zip(self.labels, self._ticks.tolist(), strict=True):
+            totals[origin] += count
+        return totals
+
     def profile(self, limit: int = 12) -> list[str]:
         """Say where the runs so far spent their time: by kind of kernel, then by operation."""
         ticks = self._ticks.tolist()
