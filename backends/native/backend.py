@@ -17,7 +17,7 @@ from ...schemas.errors import Error
 from ...schemas.shapes import Shape
 from ...session.plan.backend import Planning, Region, Schedule
 from ...session.plan.partition import ONLY_VIEWS, Group, partition
-from ...session.plan.sparse_updates import cut_paths, sparse_paths
+from ...session.plan.sparse_updates import cut_paths, gathers_from_written_tables, sparse_paths
 from .constants import release_originals
 from .list_runs import ListRuns
 from .lowering import Example, Lowering, lower_group, may_hold_sizes, obstacle
@@ -45,11 +45,13 @@ def schedule(body: Body, planning: Planning) -> Schedule:
     while True:
         parts = partition(body, operations, reasons, effects, _NOT_WORTH_A_REGION)
         count = len(reasons)
-        homes = {op: x for x in parts if paths and isinstance(x, Group) for op in x.operations}
-        if cut := cut_paths(paths, homes):
+        groups = [part for part in parts if isinstance(part, Group)]
+        cut = cut_paths(paths, {op: x for x in groups if paths for op in x.operations})
+        cut += [op for group in groups if effects for op in gathers_from_written_tables(group)]
+        if cut:
             reasons |= {op: _SPARSE for op in cut if op not in reasons}
             continue
-        for group in (part for part in parts if isinstance(part, Group)):
+        for group in groups:
             if group.operations not in lowered:
                 inner = with_list_border(group, body.inputs)
                 given = list(map(examples.of, inner.inputs))
@@ -57,7 +59,7 @@ def schedule(body: Body, planning: Planning) -> Schedule:
                     lowered[group.operations] = inner, result
         if len(reasons) == count:
             break
-    if any(isinstance(part, Group) for part in parts):
+    if groups:
         release_originals(planning.weights, operations)
     steps: list[Operation | Region] = []
     for part in parts:

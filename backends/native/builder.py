@@ -109,6 +109,12 @@ class Builder:
         if self._outside_loop:
             self._outside_loop.declare_state(view)
 
+    def scratch(self, dtype: str, shape: Sequence[int]) -> View:
+        """Allocate a table that is set and then changed in place, afresh in each turn of a loop."""
+        view = allocate(dtype, shape)
+        self._varying.add(view.buffer)
+        return view
+
     def is_invariant(self, view: View) -> bool:
         """Whether this is a loop's body and the view is loop-invariant."""
         buffer = self.widening.original(view).buffer

@@ -34,9 +34,7 @@ class Rows(NamedTuple):
 
 def filled(builder: Builder, dtype: str, shape: Sequence[int], number: float) -> View:
     """Make a table that steps will change in place."""
-    table = allocate(dtype, shape)
-    builder.declare_state(table)  # A loop must fill it again in each turn.
-    return builder.compute(Literal(dtype, number), table)
+    return builder.compute(Literal(dtype, number), builder.scratch(dtype, shape))
 
 
 def rows_of(builder: Builder, view: View) -> Rows | None:

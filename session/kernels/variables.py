@@ -93,7 +93,7 @@ class VariableResource:
         self.version += 1
         is_shared = sys.getrefcount(self.stored) > _UNSHARED + other_holders
         self.lacks_negative_zeros &= only_adds  # A sum is -0.0 only if both terms are.
-        value = self.read()
+        value = self.read() if self.stored is None else self.stored
         if is_shared or value.base is not None or not value.flags.c_contiguous:
             self.stored = value = read_only(value.copy())
         return value

@@ -58,7 +58,8 @@ def partition(
             if source.type != "Const" and liveness.of(source):
                 reasons.setdefault(source, "a control edge must tell whether it ran")
     native = {op for op in operations if op.type != "Const" and op not in reasons}
-    phases = _assign_phases(operations, given, native, effects, _attention_links(body, operations))
+    links = _attention_links(body, operations) + _read_links(operations, native, effects)
+    phases = _assign_phases(operations, given, native, effects, links)
     members: dict[Hashable, list[Operation]] = {}
     # Within a phase, a group reads only from those that run under fewer conditions.
     for op in sorted(
@@ -98,6 +99,22 @@ def _attention_links(
     """Keep each attention in one group, even if its mask or its values come from a kernel."""
     found = chains(operations, body.outputs) if any(x.type == "Softmax" for x in operations) else ()
     return [link for chain, shapes in found if not shapes for link in itertools.pairwise(chain)]
+
+
+def _read_links(
+    operations: Sequence[Operation], native: Container[Operation], effects: Container[Operation]
+) -> list[tuple[Operation, Operation]]:
+    """Read a variable in the region that first uses it. One that is handed the value copies it."""
+    links, unused = [], set[Operation]()
+    for op in operations if effects else ():
+        for read in unused.intersection([x.op for x in op.inputs]):
+            links.append((read, op))
+            unused.remove(read)
+        if op.type == "ReadVariableOp":
+            unused.add(op)
+        elif op in effects or not (op in native or op.type == "Const"):
+            unused.clear()
+    return links
 
 
 def _may_assert(op: Operation) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from ...graph.operation import GraphTensor, Operation
+from ...opdefs.effects import Effect, is_known_to
 from ...opdefs.kernels import Compute
 from .. import sparse_rows
 from ..sparse_rows import (
@@ -19,6 +20,7 @@ from ..sparse_rows import (
     UPDATES,
     dense,
 )
+from .partition import Group
 from .steps import Step
 
 
@@ -61,6 +63,26 @@ def cut_paths(paths: Sequence[Operation], homes: Mapping[Operation, object]) -> 
     members = set(paths)
     edges = [(x.op, op) for op in paths for x in op.inputs if x.op in members and x.ndim != 0]
     return list(paths) if any(homes.get(x) is not homes.get(y) for x, y in edges) else []
+
+
+def gathers_from_written_tables(group: Group) -> list[Operation]:
+    """The gathers for which a group is handed the value of a large variable that it updates.
+
+    Since its caller holds that value, the update would have to copy it.
+    """
+    writers = (
+        op for op in group.operations if is_known_to(op.binding.spec, Effect.WRITES_VARIABLE)
+    )
+    handles = {op.inputs[0] for op in writers}
+    tables = {
+        x
+        for x in group.inputs
+        if x.op.type == "ReadVariableOp" and x.op.inputs[0] in handles
+        if (x.fact.shape.size or 0) >= MIN_ELEMENTS
+    }
+    return [
+        op for op in group.operations if op.type.startswith("Gather") and op.inputs[0] in tables
+    ]
 
 
 def _may_join(op: Operation, operand: GraphTensor) -> bool:

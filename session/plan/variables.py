@@ -86,6 +86,8 @@ def assume(
     given = dict(zip(body.inputs, inputs, strict=True))
     variables = {}
     for tensor in usage.handles:
+        if tensor in given and not tensor.consumers:
+            continue  # To hold its value would make the next update copy it.
         op = tensor.op
         handle = given[tensor] if tensor in given else instantiate(op.binding, op.name, runtime)()
         variable = handle if tensor.dtype.is_ref else handle.flat[0] if handle.size else None

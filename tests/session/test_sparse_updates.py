@@ -8,6 +8,7 @@ import pytest
 
 import opweave as ow
 from opweave import ops
+from opweave.backends.native.lowering import cells
 from support.native_checks import noise, watching
 from support.training import MODES, address_of, assert_same_bits, in_mode
 
@@ -163,3 +164,57 @@ def test_gradients_of_gather_nd_and_of_a_traced_call_stay_sparse(mode):
         step(places)
         assert peak_bytes(lambda: step(places)) < ROWS * WIDTH
         assert (float(v[5, 1]), float(v[9, 0]), float(ops.reduce_sum(1 - v))) == (-3, -1, 6)
+
+
+def descend(v, ids):
+    v.assign(v - 0.5 * gradient_of(v, ids))
+
+
+def on_numpy(ids):
+    """The same numbers, from ops that end a region."""
+    return raw.StringToNumber(raw.AsString(ids + 0 * ids), out_type="int32")
+
+
+STEPS = {
+    "twice": lambda v, ids: (descend(v, ids), descend(v, ids)),
+    "late indices": lambda v, ids: descend(v, on_numpy(ids)),
+    "gather between scatters": lambda v, ids: [
+        v.scatter_add(ids, 0.5 * ops.gather(v, ids[::-1])) for _ in range(2)
+    ],
+    "kernel after the gradient": lambda v, ids: v.assign_sub(
+        gradient_of(v, ids) * ops.cast(on_numpy(ids)[0, 0], "float32")
+    ),
+    "branch": lambda v, ids: ow.cond(ids[0, 0] > 0, lambda: descend(v, ids), lambda: None),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_of_several_regions_copies_no_table(name):
+    expected = ow.Variable(table())
+    with ow.Context(backend="native").as_default():
+        v, step = ow.Variable(table()), ow.trace(lambda ids: (STEPS[name](v, ids), None)[1])
+        for _ in range(4):
+            step(IDS)
+        assert peak_bytes(lambda: step(IDS)) < ROWS * WIDTH
+    for _ in range(5):
+        STEPS[name](expected, ops.constant(IDS))
+    np.testing.assert_allclose(v.numpy(), expected.numpy(), 1e-6)
+
+
+@pytest.mark.parametrize("limit", [1 << 30, 1000])
+def test_a_loop_copies_a_modest_table_once_and_a_huge_one_never(limit, monkeypatch):
+    monkeypatch.setattr(cells, "_MAX_BYTES_SCATTERED_IN_A_LOOP", limit)
+    with ow.Context(backend="native").as_default(), watching() as seen:
+        v = ow.Variable(table())
+
+        @ow.trace
+        def epoch(ids):
+            for _ in ops.range(5):
+                v.assign_sub(0.5 * gradient_of(v, ids))
+
+        epoch(IDS)
+        assert peak_bytes(lambda: epoch(IDS)) < ROWS * WIDTH
+    assert_same_bits(v.numpy(), table() - 5 * dense_gradient())
+    assert all(seen.completed)
+    tables = max(program.arena_size for program in seen.programs) // v.read_value().nbytes
+    assert (tables, "While" in seen.reasons) == ((0, True) if limit == 1000 else (1, False))

@@ -66,9 +66,7 @@ class Cell:
         if self.scatters:
             if self.memory.nbytes > MAX_COPIED_BYTES:
                 raise UnsupportedError("it reads a large variable after a sparse update")
-            table = allocate(self.memory.dtype, self.memory.shape)
-            builder.declare_state(table)
-            builder.copy(self.value, table)
+            table = builder.copy(self.value, builder.scratch(self.memory.dtype, self.memory.shape))
             for scatter in self.scatters:
                 builder.add(scatter.into(table))
             self.value, self.scatters = table, []

@@ -113,9 +113,7 @@ def _into_zeros(scope: Scope, op: Operation) -> View:
 @rule(*(f"TensorScatter{name}" for name in _ND_UPDATES[1:]))
 def _into_a_copy(scope: Scope, op: Operation) -> View:
     original = scope.view(op.inputs[0])
-    table = allocate(original.dtype, original.shape)
-    scope.builder.declare_state(table)  # A loop must make the copy again in each turn.
-    scope.builder.copy(original, table)
+    table = scope.builder.copy(original, scope.builder.scratch(original.dtype, original.shape))
     scope.builder.add(_scatter_nd(scope, op, table, 1, op.type.removeprefix("TensorScatter")))
     return table
 
