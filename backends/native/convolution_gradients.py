@@ -52,7 +52,7 @@ def filter_gradient(
     rows, filters = math.prod(shape[:-1]), shape[-1] // groups
     tile = choose_tile(rows, filters, builder.target.for_elements(gradient.dtype))
     blocking = Blocking.of(groups, math.prod(gradient.shape[:-1]), rows, filters, tile)
-    partials = allocate(gradient.dtype, [blocking.slices.count, rows, groups, filters])
+    partials = allocate(gradient.dtype, [blocking.slices.number, rows, groups, filters])
     stores = [Store(partials.transposed([0, 2, 1, 3]), PRODUCED)]
     builder.add(FilterGradient(stores, left, groups_first(gradient, groups), blocking))
     return builder.reduce(partials, [0], "Add").reshaped(shape)
@@ -87,7 +87,7 @@ def _skipping_zeros(
     left = windows(builder, separate, slides, gradient.shape[1:-1])
     left = left.reshaped([blocks, batch, *left.shape[1:]])
     slices = SparseFilterGradient.slices_for(pixels, blocks, filters, builder.target)
-    partials = allocate(gradient.dtype, [slices.count, blocks, filters, math.prod(window) * block])
+    partials = allocate(gradient.dtype, [slices.number, blocks, filters, math.prod(window) * block])
     builder.add(SparseFilterGradient(left, gradient, partials, slices))
     total = builder.reduce(partials, [0], "Add").reshaped(
         [blocks, filters, math.prod(window), block]

@@ -29,9 +29,6 @@ class _Trained:
         axes = self.rng.permutation(4)[: self.between(1, 3)].tolist()
         return x * ops.sigmoid(ops.reduce_mean(x, axes, keepdims=True))
 
-    def add_gather(self, x):
-        return x
-
     def add_pooled_convolution(self, x):
         return ops.max_pool2d(self.add_plain_convolution(x), self.pick(2, 3), 2, "SAME")
 

@@ -30,7 +30,7 @@ _MAX_SPARSE_SLICE = 4096
 
 
 class Slices(NamedTuple):
-    count: int
+    number: int
     length: int
 
     @staticmethod
@@ -87,7 +87,7 @@ class FilterGradient(FusingStep):
         _, groups, rows, filters = self.shape
         pixels, lanes = math.prod(self.gradient.shape[1:-1]), tile.strip.lanes
         sums = kernel.scratch(self.gradient.dtype, _BLOCK_ELEMENTS)
-        grid = slices.count, groups, ceil_div(filters, tile.width), ceil_div(rows, block)
+        grid = slices.number, groups, ceil_div(filters, tile.width), ceil_div(rows, block)
         with kernel.flushing_subnormals(), kernel.grid(*grid) as (number, group, panel, row_block):
             last = kernel.size(filters - tile.strip.count)
             columns = [(panel * tile.width + x).at_most(last) for x in range(0, tile.width, lanes)]
@@ -180,7 +180,7 @@ class SparseFilterGradient(Step):
         _, blocks, filters, width = self.partials.shape
         pixels, rank = math.prod(self.gradient.shape[:-1]), self.gradient.rank
         sums = kernel.scratch("float32", lanes * width)
-        grid = self.slices.count, blocks, ceil_div(filters, lanes)
+        grid = self.slices.number, blocks, ceil_div(filters, lanes)
         with kernel.flushing_subnormals(), kernel.grid(*grid) as (number, block, strip):
             first = (strip * lanes).at_most(kernel.size(filters - lanes))
             _clear(kernel, sums, lanes * width, lanes)

@@ -6,7 +6,13 @@ import math
 
 from ....graph.operation import GraphTensor, Operation
 from ....opdefs.families.convolution import GRADIENTS
-from .. import convolution, convolution_gradients
+from .. import convolution
+from ..convolution_gradients import (
+    depthwise_filter_gradient,
+    depthwise_input_gradient,
+    filter_gradient,
+    readers,
+)
 from ..expressions import PRODUCED, Load, Store, apply
 from ..kernels.spread import Spread, Winners
 from ..kernels.window import check_slides
@@ -57,10 +63,9 @@ def _input_gradient(scope: Scope, op: Operation) -> View:
         weights = scope.builder.reshape(weights, [*window, groups, filters // groups])
         is_depthwise = True
     if is_depthwise:
-        compute = convolution_gradients.depthwise_input_gradient
+        depthwise_input_gradient(scope.builder, gradient, weights, slides, result)
     else:
-        compute = convolution.convolve_transposed
-    compute(scope.builder, gradient, weights, slides, result)
+        convolution.convolve_transposed(scope.builder, gradient, weights, slides, result)
     return geometry.restored(result)
 
 
@@ -71,10 +76,10 @@ def _filter_gradient(scope: Scope, op: Operation) -> View:
     image, gradient = geometry.image(0), geometry.image(2)
     slides = geometry.slides(shape[:-2], image.shape, gradient.shape)
     if op.type.startswith("Depthwise"):
-        total = convolution_gradients.depthwise_filter_gradient(builder, image, gradient, slides)
+        total = depthwise_filter_gradient(builder, image, gradient, slides)
         return total.reshaped(shape)
     is_sparse = _is_mostly_zero(op.inputs[2])
-    return convolution_gradients.filter_gradient(builder, image, gradient, slides, shape, is_sparse)
+    return filter_gradient(builder, image, gradient, slides, shape, is_sparse)
 
 
 def _is_mostly_zero(gradient: GraphTensor) -> bool:
@@ -101,7 +106,7 @@ def _max_pooling_gradient(scope: Scope, op: Operation) -> View:
     check_slides(slides, image.shape)
     winners = allocate("uint8" if math.prod(window) <= 256 else "int32", gradient.shape)
     builder.add(Winners(builder.with_dense_rows(image), slides, winners))
-    axes = convolution_gradients.readers(slides, image.shape, gradient.shape)
+    axes = readers(slides, image.shape, gradient.shape)
     stores, source = [Store(result, PRODUCED)], builder.with_dense_rows(gradient)
     builder.add(Spread(stores, source, *axes, "pooling gradient", winners=winners))
     return geometry.restored(result)
@@ -124,6 +129,6 @@ def _average_pooling_gradient(scope: Scope, op: Operation) -> View:
     divisors = operand(coverage(slides, result.shape, gradient), gradient.shape)
     shares = allocate(gradient.dtype, gradient.shape)
     builder.compute(apply("RealDiv", Load(gradient), divisors), shares)
-    axes = convolution_gradients.readers(slides, result.shape, gradient.shape)
+    axes = readers(slides, result.shape, gradient.shape)
     builder.add(Spread([Store(result, PRODUCED)], shares, *axes, "pooling gradient"))
     return geometry.restored(result)
