@@ -24,6 +24,8 @@ def test_code_for_older_processors_gives_the_same_answers(cpu, lanes, monkeypatc
         pytest.skip("needs an x86 processor with AVX2")
     monkeypatch.setattr(HOST, lambda *_: Target(host.triple, cpu, "", lanes, 16))
     check(network, noise(1, 12, 13, 24))
+    # These need fused multiply-adds, which the oldest get from the C library.
+    check(lambda x: ops.abs(x) ** ops.sin(x * 1e4), noise(9).astype("float64"), tolerance=1e-15)
 
 
 def test_every_kind_of_kernel_compiles_to_neon(monkeypatch):
