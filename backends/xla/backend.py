@@ -76,7 +76,9 @@ def _parsed(device: str) -> DeviceName | None:
 def _region(group: Group, options: Options, device: Any) -> Region:
     compiled = CompiledGroup(group, options, device)
     label = f"xla: {len(group.operations)} operations on {device.platform}:{device.id}"
-    return Region(*group, compiled.run, label, compiled.details)
+    return Region(
+        group.operations, group.inputs, group.outputs, compiled.run, label, compiled.details
+    )
 
 
 def _exempt(operations: Sequence[Operation]) -> dict[Operation, str]:
