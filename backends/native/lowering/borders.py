@@ -93,7 +93,10 @@ class ListBorder:
         """Make the lists, once the group's inputs have their views."""
         inputs, count = self.group.inputs, 0
         for tensor in self.made:
-            scope.lower(tensor.op)
+            try:
+                scope.lower(tensor.op)
+            except UnsupportedError as error:  # Its kernel was replaced, say.
+                scope.missing[tensor] = str(error)
         for position, tensor in self.inputs.items():
             shape = tensor.fact.contents[0].shape.dims
             scope.values[tensor] = from_rows(scope, scope.view(inputs[position]), shape)
