@@ -33,6 +33,15 @@ class Apply:
     formula: Formula
     operands: Sequence[Node]
 
+    def computed(self, *values: Value) -> Value:
+        """Emit the formula. One that takes no 16-bit floats runs in float32, and is rounded."""
+        narrow = values[-1].type if values else None
+        if narrow is None or narrow.kind != "h" or narrow.element in self.formula.dtypes:
+            return self.formula.compute(*values)
+        wide = (x.convert("float32") if x.type.kind == "h" else x for x in values)
+        result = self.formula.compute(*wide)
+        return result.convert(narrow.element) if result.type.kind == "f" else result
+
 
 @dataclass(eq=False)
 class Reduce:
@@ -131,5 +140,5 @@ class Evaluator:
         if isinstance(node, Load):
             return self._strip.load(self._row[node.view], self._column, node.view.strides[-1])
         if isinstance(node, Apply):
-            return node.formula.compute(*map(self.value, node.operands))
+            return node.computed(*map(self.value, node.operands))
         raise TypeError(f"a kernel must supply the value of a {type(node).__name__} node")

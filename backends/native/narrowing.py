@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from .emit import Value
+from .emit import ELEMENT_TYPES, Value
 from .expressions import Apply, Literal, Load, Node, apply
 from .formulas import FLOATS, Formula, cast_to
 from .kernels.attention import Attention
@@ -197,5 +197,5 @@ def _words(builder: Steps, matrix: View, dtype: str, dot: Dot) -> View:
         return sum(shifted[1:], shifted[0])
 
     rows = [matrix.sliced(len(batch), n, shape[-2], dot.group) for n in range(dot.group)]
-    joined = Apply(Formula(FLOATS, join, 8 * dot.group), list(map(Load, rows)))
+    joined = Apply(Formula(ELEMENT_TYPES, join, 8 * dot.group), list(map(Load, rows)))
     return builder.compute(joined, allocate("int32", shape))

@@ -260,7 +260,7 @@ class _MapWriter:
             if isinstance(node, Literal):
                 value = self._kernel.literal(Type(node.dtype, len(group)), node.number)
             elif isinstance(node, Apply):
-                value = node.formula.compute(*(self._value(x, group) for x in node.operands))
+                value = node.computed(*(self._value(x, group) for x in node.operands))
             else:
                 value = self._registers.vector(self._elements(node, group))
             self._values[node, group] = value

@@ -150,17 +150,22 @@ def test_a_large_float32_weight_is_narrowed_once(dtype):
     assert len(kernel_labels(seen)) <= 2
 
 
-def test_a_recurrent_loop(dtype):
-    inward, recurrent = (noise(n, 16, scale=0.3).astype(dtype) for n in (8, 16))
+def test_a_recurrent_loop_and_its_gradient(dtype):
+    inward = noise(8, 16, scale=0.3).astype(dtype)
 
-    def build(x, start):
+    def build(x, start, recurrent):
+        items = raw.TensorListFromTensor(x, np.int32([3, 8]))
+
         def body(turn, state, before):
-            gates = ops.matmul(x[turn], inward) + ops.matmul(state, recurrent)
+            item = raw.TensorListGetItem(items, turn, np.int32([3, 8]), element_dtype=dtype)
+            gates = ops.matmul(item, inward) + ops.matmul(state, recurrent)
             return turn + 1, ops.tanh(gates) + before, state
 
-        return ow.while_loop(lambda turn, *_: turn < 4, body, (0, start, start))[1:]
+        results = ow.while_loop(lambda turn, *_: turn < 4, body, (0, start, start))[1:]
+        return [*results, *ow.gradients(results[0], [x, recurrent])]
 
-    check(build, noise(4, 3, 8).astype(dtype), noise(3, 16).astype(dtype), flips=0.1)
+    arrays = noise(4, 3, 8), noise(3, 16), noise(16, 16, scale=0.3)
+    check(build, *(x.astype(dtype) for x in arrays), flips=0.1)
 
 
 def test_open_sizes(dtype):
