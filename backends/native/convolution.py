@@ -59,9 +59,17 @@ def count_groups(channels: int, weights: Dims) -> int:
 
 
 def convolve(
-    builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
+    builder: Builder,
+    image: View,
+    weights: View,
+    slides: Sequence[Slide],
+    result: View,
+    keeps_ties: bool = False,
 ) -> None:
-    """Convolve with weights of shape (*window, channels of a group, filters), in any rank."""
+    """Convolve with weights of shape (*window, channels of a group, filters), in any rank.
+
+    With `keeps_ties`, equal windows give equal results.
+    """
     *window, group_channels, filters = weights.shape
     groups = count_groups(image.shape[-1], weights.shape)
     if not same(filters, result.shape[-1]):
@@ -70,7 +78,7 @@ def convolve(
         multiplied = builder.reshape(weights, [*window, groups, filters // groups])
         convolve_depthwise(builder, image, multiplied, slides, result)
         return
-    if groups == 1 and _try_winograd(builder, image, weights, slides, result):
+    if groups == 1 and not keeps_ties and _try_winograd(builder, image, weights, slides, result):
         return
     image = narrowed_image(builder, image, weights)
     left = windows(builder, image, slides, result.shape[1:-1])

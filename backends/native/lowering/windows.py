@@ -14,6 +14,8 @@ from ..memory import Array, Dims, Recipe, UnsupportedError, View, allocate, inve
 from ..sizes import maximum
 from .scope import Scope, operand, rule
 
+_SUMS = ("Sum", "BiasAddGrad", "Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter")
+
 
 class Geometry:
     """An op's attrs and tensors, with the channels moved to the end."""
@@ -60,10 +62,33 @@ def _convolution(scope: Scope, op: Operation) -> View:
     geometry = Geometry(scope, op)
     image, weights, result = geometry.image(0), scope.floats(op.inputs[1]), geometry.result()
     slides = geometry.slides(weights.shape[:-2], image.shape, result.shape)
-    depthwise = op.type == "DepthwiseConv2dNative"
-    convolve = convolution.convolve_depthwise if depthwise else convolution.convolve
-    convolve(scope.builder, image, weights, slides, result)
+    if op.type == "DepthwiseConv2dNative":
+        convolution.convolve_depthwise(scope.builder, image, weights, slides, result)
+    else:
+        keeps_ties = scope.builder.once(_shows_ties, lambda: _shows_ties(scope, op))
+        convolution.convolve(scope.builder, image, weights, slides, result, keeps_ties)
     return geometry.restored(result)
+
+
+def _shows_ties(scope: Scope, op: Operation) -> bool:
+    """Whether a result depends on which of two equal windows gets max pooling's gradient.
+
+    An image's gradient does. A weight's does not, since it sums over all windows.
+    """
+    pending = [x.outputs[0] for x in op.graph if x.type == "MaxPoolGrad" and not x.defect]
+    seen = set(pending)
+    while pending:
+        tensor = pending.pop()
+        if tensor in scope.outputs or not tensor.consumers:
+            return True
+        for reader in tensor.consumers:
+            if not reader.outputs:
+                return True
+            if reader.type not in _SUMS and reader.outputs[0] not in seen:
+                results = reader.outputs[:1] if "Grad" in reader.type else reader.outputs
+                seen.update(results)
+                pending += [x for x in results if x.dtype.is_floating]
+    return False
 
 
 @rule("MaxPool", "AvgPool")

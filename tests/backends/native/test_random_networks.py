@@ -47,7 +47,10 @@ def assert_gradients_agree(network, shape, images):
     with watching() as seen:
         for image in images:
             feeds = network.feeds | {x.name: image}
-            assert_within_rounding(session.run(fetches, feeds), graph, fetches, feeds)
+            # Flat parts make ties, which BLAS may break. Only the image's gradient shows that.
+            first = int(not image.all())
+            results = session.run(fetches, feeds)
+            assert_within_rounding(results[first:], graph, fetches[first:], feeds)
     assert (seen.reasons, seen.completed) == ({}, [True] * len(images))
 
 

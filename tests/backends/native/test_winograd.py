@@ -4,7 +4,15 @@ import pytest
 import opweave as ow
 from opweave import ops
 from opweave.backends.native.kernels.winograd import Winograd
-from support.native_checks import check_elements, graph_of, kernel_labels, noise, run_both, watching
+from support.native_checks import (
+    check,
+    check_elements,
+    graph_of,
+    kernel_labels,
+    noise,
+    run_both,
+    watching,
+)
 from support.rounding import HARD_INPUTS, assert_within_rounding, hard_input
 
 WEIGHTS = noise(3, 3, 40, 50)
@@ -111,3 +119,22 @@ def test_weights_that_change_are_judged_as_constant_ones_are(monkeypatch):
     assert not marks(IMAGE * units, WEIGHTS / units[:, None])
     assert not marks(IMAGE, changed(WEIGHTS, (..., slice(20), slice(None)), 0))
     assert all(marks(IMAGE, weights) for weights in UNSUITABLE.values())
+
+
+def test_the_gradient_of_an_image_with_flat_parts_keeps_the_ties_of_max_pooling():
+    def gradient_of(position):
+        def build(*inputs):
+            with ow.GradientTape() as tape:
+                tape.watch(inputs)
+                y = ops.max_pool2d(convolving(inputs[1])(inputs[0]), 2, 2, "VALID")
+            return tape.gradient(y, inputs[position])
+
+        return build
+
+    flat = changed(IMAGE, (slice(None), slice(12)), IMAGE[0, 0, 0])
+    firsts = changed(np.zeros((2, 21, 18, 50), np.float32), np.s_[:, ::2, ::2], 1)
+    expected = ops.conv2d_transpose(firsts, WEIGHTS, flat.shape, 1, "SAME").numpy()
+    # numpy is no judge here, since BLAS may round equal rows differently.
+    (actual,), _, _ = run_both(gradient_of(0), flat, WEIGHTS)
+    np.testing.assert_allclose(actual[:, 3:9, 3:15], expected[:, 3:9, 3:15], atol=1e-3)
+    assert uses_winograd(check(gradient_of(1), flat, WEIGHTS))
