@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Sequence
 
 from ...graph.body import Body
@@ -139,4 +140,9 @@ def _compile(
         return group.operations
     run = ListRuns(inner.border, region.run).run if inner.border else region.run
     label = f"native: {len(group.operations)} operations as {region.programs[0].summary()}"
-    return [Region(group.operations, group.inputs, group.outputs, run, label, region.describe)]
+
+    def work() -> Counter[str]:
+        return sum((program.ticks_by_operation() for program in region.programs), Counter())
+
+    ends = group.inputs, group.outputs
+    return [Region(group.operations, *ends, run, label, region.describe, work)]

@@ -29,7 +29,7 @@ _Tree: TypeAlias = "dict[str | Operation, _Tree]"
 
 
 def grouped(operations: Sequence[Operation], unscoped: Container[Operation] = ()) -> list[Member]:
-    """The top level of these nodes' scopes.
+    """The top level of these nodes' scopes, which also holds those that are `unscoped`.
 
     A node that is named like a scope, as an op is after its own constants, goes inside it.
     """
@@ -38,12 +38,12 @@ def grouped(operations: Sequence[Operation], unscoped: Container[Operation] = ()
     # One that holds only a helper or two of that node is not worth a box.
     slight = {op.name for op in operations if sizes[op.name] <= 2}
     root: _Tree = {}
-    for op in operations:
+    for op, path in paths.items():
         tree = root
-        for name in (*paths[op], op.name) if op in paths else ():
+        for name in (*path, op.name):
             tree = tree if name in slight else tree.setdefault(name, {})
         tree[op] = {}
-    return _members(root)
+    return [*(op for op in operations if op in unscoped), *_members(root)]
 
 
 def worth_lifting(operations: Collection[Operation]) -> set[Operation]:

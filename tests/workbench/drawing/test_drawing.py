@@ -71,7 +71,7 @@ def test_a_long_flat_graph_is_divided_into_parts(graph):
 
 
 def test_a_function_that_has_only_a_result_opens(graph):
-    ops.identity(ow.trace(lambda: ops.constant(7.0))(), name="y")
+    ops.identity(ow.trace(lambda: ops.identity(ops.constant(7.0)))(), name="y")
     assert "scope role-function open" in [x.get("class") for x in svg_of(graph).iter()]
 
 
@@ -164,10 +164,11 @@ def test_a_signature_whose_tensor_is_gone_is_drawn(tmp_path):
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_a_profile_reaches_the_nodes_of_inlined_calls(backend, tmp_path):
-    model = ow.load(saved_model(tmp_path / "model"))
-    timings = workbench.profile(model, {"x": X}, backend=backend)
+    model = ow.load(two_signatures(tmp_path / "model"))
+    timings = workbench.profile(model, {"features": X}, backend=backend)
     outline = outline_of(workbench.draw(model, profile=timings))
-    assert [named(outline, x)[0]["backend"] for x in ("product", "hidden")] == [backend] * 2
+    assert [named(outline, x)[0]["backend"] for x in ("product", "Softmax")] == [backend] * 2
+    assert sum("seconds" in x for x in outline["items"] if x["kind"] == "node") > 1
     assert outline["items"][0]["seconds"] == pytest.approx(sum(x.seconds for x in timings))
 
 

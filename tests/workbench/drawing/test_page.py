@@ -266,7 +266,7 @@ def test_the_first_view_of_a_large_model_shows_an_input_and_more(make, visit):
 def test_twenty_thousand_nodes_without_scopes_make_a_small_scene(visit):
     page = visit(tangle(20_000, 4))
     assert page.locator("#scene *").count() < 500
-    assert "x" in boxes_in_view(page) or len(boxes_in_view(page)) >= 4
+    assert {"x", "part 1 of 20", "part 5 of 20"} <= set(boxes_in_view(page))
     go_to(page, "n12345")
     assert "n12345" in boxes_in_view(page)
     assert page.locator("#scene [data-id]").count() < 200

@@ -69,14 +69,12 @@ function busiestStart(scope) {
   );
   const top = least(boxes.map((box) => box.y));
   const starts = inputs.length ? inputs : boxes.filter((box) => box.y === top);
+  const within = (wanted, first, slack) =>
+    slack > 0 ? clamp(wanted, first, first + slack) : first + slack / 2;
   const views = starts.flatMap((start) =>
     [0.5, 0.15, 0.85].map((share) => {
-      const slack = outer.width - width;
-      const wanted = start.x + start.width / 2 - width * share;
-      const x = slack > 0 ? clamp(wanted, outer.x, outer.x + slack) : outer.x + slack / 2;
-      const y =
-        clamp(start.y - 3 * MARGIN, outer.y, Math.max(outer.y, outer.y + outer.height - height)) -
-        MARGIN / 2;
+      const x = within(start.x + start.width / 2 - width * share, outer.x, outer.width - width);
+      const y = within(start.y - 3 * MARGIN, outer.y, outer.height - height) - MARGIN / 2;
       return { x, y, width, height };
     }),
   );
