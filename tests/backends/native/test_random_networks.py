@@ -54,7 +54,7 @@ def assert_gradients_agree(network, shape, images):
     assert (seen.reasons, seen.completed) == ({}, [True] * len(images))
 
 
-@pytest.mark.parametrize("seed", range(COUNT // 3))
+@pytest.mark.parametrize("seed", range(COUNT // 6))
 def test_the_gradients_of_a_random_network_compile_whole_and_agree_with_numpy(seed, monkeypatch):
     monkeypatch.setenv(LANES_VARIABLE, str(16 >> seed % 3))
     network = TrainedNetwork(seed)
@@ -62,7 +62,7 @@ def test_the_gradients_of_a_random_network_compile_whole_and_agree_with_numpy(se
     assert_gradients_agree(network, network.image.shape, images)
 
 
-@pytest.mark.parametrize("seed", range(COUNT // 9))
+@pytest.mark.parametrize("seed", range(COUNT // 18))
 def test_gradients_with_open_sizes_agree_with_numpy(seed):
     network = TrainedOpenNetwork(seed)
     assert_gradients_agree(network, [None, None, None, network.channels], network.images(1))

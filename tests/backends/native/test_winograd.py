@@ -96,7 +96,7 @@ def with_fed_weights():
     return graph, fetches, lambda *arrays: dict(zip(feeds, arrays, strict=True))
 
 
-def test_weights_that_change_are_transformed_in_each_run_and_are_as_accurate(lanes):
+def test_weights_that_change_are_transformed_in_each_run_and_are_as_accurate():
     graph, fetches, feeding = with_fed_weights()
     session, outlier = ow.Session(graph, backend="native"), changed(IMAGE, (0, 9, 9, 30), 1e7)
     with watching() as seen:
