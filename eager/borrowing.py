@@ -33,7 +33,7 @@ def lend(
     """Convert a call's arguments to tensors. Also return the arrays that were not copied."""
     operands, lent = [], []
     for value, dtype in zip(inputs, dtypes, strict=False):
-        if _is_large(value, dtype) and _is_safe(definition):
+        if type(value) is np.ndarray and _is_large(value, dtype) and _is_safe(definition):
             lent.append(value)
             value = Immediate(read_only(value.view()), dtype)
         operands.append(as_tensor(value, dtype))
@@ -45,8 +45,8 @@ def detached(results: Sequence[Array], lent: Sequence[Array]) -> list[Array]:
     return [x.copy() if any(np.may_share_memory(x, y) for y in lent) else x for x in results]
 
 
-def _is_large(value: Any, dtype: DType) -> bool:
-    if type(value) is not np.ndarray or value.nbytes < _MIN_BYTES or value.dtype.hasobject:
+def _is_large(value: Array, dtype: DType) -> bool:
+    if value.nbytes < _MIN_BYTES or value.dtype.hasobject:
         return False
     return value.dtype is dtype.numpy and value.flags.c_contiguous and value.flags.aligned
 

@@ -33,6 +33,7 @@ _ITEMS_PER_THREAD = 4
 _MIN_SLICE, _ITEMS_WANTED = 512, 16
 _MAX_UNROLLED_EPILOGUE = 4
 _MAX_TILE = 8
+_MAX_PACKED_VECTORS = 4  # A wider panel would not fit the first-level cache.
 _MAX_TILES_IN_PLACE = 2
 _OPEN_ROWS = 840  # Every height of tile divides it.
 _LINE_BYTES = 64
@@ -42,10 +43,11 @@ _MIN_PREFETCHED_BYTES = 64 * 1024
 @functools.lru_cache(maxsize=1024)
 def _best_tile(rows: int, columns: int, target: Target) -> Tile:
     strip = Strip.covering(columns, target.lanes)
+    widest = _MAX_PACKED_VECTORS if rows > _MAX_TILES_IN_PLACE else _MAX_TILE
     tiles = [
         Tile(height, vectors, strip)
         for height in range(1, min(rows, _MAX_TILE) + 1)
-        for vectors in range(1, min(ceil_div(columns, strip.lanes), _MAX_TILE) + 1)
+        for vectors in range(1, min(ceil_div(columns, strip.lanes), widest) + 1)
         if (height + (height > 1)) * vectors + 1 <= target.registers
     ]
 
