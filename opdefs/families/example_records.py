@@ -41,6 +41,9 @@ class Records(Protocol):
 
     def column(self, key: bytes, dtype: np.dtype[Any]) -> Column: ...
 
+    def fixed(self, key: bytes, size: int, default: Array) -> Array:
+        """A feature's values, `size` from each record. An empty default makes it required."""
+
     def steps(self, key: bytes, dtype: np.dtype[Any]) -> Steps: ...
 
     def sparse_rows(self, column: Column) -> tuple[Array, Array]:
@@ -75,6 +78,21 @@ class ParsedRecords:
         rows = _rows(enumerate([x.get(name) for x in self._features]), key, dtype)
         return Column(_counts(rows), _flat(rows, dtype))
 
+    def fixed(self, key: bytes, size: int, default: Array) -> Array:
+        counts, given = self.column(key, default.dtype)
+        is_odd = counts != size
+        if (wrong := np.flatnonzero(is_odd & (counts != ABSENT) if default.size else is_odd)).size:
+            if counts[index := wrong[0]] != ABSENT:
+                raise miscounted(key, f"{size}", index, counts[index])
+            raise InvalidArgumentError(
+                f"has no default for feature {quoted(key)}, which record {index} lacks"
+            )
+        if not is_odd.any():
+            return given
+        values = np.tile(default.ravel(), (len(counts), 1))
+        values[~is_odd] = given.reshape(-1, size)
+        return values
+
     def steps(self, key: bytes, dtype: np.dtype[Any]) -> Steps:
         name = key.decode(errors="replace")
         lists = [x[name].feature if name in x else None for x in self._lists]
@@ -86,6 +104,12 @@ class ParsedRecords:
 
     def as_values(self, array: Array) -> Array:
         return array
+
+
+def miscounted(key: bytes, wanted: str, index: int, count: int) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"needs {wanted} values for feature {quoted(key)}, but record {index} has {count}"
+    )
 
 
 def _parsed(serialized: Array, message: Any) -> list[Any]:

@@ -10,15 +10,14 @@ import numpy as np
 
 from ...schemas.attrs import attr_bytes
 from ...schemas.dtypes import Array, DType
-from ...schemas.errors import InvalidArgumentError, ShapeError
+from ...schemas.errors import ShapeError
 from ...schemas.shapes import SCALAR, Shape, add_dims, merge_dims
 from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
-from .example_records import ABSENT, ParsedRecords, Reader, Records
+from .example_records import ParsedRecords, Reader, Records, miscounted
 from .ragged import rows_and_columns, splits_of
 from .sparse import Sparse
-from .strings import quoted
 
 
 class FeatureBatch:
@@ -40,20 +39,8 @@ class FeatureBatch:
     def dense(self, key: bytes, default: Array, shape: Shape) -> Array:
         if not shape.is_fully_defined:
             return self._padded(key, default, shape[1:].sizes)
-        counts, values = self._records.column(key, default.dtype)
-        size = math.prod(shape.sizes)
-        if np.count_nonzero(is_odd := counts != size):
-            is_wrong = is_odd & (counts != ABSENT) if default.size else is_odd
-            if is_wrong[index := int(is_wrong.argmax())]:
-                if counts[index] != ABSENT:
-                    raise miscounted(key, f"{size}", index, counts[index])
-                raise InvalidArgumentError(
-                    f"has no default for feature {quoted(key)}, which record {index} lacks"
-                )
-            given, values = values, np.empty((len(counts), size), values.dtype)
-            values[:] = self._records.as_values(default).ravel()
-            values[~is_odd] = given.reshape(-1, size)
-        return values.reshape(self._shape + shape.sizes)
+        sizes = shape.sizes
+        return self._records.fixed(key, math.prod(sizes), default).reshape(self._shape + sizes)
 
     def _padded(self, key: bytes, padding: Array, item: tuple[int, ...]) -> Array:
         counts, values = self._records.column(key, padding.dtype)
@@ -77,12 +64,6 @@ class FeatureBatch:
         sparse = list(map(self.sparse, sparse_keys, sparse_types))
         dense = list(map(self.dense, dense_keys, defaults, dense_shapes))
         return *([parts[i] for parts in sparse] for i in range(3)), dense
-
-
-def miscounted(key: bytes, wanted: str, index: int, count: int) -> InvalidArgumentError:
-    return InvalidArgumentError(
-        f"needs {wanted} values for feature {quoted(key)}, but record {index} has {count}"
-    )
 
 
 def sparse_and_dense_shapes(

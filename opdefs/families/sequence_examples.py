@@ -19,8 +19,8 @@ from ..facts import Fact
 from ..kernels import kernel
 from ..rules import shape_rule
 from ..variants import stated_zeros
-from .example_records import ABSENT, ParsedRecords, Reader, Records, Steps
-from .examples import FeatureBatch, check_names, miscounted, sparse_and_dense_shapes
+from .example_records import ABSENT, ParsedRecords, Reader, Records, Steps, miscounted
+from .examples import FeatureBatch, check_names, sparse_and_dense_shapes
 from .ragged import rows_and_columns, splits_of
 from .sparse import Sparse, sparse_shapes
 from .strings import quoted

@@ -15,7 +15,7 @@ from ....opdefs.binding import Binding
 from ....opdefs.families.example_records import ABSENT, Column, Steps
 from ....opdefs.kernels import Compute
 from ....schemas.dtypes import Array
-from .calling import SPAN, Routine
+from .calling import SPAN, DeclinedError, Routine
 from .language import Bytes, Floats, Ints, Texts, float_of_bits, read32, require
 from .lookup import Index, add_keys, slot_of_text, text_hash
 from .strings import AnyStrings, Strings, allocated, copy_all, packed, require_utf8, unpacked
@@ -125,13 +125,25 @@ def _locate(
 
 @Routine
 def _read_all(
-    features: Texts, kind: int, texts: Texts, floats: Floats, integers: Ints, lengths: Ints
+    features: Texts,
+    kind: int,
+    texts: Texts,
+    floats: Floats,
+    integers: Ints,
+    lengths: Ints,
+    size: int,
 ) -> int:
-    """Read the values into the vector for their kind. With no room there, only count them."""
+    """Read the values into the vector for their kind. With no room there, only count them.
+
+    With a `size`, each feature has that many places, which one that is absent leaves as they are.
+    """
     count, stores = 0, len(texts) + len(floats) + len(integers) > 0
     for i in range(len(features)):
-        require(len(features[i]) == 0 or features[i][0] == kind)
-        end = _read_feature(features[i], count, texts, floats, integers, stores)
+        end = count + size
+        if len(features[i]):
+            require(features[i][0] == kind)
+            end = _read_feature(features[i], count, texts, floats, integers, stores)
+            require(size == 0 or end == count + size)
         if len(lengths):
             lengths[i] = end - count
         count = end
@@ -184,13 +196,16 @@ class _Map:
         return self._found[number], self._counts[number], self._totals[number]
 
 
-def _values(features: Array, dtype: np.dtype[Any], count: int, lengths: Array) -> tuple[Array, int]:
-    values = allocated(count, SPAN if dtype.hasobject else dtype)
-    if dtype.hasobject:
-        return values, _read_all(features, _BYTES, values, _NO_FLOATS, _NO_INTEGERS, lengths)
-    if dtype.kind == "f":
-        return values, _read_all(features, _FLOATS, _NO_TEXTS, values, _NO_INTEGERS, lengths)
-    return values, _read_all(features, _INTEGERS, _NO_TEXTS, _NO_FLOATS, values, lengths)
+def _room(count: int, dtype: np.dtype[Any]) -> Array:
+    return allocated(count, SPAN if dtype.hasobject else dtype)
+
+
+def _read(features: Array, values: Array, lengths: Array = _NO_INTEGERS, size: int = 0) -> int:
+    if (kind := values.dtype.kind) == "f":
+        return _read_all(features, _FLOATS, _NO_TEXTS, values, _NO_INTEGERS, lengths, size)
+    if kind == "i":
+        return _read_all(features, _INTEGERS, _NO_TEXTS, _NO_FLOATS, values, lengths, size)
+    return _read_all(features, _BYTES, values, _NO_FLOATS, _NO_INTEGERS, lengths, size)
 
 
 class _WireRecords:
@@ -210,13 +225,24 @@ class _WireRecords:
 
     def column(self, key: bytes, dtype: np.dtype[Any]) -> Column:
         features, counts, total = self._features[key]
-        return Column(counts, _values(features, dtype, total, _NO_INTEGERS)[0])
+        _read(features, values := _room(total, dtype))
+        return Column(counts, values)
+
+    def fixed(self, key: bytes, size: int, default: Array) -> Array:
+        features, _, total = self._features[key]
+        values = _room(len(features) * size, default.dtype)
+        if not size or (total != len(values) and not default.size):
+            raise DeclinedError
+        if total != len(values):
+            values.reshape(-1, size)[:] = self.as_values(default).ravel()
+        _read(features, values, size=size)
+        return values
 
     def steps(self, key: bytes, dtype: np.dtype[Any]) -> Steps:
         lists, counts, total = self._lists[key]
         features, lengths = allocated(total, SPAN), allocated(total, np.int64)
         _list_steps(lists, features)
-        values = _values(features, dtype, _values(features, dtype, 0, lengths)[1], lengths)[0]
+        _read(features, values := _room(_read(features, _room(0, dtype), lengths), dtype))
         return Steps(counts, lengths, unpacked(with_owner(values, None)))
 
     def sparse_rows(self, column: Column) -> tuple[Array, Array]:

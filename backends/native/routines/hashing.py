@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -180,14 +181,15 @@ def _count_rows(indices: Ints, counts: Ints) -> None:
 
 
 @Routine
-def _count_crosses(counts: Ints, rows: int, lengths: Ints) -> int:
-    total = 0
+def _count_crosses(counts: Ints, lengths: Ints, shape: Ints) -> int:
+    rows, total = len(lengths), 0
+    shape[0], shape[1] = rows, 0
     for row in range(rows):
         length = 1
         for at in range(row, len(counts), rows):
             length *= counts[at]
             require(0 <= length <= _MOST_CROSSES)
-        lengths[row] = length
+        lengths[row], shape[1] = length, max(shape[1], length)
         total += length
     require(total <= _MOST_CROSSES)
     return total
@@ -246,9 +248,10 @@ def _cross(
         (x if type(x) is not Strings and x.dtype.kind == "i" else fingerprints(packed(x))).ravel()
         for x in values + dense
     ]
-    lengths, starts = np.empty(rows, np.int64), np.cumsum([0, *map(len, words[:-1])])
-    total = _count_crosses(counts, rows, lengths)
+    starts = np.array([0, *itertools.accumulate(map(len, words[:-1]))], np.int64)
+    lengths, shape = np.empty(rows, np.int64), np.empty(2, np.int64)
+    total = _count_crosses(counts, lengths, shape)
     places, hashes = allocated(2 * total, np.int64).reshape(-1, 2), np.empty(total, np.int64)
     buckets = num_buckets or (1 << 63) - 1
     _cross_all(np.concatenate(words), starts, counts, lengths, places, hashes, hash_key, buckets)
-    return places, hashes, np.array([rows, lengths.max(initial=0)], np.int64)
+    return places, hashes, shape

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from ....graph.operation import Operation
-from ....schemas.dtypes import Array, DType, float32
+from ....schemas.dtypes import Array, DType, float32, int64
 from .calling import DeclinedError, Routine
-from .language import Floats, Ints, Texts, add_scaled, divide, require, square_root
+from .language import Bytes, Floats, Ints, Texts, add_scaled, divide, prefetch, require, square_root
 from .lookup import Index, slot_of_integer, slot_of_text, text_hash
 from .strings import Strings, allocated, packed
 from .substitution import substitute
 
 _SUM, _MEAN, _SQRT_N = range(3)
+_AHEAD = 16  # Rows of a table, which is seldom in the cache.
 _MOST_PADDING = 1 << 20  # The kernels check larger results against the limit on expansion.
 
 
@@ -66,32 +67,44 @@ def _unique(values: Any, *, out_idx: DType) -> tuple[Any, Array]:
 
 
 @Routine
-def _fill_rows(indices: Ints, filled: Ints, sources: Ints, counts: Ints, places: Ints) -> int:
+def _fill_rows(
+    indices: Ints,
+    ids: Ints,
+    default: int,
+    filled: Ints,
+    filled_ids: Ints,
+    is_empty: Bytes,
+    places: Ints,
+) -> int:
     """It takes a matrix whose rows are in order."""
     size, at = 0, 0
-    for row in range(len(counts)):
+    for row in range(len(is_empty)):
         start = at
         while at < len(places) and indices[2 * at] == row:
             filled[2 * size], filled[2 * size + 1] = row, indices[2 * at + 1]
-            sources[size], places[at] = at, size
+            filled_ids[size], places[at] = ids[at], size
             size, at = size + 1, at + 1
-        counts[row] = at - start
+        is_empty[row] = at == start
         if at == start:
-            filled[2 * size], filled[2 * size + 1], sources[size] = row, 0, -1
+            filled[2 * size], filled[2 * size + 1], filled_ids[size] = row, 0, default
             size += 1
     require(at == len(places))
     return size
 
 
 @substitute("SparseFillEmptyRows", uses=[_fill_rows])
-def _fill_empty_rows(indices: Array, values: Any, shape: Array, default: Any) -> tuple[Any, ...]:
+def _fill_empty_rows(
+    indices: Array, values: Any, shape: Array, default: Any, *, T: DType
+) -> tuple[Any, ...]:
     if len(shape) != 2:
         raise DeclinedError
-    counts, places = allocated(shape.item(0), np.int64), np.empty(len(indices), np.int64)
-    sources = np.empty(len(counts) + len(places), np.int64)
-    filled = np.empty((len(sources), 2), np.int64)
-    size = _fill_rows(indices, filled, sources, counts, places)
-    return filled[:size], _taken(values, default, sources[:size]), counts == 0, places
+    is_empty, places = allocated(shape.item(0), np.uint8), np.empty(len(indices), np.int64)
+    room = len(is_empty) + len(places)
+    filled, ids = np.empty((room, 2), np.int64), np.empty(room, np.int64)
+    given = (values, default.item()) if T is int64 else (np.arange(len(places)), -1)
+    size = _fill_rows(indices, *given, filled, ids, is_empty, places)
+    filled_values = ids[:size] if T is int64 else _taken(values, default, ids[:size])
+    return filled[:size], filled_values, is_empty.view(bool), places
 
 
 @Routine
@@ -101,6 +114,7 @@ def _reduce_runs(
     start, segments, rows = 0, len(result) // size, len(data) // size
     for i in range(len(ids)):
         require(0 <= ids[i] < segments and 0 <= indices[i] < rows)
+        prefetch(data, indices[min(i + _AHEAD, len(ids) - 1)] * size)
         row = result[ids[i] * size :][:size]
         add_scaled(row, data[indices[i] * size :][:size], 1.0, i == start)
         if i + 1 < len(ids):

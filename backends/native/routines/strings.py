@@ -89,8 +89,8 @@ def as_vector(text: AnyStrings | bytes) -> Array:
 
 
 def allocated(count: int, dtype: Any) -> Array:
-    """An array whose size comes from data. The numpy kernel judges one that is over the limit."""
-    if not 0 <= count * np.dtype(dtype).itemsize <= limits.tensor_bytes:
+    """An array whose size comes from data. The numpy kernel judges one that is near the limit."""
+    if not 0 <= count * SPAN.itemsize <= limits.tensor_bytes:
         raise DeclinedError
     return np.empty(count, dtype)
 

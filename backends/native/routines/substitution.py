@@ -93,9 +93,9 @@ def _bound(function: Callable[..., Any], binding: Binding, **parts: Any) -> Comp
 
 def with_owner(results: Any, owner: object) -> Any:
     """Wrap the spans among a numpy kernel's results as `Strings`."""
-    if isinstance(results, list | tuple):
-        return [with_owner(x, owner) for x in results]
-    return Strings(np.asarray(results), owner) if results.dtype == SPAN else results
+    if not isinstance(results, list | tuple):
+        return with_owner([results], owner)[0]
+    return [Strings(np.asarray(x), owner) if x.dtype == SPAN else x for x in results]
 
 
 def with_routines(schedule: Schedule, body: Body, check: Callable[[], None]) -> Schedule:
@@ -163,19 +163,24 @@ def _wrapped(
     op: Operation, run: Compute, boxed: Container[GraphTensor], kernel: Compute
 ) -> Compute:
     check = validated(lambda *_: None, op.binding)
+    takes_strings = string in op.binding.input_dtypes
     finishers: list[Callable[[Any], Any]] = [
         np.asarray if x.dtype is not string else unpacked if x in boxed else _unchanged
         for x in op.outputs
     ]
+    # numpy may give a scalar in place of an array.
+    is_finished = all(x.fact.shape.rank and x.dtype is not string for x in op.outputs)
 
     def compute(*inputs: Any) -> Any:
-        check(*_shaped(inputs))
+        check(*(_shaped(inputs) if takes_strings else inputs))
         try:
             results = run(*inputs)
         except DeclinedError:
             results = None
         if results is None:
             return kernel(*map(unpacked, inputs))
+        if is_finished:
+            return results
         if len(finishers) == 1:
             return finishers[0](results)
         return [finish(x) for finish, x in zip(finishers, results, strict=True)]
