@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
 from .attention import Definitions
-from .expressions import PRODUCED, Apply, Load, Node, Reduce, Store, apply
-from .formulas import FLOATS, Formula, cast_to
+from .expressions import PRODUCED, Apply, Literal, Load, Node, Reduce, Store, apply
+from .formulas import COMBINERS, FLOATS, Formula, cast_to, identity_of
 from .fusion import append_fused
 from .kernels.border import Border
 from .kernels.columns import Columns
@@ -39,6 +39,7 @@ Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after
 _T = TypeVar("_T")
 
 _SHORT_ROW, _LONG_ROW = 64, 16384
+_FEW_PLANES = 4
 _LONG_COLUMN = 256
 
 
@@ -377,10 +378,24 @@ class Builder:
         self.compute(Reduce(combiner, Load(view), view.dtype), result.broadcast(view.shape))
         return result
 
+    def _combine_planes(self, view: View, combiner: str) -> View:
+        """Reduce along a short first axis elementwise, which fuses with what follows."""
+        total: Node = Literal(view.dtype, identity_of(combiner, view.dtype))
+        for number in range(view.shape[0]):
+            total = Apply(COMBINERS[combiner], [total, Load(view.item(0, number))])
+        return self.compute(total, allocate(view.dtype, view.shape[1:]))
+
     def _reduce_columns(self, view: View, axis: int, combiner: str, inlines: bool) -> View:
         before, length, after = view.shape[:axis], view.shape[axis], view.shape[axis + 1 :]
         outer, inner = math.prod(before), math.prod(after)
         view = self.reshape(view, [outer, length, inner])
+        if (
+            outer == 1
+            and not is_open(length)
+            and length <= _FEW_PLANES
+            and estimate(inner) >= _LONG_ROW
+        ):
+            return self._combine_planes(view.item(0, 0), combiner).reshaped([*before, 1, *after])
         # Stages share a long reduction among threads, and round less.
         while estimate(view.shape[1]) >= _LONG_COLUMN:
             if not any_open(view.shape[1:]) and inner < self.target.lanes:

@@ -1,7 +1,11 @@
-"""Turn a loop's sum of products, such as a weight's gradient, into one product after the loop."""
+"""Sums over a loop's turns, such as the gradients of its weights and inputs.
+
+A sum of products becomes one product after the loop. A term that is mostly zeros is added in place.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,12 +13,16 @@ from typing import NamedTuple
 from ....graph.body import Body
 from ....graph.operation import GraphTensor, Operation, known_value
 from ..expressions import Load, apply
-from ..memory import View, allocate
+from ..memory import UnsupportedError, View, allocate
 from ..sizes import estimate, same_shape
+from .call_outs import lower_or_call_out
 from .counts import as_view, combined
 from .handles import Count
 from .products import matmul_operands
+from .scatters import segment_scatter
 from .scope import Scope, operand
+from .shapes import require
+from .slicing import computed_slice
 from .turns import Turns
 
 _ADDITIONS = ("Add", "AddV2", "AddN")
@@ -40,6 +48,36 @@ def _sums_rows(op: Operation) -> bool:
     return op.type == "BiasAddGrad" and op.inputs[0].fact.shape.rank == 2
 
 
+def _is_sparse(op: Operation) -> bool:
+    """Whether it is the gradient of a read at a computed index, and so mostly zeros."""
+    if op.type == "StridedSliceGrad":
+        return known_value(op.inputs[1]) is None
+    return op.type == "UnsortedSegmentSum"
+
+
+def _add_in_place(scope: Scope, op: Operation, variable: View) -> bool:
+    """Add only what a sparse term touches. If that cannot be done, lower the term and say so."""
+    scope.enter(op)
+    builder = scope.builder
+    try:
+        if op.type == "UnsortedSegmentSum":
+            data, ids = map(scope.view, op.inputs[:2])
+            require(
+                same_shape([scope.known(op.inputs[2]), *data.shape[ids.rank :]], variable.shape)
+            )
+            builder.add(segment_scatter(scope, op, variable, "Add"))
+            return True
+        require(same_shape(scope.known(op.inputs[0]), variable.shape))
+        write = computed_slice(scope, op, variable)
+    except UnsupportedError:
+        lower_or_call_out(scope, op)
+        return False
+    old = allocate(variable.dtype, write.parts.shape)
+    builder.add(dataclasses.replace(write, parts=old, into_table=False))
+    builder.add(dataclasses.replace(write, parts=_added(scope, old, [write.parts])))
+    return True
+
+
 def _sum_at(body: Body, position: int) -> _Sum | None:
     variable, result = body.inputs[position], body.outputs[position]
     is_final = not result.consumers and body.outputs.count(result) == 1
@@ -59,29 +97,30 @@ def _sum_at(body: Body, position: int) -> _Sum | None:
 
 
 class Accumulators:
-    """The variables of a loop that only sum up products, and rows of their operands."""
+    """The variables of a loop that only sum up terms."""
 
     def __init__(self, test: Body, body: Body, turns: Turns) -> None:
         self._body, self._turns = body, turns
         unread = (n for n, x in enumerate(test.inputs) if not x.consumers and x not in test.outputs)
         sums = {n: found for n in unread if (found := _sum_at(body, n))}
-        self._private = {
-            x.op: None
-            for found in sums.values()
-            for x in found.terms
-            if (x.op.type == "MatMul" or _sums_rows(x.op)) and _is_private(x, body)
-        }
-        self._sums = {n: x for n, x in sums.items() if any(y.op in self._private for y in x.terms)}
-        self._trips = turns.planned or 0 if any(x.type == "MatMul" for x in self._private) else 0
-        if self._trips < 2:
-            self._sums, self._private = {}, {}
+        terms = [x.op for found in sums.values() for x in found.terms if _is_private(x, body)]
+        self._trips = turns.planned or 0
+        is_deferring = any(op.type == "MatMul" for op in terms) and self._trips > 1
+        self._private = [x for x in terms if is_deferring and (x.type == "MatMul" or _sums_rows(x))]
+        self._sparse = list(filter(_is_sparse, terms))
+        chosen = {*self._private, *self._sparse}
+        self._sums = {n: x for n, x in sums.items() if any(y.op in chosen for y in x.terms)}
         self._tables: dict[View, View] = {}
         self._deferred: dict[Operation, tuple[str, list[View]]] = {}
 
     @property
     def postponed(self) -> list[Operation]:
         """The operations that `end_turn` stands for."""
-        return [*self._private, *(op for x in self._sums.values() for op in x.additions)]
+        return [
+            *self._private,
+            *self._sparse,
+            *(op for x in self._sums.values() for op in x.additions),
+        ]
 
     def end_turn(self, scope: Scope, descending: Mapping[View, Count]) -> None:
         """Keep the operands of the products that are deferred, and lower what is left."""
@@ -100,12 +139,18 @@ class Accumulators:
             else:
                 scope.lower(op)
         for position, (additions, terms) in self._sums.items():
-            if self._deferred.keys().isdisjoint(x.op for x in terms):
+            variable = scope.view(self._body.inputs[position])
+            dense = [x for x in terms if x.op not in self._deferred]
+            dense = [
+                x
+                for x in dense
+                if x.op not in self._sparse or not _add_in_place(scope, x.op, variable)
+            ]
+            if dense == terms:
                 for op in reversed(additions):
                     scope.lower(op)
             else:
-                views = [scope.view(x) for x in terms if x.op not in self._deferred]
-                total = _added(scope, scope.view(self._body.inputs[position]), views)
+                total = _added(scope, variable, list(map(scope.view, dense)))
                 scope.values[self._body.outputs[position]] = total
 
     def _is_worth_deferring(self, scope: Scope, left: View, right: View) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,11 +12,12 @@ from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Node, apply
 from ..formulas import COMBINERS, FLOATS, FORMULAS, cast_to
 from ..halves import HALVES
-from ..memory import UnsupportedError, View, allocate, constant
-from ..sizes import estimate
+from ..memory import Dims, UnsupportedError, View, allocate, allocate_in_order, constant
+from ..sizes import estimate, is_open
 from .scope import Lowered, Scope, element_type, operand, rule
 
 MAX_ADDENDS = 32
+_MAX_COORDINATES = 4
 _MAX_EXPONENT = 8
 
 
@@ -24,8 +26,40 @@ def elementwise(scope: Scope, op: Operation, views: list[View], build: Callable[
     shape = scope.shape(op.outputs[0])
     largest = max(views, key=lambda view: (estimate(view.size), not view.is_constant))
     order = largest.memory_order() if largest.shape == shape else None
+    if planar := _planar_order(scope, views, shape):
+        order, views = planar, [_in_order(scope, view.broadcast(shape), planar) for view in views]
     node = build(*(operand(view, shape) for view in views))
     return scope.builder.compute(node, scope.result(op.outputs[0], order))
+
+
+def _distinct(view: View) -> View:
+    """Drop the repeats along axes that are broadcast."""
+    return view.restrided(
+        [n if step != 0 else 1 for n, step in zip(*view[2:], strict=True)], view.strides
+    )
+
+
+def _planar_order(scope: Scope, views: list[View], shape: Dims) -> list[int] | None:
+    """Put a short last axis first, where pairs of points are combined, so that vectors are full."""
+    if len(shape) < 3 or is_open(shape[-1]) or not 1 < shape[-1] <= _MAX_COORDINATES:
+        return None
+    size, order = estimate(math.prod(shape)), [len(shape) - 1, *range(len(shape) - 1)]
+    if estimate(shape[-2]) < 2 * shape[-1] or scope.builder.is_unrolled(math.prod(shape)):
+        return None
+    owns = [_distinct(view.broadcast(shape)) for view in views]
+    if whole := [own for own in owns if own.shape == shape]:
+        return order if whole[0].memory_order() == order else None
+    has_points = any(x.shape[-1] != 1 and shape[-1] < estimate(x.size) < size for x in owns)
+    return order if has_points else None
+
+
+def _in_order(scope: Scope, view: View, order: list[int]) -> View:
+    """Transpose an operand that is broadcast once, so that it is not gathered at each use."""
+    own = _distinct(view)
+    if own.shape == view.shape or own.strides[order[-1]] in (0, 1):
+        return own
+    copy = allocate_in_order(own.dtype, own.shape, order)
+    return scope.builder.once((own, "planar"), lambda: scope.builder.copy(own, copy))
 
 
 def check_dtype(formula: str, dtype: str) -> None:

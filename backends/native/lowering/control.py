@@ -19,9 +19,10 @@ from ..memory import MisfitError, UnsupportedError, View, allocate, sizes_in
 from ..sizes import same_shape
 from .call_outs import lower_or_call_out
 from .cells import BranchCells
-from .handles import Handle
+from .handles import Handle, Residual
 from .in_place import LoopVariables, with_list_reads_first
 from .loop_lists import BranchLists
+from .residuals import find_dummies, use_residuals
 from .scope import Lowered, Scope, rule
 
 _MAX_NESTING = 16
@@ -47,6 +48,7 @@ def lower_operations(scope: Scope, operations: Sequence[Operation]) -> None:
     for op in operations:
         try:
             if op.type != "Const":
+                use_residuals(scope, op)
                 lower_or_call_out(scope, op)
         except UnsupportedError as error:
             raise UnsupportedError(f"it holds {op.type} {op.name!r}: {error}") from None
@@ -114,28 +116,33 @@ def _choose(scope: Scope, op: Operation) -> list[Lowered]:
         index = Apply(cast_to("int32"), [Load(store_truth(outer, selector, allocate("bool", ())))])
     bodies = [body_of(function, op.graph.library) for function in functions]
     cells, arms, rows = BranchCells(bodies, arguments, outer), [], []
+    dummies = find_dummies(scope, op, bodies)
     for body in bodies:
         arms.append(lower_function(outer.for_arm(), body, cells.start_arm(arguments), scope))
-        rows.append([arms[-1].value(tensor) for tensor in body.outputs])
+        outputs = enumerate(body.outputs)
+        rows.append([None if (body, n) in dummies else arms[-1].value(x) for n, x in outputs])
         cells.end_arm(arms[-1].builder)
         lists.end_arm(rows[-1])
     cells.finish()
     lists.finish()
-    results = [
-        lists.joined(arms, values) if isinstance(values[0], Handle) else _joined(arms, values)
-        for values in zip(*rows, strict=True)
-    ]
+    results = [_joined(lists, arms, values) for values in zip(*rows, strict=True)]
     scope.enter(op)
     number = outer.compute(index, allocate("int32", ()))
     outer.add(Branch(number, [arm.builder.steps for arm in arms]))
     return results
 
 
-def _joined(arms: Sequence[Scope], values: Sequence[Lowered]) -> Lowered:
-    """Have each arm write its value to one result."""
-    if not isinstance(first := values[0], View):
+def _joined(lists: BranchLists, arms: Sequence[Scope], values: Sequence[Lowered | None]) -> Lowered:
+    """Have each arm write its value to one result. None stands for a dummy."""
+    pairs = zip(arms, values, strict=True)
+    real = {arm: x.value if isinstance(x, Residual) else x for arm, x in pairs if x is not None}
+    if isinstance(result := next(iter(real.values())), Handle):
+        result = lists.joined(list(real), list(real.values()))
+    elif not isinstance(result, View):
         raise UnsupportedError("it returns a variable, or a value that only numpy can hold")
-    result = allocate(first.dtype, first.shape)
-    for arm, value in zip(arms, values, strict=True):
-        arm.builder.copy(require_like(value, result), result)
-    return result
+    elif result.buffer.contents is None or len(set(real.values())) > 1:
+        result = allocate(result.dtype, result.shape)
+        for arm, value in real.items():
+            arm.builder.copy(require_like(value, result), result)
+    flags = tuple(x.is_real if isinstance(x, Residual) else int(x is not None) for x in values)
+    return result if set(flags) == {1} else Residual(result, lists.count(arms, flags))

@@ -53,3 +53,10 @@ class Handle(NamedTuple):
     start: Count = 0
     addends: tuple[tuple[View, View], ...] = ()
     """Of a blank list that is only added to another: the indices and values that were set."""
+
+
+class Residual(NamedTuple):
+    """A branch's result for which some arms have only a dummy. See `residuals.py`."""
+
+    value: View | Handle
+    is_real: Count  # 1 or 0.

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 from ....graph.operation import GraphTensor, Operation
 from ..expressions import Literal
 from ..formulas import FORMULAS
+from ..kernels.call_out import Foreign
 from ..memory import UnsupportedError, View, allocate, excuse_from_limits
 from ..sizes import estimate
+from .cells import Cell
 from .counts import as_view, combined, with_room
-from .handles import Capacity, Count, Handle, Items
+from .handles import Capacity, Count, Handle, Items, Residual
 from .lists import length_of, like, merged
 from .scope import Lowered, Scope
 from .turns import Turns
@@ -83,10 +85,8 @@ class History:
                 self._kept |= {old, new}
         for tensor in tensors:
             value = body.value(tensor)
-            if isinstance(value, Handle):
-                self._store_counts(value)
-            elif not isinstance(value, View):
-                raise UnsupportedError("it keeps a list of variables")
+            if not isinstance(value, View):
+                self._with_parts(value, self._table)
             elif not self._is_fixed(tensor) and not self._is_recomputed(tensor, value):
                 self._table(value)
 
@@ -97,10 +97,8 @@ class History:
             raise UnsupportedError("its list holds another type")
         items.is_shared, items.outlives = True, self._outer
         items.recall = functools.partial(self._recall, tensor)
-        items.element_shape = merged(
-            items.element_shape, value.shape if isinstance(value, View) else ()
-        )
         if isinstance(value, View):
+            items.element_shape = merged(items.element_shape, value.shape)
             # The table is pruned unless something needs the list whole. It may be too large.
             with contextlib.suppress(UnsupportedError):
                 items.array = self._table(value).sliced(0, 0, self.rows - 1 or 1)
@@ -115,15 +113,22 @@ class History:
             self._scope.builder.copy(as_view(combined(self._scope, "Add", end, 1)), self._used)
         return end
 
-    def _store_counts(self, handle: Handle) -> None:
-        for count in self._range_of(handle):
-            if isinstance(count, View):
-                self._table(count)
-
-    def _range_of(self, handle: Handle) -> tuple[Count, Count]:
-        if handle.items.outlives is self:
-            return handle.start, handle.end
-        return 0, length_of(self._body, handle)  # Gradients need no more of other lists.
+    def _with_parts(self, value: Any, replacement: Callable[[View], View]) -> Any:
+        """Rebuild a list or a residual, with something else for each part that varies."""
+        if isinstance(value, View):
+            return value if self._lasts(value) else replacement(value)
+        if isinstance(value, Residual):
+            return Residual(*(self._with_parts(part, replacement) for part in value))
+        if isinstance(value, Cell | Foreign):
+            raise UnsupportedError("it keeps values that only numpy can hold")
+        if not isinstance(value, Handle):
+            return value
+        if value.items.outlives is not self:  # Gradients need only the length of such a list.
+            items = like(self._body, value.items, value.items.rows)
+            items.is_shared = items.is_opaque = True
+            value = Handle(items, 0, length_of(self._body, value))
+        end, start = (self._with_parts(count, replacement) for count in (value.end, value.start))
+        return value._replace(end=end, start=start)
 
     def _is_fixed(self, tensor: GraphTensor) -> bool:
         """Whether it is the same in all rows, and will still be there when they are read."""
@@ -216,17 +221,8 @@ class History:
         if self._is_fixed(tensor):
             return self._body.value(tensor)
         value = self._body.value(tensor)
-        if isinstance(value, Handle):
-            start, end = (
-                self._read(x, scope, row) if isinstance(x, View) else x
-                for x in self._range_of(value)
-            )
-            items = value.items
-            if items.outlives is not self:
-                items = like(scope, items, items.rows)
-                items.is_shared = items.is_opaque = True
-            return Handle(items, items.version, end, start)
-        assert isinstance(value, View)
+        if not isinstance(value, View):
+            return cast(Lowered, self._with_parts(value, lambda x: self._read(x, scope, row)))
         if tensor.op not in self._recomputed:
             return self._read(value, scope, row)
         again = scope.once((self, row), scope.beside)

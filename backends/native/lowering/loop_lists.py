@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ....function.bodies import body_of
 from ....graph.body import Body
@@ -227,7 +227,7 @@ class BranchLists:
         self._scope = scope
         self._versions: dict[Items, int] = {}
         self._latest: dict[Items, int] = {}
-        self._counts: dict[tuple[Count, ...], View] = {}
+        self._counts: dict[Hashable, View] = {}
         for tensor in op.inputs:
             if isinstance(handle := scope.value(tensor), Handle):
                 items = handle.items
@@ -236,7 +236,7 @@ class BranchLists:
                 items.is_shared |= not is_last_use(scope, op, tensor)
                 self._versions[items] = self._latest[items] = items.version
 
-    def end_arm(self, results: Sequence[Lowered]) -> None:
+    def end_arm(self, results: Sequence[Lowered | None]) -> None:
         if any(isinstance(x, Handle) and x.version != x.items.version for x in results):
             raise UnsupportedError("it returns a tensor list that was since written")
         for items, version in self._versions.items():
@@ -255,13 +255,9 @@ class BranchLists:
             x.items.dtype != filled[0].items.dtype for x in filled
         ):
             raise UnsupportedError("its branches give different kinds of lists")
-        start = self._count(arms, tuple(x.start for x in handles))
-        end, first = self._count(arms, tuple(x.end for x in handles)), filled[0].items
+        start = self.count(arms, tuple(x.start for x in handles))
+        end, first = self.count(arms, tuple(x.end for x in handles)), filled[0].items
         if not first.is_blank and all(x.items is first for x in filled):
-            if first not in self._versions and not first.recall:
-                array_of(
-                    arms[handles.index(filled[0])], first, first.dtype
-                )  # While its arm is open.
             return Handle(first, first.version, end, start)
         items = like(scope, first, functools.reduce(maximum, (x.items.rows for x in filled)))
         items.element_shape = functools.reduce(merged, (x.items.element_shape for x in filled))
@@ -275,11 +271,12 @@ class BranchLists:
                 arm.builder.copy(source, items.array.sliced(0, 0, source.shape[0]))
         return Handle(items, 0, end)
 
-    def _count(self, arms: Sequence[Scope], counts: tuple[Count, ...]) -> Count:
+    def count(self, arms: Sequence[Scope], counts: tuple[Count, ...]) -> Count:
+        """Make one count of those that the arms give."""
         if len(set(counts)) == 1:
             return counts[0]
-        if counts not in self._counts:
-            self._counts[counts] = result = allocate("int32", ())
+        if (key := (*arms, *counts)) not in self._counts:
+            self._counts[key] = result = allocate("int32", ())
             for arm, count in zip(arms, counts, strict=True):
                 arm.builder.copy(as_view(count), result)
-        return self._counts[counts]
+        return self._counts[key]

@@ -158,15 +158,23 @@ def _segment_count(scope: Scope, op: Operation) -> int:
 def _unsorted_segments(scope: Scope, op: Operation) -> View:
     (data, ids), name = map(scope.view, op.inputs[:2]), op.type.removeprefix("UnsortedSegment")
     combiner = _combiner(name, data.dtype)
-    require(same_shape(data.shape[: ids.rank], ids.shape))
     limits = np.finfo(data.dtype) if data.dtype in FLOATS else np.iinfo(data.dtype)
     empty = {"Sum": 0, "Prod": 1, "Min": limits.max, "Max": limits.min}[name]
     shape = [_segment_count(scope, op), *data.shape[ids.rank :]]
     table = filled(scope.builder, data.dtype, shape, empty)
-    step = _scatter(scope.builder, table, ids, data, 1, "negative")
-    step.combiner, step.starts_from_zeros = combiner, name == "Sum"
+    step = segment_scatter(scope, op, table, combiner)
+    step.starts_from_zeros = name == "Sum"
     scope.builder.add(step)
     return table
+
+
+def segment_scatter(scope: Scope, op: Operation, table: View, combiner: str | None) -> Scatter:
+    """Make the step that combines an unsorted segment op's data into a row-major table."""
+    data, ids = map(scope.view, op.inputs[:2])
+    require(same_shape(data.shape[: ids.rank], ids.shape))
+    step = _scatter(scope.builder, table, ids, data, 1, "negative")
+    step.combiner = combiner
+    return step
 
 
 @rule("SegmentSumV2", *(f"SparseSegment{x}WithNumSegments" for x in ("Sum", "Mean", "SqrtN")))

@@ -44,7 +44,7 @@ from ..streams import Draws
 from .cells import Cell
 from .folding import FOLDED, MAX_SIZES, fold
 from .halves import is_widened, multiplies_bfloat16
-from .handles import Capacity, Handle, Pattern
+from .handles import Capacity, Handle, Pattern, Residual
 from .in_place import LoopVariables
 
 _T = TypeVar("_T")
@@ -57,7 +57,7 @@ class SizesWanted(Exception):  # noqa: N818 - It is no error.
         self.positions = positions
 
 
-Lowered: TypeAlias = View | Handle | Cell | Foreign
+Lowered: TypeAlias = View | Handle | Residual | Cell | Foreign
 Rule: TypeAlias = Callable[["Scope", Operation], "Lowered | list[Lowered]"]
 
 ShapeRule: TypeAlias = Callable[["Scope", Operation], "Dims | list[Dims]"]

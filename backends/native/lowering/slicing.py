@@ -8,8 +8,10 @@ from ....graph.operation import GraphTensor, Operation
 from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import cast_to
 from ..kernels.border import Border
+from ..kernels.dynamic import DynamicCopy
 from ..memory import MisfitError, UnsupportedError, View, allocate, counting, sizes_in
 from ..sizes import MAX_SIZE, ceil_div, is_open, lowest, maximum, minimum, same, same_shape
+from ..sparse import filled
 from .arithmetic import elementwise
 from .scope import Lowered, Scope, rule
 from .updates import dynamic_slice
@@ -55,7 +57,11 @@ def _strided_slice(scope: Scope, op: Operation) -> View:
 @rule("StridedSliceGrad")
 def _strided_slice_gradient(scope: Scope, op: Operation) -> View:
     gradient = scope.view(op.inputs[4])
-    scope.known(op.inputs[1])  # A computed index would select a copy.
+    if not scope.is_known(op.inputs[1]):
+        result = filled(scope.builder, gradient.dtype, scope.known(op.inputs[0]), 0)
+        scope.builder.add(computed_slice(scope, op, result))
+        return result
+    scope.known(op.inputs[1])
     result = allocate(gradient.dtype, scope.known(op.inputs[0]))
     place = _sliced(scope, op, result)
     if not same_shape(place.shape, gradient.shape):
@@ -68,8 +74,29 @@ def _strided_slice_gradient(scope: Scope, op: Operation) -> View:
     return result
 
 
-def _sliced(scope: Scope, op: Operation, view: View) -> View:
-    """Apply the bounds and masks of a StridedSlice, or of its gradient."""
+def computed_slice(scope: Scope, op: Operation, table: View) -> DynamicCopy:
+    """Make the step that writes a StridedSliceGrad's values where computed indices say."""
+    indices: dict[int, View] = {}
+    place, gradient = _sliced(scope, op, table, indices), scope.view(op.inputs[4])
+    place = place.transposed(
+        [*indices, *(axis for axis in range(place.rank) if axis not in indices)]
+    )
+    if not indices or not same_shape(place.shape[len(indices) :], gradient.shape):
+        raise UnsupportedError("its bounds are computed")
+    corner = allocate(op.inputs[1].dtype.name, [1, len(indices)])
+    for number, index in enumerate(indices.values()):
+        scope.builder.copy(index, corner.item(0, 0).item(0, number))
+    parts = gradient.reshaped([1] * (1 + len(indices)) + list(gradient.shape))
+    return DynamicCopy(place, corner, parts, True, False)
+
+
+def _sliced(
+    scope: Scope, op: Operation, view: View, indices: dict[int, View] | None = None
+) -> View:
+    """Apply the bounds and masks of a StridedSlice, or of its gradient.
+
+    With `indices`, an axis that is indexed stays whole, and its index is put there.
+    """
     begin, end, steps = *op.inputs[1:3], scope.known(op.inputs[3])
 
     def has(mask: str, entry: int) -> bool:
@@ -86,6 +113,9 @@ def _sliced(scope: Scope, op: Operation, view: View) -> View:
             axis += skipped
         elif has("new_axis", entry):
             view, axis = view.reshaped([*view.shape[:axis], 1, *view.shape[axis:]]), axis + 1
+        elif has("shrink_axis", entry) and indices is not None:
+            indices[axis] = _wrapped(scope, scope.view(begin).item(0, entry), view.shape[axis])
+            axis += 1
         elif has("shrink_axis", entry):
             view = _select(scope, view, axis, scope.view(begin).item(0, entry))
         else:
@@ -119,9 +149,13 @@ def _select(scope: Scope, view: View, axis: int, index: View) -> View:
     if (known := index.read() if index.is_constant else sizes_in(index)) is not None:
         position = known.item()
         return view.item(axis, position + extent if position < 0 else position)
+    return scope.take(view, axis, _wrapped(scope, index, extent))
+
+
+def _wrapped(scope: Scope, index: View, extent: int) -> View:
     given, size, zero = Load(index), Literal(index.dtype, extent), Literal(index.dtype, 0)
     wrapped = apply("SelectV2", apply("Less", given, zero), apply("Add", given, size), given)
-    return scope.take(view, axis, scope.builder.compute(wrapped, allocate(index.dtype, ())))
+    return scope.builder.compute(wrapped, allocate(index.dtype, ()))
 
 
 @rule("Gather", "GatherV2")

@@ -1,11 +1,22 @@
 import functools
+import os
 
 import numpy as np
 import pytest
 
 import opweave as ow
 from opweave import ops
-from support.native_checks import check, kernel_labels, noise, serve, watching
+from opweave.backends.native.target import LANES_VARIABLE
+from support.native_checks import (
+    assert_close,
+    check,
+    kernel_labels,
+    noise,
+    run_both,
+    serve,
+    watching,
+)
+from support.random_recurrences import RandomRecurrences
 
 
 def gradients_of(function):
@@ -135,6 +146,67 @@ def test_map_fn_and_a_reversed_scan_have_gradients_for_their_elements():
         return ow.scan(lambda a, b: ops.tanh(a) + b, rows)
 
     check(gradients_of(mapped), noise(4, 3), noise(5, 3, seed=1))
+
+
+def test_a_branch_in_a_loop_keeps_its_residuals_when_sizes_are_open():
+    def bounce(x):
+        def advance(x):
+            return ow.cond(
+                x[0, 0] > 0, lambda: ops.sin(x * ops.cos(x)) - 1, lambda: ops.exp(x) * x + 1
+            )
+
+        return repeat(5, advance, x)
+
+    seen = serve(gradients_of(bounce), [[None, 3]], [(noise(4, 3),), (noise(9, 3),)])
+    assert (seen.reasons, seen.completed) == ({}, [True, True])
+
+
+def test_a_result_that_only_looks_like_a_dummy_is_still_right():
+    def build(x):
+        sizes = ow.cond(x[0] > 0, lambda: ops.constant([2, 3]), lambda: ops.constant([0, 0]))
+        return ow.cond(x[1] > 0, lambda: sizes + 1, lambda: -sizes)
+
+    serve(
+        lambda x: repeat(2, lambda y: y + build(x), ops.zeros(2, "int32")),
+        [[2]],
+        [(np.float32([n, 1]),) for n in (1, -1)],
+    )
+
+
+def test_the_gradient_of_a_read_touches_only_what_was_read():
+    def read(xs, table, ids):
+        def body(t, h):
+            return t + 1, ops.tanh(h + xs[:, -1 - t, ::-1]) * ops.gather(table, ids[t])
+
+        return ow.while_loop(lambda t, _: t < 4, body, (0, xs[:, 0]))[1]
+
+    arrays = noise(2, 300, 5), noise(400, 5), np.int32([[1, 1], [7, 399], [7, 0], [3, 2]])
+    labels = kernel_labels(check(gradients_of(read), *arrays))
+    *_, first, last = (n for n, label in enumerate(labels) if label == "jump")
+    assert set(labels[first + 1 : last]) == {"unrolled", "scatter"}
+
+
+def test_forces_between_pairs_of_points():
+    def attract(x, masses):
+        def advance(x):
+            apart = x[None] - x[:, None]
+            pull = masses * ops.rsqrt(ops.reduce_sum(apart * apart, 2) + 1)
+            return x + 0.01 * ops.reduce_sum(apart * pull[:, :, None], 1)
+
+        return repeat(3, advance, x) ** 2
+
+    check(gradients_of(attract), noise(35, 3), noise(35))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OPWEAVE_RANDOM_NETWORKS", "18")) // 4))
+def test_random_loops_have_compiled_gradients_that_agree_with_numpy(seed, monkeypatch):
+    monkeypatch.setenv(LANES_VARIABLE, str(4 << seed % 3))
+    loops = RandomRecurrences(seed)
+    actual, expected, seen = run_both(loops.build, *loops.arrays)
+    assert not seen.reasons
+    assert seen.completed[-1]  # Those before it may have run out of room.
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, theirs, 1e-9)
 
 
 def test_second_derivatives_compile():
