@@ -232,7 +232,7 @@ def _use(model, calls, scratch):
         ow.Model.inlined,
         ow.freeze,
         ow.workbench.fix,
-        ow.workbench.draw,
+        lambda model: ow.workbench.draw(model).svg(),
         ow.workbench.optimize,
         lambda model: ow.workbench.diff(model, saved_models.EXPORTED),
         lambda model: ow.save_model(model, scratch / "copy"),

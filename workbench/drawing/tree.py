@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -46,7 +47,11 @@ class Tree:
 
     def add_members(self, parent: int, members: Sequence[Member], outer: str = "") -> None:
         """`outer` is the name of the scope that they are in."""
-        for number, member in enumerate(members, 1):
+        parts, numbers = (
+            sum(isinstance(x, Group) and not x.name for x in members),
+            itertools.count(1),
+        )
+        for member in members:
             name = member.name
             label = name.removeprefix(f"{outer}/") if name != outer else name.rpartition("/")[2]
             if not isinstance(member, Group):
@@ -55,7 +60,7 @@ class Tree:
             elif name:
                 self.add_members(self.add_scope(parent, "scope", label, name), member.members, name)
             else:
-                part = self.add_scope(parent, "part", f"part {number} of {len(members)}")
+                part = self.add_scope(parent, "part", f"part {next(numbers)} of {parts}")
                 self.add_members(part, member.members, outer)
 
     def add_node(self, parent: int, op: Operation, label: str) -> Item:

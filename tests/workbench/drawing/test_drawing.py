@@ -168,8 +168,14 @@ def test_a_profile_reaches_the_nodes_of_inlined_calls(backend, tmp_path):
     timings = workbench.profile(model, {"features": X}, backend=backend)
     outline = outline_of(workbench.draw(model, profile=timings))
     assert [named(outline, x)[0]["backend"] for x in ("product", "Softmax")] == [backend] * 2
-    assert sum("seconds" in x for x in outline["items"] if x["kind"] == "node") > 1
     assert outline["items"][0]["seconds"] == pytest.approx(sum(x.seconds for x in timings))
+
+
+def test_the_kernels_of_a_native_region_have_times_of_their_own(graph):
+    x = ops.placeholder("float32", [64, 64], name="x")
+    ops.matmul(ops.matmul(x, x, name="square"), x, name="cube")
+    (region,) = workbench.profile(graph, workbench.sample_inputs(graph), backend="native")
+    assert {part.node for part in region.parts if part.seconds} == {"square", "cube"}
 
 
 def test_a_profile_reaches_the_nodes_of_a_function():
