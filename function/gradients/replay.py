@@ -148,7 +148,7 @@ def apply_link(
 
 def origin_of(tensor: GraphTensor) -> GraphTensor:
     """The tensor with any Identity nodes in front of it skipped."""
-    while tensor.op.type == "Identity":
+    while tensor.op.type == "Identity" and not tensor.op.defect:
         tensor = tensor.op.inputs[0]
     return tensor
 

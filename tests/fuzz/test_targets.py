@@ -18,7 +18,7 @@ SEEDS = {
     "open_sizes": range(0, 120, 8),
     "network": range(3),
     "control_flow": [*range(1, 15), 81],
-    "saved_model": range(1, 8, 2),
+    "saved_model": [*range(1, 8, 2), 93],
 }
 
 
