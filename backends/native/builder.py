@@ -251,7 +251,7 @@ class Builder:
         self.compute(Reduce("Add", terms, result.dtype), sums)
 
     def _streams(self, left: View, right: View, result: View) -> bool:
-        return may_stream(left, right, result, self.precision) and not self.is_invariant(right)
+        return may_stream(left, right, result) and not self.is_invariant(right)
 
     def _with_dense_depth(self, left: View) -> View:
         """Like `with_dense_rows`, but leading axes that are broadcast stay so."""

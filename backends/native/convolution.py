@@ -13,6 +13,7 @@ from .changing_weights import prepare
 from .expressions import PRODUCED, Apply, Literal, Load, Store
 from .formulas import REQUIRE_FINITE
 from .kernels.accuracy import channel_scales
+from .kernels.dots import plain
 from .kernels.window import Slide
 from .kernels.winograd import Winograd, choose_scheme
 from .memory import Dims, MisfitError, UnsupportedError, View, allocate, constant
@@ -101,7 +102,8 @@ def _try_winograd(
         return False
     if not image.dtype == weights.dtype == "float32":
         return False
-    if (dot := winograd_dot(builder)) is None:
+    # Weights that change are transformed in float32, which is as fast as a direct bfloat16.
+    if (dot := winograd_dot(builder) if weights.is_constant else plain("float32")) is None:
         return False
     # A graph in bfloat16 has exact products, which rounding the transformed operands would lose.
     originals = map(builder.widening.original, (image, weights))

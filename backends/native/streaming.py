@@ -12,12 +12,11 @@ from .narrowing import Steps
 from .sizes import estimate, highest
 
 
-def may_stream(left: View, right: View, result: View, precision: str) -> bool:
+def may_stream(left: View, right: View, result: View) -> bool:
     """Whether `multiply_streamed` serves these arguments of `Builder.multiply`."""
     (depth,) = coalesce([left.axes(range(result.rank - 1, left.rank))])
     is_plain = left.dtype == right.dtype == result.dtype in FLOATS
-    is_exact = precision == "float32" or result.dtype == "float64"
-    return is_plain and is_exact and depth.rank <= 1 and not right.is_constant
+    return is_plain and depth.rank <= 1 and not right.is_constant
 
 
 def multiply_streamed(builder: Steps, left: View, right: View, result: View, label: str) -> None:
@@ -39,10 +38,13 @@ def multiply_streamed(builder: Steps, left: View, right: View, result: View, lab
         builder.compute(Load(turned.transposed(order)), result)
         return
     slices = slices_for(math.prod(batch), math.prod(rows), depth, columns)
+    rounds = builder.precision != "float32" and result.dtype == "float32"
     if slices == 1:
-        builder.add(StreamedProduct([Store(result, PRODUCED)], left, right, label))
+        builder.add(
+            StreamedProduct([Store(result, PRODUCED)], left, right, label, may_round=rounds)
+        )
         return
     left, right = (x.broadcast([slices, *x.shape]) for x in (left, right))
     partials = allocate(result.dtype, [slices, *result.shape])
-    builder.add(StreamedProduct([Store(partials, PRODUCED)], left, right, label, is_sliced=True))
+    builder.add(StreamedProduct([Store(partials, PRODUCED)], left, right, label, True, rounds))
     builder.compute(Load(builder.reduce(partials, [0], "Add").item(0, 0)), result)

@@ -21,6 +21,8 @@ from ..sizes import ceil_div, estimate, highest, is_open, least_extent, maximum,
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
 from ..threads import available_threads
+from . import rounding
+from .dots import bfloat16_dot
 from .tiling import Tile
 from .transposition import transposed
 
@@ -35,6 +37,7 @@ _MAX_UNROLLED_EPILOGUE = 4
 _MAX_TILE = 8
 _MAX_PACKED_VECTORS = 4  # A wider panel would not fit the first-level cache.
 _MAX_TILES_IN_PLACE = 2
+_MIN_ROUNDED_SIDE = 48
 _OPEN_ROWS = 840  # Every height of tile divides it.
 _LINE_BYTES = 64
 _MIN_PREFETCHED_BYTES = 64 * 1024
@@ -82,6 +85,8 @@ class StreamedProduct(FusingStep):
     right: View  # (*batch, depth, columns)
     label: str
     is_sliced: bool = False
+    may_round: bool = False
+    """Whether the operands may be rounded to bfloat16."""
 
     def operands(self) -> Sequence[View]:
         return self.left, self.right
@@ -95,8 +100,8 @@ class StreamedProduct(FusingStep):
     def launches(self, target: Target) -> list[Launch]:
         kernel = Kernel(target)
         with kernel.flushing_subnormals():
-            cycles = _Writer(kernel, self).emit()
-        return [kernel.launch(self.label, cycles)]
+            cycles = (writer := _Writer(kernel, self)).emit()
+        return [kernel.launch(self.label + " in bfloat16" * writer.rounds, cycles)]
 
 
 class _Chunk(NamedTuple):
@@ -128,12 +133,29 @@ class _Writer:
         blocks = minimum(wanted, maximum(1, self._rows // _MIN_BLOCK_ROWS))
         blocks = maximum(blocks, ceil_div(tiles, _MAX_BLOCK_ROWS // tile.rows))
         self._block = ceil_div(tiles, blocks) * tile.rows
-        self._has_chunks = highest(self._length) > _CHUNK
-        self._chunk = ceil_div(self._length, ceil_div(self._length, _CHUNK) * 16) * 16
+        self.rounds = step.may_round and self._gains_by_rounding()
+        self._most = most = rounding.CHUNK if self.rounds else _CHUNK
+        self._has_chunks = highest(self._length) > most
+        self._chunk = ceil_div(self._length, ceil_div(self._length, most) * 16) * 16
         self._line = _LINE_BYTES * 8 // Type(self._dtype).bits
         # A panel that few tiles read is not worth copying.
         is_dense = step.right.strides[-1] == 1 and strip.count == strip.lanes
-        self._packs = not is_dense or is_open(tiles) or tiles > _MAX_TILES_IN_PLACE
+        is_reused = is_open(tiles) or tiles > _MAX_TILES_IN_PLACE
+        self._packs = not is_dense or (is_reused and not self.rounds)
+
+    def _gains_by_rounding(self) -> bool:
+        """Rounding takes a pass over each operand, which only a large enough product repays."""
+        left, depth = self._step.left, self._step.right.shape[-2]
+        (rows,) = coalesce([left.axes(self._row_axes)])
+        is_transposed = rows.strides == (1,) and least_extent(self._rows) >= rounding.ROW_LANES
+        return (
+            bfloat16_dot(self._kernel.target).left == "bfloat16"
+            and (left.strides[-1] == 1 or is_transposed)
+            and depth % 2 == 0
+            and self._length % 2 == 0
+            and least_extent(depth) >= rounding.DEPTH_LANES
+            and min(estimate(self._rows), estimate(self._columns)) >= _MIN_ROUNDED_SIDE
+        )
 
     def emit(self) -> int:
         """Write the kernel, and estimate its cycles."""
@@ -157,13 +179,16 @@ class _Writer:
                 chunk = _Chunk(start, count, start.equals(first), is_last, following)
                 self._multiply_block(batch, block, columns, chunk)
         tiles = math.prod(self._batch) * tile.needed(self._rows, self._columns)
-        return scaled(tiles * (self._length + 4), tile.cycles_per_turn)
+        return scaled(tiles * (self._length // (1 + self.rounds) + 4), tile.cycles_per_turn)
 
     def _multiply_block(
         self, batch: Sequence[Value], block: Value, columns: Sequence[Value], chunk: _Chunk
     ) -> None:
         kernel, step, tile = self._kernel, self._step, self._tile
         panel = self._panel(batch, columns, chunk.start, chunk.count)
+        words = self.rounds and rounding.rounded_panel(
+            kernel, *panel, chunk.count, tile.strip.lanes
+        )
         last_row, fetched = kernel.size(self._rows - 1), Variable(kernel.index(0))
         with kernel.block(block, self._block, self._rows, tile.rows) as row:
             height = (last_row - row + 1).at_most(tile.rows)
@@ -172,7 +197,12 @@ class _Writer:
             # A tile that hangs over the end repeats the last row.
             rows = [(row + number).at_most(last_row) for number in range(tile.rows)]
             lefts = [self._row(step.left, batch, each) for each in rows]
-            sums = self._multiply(lefts, *panel, chunk, fetched)
+            if words:
+                sums = self._multiply_words(
+                    *self._rounded(batch, rows, chunk), words, chunk, fetched
+                )
+            else:
+                sums = self._multiply(lefts, *panel, chunk, fetched)
             if self._has_chunks:
                 place = row - block * kernel.size(self._block)
                 self._carry([x for line in sums for x in line], place, chunk)
@@ -203,7 +233,9 @@ class _Writer:
             corner = kernel.locate(right, [*batch, start])
             return [corner + column for column in columns], kernel.size(right.strides[-2])
         width = self._tile.width
-        packed = kernel.scratch(self._dtype, (strip.lanes + _CHUNK) * width) + strip.lanes * width
+        packed = (
+            kernel.scratch(self._dtype, (strip.lanes + self._most) * width) + strip.lanes * width
+        )
         vectors = [packed + lane for lane in range(0, width, strip.lanes)]
         is_transposed = right.strides[-2] == 1 and right.strides[-1] not in (0, 1)
         if is_transposed and least_extent(right.shape[-2]) >= strip.lanes:
@@ -264,6 +296,39 @@ class _Writer:
                     factor = pointer[offset].splat(lanes)
                     for total, vector in zip(totals, vectors, strict=True):
                         total.set(factor.times_plus(vector, total.get()))
+        return sums
+
+    def _rounded(
+        self, batch: Sequence[Value], rows: Sequence[Value], chunk: _Chunk
+    ) -> tuple[list[Pointer], int]:
+        """Round a tile's rows. Return each one's first word, and the distance between its words."""
+        kernel, left = self._kernel, self._step.left
+        if left.strides[-1] == 1:
+            starts = [self._row(left, batch, row) + chunk.start for row in rows]
+            ahead = kernel.size(len(rows) * left.strides[-2])
+            return rounding.rounded_rows(kernel, starts, chunk.count, ahead), 1
+        first = rows[0].at_most(kernel.size(self._rows - rounding.ROW_LANES))
+        pitch = kernel.size(left.strides[-1])
+        corner = self._row(left, batch, first) + chunk.start * pitch
+        words = rounding.rounded_columns(kernel, corner, pitch, chunk.count)
+        return [words + (row - first) for row in rows], rounding.ROW_LANES
+
+    def _multiply_words(
+        self, lefts: Sequence[Pointer], pitch: int, panel: Pointer, chunk: _Chunk, fetched: Variable
+    ) -> list[list[Variable]]:
+        kernel, tile, lanes = self._kernel, self._tile, self._tile.strip.lanes
+        dot, zero = bfloat16_dot(kernel.target), kernel.literal(Type("float32", lanes), 0)
+        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in lefts]
+        turns, period = chunk.count >> 1, _TURNS_PER_PREFETCH // 2
+        with kernel.loop(0, turns, period) as first:
+            self._prefetch_panel(chunk.following, fetched)
+            with kernel.loop(first, (first + period).at_most(turns)) as turn:
+                row = panel + turn * tile.width
+                vectors = [(row + lane).load(lanes) for lane in range(0, tile.width, lanes)]
+                for pointer, totals in zip(lefts, sums, strict=True):
+                    factor = pointer[turn * pitch].splat(lanes)
+                    for total, vector in zip(totals, vectors, strict=True):
+                        total.set(dot.add(factor, vector, total.get()))
         return sums
 
     def _prefetch_panel(self, corner: Pointer, fetched: Variable) -> None:

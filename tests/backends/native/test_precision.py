@@ -207,3 +207,21 @@ def test_a_loop_keeps_narrow_weights_and_can_be_kept_by_name(precision):
             graph, backend="native", precision=ow.Precision(precision, kept)
         ) as session:
             assert low <= error(session.run(y, {start: x}), expected) < high
+
+
+@pytest.mark.parametrize("transposes", [(False, False), (True, True)])
+def test_products_of_changing_operands_are_rounded_as_they_run(transposes):
+    left, right = normal(50, 1060), normal(1060, 70)
+    left[49, 1059] = np.inf
+    given = [
+        x.T.copy() if turned else x for x, turned in zip((left, right), transposes, strict=True)
+    ]
+    with ow.Graph().as_default() as graph:
+        a, b = (ops.placeholder("float32", x.shape) for x in given)
+        y = ops.matmul(a, b, transpose_a=transposes[0], transpose_b=transposes[1])
+    feeds = dict(zip((a, b), given, strict=True))
+    with ow.Session(graph, backend="native", precision="bfloat16") as session:
+        actual, expected = session.run(y, feeds), ow.Session(graph).run(y, feeds)
+    np.testing.assert_array_equal(actual[49], expected[49])
+    is_rounded = bfloat16_dot(host_target()).left == "bfloat16"
+    assert 1e-4 * is_rounded <= error(actual[:49], expected[:49]) < BOUNDS["bfloat16"]
