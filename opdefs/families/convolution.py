@@ -140,11 +140,11 @@ def _correlate(patches: Array, filters: Array) -> Array:
     result, weights = np.empty(shape, filters.dtype), _by_group(filters, groups)
     for block in blocks(patches, _PATCH_BYTES):
         rows = patches[block].reshape(-1, area, groups, inputs).transpose(2, 0, 1, 3)
-        rows, sums = rows.reshape(groups, -1, area * inputs), _by_group(result[block], groups)
+        left, sums = rows.reshape(groups, -1, area * inputs), _by_group(result[block], groups)
         if filters.dtype.kind in "iu":
-            sums[...] = matrix_product(rows, weights)
+            sums[...] = matrix_product(left, weights)
         else:
-            np.matmul(rows, weights, sums)
+            np.matmul(left, weights, sums)
     return result
 
 

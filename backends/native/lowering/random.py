@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from ....graph.operation import Operation
@@ -26,6 +25,7 @@ _STATELESS = {
     "StatelessRandomNormal": normal,
 }
 _DISTRIBUTIONS = _STATEFUL | _STATELESS
+_SPARE_BITS = {"bfloat16": 16, "float16": 13}  # float32's mantissa is this much longer.
 
 
 def _between(bits: Value, low: Value, high: Value) -> Value:
@@ -64,8 +64,7 @@ def _sample(scope: Scope, op: Operation, position: Position, result: View) -> Vi
 def _narrowed(sample: Node, dtype: str, is_uniform: bool) -> Node:
     """Make a 16-bit sample from a float32 one. A uniform one takes the mantissa's lowest bits."""
     if is_uniform:
-        spare_bits = np.finfo(np.float32).nmant - ml_dtypes.finfo(dtype).nmant
-        shifted = apply("Mul", sample, Literal("float32", 2.0**spare_bits))
+        shifted = apply("Mul", sample, Literal("float32", 2.0 ** _SPARE_BITS[dtype]))
         sample = apply("Sub", shifted, apply("Floor", shifted))
     return Apply(cast_to(dtype), [sample])
 

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....graph.operation import Operation
+from ....opdefs.families.windows import lowest
 from ..builder import Builder
 from ..emit import Value
 from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import BOOL, FLOATS, NUMBERS, Formula, cast_to
+from ..halves import HALVES
 from ..kernels.check import Check
 from ..kernels.scatter import Scatter
 from ..launch import Kernel
@@ -47,7 +49,7 @@ _REQUIRE = Formula(NUMBERS, _required, 2)
 
 def _combiner(name: str, dtype: str) -> str | None:
     allowed = FLOATS if name == "Div" else NUMBERS | BOOL if name == "Update" else NUMBERS
-    if dtype not in allowed:
+    if dtype not in allowed | HALVES:
         raise UnsupportedError(f"there is no native code for it in {dtype}")
     return _COMBINERS[name]
 
@@ -158,8 +160,10 @@ def _segment_count(scope: Scope, op: Operation) -> int:
 def _unsorted_segments(scope: Scope, op: Operation) -> View:
     (data, ids), name = map(scope.view, op.inputs[:2]), op.type.removeprefix("UnsortedSegment")
     combiner = _combiner(name, data.dtype)
-    limits = np.finfo(data.dtype) if data.dtype in FLOATS else np.iinfo(data.dtype)
-    empty = {"Sum": 0, "Prod": 1, "Min": limits.max, "Max": limits.min}[name]
+    dtype = op.outputs[0].dtype  # The data may have been widened.
+    least = lowest(dtype.numpy)
+    most = -least if dtype.is_floating else np.iinfo(dtype.numpy).max
+    empty = {"Sum": 0, "Prod": 1, "Min": most, "Max": least}[name]
     shape = [_segment_count(scope, op), *data.shape[ids.rank :]]
     table = filled(scope.builder, data.dtype, shape, empty)
     step = segment_scatter(scope, op, table, combiner)

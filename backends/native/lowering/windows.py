@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....graph.operation import Operation
+from ....opdefs.families.windows import lowest
 from .. import convolution
-from ..expressions import Load, apply
+from ..expressions import Literal, Load, apply
 from ..kernels.window import Slide
 from ..memory import Array, Dims, Recipe, UnsupportedError, View, allocate, inverse
 from ..sizes import maximum
@@ -98,6 +99,10 @@ def _pooling(scope: Scope, op: Operation) -> View:
     slides = geometry.slides(geometry.spatial(op.attrs["ksize"]), image.shape, result.shape)
     if op.type == "MaxPool":
         scope.builder.slide(image, slides, None, "PoolMax", result, "pooling")
+        if (dtype := op.outputs[0].dtype).name != result.dtype:  # It has been widened.
+            floor = Literal(result.dtype, float(lowest(dtype.numpy)))
+            peaks = apply("Maximum", Load(result), floor)
+            result = scope.builder.compute(peaks, geometry.result())
         return geometry.restored(result)
     sums = allocate(result.dtype, result.shape)
     scope.builder.slide(image, slides, None, "Add", sums, "pooling")

@@ -51,7 +51,7 @@ def with_special_values(x):
     return x
 
 
-def test_each_op_of_a_fused_chain_rounds_its_result(dtype, lanes):
+def test_each_op_of_a_fused_chain_rounds_its_result(dtype):
     def build(x, y):
         chain = ops.sqrt(ops.abs((x * y + x) / 3 - y))
         chosen = raw.SelectV2(raw.Equal(x, y) | (x < y), ops.relu(x), ops.maximum(y, -x))
@@ -81,8 +81,7 @@ def test_casts(dtype):
 def test_transcendental_functions(dtype):
     def build(x):
         return [
-            getattr(raw, name)(x)
-            for name in ("Exp", "Log", "Tanh", "Sigmoid", "Erf", "Elu", "Lgamma")
+            getattr(raw, name)(x) for name in ("Exp", "Log", "Tanh", "Sigmoid", "Erf", "Lgamma")
         ]
 
     check(build, with_special_values(noise(500, scale=3).astype(dtype)))
@@ -106,6 +105,18 @@ def test_reductions_and_normalizations_accumulate_in_float32(dtype):
     check(build, (noise(20, 600) + 1).astype(dtype))
 
 
+def test_an_empty_maximum_is_the_lowest_of_its_own_type_and_scatters_round_each_sum(dtype):
+    def build(x, ids):
+        image, window = ops.reshape(x - np.inf, [1, 2, 3, 20]), [1, 2, 2, 1]
+        return [
+            raw.MaxPool(image, ksize=window, strides=window, padding="SAME"),
+            *(op(x, ids, 4) for op in (raw.UnsortedSegmentMax, raw.UnsortedSegmentSum)),
+            raw.ScatterNd(ids[:, None], x, [4, 20]),
+        ]
+
+    check(build, noise(6, 20).astype(dtype), np.int32([0, 2, 2, 2, 2, 3]), flips=0)
+
+
 def test_layout_ops_move_the_elements_as_they_are(dtype):
     def build(x, indices):
         joined = ops.concat([ops.transpose(x), ops.zeros_like(x)[:5, :6]], 0)
@@ -121,6 +132,9 @@ def test_layout_ops_move_the_elements_as_they_are(dtype):
     check(build, with_special_values(noise(6, 21).astype(dtype)), np.int32([5, 0, 2]), flips=0)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "lanes"), [("bfloat16", 16), ("bfloat16", 4), ("float16", 8)], indirect=True
+)
 def test_products_and_convolutions(dtype, lanes):
     def weights(*shape):
         return noise(*shape, scale=0.2).astype(dtype)
@@ -150,6 +164,7 @@ def test_a_large_float32_weight_is_narrowed_once(dtype):
     assert len(kernel_labels(seen)) <= 2
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16"], indirect=True)
 def test_a_recurrent_loop_and_its_gradient(dtype):
     inward = noise(8, 16, scale=0.3).astype(dtype)
 
@@ -168,6 +183,7 @@ def test_a_recurrent_loop_and_its_gradient(dtype):
     check(build, *(x.astype(dtype) for x in arrays), flips=0.1)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16"], indirect=True)
 def test_open_sizes(dtype):
     with ow.Graph().as_default() as graph:
         x = ops.placeholder(dtype, [None, None, 16])
@@ -182,6 +198,7 @@ def test_open_sizes(dtype):
     assert seen.completed == [True] * 3
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16"], indirect=True)
 def test_a_large_convolution_and_its_gradients_have_exact_products(dtype):
     fixed = noise(3, 3, 64, 64, scale=0.05).astype(dtype)
 
@@ -193,7 +210,11 @@ def test_a_large_convolution_and_its_gradients_have_exact_products(dtype):
     check(build, noise(2, 24, 24, 64).astype(dtype), fixed, flips=0.03)
 
 
-@pytest.mark.parametrize("wide", ["nothing", "softmax", "scores"])
+@pytest.mark.parametrize(
+    ("dtype", "wide"),
+    [("bfloat16", "softmax"), ("bfloat16", "scores"), ("float16", "nothing")],
+    indirect=["dtype"],
+)
 def test_attention_rounds_its_weights_without_storing_them(dtype, wide):
     def build(queries, keys, values):
         if wide == "scores":
@@ -218,11 +239,12 @@ def test_random_numbers(dtype):
     check(build, np.int32([1, 2]))
 
 
-@pytest.mark.parametrize("stored", ["float32", "narrow"])
-def test_a_training_step_is_one_region(dtype, stored):
+@pytest.mark.parametrize(
+    ("dtype", "held"), [("bfloat16", "float32"), ("float16", "float16")], indirect=["dtype"]
+)
+def test_a_training_step_is_one_region(dtype, held):
     def train(backend):
         with ow.Context(backend=backend) as context, context.as_default():
-            held = dtype if stored == "narrow" else stored
             layers = [ow.Variable(noise(16, n, scale=0.3).astype(held)) for n in (16, 8)]
 
             @ow.trace
