@@ -159,8 +159,9 @@ class Variable(Operand):
         else:
             fresh = call("VarHandleOp", shared_name=ANONYMOUS, debug_name=self.name, **attrs)
             self.handle = VariableHandle(fresh, self)  # type: ignore[arg-type]
-            if type(value) is Immediate and value.array.nbytes > _LARGE_BYTES and fresh.is_plain:
-                fresh.array.item().adopt(value.array)  # type: ignore[attr-defined]
+            array = value.array if isinstance(value, Immediate) and fresh.is_plain else None
+            if array is not None and array.base is None and array.nbytes > _LARGE_BYTES:
+                fresh.array.item().adopt(array)  # type: ignore[attr-defined]
             else:
                 graph.apply("AssignVariableOp", (self.handle, value), None, None)
 

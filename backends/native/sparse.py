@@ -17,7 +17,7 @@ from .expressions import Apply, Literal, Load, Node, Store, apply, replace_loads
 from .formulas import FORMULAS
 from .kernels.check import Check
 from .kernels.scatter import FirstOccurrences, Scatter
-from .memory import View, allocate
+from .memory import Buffer, View, allocate
 from .sizes import estimate, is_open
 
 _MAX_NODES = 64
@@ -112,12 +112,12 @@ class _Finder:
     def __init__(self, builder: Builder) -> None:
         self._builder, self._room = builder, _MAX_NODES
         self.leaves: dict[View, Scatter] = {}
-        self.scatters = {}
+        self.scatters: dict[Buffer, Scatter] = {}
         if any(isinstance(step, Scatter) for step in builder.steps):
-            overwritten = set()
+            overwritten: set[Buffer] = set()
             for step in reversed(builder.steps):
-                is_sum = isinstance(step, Scatter) and step.starts_from_zeros
-                if is_sum and overwritten.isdisjoint(step.reads()):
+                is_intact = overwritten.isdisjoint(step.reads())
+                if isinstance(step, Scatter) and step.starts_from_zeros and is_intact:
                     self.scatters[step.table.buffer] = step
                 overwritten |= step.writes()
 

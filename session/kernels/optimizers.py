@@ -209,6 +209,7 @@ _FORMULAS: dict[str, Formula] = {
     "FtrlV2": _ftrl,
 }
 DENSE_STEPS = tuple(f"ResourceApply{name}" for name in _FORMULAS)
+SPARSE_STEPS = tuple(filter(find_spec, (f"ResourceSparseApply{name}" for name in _FORMULAS)))
 
 
 def _parameter_names(spec: OpSpec) -> list[str]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..emit import Variable
+from ..emit import Pointer, Value, Variable
 from ..expressions import Load, Store, apply
 from ..launch import Kernel, Launch, Strip
-from ..memory import Buffer, View
+from ..memory import Buffer, UnsupportedError, View
 from ..sizes import ceil_div, estimate
 from ..steps import Step
 from ..target import Target
@@ -51,8 +52,7 @@ class Scatter(Step):
     def emit(self, kernel: Kernel) -> None:
         count, width = self.updates.shape
         strip = Strip.covering(width, kernel.target.lanes)
-        old, update = self.table.item(0, 0), self.updates.item(0, 0)
-        new = apply(self.combiner, Load(old), Load(update)) if self.combiner else Load(update)
+        stores = self._stores()
         is_large = estimate(self.updates.size) >= _ELEMENTS_WORTH_SHARING
         is_shared = is_large and estimate(width) >= _WIDTH_WORTH_SHARING
         buckets = _BUCKETS if is_shared and not self.are_distinct else 1
@@ -63,12 +63,46 @@ class Scatter(Step):
         ):
             row = kernel.index(kernel.locate(self.rows, [number]).load())
             with kernel.when((row >= 0) & (row & (buckets - 1)).equals(item[0])):
-                starts = {
-                    old: kernel.locate(self.table, [row]),
-                    update: kernel.locate(self.updates, [number]),
-                }
+                starts = self._starts(kernel, row)
+                starts[self.updates.item(0, 0)] = kernel.locate(self.updates, [number])
                 with kernel.block(kernel.index(0), width, width, strip.count) as column:
-                    store_once(kernel, strip, [Store(old, new)], starts, column, width)
+                    store_once(kernel, strip, stores, starts, column, width)
+
+    def _stores(self) -> Sequence[Store]:
+        """What to do for one update, in terms of the first rows of the table and the updates."""
+        old, update = self.table.item(0, 0), Load(self.updates.item(0, 0))
+        return [Store(old, apply(self.combiner, Load(old), update) if self.combiner else update)]
+
+    def _starts(self, kernel: Kernel, row: Value) -> dict[View, Pointer]:
+        return {self.table.item(0, 0): kernel.locate(self.table, [row])}
+
+
+@dataclass(eq=False)
+class SparseStep(Scatter):
+    """An optimizer's step on the same rows of several tables, with `updates` as the gradient."""
+
+    tables: Sequence[View] = ()
+    scalars: Sequence[View] = ()  # Broadcast along a row.
+    stores: Sequence[Store] = ()
+
+    def reads(self) -> set[Buffer]:
+        return super().reads() | {view.buffer for view in (*self.tables, *self.scalars)}
+
+    def writes(self) -> set[Buffer]:
+        return {table.buffer for table in self.tables}
+
+    def into(self, table: View) -> Scatter:
+        raise UnsupportedError("it reads a variable after a sparse step of an optimizer")
+
+    def cycles(self, target: Target) -> int:
+        return super().cycles(target) * 2 * len(self.tables)
+
+    def _stores(self) -> Sequence[Store]:
+        return self.stores
+
+    def _starts(self, kernel: Kernel, row: Value) -> dict[View, Pointer]:
+        starts = {table.item(0, 0): kernel.locate(table, [row]) for table in self.tables}
+        return starts | {scalar: kernel.pointer(scalar) for scalar in self.scalars}
 
 
 @dataclass(eq=False)

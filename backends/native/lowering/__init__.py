@@ -11,6 +11,7 @@ from . import (
     loops,
     losses,
     normalization,
+    optimizers,
     positions,
     products,
     random,
@@ -26,7 +27,8 @@ from . import (
     window_gradients,
     windows,
 )
-from .groups import Example, Lowering, VariableUse, lower_for, lower_group, may_hold_sizes
+from .cells import VariableUse
+from .groups import Example, Lowering, lower_for, lower_group, may_hold_sizes
 from .scope import obstacle
 
 __all__ = [
@@ -47,6 +49,7 @@ __all__ = [
     "may_hold_sizes",
     "normalization",
     "obstacle",
+    "optimizers",
     "positions",
     "products",
     "random",

@@ -159,7 +159,7 @@ def commit(builder: Builder, cells: Iterable[Cell]) -> list[Step]:
     written = {cell.memory.buffer for cell in changed}
     values = {cell.memory: cell.value for cell in changed if cell.value != cell.memory}
     steps: list[Step] = [*assignments(builder, values)]
-    for scatter in (x for cell in changed for x in cell.scatters):
+    for scatter in dict.fromkeys(x for cell in changed for x in cell.scatters):
         if scatter.updates.buffer in written:
             scatter.updates = builder.contiguous(scatter.updates)
         steps.append(scatter)

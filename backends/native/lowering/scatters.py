@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -54,9 +55,7 @@ def _combiner(name: str, dtype: str) -> str | None:
     return _COMBINERS[name]
 
 
-def _row_numbers(
-    builder: Builder, indices: View, extents: Sequence[int], skipped: str = ""
-) -> View:
+def row_numbers(builder: Builder, indices: View, extents: Sequence[int], skipped: str = "") -> View:
     """Flatten indices into some leading axes. One that is outside them makes the run decline.
 
     But it gives -1 if it is 'negative' or 'outside', and `skipped` says so.
@@ -84,7 +83,7 @@ def _scatter(
 ) -> Scatter:
     """Make the step that replaces slices of a row-major table, with `depth` indices for each."""
     require(depth <= table.rank)
-    rows = _row_numbers(builder, indices, table.shape[:depth], skipped)
+    rows = row_numbers(builder, indices, table.shape[:depth], skipped)
     width = math.prod(table.shape[depth:])
     entries = builder.reshape(table, [math.prod(table.shape[:depth]), width])
     return Scatter(entries, rows, builder.reshape(updates, [rows.size, width]), None)
@@ -145,7 +144,7 @@ def _gather_nd(scope: Scope, op: Operation) -> View:
     builder, indices = scope.builder, scope.view(op.inputs[1])
     table, depth = variable(scope, op, op.attrs["dtype"].name).read(builder), int(indices.shape[-1])
     require(depth <= table.rank)
-    rows = _row_numbers(builder, indices, table.shape[:depth]).reshaped(indices.shape[:-1])
+    rows = row_numbers(builder, indices, table.shape[:depth]).reshaped(indices.shape[:-1])
     entries = builder.reshape(table, [math.prod(table.shape[:depth]), *table.shape[depth:]])
     return scope.take(entries, 0, rows)
 
@@ -163,7 +162,7 @@ def _unsorted_segments(scope: Scope, op: Operation) -> View:
     dtype = op.outputs[0].dtype  # The data may have been widened.
     least = lowest(dtype.numpy)
     most = -least if dtype.is_floating else np.iinfo(dtype.numpy).max
-    empty = {"Sum": 0, "Prod": 1, "Min": most, "Max": least}[name]
+    empty: Any = {"Sum": 0, "Prod": 1, "Min": most, "Max": least}[name]
     shape = [_segment_count(scope, op), *data.shape[ids.rank :]]
     table = filled(scope.builder, data.dtype, shape, empty)
     step = segment_scatter(scope, op, table, combiner)

@@ -10,7 +10,7 @@ import pytest
 import opweave as ow
 from opweave import ops
 from opweave.backends.native import program
-from opweave.session.kernels.optimizers import DENSE_STEPS
+from opweave.session.kernels.optimizers import DENSE_STEPS, SPARSE_STEPS
 from support.native_checks import assert_close, kernel_labels, noise, watching
 from support.training import address_of
 
@@ -109,29 +109,35 @@ def test_a_random_epoch_is_one_compiled_loop(seed):
     assert len(on_both(train).completed) == 2
 
 
-def test_each_optimizer_op_is_one_pass():
+@pytest.mark.parametrize(
+    ("op_types", "label"), [(DENSE_STEPS, "assign"), (SPARSE_STEPS, "scatter")]
+)
+def test_each_optimizer_op_is_one_pass(op_types, label):
     settings = {"lr_power": -0.5, "global_step": 3, "l1": 0.01, "logbase": 1.0}
     resource = ow.as_dtype("resource").enum
 
     def train():
         steps = []
-        for op_type in DENSE_STEPS:
+        for op_type in op_types:
             inputs = ow.get_op_def(op_type).input_arg
             names, count = [x.name for x in inputs], sum(x.type == resource for x in inputs)
-            slots = [ow.Variable(abs(noise(21, seed=n)) + 1 + 4 * n) for n in range(count)]
+            slots = [ow.Variable(abs(noise(4, 21, seed=n)) + 1 + 4 * n) for n in range(count)]
             steps.append((op_type, slots, names[count:]))
 
         @ow.trace
-        def step(grad):
+        def step(grad, epsilon, indices):
+            given = {"grad": grad, "delta": grad, "epsilon": epsilon, "indices": indices}
             for op_type, slots, names in steps:
-                rest = [(settings | {"grad": grad, "delta": grad}).get(x, 0.5) for x in names]
+                rest = [(settings | given).get(x, 0.5) for x in names]
                 getattr(raw, op_type)(*(x.handle for x in slots), *rest)
 
-        step(noise(21))
-        step(noise(21, seed=9))
+        for seed in range(2):
+            step(noise(4, 21, seed=seed), np.float32(0.1), np.int32([3, 0, 3, seed]))
         return [x for _, slots, _ in steps for x in slots]
 
-    assert kernel_labels(on_both(train)) == ["end", "commit", *["assign"] * len(DENSE_STEPS)]
+    labels = kernel_labels(on_both(train))
+    assert labels[labels.index("commit") + 1 :] == [label] * len(op_types)
+    assert labels.index("commit") < len(op_types)  # Only scalars and indices come before.
 
 
 def test_old_values_are_read_before_they_are_overwritten():
