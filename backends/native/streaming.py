@@ -12,18 +12,22 @@ from .narrowing import Steps
 from .sizes import estimate, highest
 
 
+def _depth_of(left: View, result: View) -> View:
+    return coalesce([left.axes(range(result.rank - 1, left.rank))])[0]
+
+
 def may_stream(left: View, right: View, result: View) -> bool:
     """Whether `multiply_streamed` serves these arguments of `Builder.multiply`."""
-    (depth,) = coalesce([left.axes(range(result.rank - 1, left.rank))])
     is_plain = left.dtype == right.dtype == result.dtype in FLOATS
-    return is_plain and depth.rank <= 1 and not right.is_constant
+    return is_plain and _depth_of(left, result).rank <= 1 and not right.is_constant
 
 
 def multiply_streamed(builder: Steps, left: View, right: View, result: View, label: str) -> None:
     *batch, depth, columns = right.shape
     batch = list(result.shape[: len(batch)])
     rows = result.shape[len(batch) : -1]
-    left = left.reshaped([*batch, *rows, depth])
+    strides = *left.strides[: result.rank - 1], sum(_depth_of(left, result).strides)
+    left = left.restrided([*batch, *rows, depth], strides)
     right = right.broadcast([*batch, depth, columns])
     if depth == 1:  # An outer product is elementwise, and fuses with whatever reads it.
         factors = left, right.reshaped([*batch, *[1] * len(rows), columns])
