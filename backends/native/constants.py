@@ -79,7 +79,7 @@ def release_originals(weights: Sequence[Array], operations: Iterable[Operation])
 
 
 def release_tables(tables: Iterable[View]) -> None:
-    """Page out tables that gathers will read from their packed copies."""
+    """Page out tables that have packed copies."""
     large = {x.buffer.contents for x in tables if x.buffer.nbytes >= _PAGED_OUT_BYTES}
     if large:
         _page_out([contents() for contents in large if contents])

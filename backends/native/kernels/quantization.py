@@ -57,7 +57,7 @@ class Weights(NamedTuple):
     def of(matrix: View, block: int) -> Weights:
         """Mix and quantize a constant. A column that is not finite has NaN for its scale."""
         source = _Quantizer(matrix, block)
-        codes = allocate("int8", matrix.shape, Recipe(_Quantizer.codes, (source,)))
+        codes = allocate("int8", matrix.shape, Recipe(_codes, (matrix, source)))
         scales, sums = (
             allocate("float32", _one_row(matrix), Recipe(_Quantizer.per_column, (source, number)))
             for number in range(2)
@@ -102,6 +102,11 @@ class _Quantizer:
         mixing = (hadamard * _signs(self.block) / self.block).astype(np.float32)
         mixed: Array = mixing @ array.reshape(-1, self.block, array.shape[-1])
         return mixed.reshape(array.shape)
+
+
+def _codes(matrix: View, quantizer: _Quantizer) -> Array:
+    """The matrix is an argument so that the recipe shows what it is made from."""
+    return quantizer.codes()
 
 
 def column_sums(codes: View) -> View:

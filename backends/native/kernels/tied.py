@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..launch import Kernel, Launch
-from ..memory import Buffer, View
+from ..memory import Buffer, Recipe, View
 from ..steps import Step
 from ..target import Target
 from .control import Branch, Loop
@@ -55,12 +55,26 @@ def _runs(steps: list[Step]) -> Iterator[list[Step]]:
             yield from _runs(inner)
 
 
+def _source_of(view: View) -> Buffer:
+    """The constant from which another is computed."""
+    while isinstance(recipe := view.buffer.contents, Recipe):
+        if not isinstance(recipe.arguments[0], View):
+            break
+        view = recipe.arguments[0]
+    return view.buffer
+
+
 def tie_tables(steps: list[Step]) -> Sequence[View]:
-    """Replace the gathers whose tables are packed anyway, and return those tables."""
+    """Replace the gathers whose tables are packed anyway, and return those tables.
+
+    A table whose packed copy is narrow is returned too, though gathers still read some of its rows.
+    """
     packings: dict[View, tuple[View, Tile]] = {}
+    sources = set()
     for step in (step for run in _runs(steps) for step in run):
         if isinstance(step, Product) and (matrix := unpacked(step.right)) and matrix.rank == 3:
             parts, depth, columns = matrix.shape
+            sources.add(_source_of(matrix))
             if table := matrix.transposed([2, 0, 1]).try_reshape([1, columns, parts * depth]):
                 packed = step.right.whole().reshaped([parts, *step.right.shape])
                 packings[table] = packed, step.tile
@@ -72,5 +86,6 @@ def tie_tables(steps: list[Step]) -> Sequence[View]:
                 rows = step.rows.reshaped([step.indices.size, packed.shape[0], packed.shape[2]])
                 run[position] = PackedGather(packed, tile, step.table.shape[1], step.indices, rows)
                 run[position].origin = step.origin
+            if isinstance(step, IndexedCopy) and _source_of(step.table) in sources:
                 tied.append(step.table)
     return tied
