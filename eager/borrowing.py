@@ -12,7 +12,7 @@ from ..function.bodies import body_of
 from ..graph.branching import BRANCHES, LOOPS
 from ..graph.library import Definition, FunctionLibrary
 from ..graph.operands import as_tensor
-from ..graph.tensor import Immediate, Tensor
+from ..graph.tensor import Immediate
 from ..opdefs.effects import Effect, has_only
 from ..opdefs.kernels import is_built_in, is_pure
 from ..schemas.arrays import read_only
@@ -29,7 +29,7 @@ _may_borrow: weakref.WeakKeyDictionary[Definition, bool] = weakref.WeakKeyDictio
 
 def lend(
     definition: Definition, inputs: Sequence[Any], dtypes: Sequence[DType]
-) -> tuple[list[Tensor], list[Array]]:
+) -> tuple[list[Any], list[Array]]:
     """Convert a call's arguments to tensors. Also return the arrays that were not copied."""
     operands, lent = [], []
     for value, dtype in zip(inputs, dtypes, strict=False):

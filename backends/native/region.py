@@ -101,12 +101,12 @@ class NativeRegion:
         if streams := calls.program.streams:
             table, starts = streams.reserve(calls.draws)
             addresses.append(_address(table))
-        frame[FIRST_EXTERNAL_BASE : FIRST_EXTERNAL_BASE + len(addresses)] = addresses
+        frame[FIRST_EXTERNAL_BASE : FIRST_EXTERNAL_BASE + len(addresses)] = [*addresses]
         run = CallOutRun(outs, workspace, given) if outs else None
         declined = False
         try:
             calls.program.execute(calls, workspace.address, run)
-            declined = frame[DECLINED]
+            declined = frame[DECLINED] != 0
             if transaction is not None and not declined:
                 declined = not transaction.finish(calls, workspace, held, outputs)
         finally:

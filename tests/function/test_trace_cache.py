@@ -56,6 +56,26 @@ def test_the_cache_is_bounded_and_keeps_what_is_in_use():
     assert first() is None and function.trace_count == 101
 
 
+def test_memory_stays_level_while_a_training_step_keeps_retracing():
+    weights = ow.Variable(ONE)
+
+    @ow.trace
+    def step(x, rate):
+        with ow.GradientTape() as tape:
+            y = x * weights
+        weights.assign_sub(rate * tape.gradient(y, weights))
+
+    def objects_after(calls):
+        for call in calls:
+            step(ONE, 1 / call)
+        while gc.collect():  # A plan becomes garbage only once its trace is collected.
+            pass
+        return len(gc.get_objects())
+
+    before = objects_after(range(1, 101))
+    assert objects_after(range(101, 201)) - before < 100
+
+
 class Model:
     def __init__(self):
         self.weight = ow.Variable(2.0)

@@ -126,5 +126,5 @@ class Samples(FusingStep):
             row = {view: kernel.pointer(view) for view in self.views()}
             with kernel.block(item, _ITEM_SAMPLES, count, strip.count) as start:
                 column = start.at_most(last)
-                known = {PRODUCED: strip.load(samples, column - first)}
-                Evaluator(kernel, strip, row, column, known).store(self.stores)
+                value = strip.load(samples, column - first)
+                Evaluator(kernel, strip, row, column, {PRODUCED: value}).store(self.stores)

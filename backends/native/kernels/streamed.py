@@ -108,7 +108,7 @@ class _Chunk(NamedTuple):
     """A stretch of the depth."""
 
     start: Value
-    count: Value
+    length: Value
     is_first: Value
     is_last: Value
     following: Pointer  # The corner of the part of the right operand that is likely to come next.
@@ -185,9 +185,9 @@ class _Writer:
         self, batch: Sequence[Value], block: Value, columns: Sequence[Value], chunk: _Chunk
     ) -> None:
         kernel, step, tile = self._kernel, self._step, self._tile
-        panel = self._panel(batch, columns, chunk.start, chunk.count)
+        panel = self._panel(batch, columns, chunk.start, chunk.length)
         words = self.rounds and rounding.rounded_panel(
-            kernel, *panel, chunk.count, tile.strip.lanes
+            kernel, *panel, chunk.length, tile.strip.lanes
         )
         last_row, fetched = kernel.size(self._rows - 1), Variable(kernel.index(0))
         with kernel.block(block, self._block, self._rows, tile.rows) as row:
@@ -279,7 +279,7 @@ class _Writer:
         sums = [[Variable(zero) for _ in rights] for _ in lefts]
         depth_axes = range(self._row_axes.stop, left.rank)
         row_stride = left.strides[self._row_axes[-1]] if self._row_axes else 0
-        with kernel.loop(0, chunk.count, _TURNS_PER_PREFETCH) as first:
+        with kernel.loop(0, chunk.length, _TURNS_PER_PREFETCH) as first:
             self._prefetch_panel(chunk.following, fetched)
             if row_stride not in (0, 1):  # These rows of the next tile.
                 ahead = self._offset(left, depth_axes, chunk.start + first)
@@ -287,7 +287,7 @@ class _Writer:
                 for pointer in lefts:
                     for line in range(0, _TURNS_PER_PREFETCH, self._line):
                         (pointer + ahead + line).prefetch()
-            with kernel.loop(first, (first + _TURNS_PER_PREFETCH).at_most(chunk.count)) as turn:
+            with kernel.loop(first, (first + _TURNS_PER_PREFETCH).at_most(chunk.length)) as turn:
                 offset = self._offset(left, depth_axes, chunk.start + turn)
                 if row_stride == 1:
                     (lefts[-1] + offset + self._line).prefetch()
@@ -306,11 +306,11 @@ class _Writer:
         if left.strides[-1] == 1:
             starts = [self._row(left, batch, row) + chunk.start for row in rows]
             ahead = kernel.size(len(rows) * left.strides[-2])
-            return rounding.rounded_rows(kernel, starts, chunk.count, ahead), 1
+            return rounding.rounded_rows(kernel, starts, chunk.length, ahead), 1
         first = rows[0].at_most(kernel.size(self._rows - rounding.ROW_LANES))
         pitch = kernel.size(left.strides[-1])
         corner = self._row(left, batch, first) + chunk.start * pitch
-        words = rounding.rounded_columns(kernel, corner, pitch, chunk.count)
+        words = rounding.rounded_columns(kernel, corner, pitch, chunk.length)
         return [words + (row - first) for row in rows], rounding.ROW_LANES
 
     def _multiply_words(
@@ -319,7 +319,7 @@ class _Writer:
         kernel, tile, lanes = self._kernel, self._tile, self._tile.strip.lanes
         dot, zero = bfloat16_dot(kernel.target), kernel.literal(Type("float32", lanes), 0)
         sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in lefts]
-        turns, period = chunk.count >> 1, _TURNS_PER_PREFETCH // 2
+        turns, period = chunk.length >> 1, _TURNS_PER_PREFETCH // 2
         with kernel.loop(0, turns, period) as first:
             self._prefetch_panel(chunk.following, fetched)
             with kernel.loop(first, (first + period).at_most(turns)) as turn:
@@ -382,8 +382,7 @@ class _Writer:
     def _finish(
         self, batch: Sequence[Value], row: Value, columns: Sequence[Value], sums: Sequence[Value]
     ) -> None:
-        step = self._step
+        step, strip = self._step, self._tile.strip
         pointers = {view: self._row(view, batch, row) for view in step.views()}
         for column, value in zip(columns, sums, strict=True):
-            known = {PRODUCED: value}
-            Evaluator(self._kernel, self._tile.strip, pointers, column, known).store(step.stores)
+            Evaluator(self._kernel, strip, pointers, column, {PRODUCED: value}).store(step.stores)
