@@ -16,6 +16,7 @@ from .memory import Buffer, View, allocate
 
 _MAX_NODES = 96
 _MAX_DEPTH = 48
+_MIN_TRANSPOSED_BYTES = 32 << 10
 
 
 def assignments(builder: Builder, values: Mapping[View, View]) -> list[InPlaceMap]:
@@ -26,6 +27,8 @@ def assignments(builder: Builder, values: Mapping[View, View]) -> list[InPlaceMa
 
     def safely(view: View) -> Node:
         """An old value that is not read position for position is read from a copy."""
+        if _is_transposed(view):  # A copy transposes a square at a time, which is far quicker.
+            return Load(builder.once(("transposed", view), lambda: builder.contiguous(view)))
         if view in values or view.buffer not in inliner.variables:
             return Load(view)
         if view.buffer not in copies:
@@ -41,6 +44,11 @@ def assignments(builder: Builder, values: Mapping[View, View]) -> list[InPlaceMa
                 other += groups[store.view]
                 groups.update((x.view, other) for x in other)
     return [InPlaceMap(group) for group in {id(x): x for x in groups.values()}.values()]
+
+
+def _is_transposed(view: View) -> bool:
+    is_large = view.nbytes >= _MIN_TRANSPOSED_BYTES
+    return is_large and 1 in view.strides and view.strides[-1] not in (0, 1)
 
 
 def _loads(node: Node) -> list[View]:

@@ -5,7 +5,7 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from support.native_checks import check, kernel_labels, noise, run_both, serve
+from support.native_checks import check, kernel_labels, noise, run_both, serve, watching
 
 
 def every_transposition(a, b, a_turned, b_turned):
@@ -86,3 +86,24 @@ def test_einsums_that_are_not_matrix_products():
     requests = [[noise(n, 20, 20), noise(n, 20)] for n in (3, 1)]
     seen = serve(build, [[None, 20, 20], [None, 20]], requests)
     assert (seen.completed, seen.reasons) == ([True] * 2, {})
+
+
+def test_a_weight_that_is_used_transposed_is_updated_along_its_rows():
+    def trained(backend):
+        with ow.Context(backend=backend) as context, context.as_default():
+            w = ow.Variable(noise(100, 100, scale=0.1))
+
+            @ow.trace
+            def step(x):
+                with ow.GradientTape() as tape:
+                    loss = ops.reduce_mean(ops.square(x @ ops.transpose(w)))
+                w.assign_sub(tape.gradient(loss, w))
+
+            step(noise(5, 100))
+            ow.trace(lambda: w.assign(w + 2 * ops.transpose(w)))()
+            return w.numpy()
+
+    with watching() as seen:
+        np.testing.assert_allclose(trained("native"), trained("numpy"), atol=1e-6)
+    assert seen.completed == [True, True]
+    assert kernel_labels(seen)[:3] == ["matmul", "matmul", "elementwise"]
