@@ -33,7 +33,7 @@ def _elements(tensor: GraphTensor) -> Fact | None:
     if tensor.dtype is not dtypes.variant or len(tensor.fact.contents) != 1:
         return None
     (fact,) = tensor.fact.contents
-    return fact if fact.dtype.name in ELEMENT_TYPES and fact.shape.rank is not None else None
+    return fact if fact.dtype.name in ELEMENT_TYPES else None
 
 
 def _may_grow(op: Operation) -> bool:
@@ -78,7 +78,11 @@ class ListBorder:
         self.positions = [n for n, x in enumerate(group.inputs) if x not in self.made]
         """Those of the inputs that the region takes."""
         inputs = [group.inputs[n] for n in self.positions]
-        self.inputs = {n: x for n, x in enumerate(inputs) if x in taken and _elements(x)}
+        self.inputs = {
+            n: x
+            for n, x in enumerate(inputs)
+            if x in taken and (fact := _elements(x)) and fact.shape.rank is not None
+        }
         for position, tensor in self.inputs.items():
             (element,) = tensor.fact.contents
             inputs[position] = stand_in(element.dtype, None, *element.shape)

@@ -22,7 +22,7 @@ from .cells import BranchCells
 from .handles import Handle, Residual
 from .in_place import LoopVariables, with_list_reads_first
 from .loop_lists import BranchLists
-from .residuals import find_dummies, use_residuals
+from .residuals import find_dummies, use_residuals, with_real_zeros
 from .scope import Lowered, Scope, rule
 
 _MAX_NESTING = 16
@@ -125,7 +125,8 @@ def _choose(scope: Scope, op: Operation) -> list[Lowered]:
         lists.end_arm(rows[-1])
     cells.finish()
     lists.finish()
-    results = [_joined(lists, arms, values) for values in zip(*rows, strict=True)]
+    columns = enumerate(zip(*rows, strict=True))
+    results = [_joined(lists, arms, with_real_zeros(arms, n, values)) for n, values in columns]
     scope.enter(op)
     number = outer.compute(index, allocate("int32", ()))
     outer.add(Branch(number, [arm.builder.steps for arm in arms]))
@@ -145,4 +146,5 @@ def _joined(lists: BranchLists, arms: Sequence[Scope], values: Sequence[Lowered 
         for arm, value in real.items():
             arm.builder.copy(require_like(value, result), result)
     flags = tuple(x.is_real if isinstance(x, Residual) else int(x is not None) for x in values)
-    return result if set(flags) == {1} else Residual(result, lists.count(arms, flags))
+    is_plain = not any(x is None or isinstance(x, Residual) for x in values)
+    return result if is_plain else Residual(result, lists.count(arms, flags))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from ..builder import Builder
@@ -42,6 +42,8 @@ class Items:
     outlives: object = None  # The history of an outer loop, whose later turns leave it intact.
     marks: View | None = None  # What has been done to each element of a TensorArray.
     is_read_once: bool = False
+    is_gradient: bool = False  # Whether it is a TensorArray that sums what is written to it.
+    gradients: dict[Any, Items] = field(default_factory=dict)  # By their source.
 
 
 class Handle(NamedTuple):

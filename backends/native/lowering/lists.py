@@ -12,7 +12,7 @@ import numpy as np
 from ....graph.operation import GraphTensor, Operation
 from ....schemas import dtypes
 from ....schemas.tensors import check_expansion
-from ..expressions import Literal, Load, apply
+from ..expressions import Literal, Load, Node, apply
 from ..memory import Dims, MisfitError, UnsupportedError, View, allocate, constant, counting
 from ..sizes import any_open, is_open, minimum, same
 from . import arithmetic  # noqa: F401 - Some of its rules are extended to lists.
@@ -28,7 +28,12 @@ from .counts import (
 from .handles import Capacity, Count, Handle, Items, Pattern
 from .scope import RULES, Lowered, Rule, Scope, element_type, holding, rule
 
-READ_NO_ELEMENTS = ("TensorListLength", "TensorListElementShape")
+
+def reads_elements(op: Operation, tensor: GraphTensor) -> bool:
+    """Of a list that may still change, a list of lists keeps only the length."""
+    if op.type == "TensorListPushBack":
+        return op.inputs[0] is tensor
+    return op.type not in ("TensorListLength", "TensorListElementShape")
 
 
 def handle_of(scope: Scope, tensor: GraphTensor) -> Handle:
@@ -140,7 +145,7 @@ def copied(scope: Scope, handle: Handle, spare: int = 0, rows: int | None = None
 
 def is_last_use(scope: Scope, op: Operation, tensor: GraphTensor) -> bool:
     """Whether nothing after this operation reads a list's elements."""
-    others = (x for x in tensor.consumers if x is not op and x.type not in READ_NO_ELEMENTS)
+    others = (x for x in tensor.consumers if x is not op and reads_elements(x, tensor))
     is_read_later = any(x in scope.pending for x in others)
     return not (is_read_later or tensor in scope.outputs or op.inputs.count(tensor) > 1)
 
@@ -273,6 +278,8 @@ def _get_item(scope: Scope, op: Operation) -> Lowered:
 @rule("TensorListSetItem")
 def _set_item(scope: Scope, op: Operation) -> Handle:
     handle, item = handle_of(scope, op.inputs[0]), scope.view(op.inputs[2])
+    if not handle.items.is_blank:  # A copy of it will need the shape.
+        handle.items.element_shape = merged(handle.items.element_shape, item.shape)
     if op.attrs["resize_if_index_out_of_bounds"]:
         index = as_count(scope.view(op.inputs[1]))
         if isinstance(index, View) or isinstance(handle.end, View):
@@ -390,8 +397,8 @@ def _sum(scope: Scope, handles: list[Handle]) -> Handle:
     shape = functools.reduce(merged, (handle.items.element_shape for handle in handles))
     arrays = [leading_rows(scope, handle, shape) for handle in handles]
     items = like(scope, handles[0].items, functools.reduce(minimum, (x.shape[0] for x in arrays)))
-    terms = [Load(array.sliced(0, 0, items.rows)) for array in arrays]
-    items.array = allocate(items.dtype, terms[0].view.shape)
+    terms: list[Node] = [Load(array.sliced(0, 0, items.rows)) for array in arrays]
+    items.array = allocate(items.dtype, (items.rows, *arrays[0].shape[1:]))
     scope.builder.declare_state(items.array)
     scope.builder.compute(functools.reduce(functools.partial(apply, "Add"), terms), items.array)
     return Handle(items, 0, handles[0].end)

@@ -16,7 +16,6 @@ from .counts import as_view, combined, require_within_limit
 from .handles import Count, Handle, Items
 from .history import History
 from .lists import (
-    READ_NO_ELEMENTS,
     array_of,
     blank,
     growable,
@@ -24,6 +23,7 @@ from .lists import (
     leading_rows,
     like,
     merged,
+    reads_elements,
     writable,
 )
 from .scope import Lowered, Scope
@@ -132,12 +132,7 @@ class LoopLists:
         """Whether an operation sets element n of a new list in turn n, and nothing reads it."""
         handle, body, planned = self._initial[position], self._body, self._turns.planned
         variable, result = body.inputs[position], op.outputs[0]
-        is_read = any(
-            x is not op
-            and x.type not in READ_NO_ELEMENTS
-            and variable in x.inputs[: 1 if _grows(x) else None]
-            for x in variable.consumers
-        )
+        is_read = any(x is not op and reads_elements(x, variable) for x in variable.consumers)
         is_read |= variable in body.outputs or op.inputs.count(variable) > 1
         while result is not body.outputs[position] and len(result.consumers) == 1:
             result = result.consumers[0].outputs[0]

@@ -58,7 +58,11 @@ def _through_functions(
     start = int(op.type in BRANCHES)
     inputs, wanted = op.inputs[start:], call.wanted[start:]
     forwards = [Forward(f, op.graph, [x.fact for x in inputs]) for f in functions]
-    backwards = [Backward(forward, set(forward.inputs)) for forward in forwards]
+    # A loop around this would have to keep a whole list for its length.
+    backwards = [
+        Backward(forward, {x for x in forward.inputs if x.dtype is not dtypes.variant})
+        for forward in forwards
+    ]
     grads = [*grads, *[None] * (len(op.outputs) - len(grads))]
     seeds = [[g if g is None else x.argument(g.fact, "grad") for g in grads] for x in backwards]
     found = [x.gradients(seed, wanted) for x, seed in zip(backwards, seeds, strict=True)]

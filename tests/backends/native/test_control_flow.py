@@ -144,6 +144,13 @@ def test_a_loop_over_tensor_arrays_is_one_region():
     assert check(running_sums, noise(6, 19), np.int32([1, 1])).completed == [True]
 
 
+def test_its_gradient_is_in_that_region_too():
+    def build(x, stride):
+        return ow.gradients(running_sums(x, stride), x)
+
+    assert check(build, noise(6, 19), np.int32([1, 1])).completed == [True]
+
+
 @pytest.mark.parametrize(("strides", "misuse"), [([0, 1], "read"), ([1, 0], "write")])
 def test_using_an_array_element_twice_is_reported_by_its_kernel(strides, misuse):
     graph, fetches, feeds = graph_of(running_sums, noise(6, 19), np.int32(strides))

@@ -65,7 +65,7 @@ def trajectory(x, rate):
     def body(i, x, states):
         return i + 1, ops.sin(x) * rate, states.write(i, x)
 
-    start = 0, x, ow.TensorArray("float32", dynamic_size=True, element_shape=[3])
+    start = 0, x, ow.TensorArray("float32", dynamic_size=True)
     return ow.while_loop(lambda _, x, __: ops.reduce_max(x) > 0.01, body, start)[2].stack()
 
 
@@ -79,6 +79,21 @@ def test_an_array_that_grows_has_a_compiled_gradient():
         return ow.gradients(trajectory(x, rate) ** 2, [x, rate])
 
     assert_loops_compiled(serve(build, [[3], []], [(np.float32([1, 2, 3]), np.float32(0.95))]))
+
+
+def test_a_branch_appends_to_an_array():
+    def positives(values):
+        def body(i, found):
+            value = values[i]
+            return i + 1, ow.cond(
+                value > 0, lambda: found.write(found.size(), value), lambda: found
+            )
+
+        start = 0, ow.TensorArray("float32", dynamic_size=True)
+        found = ow.while_loop(lambda i, _: i < 100, body, start)[1].stack()
+        return [found, *ow.gradients(found**2, values)]
+
+    assert_loops_compiled(serve(positives, [[100]], [(noise(100),)]))
 
 
 def test_an_array_that_grows_by_a_count_stays_in_its_region():
