@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from ....graph.body import Body
 from ....graph.operation import GraphTensor, Operation, known_value
 from ..expressions import Load, apply
-from ..memory import UnsupportedError, View, allocate
+from ..memory import Dims, UnsupportedError, View, allocate
 from ..sizes import estimate, same_shape
 from .call_outs import lower_or_call_out
 from .counts import as_view, combined
@@ -40,6 +41,46 @@ class _Sum(NamedTuple):
 def _is_private(tensor: GraphTensor, body: Body) -> bool:
     readers = tensor.consumers
     return len(readers) == 1 == readers[0].inputs.count(tensor) and tensor not in body.outputs
+
+
+def _einsum_axes(op: Operation) -> list[tuple[int, list[int], list[int]]] | None:
+    """For each operand of a plain contraction: its position, summed axes and other axes."""
+    *terms, output = op.attrs["equation"].replace(" ", "").replace("->", ",").split(",")
+    if len(terms) != 2 or any(len(set(x)) < len(x) or "." in x for x in (*terms, output)):
+        return None
+    summed = [label for label in terms[0] if label in terms[1]]
+    kept = [[label for label in output if label in term] for term in terms]
+    order = (0, 1) if kept[0] + kept[1] == list(output) else (1, 0)
+    is_plain = all(sorted(term) == sorted(summed + x) for term, x in zip(terms, kept, strict=True))
+    if not is_plain or kept[order[0]] + kept[order[1]] != list(output):
+        return None
+    return [(n, [*map(terms[n].index, summed)], [*map(terms[n].index, kept[n])]) for n in order]
+
+
+def _is_product(op: Operation) -> bool:
+    is_alike = all(x.dtype is op.outputs[0].dtype for x in op.inputs)
+    return is_alike and (op.type == "MatMul" or (op.type == "Einsum" and bool(_einsum_axes(op))))
+
+
+def _factors(scope: Scope, op: Operation) -> list[View]:
+    """Give a product's operands as matrices, with the axis that is summed first."""
+    if op.type == "MatMul":
+        left, right = matmul_operands(scope, op)
+        return [left.transposed([1, 0]), right]
+    factors = []
+    for position, summed, kept in _einsum_axes(op) or ():
+        view = scope.view(op.inputs[position]).transposed(summed + kept)
+        depth = math.prod(view.shape[: len(summed)])
+        factors.append(scope.builder.reshape(view, [depth, view.size // depth]))
+    return factors
+
+
+def _shape(scope: Scope, op: Operation, operands: list[View]) -> Dims:
+    """The shape of a term that is not computed."""
+    if op.type == "Einsum":
+        axes = _einsum_axes(op) or ()
+        return tuple(scope.view(op.inputs[n]).shape[x] for n, _, kept in axes for x in kept)
+    return (1,) * op.attrs.get("keep_dims", False) + tuple(view.shape[1] for view in operands)
 
 
 def _sums_rows(op: Operation) -> bool:
@@ -105,13 +146,13 @@ class Accumulators:
         sums = {n: found for n in unread if (found := _sum_at(body, n))}
         terms = [x.op for found in sums.values() for x in found.terms if _is_private(x, body)]
         self._trips = turns.planned or 0
-        is_deferring = any(op.type == "MatMul" for op in terms) and self._trips > 1
-        self._private = [x for x in terms if is_deferring and (x.type == "MatMul" or _sums_rows(x))]
+        is_deferring = any(map(_is_product, terms)) and self._trips > 1
+        self._private = [x for x in terms if is_deferring and (_is_product(x) or _sums_rows(x))]
         self._sparse = list(filter(_is_sparse, terms))
         chosen = {*self._private, *self._sparse}
         self._sums = {n: x for n, x in sums.items() if any(y.op in chosen for y in x.terms)}
         self._tables: dict[View, View] = {}
-        self._deferred: dict[Operation, tuple[str, list[View]]] = {}
+        self._deferred: dict[Operation, tuple[str, list[View], Dims]] = {}
 
     @property
     def postponed(self) -> list[Operation]:
@@ -124,18 +165,17 @@ class Accumulators:
 
     def end_turn(self, scope: Scope, descending: Mapping[View, Count]) -> None:
         """Keep the operands of the products that are deferred, and lower what is left."""
-        for op in sorted(self._private, key=lambda op: op.type != "MatMul"):
+        for op in sorted(self._private, key=_sums_rows):
             scope.enter(op)
-            if op.type == "MatMul":
-                left, right = matmul_operands(scope, op)
-                operands = [left.transposed([1, 0]), right]
+            if _is_product(op):
+                operands = _factors(scope, op)
                 is_deferred = self._is_worth_deferring(scope, *operands)
             else:
                 operands = [scope.view(op.inputs[0])]
                 is_deferred = operands[0] in self._tables
             if is_deferred:
                 tables = [self._rows(scope, view, descending) for view in operands]
-                self._deferred[op] = scope.builder.precision, tables
+                self._deferred[op] = scope.builder.precision, tables, _shape(scope, op, operands)
             else:
                 scope.lower(op)
         for position, (additions, terms) in self._sums.items():
@@ -154,7 +194,7 @@ class Accumulators:
                 scope.values[self._body.outputs[position]] = total
 
     def _is_worth_deferring(self, scope: Scope, left: View, right: View) -> bool:
-        if left.dtype != right.dtype or not same_shape(left.shape[:1], right.shape[:1]):
+        if not same_shape(left.shape[:1], right.shape[:1]):
             return False
         is_small = scope.builder.is_unrolled(left.size * right.shape[1])
         fits = (
@@ -187,17 +227,16 @@ class Accumulators:
         for tensor in self._sums[position].terms if position in self._sums else ():
             if tensor.op not in self._deferred:
                 continue
-            builder.precision, tables = self._deferred[tensor.op]
+            builder.precision, tables, shape = self._deferred[tensor.op]
             first, *others = (
                 builder.reshape(x, [x.size // x.shape[2], x.shape[2]]) for x in tables
             )
             if others:
-                views.append(allocate(first.dtype, [first.shape[1], others[0].shape[1]]))
-                builder.matmul(first.transposed([1, 0]), others[0], views[-1])
+                total = allocate(first.dtype, [first.shape[1], others[0].shape[1]])
+                builder.matmul(first.transposed([1, 0]), others[0], total)
             else:
-                views.append(builder.reduce(first, [0], "Add"))
-                if not tensor.op.attrs.get("keep_dims"):
-                    views[-1] = views[-1].item(0, 0)
+                total = builder.reduce(first, [0], "Add")
+            views.append(builder.reshape(total, shape))
         return _added(scope, variable, views)
 
 

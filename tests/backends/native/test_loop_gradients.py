@@ -61,6 +61,15 @@ def test_the_gradients_of_weights_are_summed_after_the_loop():
     assert "reduce" not in backward
 
 
+def test_so_are_those_of_an_einsum():
+    def build(w, inputs):
+        states = ow.scan(lambda h, x: ops.tanh(ops.einsum("bij,ijkl->bkl", h, w) + x), inputs)
+        return ow.gradients(states, w)
+
+    seen = check(build, noise(4, 6, 4, 6, scale=0.2), noise(5, 3, 4, 6))
+    assert in_loops(kernel_labels(seen))[1].count("matmul") == 1
+
+
 def test_one_program_serves_every_length_and_batch():
     shapes = [[None, None, 9], *(x.shape for x in LSTM_WEIGHTS)]
     requests = [(noise(length, batch, 9), *LSTM_WEIGHTS) for length, batch in [(5, 3), (40, 2)]]
