@@ -21,5 +21,7 @@ def address_of(variable):
 
 def assert_same_bits(actual, expected):
     """Equal, with the same signs of zero. NaNs may differ in sign."""
+    if (actual.shape, actual.tobytes()) == (expected.shape, expected.tobytes()):
+        return
     np.testing.assert_array_equal(actual, expected)
     np.testing.assert_array_equal(*(np.signbit(x) & (x == 0) for x in (actual, expected)))

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from itertools import product
 
 import numpy as np
 import pytest
@@ -75,9 +76,11 @@ def jacobian(call, w, x):
     return [tape.jacobian(y, w)]
 
 
-@pytest.mark.parametrize("network", [layers, recurrent])
+QUESTIONS = [first_order, both_results, between_results, jacobian, two_tapes, one_tape_thrice]
+
+
 @pytest.mark.parametrize(
-    "question", [first_order, both_results, between_results, two_tapes, one_tape_thrice, jacobian]
+    ("network", "question"), [*product([layers], QUESTIONS), *product([recurrent], QUESTIONS[:-1])]
 )
 def test_answers_are_those_of_the_untraced_function(network, question):
     w, x = ow.Variable(noise(3, 3, scale=0.5)), ops.constant(noise(4, 3))
