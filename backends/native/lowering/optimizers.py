@@ -89,7 +89,7 @@ def _operands(
     cells = [variable(scope, op, dtype, n) for n in range(len(op.inputs) - len(names))]
     inputs = (working(builder, scope.view(tensor)) for tensor in op.inputs[len(cells) :])
     views = dict(zip(names, inputs, strict=True))
-    tensors = {name: views.pop(name) for name in ("grad", "indices") if name in views}
+    tensors: dict[str, View] = {x: views.pop(x) for x in ("grad", "indices") if x in views}
     if any(view.rank for view in views.values()):
         raise MisfitError("one of its settings is not a scalar")
     if len(set(cells)) < len(cells) or len({cell.memory.shape for cell in cells}) > 1:
