@@ -1,7 +1,13 @@
 """Run fuzzers for a while, each in a process of its own with a cap on memory and time.
 
-Parsers are guided by coverage, which needs atheris. Graphs are damaged by seed. The exit status is
-1 if anything was found, and each finding says how to repeat it.
+Parsers get bytes, guided by coverage, which needs atheris. Checksums are recomputed, so that damage
+gets past them. Graphs are damaged by seed, in their edges, attrs, constants and feeds. Native code
+runs with each buffer beside a guard page, and must refuse what numpy refuses. A damaged SavedModel
+is run, checked, repaired, optimized, drawn and saved.
+
+A finding is a crash, a hang, a warning, an exception that is no `ow.Error`, an `InternalError`, or
+an allocation that failed because no limit had looked at it. The exit status is 1 if there is any,
+and each says how to repeat it.
 """
 
 import argparse
