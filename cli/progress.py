@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 
-from ..schemas.concurrency import start_thread
+from ..schemas.concurrency import Alarm, start_thread
 
 PATIENCE_SECONDS = 0.5
 _REFRESH_SECONDS = 0.1
@@ -21,18 +20,18 @@ def progress(steps: int) -> Iterator[Callable[[str], None]]:
     if not sys.stderr.isatty():
         yield started.append
         return
-    is_done = threading.Event()
-    painter = start_thread("progress", lambda: _paint(steps, started, is_done))
+    done = Alarm()
+    painter = start_thread("progress", lambda: _paint(steps, started, done))
     try:
         yield started.append
     finally:
-        is_done.set()
+        done.ring()
         painter.join()
 
 
-def _paint(steps: int, started: list[str], is_done: threading.Event) -> None:
+def _paint(steps: int, started: list[str], done: Alarm) -> None:
     start = time.monotonic()
-    if is_done.wait(PATIENCE_SECONDS):
+    if done.wait(PATIENCE_SECONDS):
         return
     from rich import progress as bars  # It takes as long to import as a small model does to load.
     from rich.console import Console
@@ -48,8 +47,9 @@ def _paint(steps: int, started: list[str], is_done: threading.Event) -> None:
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task("", total=steps, seconds=0)
-        while not is_done.is_set():
+        while True:
             step, seconds = "".join(started[-1:]), time.monotonic() - start
             bar.update(task, description=step, completed=len(started[1:]), seconds=seconds)
             bar.refresh()
-            is_done.wait(_REFRESH_SECONDS)
+            if done.wait(_REFRESH_SECONDS):
+                return

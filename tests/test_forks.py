@@ -185,7 +185,7 @@ def test_a_fork_does_not_interrupt_the_threads_of_blas():
 
 def test_every_family_that_calls_blas_is_listed():
     pattern = re.compile(
-        r" @ |np\.(matmul|dot|tensordot|linalg)\b|import Convolution|scipy\.linalg"
+        r" @ |matrix_product|np\.(matmul|dot|tensordot|linalg)\b|import Convolution|scipy\.linalg"
     )
     paths = Path(families.__file__).parent.glob("*.py")
     found = {path.stem for path in paths if pattern.search(path.read_text("utf-8"))}

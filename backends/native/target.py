@@ -67,7 +67,8 @@ def _host_target(forced_lanes: str, disabled: str) -> Target:
             features = {}
     if triple.startswith(_ARM):
         features |= _arm_dot_products()
-    prefixes = tuple(disabled.replace(",", " ").split())
+    # The rest of AVX-512 builds on its foundation.
+    prefixes = tuple("avx512" if x == "avx512f" else x for x in disabled.replace(",", " ").split())
     features = {name: is_on and not name.startswith(prefixes) for name, is_on in features.items()}
     return describe(triple, cpu, features, forced_lanes)
 

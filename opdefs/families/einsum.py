@@ -125,6 +125,8 @@ def _contracted(a: Array, of_a: Labels, b: Array, of_b: Labels, wanted: Labels) 
     a = a.reshape(*a.shape[:start], math.prod(row_sizes), depth)
     b = b.reshape(*b.shape[:start], depth, math.prod(column_sizes))
     product = a * b if depth == 1 else matrix_product(a, b)
+    if depth == 1:
+        product += product.dtype.type(0)  # A sum starts from 0.0, so it is never -0.0.
     product = product.reshape(product.shape[:start] + row_sizes + column_sizes)
     return _rearranged(product, batch + rows + columns, wanted)
 

@@ -137,3 +137,9 @@ def test_a_scale_after_a_product_keeps_zeros_and_their_signs(check):
         )
 
     check(build, np.float32([[1, 1, -1], [3, 3, -3]]), np.zeros((2, 3), np.float32))
+
+
+def test_an_outer_product_is_a_sum_that_starts_from_zero(run_hot):
+    x, y = np.float32([-1, 2]), np.float32([0, 1])
+    (product,) = run_hot(lambda x, y: [ops.einsum("i,j->ij", x, y)], x, y)
+    assert not np.signbit(product[0, 0])

@@ -6,7 +6,7 @@ import math
 from itertools import chain
 
 from ....graph.operation import GraphTensor, Operation, known_value
-from ..expressions import apply
+from ..expressions import Literal, apply
 from ..halves import HALVES
 from ..memory import Dims, UnsupportedError, View, allocate, allocate_in_order
 from ..sizes import estimate, same_shape
@@ -174,7 +174,8 @@ def _multiplied(
     products = allocate_in_order(
         left.dtype, shape, order if len(labels) > len(output) else range(len(shape))
     )
-    scope.builder.compute(apply("Mul", operand(left, shape), operand(right, shape)), products)
+    term = apply("Mul", operand(left, shape), operand(right, shape))
+    scope.builder.compute(apply("Add", term, Literal(left.dtype, 0)), products)  # Never -0.0.
     return _summed(scope, op, products, labels, output)
 
 

@@ -23,6 +23,13 @@ from .table import lowering
 if TYPE_CHECKING:
     from ..tracer import Tracer
 
+
+def _lgamma(x: Any) -> Any:
+    """XLA's is not quite zero at 1 and 2."""
+    y = lax.lgamma(x.astype(np.promote_types(x.dtype, np.float32)))
+    return y - lax.stop_gradient(jnp.where((x == 1) | (x == 2), y, 0))
+
+
 _DIRECT: dict[str, Callable[..., Any]] = {
     "Sigmoid": lax.logistic,
     "Sign": lambda x: as_sum(jnp.sign(x)),
@@ -30,7 +37,7 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "Erf": lax.erf,
     "Erfc": lax.erfc,
     "Erfinv": lax.erf_inv,
-    "Lgamma": lambda x: lax.lgamma(x.astype(np.promote_types(x.dtype, np.float32))),
+    "Lgamma": _lgamma,
     "Relu": lambda x: jax.nn.relu(x),
     "Relu6": lambda x: jax.nn.relu6(x),
     "Elu": lambda x: jax.nn.elu(x),
@@ -170,7 +177,8 @@ lowering("CumulativeLogsumexp")(functools.partial(_running, lax.cumlogsumexp, -n
 
 @lowering("Einsum")
 def _einsum(operands: list[Any], *, equation: str) -> Any:
-    return jnp.einsum(equation, *operands, preferred_element_type=operands[0].dtype)
+    result = jnp.einsum(equation, *operands, preferred_element_type=operands[0].dtype)
+    return as_sum(result) if len(operands) > 1 else result
 
 
 @lowering("TopK", "TopKV2")
