@@ -11,10 +11,9 @@ from .memory import Buffer
 from .steps import Step
 from .target import Target
 
-MAX_VECTORS = 32
+MAX_VECTORS = 16
 """A step over more vectors than this keeps a kernel of its own."""
 _MAX_INSTRUCTIONS = 4000  # Of one kernel. LLVM's time grows faster than a block's length.
-_MAX_INSTRUCTIONS_OF_A_STEP = 600
 
 
 def unrolled(
@@ -50,9 +49,8 @@ def _length(step: Step, target: Target) -> int | None:
     """The instructions that it takes to unroll a step, if that is worth doing."""
     if extent_of(step) > MAX_VECTORS * target.lanes:
         return None
-    most = _MAX_INSTRUCTIONS if isinstance(step, Branch) else _MAX_INSTRUCTIONS_OF_A_STEP
     length = instructions_of(step, target)
-    return length if length <= most else None
+    return length if length <= _MAX_INSTRUCTIONS else None
 
 
 def _with_unrolled_parts(step: Step, live: set[Buffer], target: Target, is_in_loop: bool) -> Step:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..emit import Pointer, Type, Value, Variable
-from ..expressions import Apply, Literal, Load, Node, Reduce, cost_of, operands_of
+from ..expressions import Apply, Literal, Load, Node, Reduce, cost_of, operands_of, walk
 from ..formulas import COMBINERS, FORMULAS, identity_of
 from ..launch import Kernel, Launch
 from ..memory import Buffer, View, offsets
@@ -270,10 +270,8 @@ class _MapWriter:
         """Reduce each row, with vectors that run either along the rows or across them."""
         length = self._step.shape[-1]
         starts = range(0, self._step.size, length)
-        across = ceil_div(len(starts), self._lanes) * length
-        along = len(starts) * (
-            ceil_div(length, self._lanes) + min(length, self._lanes).bit_length()
-        )
+        across = self._cost(node, starts) * length
+        along = (self._cost(node, range(length)) + 2 * (length - 1).bit_length()) * len(starts)
         if along < across:
             return [self._reduce_row(node, range(start, start + length)) for start in starts]
         results = []
@@ -283,6 +281,13 @@ class _MapWriter:
                 total = self._combined(node, total, tuple(start + column for start in group))
             results += elements_of(total, count)
         return results
+
+    def _cost(self, node: Reduce, positions: Sequence[int]) -> int:
+        """Estimate the instructions for these terms. Each further source takes a shuffle."""
+        nodes, groups = walk([node.operand]), [group for group, _ in self._groups(positions)]
+        tables = [self._offsets[x.view] for x in nodes if isinstance(x, Load)]
+        sources = sum(len({table[x] // self._lanes for x in groups[0]}) for table in tables)
+        return len(groups) * (cost_of(nodes) - len(tables) + sources)
 
     def _reduce_row(self, node: Reduce, row: range) -> Element:
         groups = list(self._groups(row))

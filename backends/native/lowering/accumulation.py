@@ -28,7 +28,8 @@ from .turns import Turns
 
 _ADDITIONS = ("Add", "AddV2", "AddN")
 _MAX_DEPTH = 128  # A deeper product has little to gain, and its operands take much room.
-_MAX_ELEMENTS = 1 << 26  # Of an operand, over all turns.
+_KEPT_PER_SUMMED = 4  # Beyond that, keeping the operands costs more than adding to the sum.
+_MAX_ELEMENTS = 1 << 27  # Of the operands, over all turns.
 
 
 class _Sum(NamedTuple):
@@ -196,11 +197,11 @@ class Accumulators:
     def _is_worth_deferring(self, scope: Scope, left: View, right: View) -> bool:
         if not same_shape(left.shape[:1], right.shape[:1]):
             return False
+        depth, rows, columns = map(estimate, (*left.shape, right.shape[1]))
+        kept = depth * (rows + columns)
+        pays = depth <= _MAX_DEPTH and kept <= _KEPT_PER_SUMMED * rows * columns
         is_small = scope.builder.is_unrolled(left.size * right.shape[1])
-        fits = (
-            estimate(self._trips) * max(estimate(left.size), estimate(right.size)) <= _MAX_ELEMENTS
-        )
-        return fits and not is_small and estimate(left.shape[0]) <= _MAX_DEPTH
+        return pays and not is_small and estimate(self._trips) * kept <= _MAX_ELEMENTS
 
     def _rows(self, scope: Scope, view: View, descending: Mapping[View, Count]) -> View:
         """A matrix's values from the last turn to the first, as a list that is popped has them."""
