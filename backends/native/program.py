@@ -24,6 +24,7 @@ from .lowering import Lowering
 from .memory import Array, Buffer, Recipe, View, check_addressable
 from .parts import in_parts
 from .rematerialization import rematerialized
+from .row_cursors import with_row_cursors
 from .sizes import MAX_SIZE, example_of, is_open
 from .steps import launches_of, prune
 from .streams import Streams
@@ -87,7 +88,7 @@ class Program:
         steps = thinned(prune(lowering.steps, set(results)), results)
         steps = rematerialized(steps, results)
         constants.release_tables(tie_tables(steps))
-        steps = unrolled(steps, results, target)
+        steps = unrolled(with_row_cursors(steps, results, target), results, target)
         steps = in_parts(steps, results, self._count_threads())
         launches = with_tables(launches_of(steps, target), target)
         driver, worker = runtime.driver_text(target), runtime.worker_text(target)

@@ -40,13 +40,18 @@ def repeated(
         jump = -len(launches) - 1 if is_later else 0
         return dataclasses.replace(kernel.launch("jump", 10), jump=jump)
 
+    return [start_turn(False), *at_cursors(launches, cursors), start_turn(True)]
+
+
+def at_cursors(launches: Sequence[Launch], cursors: Mapping[Buffer, int]) -> list[Launch]:
+    """Address some buffers from these words of the frame."""
+
     def words(argument: int | View) -> Sequence[int | View]:
         if isinstance(argument, View) and argument.buffer in cursors:
             return cursors[argument.buffer], argument.offset * np.dtype(argument.dtype).itemsize
         return (argument,)
 
-    turn = [
+    return [
         dataclasses.replace(launch, arguments=[y for x in launch.arguments for y in words(x)])
         for launch in launches
     ]
-    return [start_turn(False), *turn, start_turn(True)]

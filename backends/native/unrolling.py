@@ -59,7 +59,7 @@ def _with_unrolled_parts(step: Step, live: set[Buffer], target: Target, is_in_lo
         arms = [unrolled(arm, live, target, is_in_loop) for arm in step.arms]
         changed = dataclasses.replace(step, arms=arms)
     elif isinstance(step, Loop):
-        body = unrolled(step.body, live | step.state, target, is_in_loop=True)
+        body = unrolled(step.body, {*live, *step.state, *step.cursors}, target, is_in_loop=True)
         if len(body) == 1 and isinstance(body[0], Unrolled) and body[0].proceed is None:
             changed = dataclasses.replace(body[0], proceed=step.proceed)
         else:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..launch import Kernel, Launch
 from ..memory import Buffer, View
+from ..repetition import at_cursors
 from ..steps import Step, launches_of, prune
 from ..target import Target
 
@@ -25,6 +26,7 @@ class Loop(Step):
     proceed: View
     body: list[Step]
     state: set[Buffer]  # What one turn hands to the next.
+    cursors: dict[Buffer, int] = dataclasses.field(default_factory=dict)  # See `row_cursors.py`.
 
     def reads(self) -> set[Buffer]:
         return self.state.union(*(step.reads() for step in self.body))
@@ -38,7 +40,8 @@ class Loop(Step):
 
     def launches(self, target: Target) -> list[Launch]:
         # What one turn read last is what the next is likeliest to find in the cache.
-        turn = [dataclasses.replace(x, alternates=True) for x in launches_of(self.body, target)]
+        turn = at_cursors(launches_of(self.body, target), self.cursors)
+        turn = [dataclasses.replace(launch, alternates=True) for launch in turn]
         turn.append(jump(target, self.proceed, 0, -len(turn) - 1))
         return [jump(target, self.proceed, 1, len(turn)), *turn]
 

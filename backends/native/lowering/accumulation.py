@@ -164,6 +164,10 @@ class Accumulators:
             *(op for x in self._sums.values() for op in x.additions),
         ]
 
+    def start_turn(self, scope: Scope) -> None:
+        if self._private:
+            self._row = as_view(combined(scope, "Sub", self._trips - 1, self._turns.number))
+
     def end_turn(self, scope: Scope, descending: Mapping[View, Count]) -> None:
         """Keep the operands of the products that are deferred, and lower what is left."""
         for op in sorted(self._private, key=_sums_rows):
@@ -218,8 +222,7 @@ class Accumulators:
                     self._tables[view] = flat.restrided([trips, *view.shape], strides, view.offset)
                     return self._tables[view]
         self._tables[view] = table = allocate(view.dtype, [trips, *view.shape])
-        row = combined(scope, "Sub", trips - 1, self._turns.number)
-        scope.builder.put(table, as_view(row), view, None)
+        scope.builder.put(table, self._row, view, None)
         return table
 
     def finish(self, scope: Scope, position: int, variable: View) -> View:

@@ -71,14 +71,18 @@ class History:
         self._tables: dict[View, View] = {}
         self._recomputed: set[Operation] = set()
 
+    def start_turn(self, body: Scope) -> None:
+        """Find the turn's row first, so that values can be computed straight into it."""
+        self._body = body
+        self._row = as_view(combined(body, "Add", self._turns.number, self.start))
+        if self._capacity:
+            self._row = with_room(body, self._capacity, self._row, 2)
+
     def keep(
         self, body: Scope, tensors: Sequence[GraphTensor], variables: Mapping[View, View]
     ) -> None:
         """End a turn by storing these tensors. `variables` gives each one's next value."""
-        self._body, self._variables = body, variables
-        self._row = as_view(combined(body, "Add", self._turns.number, self.start))
-        if self._capacity:
-            self._row = with_room(body, self._capacity, self._row, 2)
+        self._variables = variables
         self._kept = {body.value(x) for x in tensors if isinstance(body.value(x), View)}
         for old, new in variables.items():
             if not self._kept.isdisjoint((old, new)):
@@ -208,8 +212,9 @@ class History:
         if pairs and self.rows != 1:
             old, new = pairs[0]
             self._scope.builder.put(table, as_view(self.start), old, None)
-            body.builder.put(table, as_view(combined(body, "Add", self._row, 1)), new, None)
-            self._tables.setdefault(new, table.sliced(0, 1, self.rows - 1))
+            later = table.sliced(0, 1, self.rows - 1)
+            body.builder.put(later, self._row, new, None)
+            self._tables.setdefault(new, later)
             self._tables.setdefault(old, table)
         else:
             body.builder.put(table, self._row, view, None)

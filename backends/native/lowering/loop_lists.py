@@ -149,6 +149,8 @@ class LoopLists:
     def start_turn(self, body: Scope) -> None:
         """Give the variables their values."""
         turns, inputs = self._turns, self._body.inputs
+        if self._history:
+            self._history.start_turn(body)
         body.values.update({inputs[n]: handle for n, handle in self._in_place.items()})
         for position in self._popped:
             handle = self._initial[position]

@@ -59,6 +59,7 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
     turn = open_function(inner, body, values, scope, variables)
     turn.history = lists.keeps_lists
     lists.start_turn(turn)
+    sums.start_turn(turn)
     lower_operations(turn, variables.operations[: len(variables.operations) - len(postponed)])
     sums.end_turn(turn, lists.descending)
     following = {x: require_like(turn.value(body.outputs[n]), x) for n, x in state.items()}

@@ -88,6 +88,16 @@ def test_a_recurrence_keeps_its_states_once():
     assert program.arena_size < 3.5 * inputs.nbytes
 
 
+def test_large_rows_are_used_where_they_lie():
+    def build(inputs, *weights):
+        return ow.gradients(lstm(inputs, *weights)[-1], weights)
+
+    forward, backward = in_loops(kernel_labels(check(build, noise(6, 15, 9), *LSTM_WEIGHTS)))
+    assert {"gather", "scatter"}.isdisjoint(forward)
+    # Only the result's gradient is copied, since the loop zeroes it as it goes.
+    assert backward.count("gather") == backward.count("scatter") == 1
+
+
 def test_what_is_broadcast_from_small_values_is_computed_again():
     def attract(x):
         return repeat(50, lambda x: x + 0.01 * ops.reduce_mean((x[:, None] - x) ** 2, 1), x)
