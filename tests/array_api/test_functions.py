@@ -160,7 +160,7 @@ add("fft.fft fft.irfft fft.hfft fft.fftn fft.ifftn fft.irfftn", COMPLEX, M)
 add("fft.rfft fft.ihfft", FLOATS, M, n=3, norm="forward")
 add("fft.rfftn", FLOATS, BATCH, s=(4, 2), axes=(2, 0))
 add("fft.fftshift fft.ifftshift", FLOATS, M)
-NO_GRADIENT = ("nextafter", "linalg.eig", "linalg.eigvals")
+NO_GRADIENT = ("nextafter",)
 each_case = pytest.mark.parametrize(("name", "dtypes", "shapes", "call", "kwargs"), CASES)
 
 
