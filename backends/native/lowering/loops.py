@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ....function.bodies import body_of
 from ....graph.branching import LOOPS
 from ....graph.operation import Operation
 from ....schemas import dtypes
+from ....schemas.machine import memory_bytes
 from ..builder import Builder
 from ..kernels.call_out import Foreign
 from ..kernels.control import Loop
 from ..memory import UnsupportedError, View, allocate
+from ..sizes import estimate
 from .accumulation import Accumulators
 from .cells import LoopCells
 from .control import lower_function, lower_operations, open_function, require_like, store_truth
@@ -49,6 +51,8 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
     tested = lower_function(outer, test, values, scope)
     store_truth(outer, tested.value(test.outputs[0]), proceed)
     turns.plan(op, scope, test, tested, lists.wants_count)
+    if lists.wants_count and _might_fill_memory(turns.planned or 0, state.values()):
+        turns.planned = None  # Its lists then grow as far as the limits allow, and no further.
     lists.prepare(inner)
     sums = Accumulators(test, body, turns)
 
@@ -87,6 +91,10 @@ def _while(scope: Scope, op: Operation) -> list[Lowered]:
     for position, handle in lists.finish().items():
         values[position] = handle
     return cells.outside(values)
+
+
+def _might_fill_memory(count: int, variables: Iterable[View]) -> bool:
+    return estimate(count) * sum(view.nbytes for view in variables) > memory_bytes() / 2
 
 
 def _update(builder: Builder, sources: Sequence[View], variables: Sequence[View]) -> None:

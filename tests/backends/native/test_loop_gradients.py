@@ -247,6 +247,37 @@ def test_a_loop_without_end_runs_out_of_room(monkeypatch):
     assert session.run(slope, {x: 10}) == 1
 
 
+def test_so_does_a_counted_loop_that_no_machine_could_keep(monkeypatch):
+    monkeypatch.setattr(ow.limits, "tensor_bytes", 1 << 26)
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", [1 << 18])
+        (slope,) = ow.gradients(repeat(4_000_000, ops.sin, x), x)
+    with pytest.raises(ow.ResourceExhaustedError, match="no room for a list"):
+        ow.Session(graph, backend="native").run(slope, {x: noise(1 << 18)})
+
+
+def test_effects_happen_once_though_a_run_starts_again(capfd):
+    def run():
+        turns = ow.Variable(0)
+
+        def body(x):
+            turns.assign_add(1)
+            ops.raw.PrintV2(input="turn")
+            return (x * (0.9 + 0.1 * ops.random_uniform([], seed=1)),)
+
+        slope = ow.grad(lambda x: ow.while_loop(lambda x: x > 0.01, body, (x,))[0])
+        result = float(ow.trace(slope)(np.float32(1)))
+        return result, int(turns), capfd.readouterr().err.count("turn")
+
+    results = []
+    for backend in ("numpy", "native"):
+        with ow.Context(backend=backend) as context, context.as_default(), watching() as seen:
+            results.append(run())
+    assert seen.completed == [False, True]
+    assert results[1] == pytest.approx(results[0], rel=1e-4)
+    assert results[1][1] == results[1][2] > 40
+
+
 def test_a_timeout_stops_a_compiled_gradient():
     with ow.Graph().as_default() as graph:
         x = ops.placeholder("float32", [])
