@@ -26,7 +26,7 @@ from .unrolling import MAX_VECTORS
 class _Row(NamedTuple):
     cursor: int
     table: View  # (1, entries, length)
-    index: View
+    place: View  # The index.
     buffer: Buffer
 
 
@@ -37,7 +37,7 @@ class PointCursors(Step):
     rows: list[_Row]
 
     def reads(self) -> set[Buffer]:
-        return {view.buffer for row in self.rows for view in (row.table, row.index)}
+        return {view.buffer for row in self.rows for view in (row.table, row.place)}
 
     def writes(self) -> set[Buffer]:
         return {row.buffer for row in self.rows}
