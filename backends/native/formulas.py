@@ -135,6 +135,18 @@ def _floor_mod(x: Value, y: Value) -> Value:
     return (rest.differs(0) & ((rest < 0) ^ (y < 0))).choose(rest + y, rest)
 
 
+def _truncate_divide(x: Value, y: Value) -> Value:
+    return (x / y).call("trunc") if x.type.kind == "f" else _divide(x, y)
+
+
+def _truncate_mod(x: Value, y: Value) -> Value:
+    return x % _safe_divisor(x, y)
+
+
+def _shift_count(y: Value) -> Value:
+    return y.at_least(0).at_most(y.type.bits - 1)
+
+
 def _finite(x: Value) -> Value:
     require(_is_finite(x))
     return x
@@ -171,6 +183,9 @@ FORMULAS: dict[str, Formula] = {
     "MulNoNan": Formula(FLOATS, lambda x, y: y.differs(0).choose(x * y, 0), 3),
     "FloorDiv": Formula(NUMBERS, _floor_divide, 80),
     "FloorMod": Formula(NUMBERS, _floor_mod, 80),
+    "TruncateDiv": Formula(NUMBERS, _truncate_divide, 80),
+    "TruncateMod": Formula(INTEGERS, _truncate_mod, 80),
+    "Mod": Formula(INTEGERS, _truncate_mod, 80),
     "Maximum": Formula(NUMBERS, _maximum, 3),
     "Minimum": Formula(NUMBERS, _minimum, 3),
     "SquaredDifference": Formula(NUMBERS, lambda x, y: _square(x - y), 2),
@@ -258,6 +273,8 @@ FORMULAS: dict[str, Formula] = {
     "BitwiseAnd": Formula(INTEGERS, operator.and_),
     "BitwiseOr": Formula(INTEGERS, operator.or_),
     "BitwiseXor": Formula(INTEGERS, operator.xor),
+    "LeftShift": Formula(INTEGERS, lambda x, y: x << _shift_count(y), 3),
+    "RightShift": Formula(INTEGERS, lambda x, y: x >> _shift_count(y), 3),
     "Invert": Formula(INTEGERS, operator.invert),
     "SelectV2": Formula(ELEMENT_TYPES, Value.choose),
 }

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,15 +17,29 @@ from ..rules import shape_rule
 from .casts import check_precisions_match
 
 _RANKS = {"": 1, "2D": 2, "3D": 3}
+_MANY_ELEMENTS = 4096
 
 
 def _complex_shape(rank: int, x: Fact) -> Shape:
     return x.shape.with_rank_at_least(rank)
 
 
+def _forward(transform: Callable[..., Array], x: Array, lengths: Sequence[int]) -> Array:
+    axes = range(-len(lengths), 0)
+    if x.size < _MANY_ELEMENTS or x.real.dtype != np.float32:
+        return transform(x, lengths, axes)
+    # Unless it has to scale, numpy computes float32 in float64, which takes four times as long.
+    spectrum = transform(x, lengths, axes, norm="forward")
+    spectrum *= math.prod(lengths)
+    return spectrum
+
+
 def _complex_transform(rank: int, inverse: bool, x: Array) -> Array:
-    transform = np.fft.ifftn if inverse else np.fft.fftn
-    return transform(x, axes=range(-rank, 0)) if x.size else x
+    if not x.size:
+        return x
+    if inverse:
+        return np.fft.ifftn(x, axes=range(-rank, 0))
+    return _forward(np.fft.fftn, x, x.shape[-rank:])
 
 
 def _spectrum_sizes(lengths: list[Dim]) -> list[Dim]:
@@ -56,7 +72,9 @@ def _real_transform(
     if not x.size or 0 in lengths:
         shape = Shape(x.shape[: -len(lengths)]) + (lengths if inverse else _spectrum_sizes(lengths))
         return np.zeros(shape.sizes, (Treal if inverse else Tcomplex).numpy)
-    return (np.fft.irfftn if inverse else np.fft.rfftn)(x, lengths, range(-len(lengths), 0))
+    if inverse:
+        return np.fft.irfftn(x, lengths, range(-len(lengths), 0))
+    return _forward(np.fft.rfftn, x, lengths)
 
 
 for _suffix, _rank in _RANKS.items():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import opweave as ow
+from opweave import ops
 from opweave.opdefs.families.activations import ACTIVATIONS
 from opweave.opdefs.families.elementwise import BINARY, UNARY
 from opweave.opdefs.families.error_functions import erf, erfc
@@ -242,3 +243,13 @@ _WIDE = np.ones((2, 3), np.float32)
 def test_a_refusal_names_its_cause(op_type, inputs, attrs, message):
     with pytest.raises(ow.Error, match=message):
         getattr(raw, op_type)(*inputs, **attrs)
+
+
+def test_long_transforms_of_float32_keep_their_scale():
+    x = np.random.default_rng(0).standard_normal((3, 40, 100), np.float32)
+    for actual, expected in [
+        (ops.signal.rfft(x, [90]), np.fft.rfft(x.astype(float), 90)),
+        (ops.signal.fft2d(x.astype(np.complex64)), np.fft.fft2(x.astype(float))),
+    ]:
+        assert actual.dtype.name == "complex64"
+        np.testing.assert_allclose(actual, expected, atol=1e-6 * np.abs(expected).max())

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..emit import Value
+from ..emit import Value, Variable
 from ..launch import Kernel, Launch, Strip
 from ..memory import Buffer, View
-from ..sizes import ceil_div
+from ..sizes import ceil_div, highest
 from ..steps import Step
 from ..target import Target
+
+_SHORT_ROWS_PER_ITEM = 256
 
 
 class Marks(NamedTuple):
@@ -60,6 +62,9 @@ class IndexedCopy(Step):
 
     def emit(self, kernel: Kernel) -> None:
         outer, count, length = self.rows.shape
+        if not (self.into_table or self.marks) and highest(length) <= kernel.target.lanes:
+            self._gather_short_rows(kernel)
+            return
         strip = Strip.covering(length, kernel.target.lanes)
         with kernel.grid(outer, count) as (plane, number):
             index = kernel.index(kernel.locate(self.indices, [number]).load())
@@ -76,3 +81,22 @@ class IndexedCopy(Step):
             with kernel.when(in_range), kernel.loop(0, kernel.size(length), strip.count) as start:
                 column = start.at_most(kernel.size(length - strip.count))
                 strip.store(strip.load(source, column, source_stride), result, column, stride)
+
+    def _gather_short_rows(self, kernel: Kernel) -> None:
+        """Copy a block of rows without a branch. A bad index reads the first entry."""
+        outer, count, length = self.rows.shape
+        strip, first = Strip.covering(length, kernel.target.lanes), kernel.index(0)
+        entries = kernel.size(self.table.shape[1]).convert("uint64")
+        with kernel.grid(outer, ceil_div(count, _SHORT_ROWS_PER_ITEM)) as (plane, block):
+            greatest = Variable(entries.like(0))
+            with kernel.block(block, _SHORT_ROWS_PER_ITEM, count) as number:
+                index = kernel.index(kernel.locate(self.indices, [number]).load()).convert("uint64")
+                greatest.set(greatest.get().at_least(index))
+                entry = kernel.index((index < entries).choose(index, 0))
+                row = strip.load(
+                    kernel.locate(self.table, [plane, entry]), first, self.table.strides[2]
+                )
+                strip.store(
+                    row, kernel.locate(self.rows, [plane, number]), first, self.rows.strides[2]
+                )
+            kernel.require(greatest.get() < entries)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ....graph.operation import Operation
 from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import cast_to
 from ..kernels.scan import Scan
-from ..memory import UnsupportedError, View, allocate, counting
+from ..memory import UnsupportedError, View, allocate, counting, inverse
+from ..sizes import same_shape
 from .arithmetic import check_dtype
+from .scatters import row_numbers
 from .scope import Scope, obstacle_rule, operand, rule
 from .shapes import require
 
@@ -34,21 +38,40 @@ def _band_part(scope: Scope, op: Operation) -> View:
     return scope.builder.compute(node, allocate(view.dtype, shape))
 
 
-@rule("Cumsum")
-def _cumulative_sum(scope: Scope, op: Operation) -> View:
-    view = scope.view(op.inputs[0])
-    check_dtype("Add", view.dtype)
+@rule("Cumsum", "Cumprod")
+def _cumulative(scope: Scope, op: Operation) -> View:
+    view, combiner = scope.view(op.inputs[0]), "Add" if op.type == "Cumsum" else "Mul"
+    check_dtype(combiner, view.dtype)
     axis = scope.axis(op.inputs[1], view.rank)
-    others = [a for a in range(view.rank) if a != axis]
-    distinct = view  # Rows that are broadcast are summed once.
-    for other in others:
-        distinct = distinct if view.strides[other] != 0 else distinct.sliced(other, 0, 1)
+    distinct = view  # Rows that are broadcast are scanned once.
+    for other in range(view.rank):
+        if other != axis and view.strides[other] == 0:
+            distinct = distinct.sliced(other, 0, 1)
     result, length = allocate(view.dtype, distinct.shape), view.shape[axis]
-    ends = [x.transposed([*others, axis]) for x in (distinct, result)]
+    shape = [math.prod(result.shape[:axis]), length, math.prod(result.shape[axis + 1 :])]
+    ends = [scope.builder.reshape(x, shape) for x in (distinct, result)]
     if op.attrs["reverse"]:
-        ends = [x.sliced(view.rank - 1, length - 1, length, -1) for x in ends]
-    scope.builder.add(Scan(ends[0], ends[1], op.attrs["exclusive"]))
+        ends = [x.sliced(1, length - 1, length, -1) for x in ends]
+    scope.builder.add(Scan(ends[0], ends[1], combiner, op.attrs["exclusive"]))
     return result.broadcast(view.shape)
+
+
+@rule("ReverseSequence")
+def _reverse_sequence(scope: Scope, op: Operation) -> View:
+    builder, (view, lengths) = scope.builder, map(scope.view, op.inputs)
+    leading = [op.attrs[name] % view.rank for name in ("batch_dim", "seq_dim")]
+    order = [*leading, *(axis for axis in range(view.rank) if axis not in leading)]
+    batch, steps, *rest = (sequences := view.transposed(order)).shape
+    require(same_shape(lengths.shape, [batch]))
+    shape = batch, steps
+    ends = row_numbers(builder, lengths, [steps + 1]).reshaped([batch, 1])
+    step, end = _positions(shape, 1), Load(ends.broadcast(shape))
+    mirrored = apply("Sub", apply("Sub", end, step), Literal("int32", 1))
+    source = apply("SelectV2", apply("Less", step, end), mirrored, step)
+    row = apply("Add", apply("Mul", _positions(shape, 0), Literal("int32", steps)), source)
+    table = builder.reshape(sequences, [batch * steps, *rest])
+    rows = builder.take(table, 0, builder.compute(row, allocate("int32", shape)))
+    return rows.transposed(inverse(order))
 
 
 @obstacle_rule("Where")

@@ -1,6 +1,8 @@
-"""Uniform and normal random numbers, with TensorFlow's streams."""
+"""Uniform, normal and categorical random numbers, with TensorFlow's streams."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,12 +10,15 @@ from ....graph.operation import Operation
 from ....opdefs.families.stateless_random import SCRAMBLING_KEY, check_algorithm
 from ....opdefs.philox import BLOCKS_PER_SAMPLE
 from ..emit import Value
-from ..expressions import PRODUCED, Apply, Literal, Load, Node, Store, apply
+from ..expressions import PRODUCED, Apply, Literal, Load, Node, Reduce, Store, apply
 from ..formulas import INTEGERS, Formula, cast_to, require
 from ..halves import HALVES
 from ..kernels.elementwise import Map
 from ..kernels.philox import Position, Samples, normal, uniform
+from ..kernels.scan import Scan
+from ..kernels.sorting import Search
 from ..memory import MisfitError, UnsupportedError, View, allocate, constant
+from ..sizes import ceil_div
 from .scope import Lowered, Scope, element_type, operand, rule
 from .variables import variable
 
@@ -75,20 +80,56 @@ def _skipped(low: Node, high: Node, blocks: Node) -> tuple[Node, Node]:
     return moved, apply("Add", high, Apply(cast_to("uint64"), [apply("Less", moved, low)]))
 
 
-@rule(*_STATEFUL)
-def _stateful(scope: Scope, op: Operation) -> View:
-    result = _result(scope, op)  # An op that is left to its kernel must reserve nothing.
-    blocks = result.size * BLOCKS_PER_SAMPLE
+def _draw(scope: Scope, op: Operation, blocks: int, sample: Callable[[Position], View]) -> View:
+    """Sample from a stateful op's stream, and move that on by this many blocks."""
     if not scope.depth:
-        return _sample(scope, op, scope.draws.position(op, blocks), result)
+        return sample(scope.draws.position(op, blocks))
     # Only the run can tell how often a loop or a branch draws, so it moves the counter itself.
     _, low, high = position = scope.draws.position(op, None)
     for each in scope.enclosing():
         each.builder.declare_state(low)
-    _sample(scope, op, position, result)
+    result = sample(position)
     counter = _skipped(Load(low), Load(high), Literal("uint64", blocks))
     scope.builder.add(Map(list(map(Store, (low, high), counter))))
     return result
+
+
+@rule(*_STATEFUL)
+def _stateful(scope: Scope, op: Operation) -> View:
+    result = _result(scope, op)  # An op that is left to its kernel must reserve nothing.
+    blocks = result.size * BLOCKS_PER_SAMPLE
+    return _draw(scope, op, blocks, lambda position: _sample(scope, op, position, result))
+
+
+@rule("Multinomial", "StatelessMultinomial")
+def _categorical(scope: Scope, op: Operation) -> View:
+    """Search the running sums of each row's weights for uniform fractions of their total."""
+    builder, logits, count = scope.builder, scope.view(op.inputs[0]), scope.known(op.inputs[1])
+    if logits.rank != 2 or isinstance(count, list):
+        raise MisfitError("its logits are not a matrix, or its count is not a scalar")
+    batch, classes = logits.shape
+    found = allocate(element_type(op.outputs[0]), [batch, count])
+    fractions, targets = (allocate("float64", found.shape) for _ in range(2))
+    weights, totals = (allocate("float64", [batch, classes, 1]) for _ in range(2))
+
+    def sample(position: Position) -> View:
+        store = Store(fractions.reshaped([found.size]), PRODUCED)
+        builder.add(Samples([store], position, uniform, "float64"))
+        return fractions
+
+    if op.type == "Multinomial":
+        _draw(scope, op, batch * 8 * ceil_div(count, 4) * BLOCKS_PER_SAMPLE, sample)
+    else:
+        sample(_seeded(scope, scope.view(op.inputs[2])))
+    given = Apply(cast_to("float64"), [Load(logits)])
+    scores = apply("SelectV2", apply("IsFinite", given), given, Literal("float64", -np.inf))
+    shifted = apply("Sub", scores, Reduce("Peak", scores, "float64"))
+    builder.compute(apply("Exp", shifted), weights.item(2, 0))
+    builder.add(Scan(weights, totals))
+    whole = totals.item(1, classes - 1).broadcast(found.shape)
+    builder.compute(apply("Mul", Load(fractions), Load(whole)), targets)
+    builder.add(Search(totals.item(2, 0), targets, found, passes_equals=True))
+    return found
 
 
 def _cast(scope: Scope, view: View, dtype: str) -> View:

@@ -7,17 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....graph.operation import Operation, known_value
-from ..emit import Value
-from ..expressions import Apply, Literal, Load, Node, Reduce, Store, apply
-from ..formulas import FLOATS, Formula, cast_to, identity_of, require
-from ..kernels.elementwise import Map
-from ..memory import MisfitError, UnsupportedError, View, allocate, allocate_in_order, counting
+from ....graph.operation import Operation
+from ..expressions import Apply, Literal, Load, Node, Reduce, apply
+from ..formulas import FLOATS, cast_to, identity_of
+from ..memory import UnsupportedError, View, allocate, allocate_in_order, counting
 from ..sparse import without_zero_rows
 from .arithmetic import check_dtype
-from .scope import Lowered, Scope, element_type, obstacle_rule, rule
+from .scope import Scope, element_type, rule
 
-_MAX_TOP = 8  # Each takes three passes over a row.
 _COMBINERS = {
     "Sum": "Add",
     "Prod": "Mul",
@@ -105,56 +102,3 @@ def _position_of_extreme(scope: Scope, op: Operation) -> View:
     result = allocate(dtype, [*rows.shape[:-1], 1])
     scope.builder.compute(Reduce("Min", candidates, dtype), result.broadcast(rows.shape))
     return result.reshaped(rows.shape[:-1])
-
-
-@obstacle_rule("TopKV2")
-def _takes_many(op: Operation) -> str:
-    count = known_value(op.inputs[1])
-    is_few = count is not None and count.size == 1 and 0 < count.item() <= _MAX_TOP
-    return "" if is_few else f"its k is not a constant up to {_MAX_TOP}"
-
-
-def _not_nan(x: Value) -> Value:
-    require(x.equals(x))
-    return x
-
-
-_NOT_NAN = Formula(FLOATS, _not_nan, 3)
-
-
-@rule("TopKV2")
-def _top(scope: Scope, op: Operation) -> list[Lowered]:
-    """Find the greatest element of each row, then the greatest that ranks after it, and so on."""
-    view, count = scope.view(op.inputs[0]), scope.known(op.inputs[1])
-    dtype, shape = view.dtype, view.shape
-    check_dtype("Max", dtype)
-    if count > shape[-1] or element_type(op.outputs[1]) not in ("int32", "int64"):
-        raise MisfitError("its rows are too short, or its indices too narrow")
-    values, indices = (allocate(x, [*shape[:-1], count]) for x in (dtype, "int32"))
-    worst, beyond = Literal(dtype, identity_of("Max", dtype)), Literal("int32", shape[-1])
-    for rank in range(count):
-        value: Node = Load(view)
-        position, candidate = Load(counting(shape[-1]).broadcast(shape)), value
-        places = [x.sliced(view.rank - 1, rank, 1).broadcast(shape) for x in (values, indices)]
-        if rank == 0:
-            candidate = Apply(_NOT_NAN, [value]) if dtype in FLOATS else value
-            allowed: Node = position
-        else:
-            last, index = (
-                Load(x.sliced(view.rank - 1, rank - 1, 1).broadcast(shape))
-                for x in (values, indices)
-            )
-            is_tied = apply(
-                "LogicalAnd", apply("Equal", value, last), apply("Greater", position, index)
-            )
-            is_left = apply("LogicalOr", apply("Less", value, last), is_tied)
-            candidate = apply("SelectV2", is_left, value, worst)
-            allowed = apply("SelectV2", is_left, position, beyond)
-        is_best = apply("Equal", value, Reduce("Max", candidate, dtype))
-        found = Reduce("Min", apply("SelectV2", is_best, allowed, beyond), "int32")
-        # Zeros tie whatever their signs, so the value is read from where it was found.
-        best = Reduce(
-            "Max", apply("SelectV2", apply("Equal", position, found), value, worst), dtype
-        )
-        scope.builder.add(Map(list(map(Store, places, (best, found)))))
-    return [values, scope.builder.converted(indices, element_type(op.outputs[1]))]

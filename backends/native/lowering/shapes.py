@@ -9,7 +9,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ....graph.operation import Operation
 from ..formulas import FORMULAS
@@ -231,9 +232,11 @@ def _is_channels_first(op: Operation) -> bool:
     return bool(op.attrs.get("data_format", "NHWC").startswith("NC"))
 
 
-def _slid(op: Operation, image: Dims, window: Sequence[int], channels: int) -> Dims:
+def _slid(
+    op: Operation, attrs: Mapping[str, Any], image: Dims, window: Sequence[int], channels: int
+) -> Dims:
     """The shape of a convolution or a pooling."""
-    attrs, is_first = op.attrs, _is_channels_first(op)
+    is_first = _is_channels_first(op)
     dilations, sizes = attrs.get("dilations", (1,) * len(image)), []
     for axis, size in enumerate(window, 1 + is_first):
         extent, stride = image[axis], attrs["strides"][axis]
@@ -255,7 +258,7 @@ def convolved(op: Operation, image: Dims, weights: Dims) -> Dims:
     if op.type.startswith("Depthwise"):
         require(same(_channels(op, image), channels))
         filters *= channels
-    return _slid(op, image, window, filters)
+    return _slid(op, op.attrs, image, window, filters)
 
 
 @shape_rule("Conv2D", "Conv3D", "DepthwiseConv2dNative")
@@ -263,12 +266,16 @@ def _convolution(scope: Scope, op: Operation) -> Dims:
     return convolved(op, *_inputs(scope, op))
 
 
-def pooled(op: Operation, image: Dims) -> Dims:
+def window_attrs(scope: Scope, op: Operation) -> Mapping[str, Any]:
+    """An op's attrs, with the window and the strides that MaxPoolV2 takes as inputs."""
+    if op.type not in ("MaxPoolV2", "MaxPoolGradV2"):
+        return op.attrs
+    ksize, strides = (tuple(map(int, scope.known(x))) for x in op.inputs[-2:])
+    return {**op.attrs, "ksize": ksize, "strides": strides}
+
+
+def pooled(scope: Scope, op: Operation, image: Dims) -> Dims:
     """The shape of the pooling that an op computes, or is a gradient of."""
-    window = op.attrs["ksize"][2:] if _is_channels_first(op) else op.attrs["ksize"][1:-1]
-    return _slid(op, image, window, _channels(op, image))
-
-
-@shape_rule("MaxPool", "AvgPool")
-def _pooling(scope: Scope, op: Operation) -> Dims:
-    return pooled(op, *_inputs(scope, op))
+    attrs = window_attrs(scope, op)
+    window = attrs["ksize"][2:] if _is_channels_first(op) else attrs["ksize"][1:-1]
+    return _slid(op, attrs, image, window, _channels(op, image))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ....graph.operation import GraphTensor, Operation
 from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import cast_to
@@ -164,7 +166,7 @@ def _gather(scope: Scope, op: Operation) -> View:
     axis = scope.axis(op.inputs[2], table.rank) if op.type == "GatherV2" else 0
     indices = scope.view(op.inputs[1])
     if not (batch_rank := op.attrs.get("batch_dims")):
-        return scope.take(table, axis, indices)
+        return _as_windows(table, axis, indices) or scope.take(table, axis, indices)
     if axis != batch_rank:
         raise UnsupportedError("its axis does not follow its batch dimensions")
     if not same_shape(table.shape[:axis], indices.shape[:axis]):
@@ -182,6 +184,22 @@ def _gather(scope: Scope, op: Operation) -> View:
     places = scope.builder.compute(shifted, allocate("int64", flat.shape))
     joined = scope.builder.reshape(table, [count * extent, *table.shape[axis + 1 :]])
     return scope.take(joined, 0, places.reshaped(indices.shape))
+
+
+def _as_windows(table: View, axis: int, indices: View) -> View | None:
+    """View what a gather takes, if its indices are evenly spaced windows, such as frames."""
+    if not indices.is_constant or table.is_constant or indices.rank != 2 or 1 in indices.shape:
+        return None
+    given = indices.read().astype(np.int64)
+    first, last = int(given[0, 0]), int(given[-1, -1])
+    steps = int(given[1, 0]) - first, int(given[0, 1]) - first
+    rows, columns = (np.arange(n) * step for n, step in zip(given.shape, steps, strict=True))
+    is_regular = min(steps) > 0 and np.array_equal(given, first + rows[:, None] + columns)
+    if not is_regular or first < 0 or last >= table.shape[axis]:
+        return None
+    shape, strides, stride = list(table.shape), list(table.strides), table.strides[axis]
+    shape[axis : axis + 1], strides[axis : axis + 1] = given.shape, [x * stride for x in steps]
+    return table.restrided(shape, strides, first * stride)
 
 
 @rule("OneHot")

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from ....graph.operation import Operation
 from ..kernels.dynamic import DynamicCopy
 from ..memory import MisfitError, UnsupportedError, View, allocate
-from ..sizes import same_shape
+from ..sizes import estimate, same_shape
 from .handles import Handle
+from .scatters import row_numbers
 from .scope import Scope, rule
 from .shapes import require
+
+_MANY_INDICES = 256
 
 
 def _one_corner(table: View, starts: View, sizes: Sequence[int]) -> View:
@@ -56,6 +59,11 @@ def _corners_and_shapes(
 def _gather_nd(scope: Scope, op: Operation) -> View:
     table, indices = map(scope.view, op.inputs)
     corners, windows, shape = _corners_and_shapes(scope, table, indices)
+    count, depth = corners.shape
+    entries = table.try_reshape([math.prod(table.shape[:depth]), *table.shape[depth:]])
+    if entries and estimate(count) >= _MANY_INDICES:  # Their arithmetic then fills vectors.
+        rows = row_numbers(scope.builder, corners, table.shape[:depth])
+        return scope.builder.take(entries, 0, rows).reshaped(shape)
     parts = allocate(table.dtype, windows)
     scope.builder.add(DynamicCopy(table, corners, parts, False, False))
     return parts.reshaped(shape)

@@ -1,4 +1,4 @@
-"""The gradients of convolutions and pooling."""
+"""The gradients of convolutions."""
 
 from __future__ import annotations
 
@@ -11,16 +11,12 @@ from ..convolution_gradients import (
     depthwise_filter_gradient,
     depthwise_input_gradient,
     filter_gradient,
-    readers,
 )
-from ..expressions import PRODUCED, Load, Store, apply
-from ..kernels.spread import Spread, Winners
-from ..kernels.window import check_slides
-from ..memory import Dims, View, allocate
+from ..memory import Dims, View
 from ..sizes import same_shape
-from .scope import Scope, operand, rule, shape_rule
-from .shapes import convolved, pooled, require
-from .windows import Geometry, coverage
+from .scope import Scope, rule, shape_rule
+from .shapes import convolved, require
+from .windows import Geometry
 
 _TAKES_SIZES = {name.format(x): takes for name, takes in GRADIENTS for x in ("Input", "Filter")}
 _OF_INPUT = [name.format("Input") for name, _ in GRADIENTS]
@@ -88,47 +84,3 @@ def _is_mostly_zero(gradient: GraphTensor) -> bool:
     while op.type in _KEEPING_ZEROS and not op.defect:
         op = op.inputs[0].op
     return op.type == "MaxPoolGrad" and not op.defect and math.prod(op.attrs["strides"]) >= 4
-
-
-@shape_rule("MaxPoolGrad")
-def _max_pooled_shape(scope: Scope, op: Operation) -> Dims:
-    image, *results = (scope.view(x).shape for x in op.inputs)
-    require(all(same_shape(pooled(op, image), shape) for shape in results))
-    return image
-
-
-@rule("MaxPoolGrad")
-def _max_pooling_gradient(scope: Scope, op: Operation) -> View:
-    geometry, builder = Geometry(scope, op), scope.builder
-    image, gradient, result = geometry.image(0), geometry.image(2), geometry.result()
-    window = geometry.spatial(op.attrs["ksize"])
-    slides = geometry.slides(window, image.shape, gradient.shape)
-    check_slides(slides, image.shape)
-    winners = allocate("uint8" if math.prod(window) <= 256 else "int32", gradient.shape)
-    builder.add(Winners(builder.with_dense_rows(image), slides, winners))
-    axes = readers(slides, image.shape, gradient.shape)
-    stores, source = [Store(result, PRODUCED)], builder.with_dense_rows(gradient)
-    builder.add(Spread(stores, source, *axes, "pooling gradient", winners=winners))
-    return geometry.restored(result)
-
-
-@shape_rule("AvgPoolGrad")
-def _average_pooled_shape(scope: Scope, op: Operation) -> Dims:
-    image = tuple(scope.known(op.inputs[0]))
-    require(len(image) == 4 and same_shape(pooled(op, image), scope.view(op.inputs[1]).shape))
-    return image
-
-
-@rule("AvgPoolGrad")
-def _average_pooling_gradient(scope: Scope, op: Operation) -> View:
-    scope.known(op.inputs[0])
-    geometry, builder = Geometry(scope, op), scope.builder
-    gradient, result = geometry.image(1), geometry.result()
-    slides = geometry.slides(geometry.spatial(op.attrs["ksize"]), result.shape, gradient.shape)
-    check_slides(slides, result.shape)
-    divisors = operand(coverage(slides, result.shape, gradient), gradient.shape)
-    shares = allocate(gradient.dtype, gradient.shape)
-    builder.compute(apply("RealDiv", Load(gradient), divisors), shares)
-    axes = readers(slides, result.shape, gradient.shape)
-    builder.add(Spread([Store(result, PRODUCED)], shares, *axes, "pooling gradient"))
-    return geometry.restored(result)

@@ -1,20 +1,18 @@
-"""Convolutions and pooling."""
+"""Convolutions, and the geometry that they share with pooling."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ....graph.operation import Operation
-from ....opdefs.families.windows import lowest
 from .. import convolution
-from ..expressions import Literal, Load, apply
 from ..kernels.window import Slide
-from ..memory import Array, Dims, Recipe, UnsupportedError, View, allocate, inverse
+from ..memory import Dims, UnsupportedError, View, inverse
 from ..sizes import maximum
-from .scope import Scope, operand, rule
+from .scope import Scope, rule
+from .shapes import window_attrs
 
+MAX_POOL_GRADIENTS = ("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
 _SUMS = ("Sum", "BiasAddGrad", "Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter")
 
 
@@ -22,7 +20,7 @@ class Geometry:
     """An op's attrs and tensors, with the channels moved to the end."""
 
     def __init__(self, scope: Scope, op: Operation) -> None:
-        self._scope, self._op = scope, op
+        self._scope, self._op, self.attrs = scope, op, window_attrs(scope, op)
         rank, data_format = len(scope.shape(op.outputs[0])), op.attrs.get("data_format", "NHWC")
         if data_format not in ("NHWC", "NCHW", "NDHWC", "NCDHW"):
             raise UnsupportedError("its data format is not a plain one")
@@ -44,7 +42,7 @@ class Geometry:
         return view.transposed(inverse(self._order))
 
     def slides(self, window: Sequence[int], image: Dims, result: Dims) -> list[Slide]:
-        attrs = self._op.attrs
+        attrs = self.attrs
         strides = self.spatial(attrs["strides"])
         dilations = self.spatial(attrs.get("dilations", (1,) * len(image)))
         slides = []
@@ -76,7 +74,7 @@ def _shows_ties(scope: Scope, op: Operation) -> bool:
 
     An image's gradient does. A weight's does not, since it sums over all windows.
     """
-    pending = [x.outputs[0] for x in op.graph if x.type == "MaxPoolGrad" and not x.defect]
+    pending = [x.outputs[0] for x in op.graph if x.type in MAX_POOL_GRADIENTS and not x.defect]
     seen = set(pending)
     while pending:
         tensor = pending.pop()
@@ -90,40 +88,3 @@ def _shows_ties(scope: Scope, op: Operation) -> bool:
                 seen.update(results)
                 pending += [x for x in results if x.dtype.is_floating]
     return False
-
-
-@rule("MaxPool", "AvgPool")
-def _pooling(scope: Scope, op: Operation) -> View:
-    geometry = Geometry(scope, op)
-    image, result = geometry.image(0), geometry.result()
-    slides = geometry.slides(geometry.spatial(op.attrs["ksize"]), image.shape, result.shape)
-    if op.type == "MaxPool":
-        scope.builder.slide(image, slides, None, "PoolMax", result, "pooling")
-        if (dtype := op.outputs[0].dtype).name != result.dtype:  # It has been widened.
-            floor = Literal(result.dtype, float(lowest(dtype.numpy)))
-            peaks = apply("Maximum", Load(result), floor)
-            result = scope.builder.compute(peaks, geometry.result())
-        return geometry.restored(result)
-    sums = allocate(result.dtype, result.shape)
-    scope.builder.slide(image, slides, None, "Add", sums, "pooling")
-    divisors = coverage(slides, image.shape, sums)
-    scope.builder.compute(apply("RealDiv", Load(sums), operand(divisors, sums.shape)), result)
-    return geometry.restored(result)
-
-
-def coverage(slides: Sequence[Slide], image: Dims, result: View) -> View:
-    """The divisors of average pooling, of the shape (rows, columns, 1)."""
-    axes = zip(map(tuple, slides), image[1:3], result.shape[1:3], strict=True)
-    return allocate(result.dtype, [*result.shape[1:3], 1], Recipe(_covered, (result.dtype, *axes)))
-
-
-def _covered(dtype: str, *axes: tuple[Dims, int, int]) -> Array:
-    """Count the elements under each position of a window that are not padding.
-
-    Each axis has a slide, the image's extent and the number of positions.
-    """
-    counts = []
-    for (size, stride, _, before), extent, positions in axes:
-        starts = np.arange(positions) * stride - before
-        counts.append(np.minimum(starts + size, extent) - np.maximum(starts, 0))
-    return np.multiply.outer(*counts).astype(dtype)

@@ -149,6 +149,16 @@ for _mode, _name in (_SUM, "Sum"), (_MEAN, "Mean"), (_SQRT_N, "SqrtN"):
     )(functools.partial(_segments, _mode))
 
 
+def _sorted_segments(mode: int, data: Array, ids: Array) -> Array:
+    return _segments(mode, np.ascontiguousarray(data), np.arange(len(ids)), ids)
+
+
+for _mode, _name in (_SUM, "SegmentSum"), (_MEAN, "SegmentMean"):
+    substitute(_name, uses=[_reduce_runs], when=lambda op: op.inputs[0].dtype is float32)(
+        functools.partial(_sorted_segments, _mode)
+    )
+
+
 @Routine
 def _split_row_ids(ids: Ints, splits: Ints) -> None:
     at = 0

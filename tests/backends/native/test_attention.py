@@ -126,9 +126,9 @@ def test_assertions_do_not_divide_a_region():
 def test_a_bias_from_numpy_does_not_divide_attention():
     def build(x, bias):
         scores = ops.matmul(x, x, transpose_b=True)
-        return ops.softmax(scores + ops.cumprod(bias)) @ x
+        return ops.softmax(scores + ops.raw.BesselI0e(bias)) @ x
 
-    seen = check(build, noise(2, 20, 8), noise(20), on_numpy={"Cumprod"})
+    seen = check(build, noise(2, 20, 8), noise(20), on_numpy={"BesselI0e"})
     assert kernel_labels(seen) == ["attention"]
 
 

@@ -77,18 +77,3 @@ def test_running_sums_of_floats_have_numpys_bits():
     actual, expected, seen = run_both(build, x)
     assert (seen.completed, seen.reasons) == ([True], {})
     assert [x.tobytes() for x in actual] == [x.tobytes() for x in expected]
-
-
-def test_the_top_few_keep_numpys_order_among_ties():
-    x = np.round(noise(6, 37))
-    x[0], x[1, :3], x[2, 1:] = -0.0, np.inf, -np.inf
-    x[0, 1] = 0.0
-
-    def build(x):
-        return [*ops.top_k(x, 4), *ops.top_k(ops.cast(x[3:, :3], "int32"), 3, index_type="int64")]
-
-    actual, expected, seen = run_both(build, x)
-    assert (seen.completed, seen.reasons) == ([True], {})
-    assert [x.tobytes() for x in actual] == [x.tobytes() for x in expected]
-    x[0, 5] = np.nan
-    check(build, x, declines=True)

@@ -136,3 +136,21 @@ def test_a_generator_moves_on_inside_the_region():
     with watching() as seen:
         assert draws("native") == draws("numpy")
     assert (seen.completed, seen.reasons) == ([True] * 3, {})
+
+
+def test_categorical_draws_match_from_run_to_run_and_in_loops():
+    def build(x):
+        def draw(count):
+            return raw.Multinomial(x, count, seed=3, seed2=count)
+
+        looped = ow.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y + draw(2)), (0, draw(2)))
+        return [draw(5), looped[1], raw.StatelessMultinomial(x, 9, [1, 2], output_dtype="int32")]
+
+    logits = noise(5, 11, scale=2)
+    logits[0, :4], logits[1], logits[2, 3] = -np.inf, np.nan, np.inf
+    with watching() as seen:
+        actual = runs_on("native", build, (None, 11), [logits, logits[:3], logits])
+    np.testing.assert_equal(
+        actual, runs_on("numpy", build, (None, 11), [logits, logits[:3], logits])
+    )
+    assert (seen.completed, seen.reasons) == ([True] * 3, {})

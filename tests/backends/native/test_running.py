@@ -152,12 +152,12 @@ def test_a_new_process_uses_cached_code_and_replaces_what_is_damaged(tmp_path):
 
 
 def test_explain_shows_regions_reasons_and_where_the_time_goes():
-    graph, fetches, feeds = graph_of(lambda x: ops.cumprod(layers(x)), X)
+    graph, fetches, feeds = graph_of(lambda x: ops.raw.BesselI0e(layers(x)), X)
     session = ow.Session(graph, backend="native")
-    assert_close(session.run(fetches, feeds)[0], np.cumprod(np.asarray(layers(X)), 0), 1e-5)
+    assert_close(session.run(fetches, feeds)[0], np.asarray(ops.raw.BesselI0e(layers(X))), 1e-5)
     text = str(session.explain(fetches, feeds))
     assert "native: 8 operations" in text
-    assert "there is no native code for Cumprod" in text
+    assert "there is no native code for BesselI0e" in text
     assert "% matmul at 'MatMul" in text
 
 
