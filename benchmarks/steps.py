@@ -29,7 +29,6 @@ from step_libraries import LIBRARIES
 from workloads import CORE, RANDOM, WORKLOADS
 
 CHECKED_STEPS = 3
-WARM_UP_SECONDS = 6.0
 BURST_SECONDS = 0.3
 SLOW_BLAS_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
@@ -61,7 +60,7 @@ def serve(library: str, name: str) -> None:
 
 
 class Contender:
-    def __init__(self, library: str, name: str) -> None:
+    def __init__(self, library: str, name: str, warm_up: float) -> None:
         self.library = library
         self.times: list[float] = []
         env = {key: value for key, value in os.environ.items() if key not in SLOW_BLAS_SETTINGS}
@@ -75,7 +74,7 @@ class Contender:
         )
         self.first_results = self.reply()
         if self.first_results:
-            self.burst(WARM_UP_SECONDS)
+            self.burst(warm_up)
 
     def reply(self) -> list[float]:
         assert self.process.stdout
@@ -94,11 +93,11 @@ class Contender:
         return int(status.split(f"{field}:")[1].split()[0]) / 1024
 
 
-def race(name: str, rounds: int, memory: bool) -> float:
+def race(name: str, rounds: int, warm_up: float, memory: bool) -> float:
     started: list[Contender] = []
     try:
         for library in LIBRARIES:
-            started.append(Contender(library, name))
+            started.append(Contender(library, name, warm_up))
         field = [x for x in started if x.first_results]  # jax has no strings or image files.
         warm = [x.megabytes("VmRSS") if memory else 0.0 for x in field]
         for _ in range(rounds):
@@ -124,6 +123,7 @@ def main() -> int:
     groups = load_groups()
     parser.add_argument("workloads", nargs="*", default=["core"], help=", ".join(groups))
     parser.add_argument("--memory", action="store_true", help="also print peak memory and growth")
+    parser.add_argument("--warm-up", type=float, default=6, help="seconds for each library")
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--max-ratio", type=float, default=1e9, help="for every workload")
     parser.add_argument("--max-mean", type=float, default=1e9, help="geometric mean")
@@ -136,7 +136,7 @@ def main() -> int:
         return 0
 
     names = dict.fromkeys(name for group in args.workloads for name in groups[group])
-    ratios = {name: race(name, args.rounds, args.memory) for name in names}
+    ratios = {name: race(name, args.rounds, args.warm_up, args.memory) for name in names}
     mean = statistics.geometric_mean(ratios.values())
     print(*(f"{name} {ratio:.2f}" for name, ratio in ratios.items()), f"mean {mean:.2f}", sep=", ")
     return 0 if max(ratios.values()) <= args.max_ratio and mean <= args.max_mean else 1

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Race opweave against its peers on SavedModels, under requests whose shapes keep changing.
 
-Usage: python traffic.py MODEL_FOLDER... [--vs tensorflow,onnxruntime,openvino]
+Usage: python traffic.py MODEL_FOLDER... [--precision float32] [--vs tensorflow,openvino,...]
 
 A model folder holds saved_model/ and traffic.json (make_traffic_models.py writes both). Every
 contender starts cold, with an empty cache, in a process of its own, and serves the same seeded
@@ -13,6 +13,9 @@ network, since some peers report usage. Ratios are opweave over the best peer:
     whole    everything, from starting the process to the last answer
     stall    the worst request after the first, over the fastest peer's time for it or else 20 ms
     memory   peak resident memory
+
+In a lower precision, OpenVINO runs in bfloat16, and for int8 onnxruntime runs the model that its
+`quantize_dynamic` makes. TensorFlow stays in float32.
 """
 
 from __future__ import annotations
@@ -37,7 +40,7 @@ Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 TURN = 5  # Requests in one turn. The last answer of each turn is checked.
 FIGURES = ("steady", "whole", "stall", "memory")
-ALLOWED_ERROR = 1e-4
+ALLOWED_ERROR = {"float32": 1e-4, "bfloat16": 2e-2, "int8": 0.12}
 ALLOWED_TOKEN_ERROR = 0.02  # Tokens may part ways at a near tie.
 UNNOTICED_SECONDS = 0.02
 SLOW_BLAS_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -58,14 +61,14 @@ def request(traffic: dict[str, Any], number: int) -> Arrays:
     }
 
 
-def opweave(folder: Path) -> Runner:
+def opweave(folder: Path, precision: str) -> Runner:
     import opweave as ow
 
-    signature = ow.load(folder / "saved_model").signatures["serving_default"]
+    signature = ow.load(folder / "saved_model", precision=precision).signatures["serving_default"]
     return lambda feeds: signature(**feeds)
 
 
-def tensorflow(folder: Path) -> Runner:
+def tensorflow(folder: Path, precision: str) -> Runner:
     import tensorflow as tf
 
     model = tf.saved_model.load(str(folder / "saved_model"))
@@ -74,21 +77,22 @@ def tensorflow(folder: Path) -> Runner:
     }
 
 
-def onnxruntime(folder: Path) -> Runner:
+def onnxruntime(folder: Path, precision: str) -> Runner:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     options.log_severity_level = 3
-    session = ort.InferenceSession(folder / "model.onnx", options)
+    session = ort.InferenceSession(onnx_file(folder, precision), options)
     names = [output.name for output in session.get_outputs()]
     return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
 
 
-def openvino(folder: Path) -> Runner:
+def openvino(folder: Path, precision: str) -> Runner:
     import openvino as ov
 
-    config = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    hint = "f32" if precision == "float32" else "bf16"
+    config = {"INFERENCE_PRECISION_HINT": hint, "PERFORMANCE_HINT": "LATENCY"}
     model = ov.Core().compile_model(folder / "model.onnx", "CPU", config)
     infer = model.create_infer_request()
     return lambda feeds: {
@@ -99,7 +103,11 @@ def openvino(folder: Path) -> Runner:
 CONTENDERS = {f.__name__: f for f in (opweave, tensorflow, onnxruntime, openvino)}
 
 
-def convert_to_onnx(folder: Path) -> None:
+def onnx_file(folder: Path, precision: str) -> Path:
+    return folder / ("int8.onnx" if precision == "int8" else "model.onnx")
+
+
+def convert_to_onnx(folder: Path, precision: str) -> None:
     """A conversion that fails is not tried again, and the peers that need it drop out."""
     model, tried = folder / "model.onnx", folder / "tried"
     if not tried.exists() and not model.exists():
@@ -107,12 +115,18 @@ def convert_to_onnx(folder: Path) -> None:
         command += ["--saved-model", str(folder / "saved_model")]
         subprocess.run(command, capture_output=True, check=False)
         tried.touch()
+    if model.exists() and not onnx_file(folder, precision).exists():
+        from onnxruntime.quantization import quantize_dynamic
+
+        quantize_dynamic(
+            model, onnx_file(folder, precision), op_types_to_quantize=["MatMul"], per_channel=True
+        )
 
 
-def serve(name: str, folder: Path, scratch: Path) -> None:
+def serve(name: str, folder: Path, precision: str, scratch: Path) -> None:
     """Serve each range of requests that is read from stdin."""
     traffic = json.loads((folder / "traffic.json").read_text())
-    run = CONTENDERS[name](folder)
+    run = CONTENDERS[name](folder, precision)
     for line in sys.stdin:
         times = []
         for number in range(*json.loads(line)):
@@ -127,7 +141,7 @@ def serve(name: str, folder: Path, scratch: Path) -> None:
 
 
 class Contender:
-    def __init__(self, name: str, folder: Path, scratch: Path) -> None:
+    def __init__(self, name: str, folder: Path, precision: str, scratch: Path) -> None:
         self.name, self.answer = name, scratch / f"{name}.npy"
         self.times: list[float] = []
         self.errors: list[float] = []
@@ -138,6 +152,7 @@ class Contender:
             sys.executable,
             __file__,
             str(folder),
+            f"--precision={precision}",
             "--serve",
             name,
             "--scratch",
@@ -188,13 +203,13 @@ def error_of(answer: np.ndarray, reference: np.ndarray) -> float:
     return float(np.linalg.norm(answer - reference) / np.linalg.norm(reference))
 
 
-def play(folder: Path, names: list[str], requests: int | None) -> list[Contender]:
+def play(folder: Path, names: list[str], precision: str, requests: int | None) -> list[Contender]:
     count = requests or json.loads((folder / "traffic.json").read_text())["requests"]
     started: list[Contender] = []
     with tempfile.TemporaryDirectory() as scratch:
         try:
             for name in names:
-                started.append(Contender(name, folder, Path(scratch)))
+                started.append(Contender(name, folder, precision, Path(scratch)))
             for start in range(1, count, TURN):
                 for contender in started:
                     contender.is_alive = contender.is_alive and contender.turn(start, start + TURN)
@@ -211,10 +226,10 @@ def play(folder: Path, names: list[str], requests: int | None) -> list[Contender
     return started
 
 
-def race(folder: Path, peers: list[str], requests: int | None) -> dict[str, float]:
+def race(folder: Path, peers: list[str], precision: str, requests: int | None) -> dict[str, float]:
     if set(peers) - {"tensorflow"}:
-        convert_to_onnx(folder)
-    field = play(folder, ["opweave", *peers], requests)
+        convert_to_onnx(folder, precision)
+    field = play(folder, ["opweave", *peers], precision, requests)
     for x in field:
         figures = "does not run it"
         if x.is_alive:
@@ -225,8 +240,9 @@ def race(folder: Path, peers: list[str], requests: int | None) -> dict[str, floa
         print(f"{folder.name:20} {x.name:12} {figures}", flush=True)
     ours, *rivals = (x for x in field if x.is_alive)
     fastest = min(rivals, key=lambda x: x.steady)
-    allowed = ALLOWED_TOKEN_ERROR if ours.gives_tokens else ALLOWED_ERROR
-    if ours.error > allowed:
+    allowed = ALLOWED_TOKEN_ERROR if ours.gives_tokens else ALLOWED_ERROR[precision]
+    may_diverge = ours.gives_tokens and precision != "float32"  # One other token changes the rest.
+    if ours.error > allowed and not may_diverge:
         raise SystemExit(f"{folder.name}: an error of {ours.error:.1e} is above {allowed:.1e}")
     pairs = zip(ours.times[1:], fastest.times[1:], strict=True)
     return {
@@ -241,6 +257,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--requests", type=int, help="in place of the number in traffic.json")
+    parser.add_argument("--precision", default="float32", choices=ALLOWED_ERROR)
     parser.add_argument("--vs", default="tensorflow,onnxruntime,openvino")
     for figure in FIGURES:
         parser.add_argument(
@@ -251,10 +268,12 @@ def main() -> int:
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
-        serve(args.serve, args.folders[0], args.scratch)
+        serve(args.serve, args.folders[0], args.precision, args.scratch)
         return 0
 
-    rows = {f.name: race(f, args.vs.split(","), args.requests) for f in args.folders}
+    rows = {
+        f.name: race(f, args.vs.split(","), args.precision, args.requests) for f in args.folders
+    }
     holds = all(row["steady"] <= args.max_ratio for row in rows.values())
     means = {x: statistics.geometric_mean(row[x] for row in rows.values()) for x in FIGURES}
     for name, row in (rows | {"mean": means}).items():
