@@ -93,8 +93,8 @@ class ListRuns:
         return ResourceExhaustedError(
             f"there is no room for a list of more than {length:,} elements"
             + (f" in {' or '.join(map(repr, loops[:3]))}" if loops else ""),
-            hint="A loop keeps values of each iteration for its gradient. If this one is meant to "
-            "run so long and memory allows, raise `opweave.limits.tensor_bytes`.",
+            hint="A loop keeps values of each iteration for its gradient. Compiled code allows a "
+            "list 2**31 elements and half of the memory, and backend='numpy' sets no bound.",
         )
 
     def _shrunk(self, capacities: Array, peaks: Array) -> Array:

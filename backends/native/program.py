@@ -69,12 +69,13 @@ class Program:
         thread_limit: int,
         check: Callable[[], None],
         state: Any = None,
+        has_lists: bool = False,
     ) -> None:
         """`check` is called now and then, and raises to abandon the work.
 
         `state` is the Runtime for the kernels that it calls out for.
         """
-        self._thread_limit = thread_limit
+        self._thread_limit, self._has_lists = thread_limit, has_lists
         self._ranks = [view.rank for view in lowering.inputs]
         self._size_inputs = lowering.size_inputs
         self._fixed = [None if is_open(size) else size for size in lowering.parameters]
@@ -153,7 +154,9 @@ class Program:
         counts = lowering.symbols.counts
         wanted = [*filter(is_open, words), *(x for y in self._recipes for x in y.open_sizes())]
         self._numbers = {size: n for n, size in enumerate(dict.fromkeys([*counts, *wanted]))}
-        self._most = [min(MAX_SIZE, limits.tensor_bytes // each) for each in counts.values()]
+        # A list is one buffer here, but many tensors on numpy, which the limit does not add up.
+        most = max(limits.tensor_bytes, memory_bytes() // 2 if self._has_lists else 0)
+        self._most = [min(MAX_SIZE, most // each) for each in counts.values()]
         self._evaluate = lowering.symbols.compiled(list(self._numbers))
         self._words = np.array([0 if is_open(word) else word for word in words], np.int64)
         open_words = [(n, self._numbers[word]) for n, word in enumerate(words) if is_open(word)]

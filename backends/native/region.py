@@ -171,6 +171,9 @@ class NativeRegion:
 
     def _add(self, lowering: Lowering) -> None:
         state = self._runtime and self._runtime()
-        program = Program(lowering, host_target(), self._threads, self._compiler.check, state)
+        has_lists = bool(self._group.border and self._group.border.may_grow)
+        program = Program(
+            lowering, host_target(), self._threads, self._compiler.check, state, has_lists
+        )
         self._size_inputs = tuple(sorted({*self._size_inputs, *lowering.size_inputs}))
         self.programs.append(program)

@@ -79,7 +79,9 @@ def _fused_gradient(call: Call, grad: Tensor | None, *others: Tensor | None) -> 
     if not call.attrs["is_training"] and any(call.wanted[3:]):
         return None
     op_type = call.type.replace("Norm", "NormGrad")
-    inputs = grad, *call.inputs[:2], *call.outputs[3:]
+    # Outside training, TensorFlow's kernels may leave the saved moments unwritten.
+    moments = call.outputs[3:5] if call.attrs["is_training"] else call.inputs[3:5]
+    inputs = grad, *call.inputs[:2], *moments, *call.outputs[5:]
     attrs = {name: call.attrs[name] for name in ("epsilon", "data_format", "is_training")}
     return *apply(op_type, inputs, attrs).outputs[:3], None, None
 

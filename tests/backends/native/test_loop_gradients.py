@@ -236,8 +236,21 @@ def test_second_derivatives_compile():
     check(curvature, noise(3))
 
 
+MEMORY = "opweave.backends.native.program.memory_bytes"
+
+
+def test_a_list_may_be_larger_than_a_tensor(monkeypatch):
+    monkeypatch.setattr(ow.limits, "tensor_bytes", 1 << 16)
+    with ow.Graph().as_default() as graph:
+        x = ops.placeholder("float32", [1 << 10])
+        (slope,) = ow.gradients(repeat(100, ops.sin, x), x)
+    sessions = (ow.Session(graph, backend=name) for name in ("native", "numpy"))
+    assert_close(*(session.run(slope, {x: noise(1 << 10)}) for session in sessions), 1e-4)
+
+
 def test_a_loop_without_end_runs_out_of_room(monkeypatch):
     monkeypatch.setattr(ow.limits, "tensor_bytes", 1 << 20)
+    monkeypatch.setattr(MEMORY, lambda: 1 << 21)
     with ow.Graph().as_default() as graph:
         x = ops.placeholder("float32", [])
         (slope,) = ow.gradients(ow.while_loop(lambda x: x < 9, lambda x: (ops.sin(x),), (x,)), x)
@@ -249,6 +262,7 @@ def test_a_loop_without_end_runs_out_of_room(monkeypatch):
 
 def test_so_does_a_counted_loop_that_no_machine_could_keep(monkeypatch):
     monkeypatch.setattr(ow.limits, "tensor_bytes", 1 << 26)
+    monkeypatch.setattr(MEMORY, lambda: 1 << 27)
     with ow.Graph().as_default() as graph:
         x = ops.placeholder("float32", [1 << 18])
         (slope,) = ow.gradients(repeat(4_000_000, ops.sin, x), x)
