@@ -14,6 +14,7 @@ from .memory import Array, Buffer
 from .sizes import any_open, ceil_div, estimate, maximum
 
 ALIGNMENT = 128
+_PAGE = 4096
 _ENDLESS = 1 << 62
 
 
@@ -81,6 +82,8 @@ def _first_fit(lives: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, in
         while occupied and occupied[0][0] < first:
             _free(gaps, *heapq.heappop(occupied)[1:])
         needed = aligned_size(estimate(buffer.nbytes))
+        # Whole pages apart, the buffers of one kernel would compete for a few sets of the cache.
+        needed += ALIGNMENT if needed > _PAGE and needed % _PAGE == 0 else 0
         index = next(i for i, (start, stop) in enumerate(gaps) if start + needed <= stop)
         start, stop = gaps[index]
         gaps[index : index + 1] = [(start + needed, stop)] if start + needed < stop else []

@@ -10,7 +10,7 @@ import numpy as np
 
 from .builder import Builder
 from .changing_weights import prepare
-from .expressions import PRODUCED, Apply, Literal, Load, Store
+from .expressions import PRODUCED, Apply, Literal, Load, Node, Store, apply
 from .formulas import REQUIRE_FINITE
 from .kernels.accuracy import channel_scales
 from .kernels.dots import plain
@@ -18,7 +18,9 @@ from .kernels.window import Slide
 from .kernels.winograd import Winograd, choose_scheme
 from .memory import Dims, MisfitError, UnsupportedError, View, allocate, constant
 from .narrowing import narrowed_image, winograd_dot
-from .sizes import ceil_div, example_of, is_guess, is_open, maximum, same
+from .sizes import ceil_div, estimate, example_of, is_guess, is_open, maximum, same
+
+_MAX_STENCIL, _TAPS_PER_STEP = 128, 16
 
 
 def _cover(
@@ -79,6 +81,9 @@ def convolve(
         multiplied = builder.reshape(weights, [*window, groups, filters // groups])
         convolve_depthwise(builder, image, multiplied, slides, result)
         return
+    if _is_stencil(builder, image, weights, result):
+        _apply_stencil(builder, image, weights, slides, result)
+        return
     if groups == 1 and not keeps_ties and _try_winograd(builder, image, weights, slides, result):
         return
     image = narrowed_image(builder, image, weights)
@@ -87,6 +92,30 @@ def convolve(
     if groups > 1:
         left, right, result = (groups_first(view, groups) for view in (left, right, result))
     builder.multiply(left, right, result, "convolution")
+
+
+def _is_stencil(builder: Builder, image: View, weights: View, result: View) -> bool:
+    """Whether there is one channel, so that only neighbouring pixels can fill a vector."""
+    is_small = not weights.is_open and weights.size <= _MAX_STENCIL
+    is_single = image.shape[-1] == result.shape[-1] == 1 and weights.shape[-2:] == (1, 1)
+    return is_small and is_single and estimate(result.shape[-2]) >= builder.target.lanes
+
+
+def _apply_stencil(
+    builder: Builder, image: View, weights: View, slides: Sequence[Slide], result: View
+) -> None:
+    """Convolve elementwise, as a weighted sum of shifted images."""
+    patches = windows(builder, image, slides, result.shape[1:-1])
+    total: Node = Literal(result.dtype, 0)
+    for number, tap in enumerate(np.ndindex(weights.shape[:-2])):
+        if number and number % _TAPS_PER_STEP == 0:
+            total = Load(builder.compute(total, allocate(result.dtype, result.shape)))
+        shifted, weight = patches, weights
+        for index in tap:
+            shifted, weight = shifted.item(result.rank - 1, index), weight.item(0, index)
+        factors = Load(shifted), Load(weight.axes([]).broadcast(result.shape))
+        total = apply("Add", total, apply("Mul", *factors))
+    builder.compute(total, result)
 
 
 def groups_first(view: View, groups: int) -> View:
@@ -134,6 +163,9 @@ def convolve_depthwise(
 ) -> None:
     """Convolve each channel with its own weights, of shape (rows, columns, channels, copies)."""
     rows, columns, channels, copies = weights.shape
+    if _is_stencil(builder, image, weights, result):
+        _apply_stencil(builder, image, weights, slides, result)
+        return
     if copies != 1:
         repeated = image.reshaped([*image.shape, 1]).broadcast([*image.shape, copies])
         image = builder.reshape(repeated, [*image.shape[:-1], channels * copies])

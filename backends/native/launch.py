@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from .emit import Code, Pointer, Value
+from .emit import Code, Pointer, Type, Value
 from .memory import Buffer, Dims, Recipe, View, allocate, offsets
 from .sizes import highest, is_open, least_extent, lowest, minimum
 from .target import Target
@@ -26,6 +26,7 @@ CURSORS = 64
 FIRST_EXTERNAL_BASE = FIRST_CURSOR + CURSORS
 CALLING_OUT = 2  # DECLINED is 0, or 1 to decline, or has this bit while Python runs a kernel.
 
+_MAX_SHORT_STRIDE = 8
 _FLUSHING_BITS = 0x8040  # In MXCSR: flush results to zero, and read operands as zero.
 
 
@@ -186,6 +187,11 @@ class Kernel(Code):
         return self._words[self._word_count - 1]
 
 
+def is_short_stride(stride: int, lanes: int) -> bool:
+    """Whether shuffling whole vectors beats moving these elements one at a time."""
+    return not is_open(stride) and abs(stride) <= min(lanes // 2, _MAX_SHORT_STRIDE)
+
+
 @dataclass(frozen=True)
 class Strip:
     """How vectors cover an axis.
@@ -214,6 +220,8 @@ class Strip:
         if stride == 0:
             return row.load().splat(self.lanes)
         first = row + (column if stride == 1 else column * stride)
+        if self._is_interleaved(stride):
+            return self._deinterleaved(first, stride)
         if stride != 1:
             vector = first.load().splat(self.lanes)
             for lane, offset in self._offsets(stride)[1:]:
@@ -229,6 +237,11 @@ class Strip:
     def store(self, vector: Value, row: Pointer, column: Value | int, stride: int = 1) -> None:
         if stride == 0:
             row.store(vector.lane(0))
+        elif self._is_interleaved(stride) and stride == -1:
+            lowest_lane = row + column * stride + (1 - self.lanes)
+            lowest_lane.store(vector.shuffle(range(self.lanes)[::-1]))
+        elif self._is_interleaved(stride) and cast(Kernel, row.code).target.has_masks:
+            self._interleave(vector, row + column * stride, stride)
         elif stride != 1:
             first = row + column * stride
             # Spare lanes land on the last element, whose own lane is therefore stored after them.
@@ -239,6 +252,33 @@ class Strip:
         else:
             whole = self.count == self.lanes
             (row + column).store(vector if whole else vector.shuffle(range(self.count)))
+
+    def _is_interleaved(self, stride: int) -> bool:
+        return stride != 1 and self.count == self.lanes and is_short_stride(stride, self.lanes)
+
+    def _pieces(self, stride: int) -> Iterator[tuple[int, dict[int, int]]]:
+        """Cover the elements with whole vectors: each one's offset, and its lanes' places."""
+        low, high = sorted((0, (self.lanes - 1) * stride))
+        for start in range(low, high + 1, self.lanes):
+            start = min(start, high + 1 - self.lanes)
+            places = {lane: lane * stride - start for lane in range(self.lanes)}
+            yield start, {lane: at for lane, at in places.items() if 0 <= at < self.lanes}
+
+    def _deinterleaved(self, first: Pointer, stride: int) -> Value:
+        code, lanes = first.code, self.lanes
+        vector = code.literal(Type(first.element, lanes), 0)
+        for start, places in self._pieces(stride):
+            order = [lanes + places[lane] if lane in places else lane for lane in range(lanes)]
+            operands = f"{vector}, {(first + start).load(lanes)}, {code.vector('int32', order)}"
+            vector = code.value(vector.type, f"shufflevector {operands}")
+        return vector
+
+    def _interleave(self, vector: Value, first: Pointer, stride: int) -> None:
+        for start, places in self._pieces(stride):
+            sources = {at: lane for lane, at in places.items()}
+            mask = first.code.vector("bool", [at in sources for at in range(self.lanes)])
+            spread = vector.shuffle([sources.get(at, 0) for at in range(self.lanes)])
+            (first + start).store_where(mask, spread)
 
     def _offsets(self, stride: int) -> list[tuple[int, int]]:
         if not is_open(self.count):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..emit import Type, Value
 from ..launch import Kernel, Launch
 from ..memory import Buffer, View, coalesce
+from ..sizes import any_open
 from ..steps import Cut, Step
 from ..target import Target
 
@@ -38,6 +39,11 @@ class Border(Step):
         runs, length = box.axes(range(box.rank - contiguous)), box.shape[-1] if contiguous else 1
         kernel, lanes = Kernel(target), target.lanes
         filler = kernel.literal(Type(box.dtype, lanes), self.number)
+        # Many short runs, as in a column's gradient, count as one, whose own gaps come after.
+        pitch, count, own = 0, 1, length
+        if runs.rank and not any_open((length, runs.strides[-1])) and runs.strides[-1] <= lanes:
+            pitch, count, runs = runs.strides[-1], runs.shape[-1], runs.axes(range(runs.rank - 1))
+            length += (count - 1) * pitch
 
         def start_of(run: Value) -> Value:
             position = zip(kernel.unravel(run, runs.shape), runs.strides, strict=True)
@@ -54,4 +60,9 @@ class Border(Step):
             is_short = (start < stop) & (stop - start < lanes)
             with kernel.when(is_short), kernel.loop(start, stop) as at:
                 (whole + at).store(filler.lane(0))
+            if pitch > own:
+                spacer = kernel.literal(Type(box.dtype, pitch - own), self.number)
+                first, end = stop + own, stop + kernel.size(length)
+                with kernel.when(~is_last & (first < end)), kernel.loop(first, end, pitch) as at:
+                    (whole + at).store(spacer)
         return [kernel.launch("border", (self.padded.size - box.size) * 3 // lanes)]

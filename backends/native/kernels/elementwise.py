@@ -23,6 +23,7 @@ from ..memory import View, coalesce
 from ..sizes import ceil_div, highest, least_extent, lowest, maximum, scaled
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
+from .across_rows import AcrossRows, is_better_across_rows
 from .transposition import emit_in_squares, find_transposed
 
 _ITEM_ELEMENTS = 2048
@@ -47,6 +48,8 @@ class Map(FusingStep):
         step = Map(replace_views(self.stores, self._row_views()))
         if found := find_transposed(step, kernel.target.lanes):
             emit_in_squares(kernel, step, *found)
+        elif is_better_across_rows(step, kernel.target):
+            AcrossRows(kernel, step).emit()
         else:
             _RowWriter(kernel, step).emit()
 
@@ -58,7 +61,12 @@ class Map(FusingStep):
         """Give the views few, long axes in the order of memory, and at least two."""
         views = self.views()
         if self.reduces:
-            merged = coalesce(views, keep_last=1)
+            last = views[0].rank - 1
+            largest = max(views, key=lambda view: view.nbytes)
+            is_strided = largest.strides[last] not in (0, 1)
+            order = largest.memory_order() if is_strided else list(range(last))
+            order = [*(axis for axis in order if axis != last), last]
+            merged = coalesce([view.transposed(order) for view in views], keep_last=1)
         else:
             order = views[0].memory_order()
             merged = coalesce([view.transposed(order) for view in views])

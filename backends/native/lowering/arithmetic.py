@@ -9,11 +9,20 @@ from collections.abc import Callable
 import numpy as np
 
 from ....graph.operation import Operation
-from ..expressions import Apply, Literal, Node, apply
+from ..expressions import Apply, Literal, Load, Node, Store, apply
 from ..formulas import COMBINERS, FLOATS, FORMULAS, cast_to
 from ..halves import HALVES
-from ..memory import Dims, UnsupportedError, View, allocate, allocate_in_order, constant
-from ..sizes import estimate, is_open
+from ..kernels.elementwise import Map
+from ..memory import (
+    Dims,
+    MisfitError,
+    UnsupportedError,
+    View,
+    allocate,
+    allocate_in_order,
+    constant,
+)
+from ..sizes import estimate, is_open, same, same_shape
 from .scope import Lowered, Scope, element_type, operand, rule
 
 MAX_ADDENDS = 32
@@ -124,6 +133,22 @@ def _power(scope: Scope, op: Operation) -> Lowered | list[Lowered]:
         return functools.reduce(functools.partial(apply, "Mul"), [factor] * int(abs(number)))
 
     return elementwise(scope, op, [base], product)
+
+
+@rule("Cross")
+def _cross(scope: Scope, op: Operation) -> View:
+    a, b = map(scope.view, op.inputs)
+    check_dtype("Mul", a.dtype)
+    if not (a.rank and same_shape(a.shape, b.shape) and same(a.shape[-1], 3)):
+        raise MisfitError
+    result, stores, last = allocate(a.dtype, a.shape), [], a.rank - 1
+    x, y = ([Load(view.item(last, axis)) for axis in range(3)] for view in (a, b))
+    for axis in range(3):
+        i, j = axis - 2, axis - 1
+        node = apply("Sub", apply("Mul", x[i], y[j]), apply("Mul", x[j], y[i]))
+        stores.append(Store(result.item(last, axis), node))
+    scope.builder.add(Map(stores))
+    return result
 
 
 @rule("ZerosLike", "OnesLike")

@@ -17,7 +17,7 @@ from ....session.sparse_rows import MIN_ELEMENTS, SOURCES
 from ..builder import Builder
 from ..commit import assignments
 from ..emit import ELEMENT_TYPES
-from ..expressions import Apply, Literal, Load, apply
+from ..expressions import Apply, Literal, Load, Node, apply
 from ..kernels.scatter import Scatter
 from ..memory import UnsupportedError, View, allocate
 from ..sizes import same_shape
@@ -27,6 +27,14 @@ from ..steps import Step
 MAX_COPIED_BYTES = 256 << 10
 """Up to this size, copying a variable costs about as much as leaving a region."""
 _MAX_BYTES_SCATTERED_IN_A_LOOP = 16 << 20
+
+
+class _DenseForm(NamedTuple):
+    """The update of a whole table that a scatter stands for."""
+
+    combiner: str
+    change: View
+    is_equivalent: Node
 
 
 @dataclass(eq=False)
@@ -41,6 +49,7 @@ class Cell:
     """The value now, but for `scatters`."""
     scatters: list[Scatter] = field(default_factory=list)
     """The sparse updates that follow `value`. Their table is `memory`."""
+    _dense_forms: dict[Scatter, _DenseForm] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.value = self.memory
@@ -66,11 +75,26 @@ class Cell:
         if self.scatters:
             if self.memory.nbytes > MAX_COPIED_BYTES:
                 raise UnsupportedError("it reads a large variable after a sparse update")
+            self.check_scatters(builder)
             table = builder.copy(self.value, builder.scratch(self.memory.dtype, self.memory.shape))
             for scatter in self.scatters:
                 builder.add(scatter.into(table))
             self.value, self.scatters = table, []
         return self.value
+
+    def check_scatters(self, builder: Builder) -> None:
+        """Make a run decline if a scatter differs from the dense update that it stands for."""
+        for form in filter(None, map(self._dense_forms.get, self.scatters)):
+            require(builder, form.is_equivalent)
+
+    def make_dense(self, builder: Builder) -> None:
+        """Go back to the dense updates that the scatters stand for, if all of them do."""
+        if all(scatter in self._dense_forms for scatter in self.scatters):
+            for scatter in self.scatters:
+                combiner, change, _ = self._dense_forms[scatter]
+                new = apply(combiner, Load(self.value), Load(change))
+                self.value = builder.compute(new, allocate(self.memory.dtype, self.memory.shape))
+            self.scatters = []
 
     def assign(self, builder: Builder, value: View) -> None:
         self.check_writable()
@@ -97,10 +121,10 @@ class Cell:
         is_harmless = apply(sign, apply("Reciprocal", Load(rows.zero)), Literal(change.dtype, 0))
         if self.lacks_negative_zeros and self.only_adds:
             is_harmless = apply("LogicalOr", is_harmless, Load(self.lacks_negative_zeros))
-        require(builder, is_harmless)
         width = rows.values.shape[1]
         table = builder.reshape(self.memory, [self.memory.size // width, width])
         self.scatter(builder, Scatter(table, rows.numbers, rows.values, combiner, True))
+        self._dense_forms[self.scatters[-1]] = _DenseForm(combiner, change, is_harmless)
         return True
 
     def update(self, builder: Builder, value: View) -> None:
@@ -156,6 +180,8 @@ def variable_fact(tensor: GraphTensor) -> Fact | None:
 def commit(builder: Builder, cells: Iterable[Cell]) -> list[Step]:
     """Make the steps that write these variables' memory. None of them can decline."""
     changed = [cell for cell in cells if cell.is_changed]
+    for cell in changed:
+        cell.check_scatters(builder)
     written = {cell.memory.buffer for cell in changed}
     values = {cell.memory: cell.value for cell in changed if cell.value != cell.memory}
     steps: list[Step] = [*assignments(builder, values)]

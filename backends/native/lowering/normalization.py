@@ -27,7 +27,9 @@ def _softmax(scope: Scope, op: Operation) -> View:
         node = apply("Mul", weights, apply("Reciprocal", total))
     else:
         node = apply("Sub", shifted, apply("Log", total))
-    result = scope.builder.compute(node, scope.result(op.outputs[0]))
+    is_transposed = logits.view.strides[-1] not in (0, 1)  # As for a softmax along another axis.
+    order = logits.view.memory_order() if is_transposed else None
+    result = scope.builder.compute(node, scope.result(op.outputs[0], order))
     readers = [x for x in op.outputs[0].consumers if x.type not in _READ_ONLY_SHAPES]
     if len(readers) + (op.outputs[0] in scope.outputs) > 1:  # As when it has a gradient.
         scope.builder.keep(result)

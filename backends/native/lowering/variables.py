@@ -5,6 +5,7 @@ from __future__ import annotations
 from ....graph.operation import Operation
 from ..builder import Builder
 from ..expressions import apply
+from ..formulas import FORMULAS
 from ..halves import HALVES
 from ..memory import MisfitError, UnsupportedError, View, allocate
 from ..sizes import same_shape
@@ -24,7 +25,12 @@ def _read(scope: Scope, op: Operation) -> View:
     return variable(scope, op, op.attrs["dtype"].name).read(scope.builder)
 
 
-rule("ReadVariableOp")(_read)
+@rule("ReadVariableOp")
+def _read_whole(scope: Scope, op: Operation) -> View:
+    if any(reader.type in FORMULAS for reader in op.outputs[0].consumers):
+        # All of it is about to be visited, as in Adagrad, and its update can join that pass.
+        variable(scope, op, op.attrs["dtype"].name).make_dense(scope.builder)
+    return _read(scope, op)
 
 
 @rule("ResourceGather")

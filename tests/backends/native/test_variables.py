@@ -249,3 +249,20 @@ def test_two_handles_of_one_variable_see_each_others_writes(graph):
     session = ow.Session(graph, backend="native")
     session.run(raw.AssignVariableOp(first, [0.0, 0.0]))
     assert [session.run(doubled).tolist() for _ in range(2)] == [[2, 4], [4, 8]]
+
+
+def test_adagrad_by_hand_on_a_large_table_is_one_pass():
+    def train():
+        table, squares = ow.Variable(noise(8192, 32)), ow.Variable(np.ones((8192, 32), np.float32))
+
+        @ow.trace
+        def step(ids):
+            grad = ow.grad(lambda x: ops.reduce_sum(ops.gather(x, ids) ** 2))(table.read_value())
+            squares.assign_add(grad * grad)
+            table.assign_sub(0.1 * grad / ops.sqrt(squares))
+
+        for ids in ([1, 5, 1], [8191, 5, 0]):
+            step(np.int32(ids))
+        return table.read_value(), squares.read_value()
+
+    assert kernel_labels(on_both(train)).count("assign") == 1
