@@ -243,7 +243,11 @@ def _scaled_erfc(x: Value) -> Value:
 def erfc(x: Value) -> Value:
     if x.type.element == "float32":
         squeezed = x.like(2) / (x.call("fabs") + 2)
-        tail = exp(-(x * x)) * (squeezed * polynomial(squeezed, _SCALED_ERFC))
+        # exp would magnify the rounding of the square. Beyond 11, the result is zero anyway.
+        size = x.call("fabs").at_most(11)
+        square, error = exact_product(size, -size)
+        scaled = squeezed * polynomial(squeezed, _SCALED_ERFC)
+        tail = exp(square) * scaled.times_plus(error, scaled)
     else:
         tail = exp_of_sum(*exact_product(x, -x)) * _scaled_erfc(x.call("fabs"))
     return (x < 0).choose(x.like(2) - tail, tail)

@@ -86,8 +86,6 @@ def test_functions_are_within_a_few_units_of_the_last_place(dtype):
     actual, _ = native(lambda x: [getattr(ops.raw, name)(x) for name in REFERENCES], x)
     for (name, (reference, units)), ours in zip(REFERENCES.items(), actual, strict=True):
         floor = 2 * limits.tiny if name == "Sigmoid" else 0
-        if (name, dtype) == ("Erfc", "float32"):
-            floor = 1e-7  # In the tail, it magnifies the rounding of x^2, as its kernel does.
         assert_within(units, ours, reference, x, name=name, floor=floor)
 
 
