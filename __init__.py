@@ -39,7 +39,7 @@ from .schemas.providers import PROVIDERS as _PROVIDERS
 from .schemas.public import lazy_attributes as _lazy_attributes
 from .schemas.shapes import TensorShape
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # What lower layers need from upper ones. Each is imported when it is first asked for.
 _PROVIDERS.update(

@@ -155,7 +155,7 @@ class Program:
         wanted = [*filter(is_open, words), *(x for y in self._recipes for x in y.open_sizes())]
         self._numbers = {size: n for n, size in enumerate(dict.fromkeys([*counts, *wanted]))}
         # A list is one buffer here, but many tensors on numpy, which the limit does not add up.
-        most = max(limits.tensor_bytes, memory_bytes() // 2 if self._has_lists else 0)
+        most = max(limits.tensor_bytes, int(min(memory_bytes(), 2**62)) // 2 * self._has_lists)
         self._most = [min(MAX_SIZE, most // each) for each in counts.values()]
         self._evaluate = lowering.symbols.compiled(list(self._numbers))
         self._words = np.array([0 if is_open(word) else word for word in words], np.int64)

@@ -60,7 +60,7 @@ def exported():
 def _library():
     objects = exported()
     classes = {value: path for path, value in objects.items() if isinstance(value, type)}
-    yield Entry("ow.__version__", "attribute", doc="The release, such as '0.1.0'.")
+    yield Entry("ow.__version__", "attribute", doc="The release, such as '0.2.0'.")
     for path, value in objects.items():
         if isinstance(value, types.ModuleType):
             yield Entry(path, "namespace", value, inspect.getdoc(value))
