@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
+from ...schemas.dtypes import as_dtype
 from .attention import Definitions
 from .expressions import PRODUCED, Apply, Literal, Load, Node, Reduce, Store, apply
 from .formulas import COMBINERS, FLOATS, Formula, cast_to, identity_of
@@ -44,7 +45,7 @@ _LONG_COLUMN = 256
 
 
 def _read_as(view: View, dtype: str) -> Array:
-    return view.read().astype(dtype)
+    return view.read().astype(as_dtype(dtype).numpy)
 
 
 class Builder:

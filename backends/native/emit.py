@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from .halves import HALVES, narrowed, widened
+from .halves import HALVES, bits_of, narrowed, widened
 from .sizes import is_open
 
 ENTRY = "entry_point"  # The compiler renames it after the text's digest.
@@ -76,7 +76,7 @@ def _literal(type: Type, number: float, sign: float) -> str:
         rounded = float(np.dtype(type.element).type(number))
         name = "0x" + struct.pack(">d", rounded).hex()
     elif type.kind == "h":
-        name = str(np.float32(number).astype(type.element).view(np.int16))
+        name = str(bits_of(number, type.element).view(np.int16))
     else:
         name = str(int(bool(number)) if type.kind == "b" else int(number))
     return f"splat ({Type(type.element)} {name})" if type.lanes else name

@@ -44,7 +44,8 @@ def append_fused(steps: list[Step], new: Step) -> None:
     elif not _fuse_backwards(steps, new):
         # A small result costs nothing to keep, and its readers can then fuse with later steps.
         is_small = all(view.nbytes <= _SMALL_BYTES for view, _ in new.stores)
-        steps.insert(_earliest_place(steps, new) if is_small else len(steps), new)
+        reach = _LOOK_BACK - 1  # There the next step still finds it.
+        steps.insert(_earliest_place(steps, new, reach) if is_small else len(steps), new)
 
 
 def _earliest_place(steps: list[Step], new: Step, reach: int = _LOOK_BACK) -> int:

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import ml_dtypes  # noqa: F401 - It teaches numpy the name "bfloat16".
+import numpy as np
+import numpy.typing as npt
 
 if TYPE_CHECKING:
     from .emit import Value
@@ -19,6 +20,15 @@ HALVES = frozenset({"bfloat16", "float16"})
 _INFINITY = 0x7F800000
 _REBIAS = (127 - 15) << 23  # From float16's exponent to float32's.
 _EXTRA_BITS = 13  # float32's mantissa is this much longer than float16's.
+
+
+def bits_of(numbers: npt.ArrayLike, element: str) -> npt.NDArray[np.uint16]:
+    """Round constants to a 16-bit float, and return their bits."""
+    floats = np.asarray(numbers, np.float32)
+    if element == "float16":
+        return floats.astype(np.float16).view(np.uint16)
+    bits = np.where(floats == floats, floats, np.float32("nan")).view(np.uint32)
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 
 def widened(x: Value) -> Value:

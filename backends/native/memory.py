@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * itemsize(self.dtype)
 
 
 class View(NamedTuple):
@@ -108,7 +109,7 @@ class View(NamedTuple):
         axes = [(estimate(n), abs(estimate(stride))) for n, stride in zip(*self[2:], strict=True)]
         span = 1 + sum((extent - 1) * stride for extent, stride in axes)
         count = min(span, math.prod(extent for extent, stride in axes if stride))
-        return count * np.dtype(self.dtype).itemsize
+        return count * itemsize(self.dtype)
 
     @property
     def is_open(self) -> bool:
@@ -218,6 +219,12 @@ class View(NamedTuple):
         return self.over(np.ascontiguousarray(self.buffer.contents()))
 
 
+@functools.cache
+def itemsize(dtype: str) -> int:
+    """numpy knows bfloat16 only from ml_dtypes, whose import holds the GIL for half a second."""
+    return 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize
+
+
 def stretches(extent: int, other: int) -> bool:
     """Whether an axis is broadcast against another. Open sizes are judged by their examples."""
     return extent == 1 or (example_of(extent) == 1 != example_of(other) and not is_guess(other))
@@ -227,7 +234,7 @@ def check_addressable(shape: Sequence[int], dtype: str) -> None:
     """Offset tables, and the division of a position into coordinates, have 32 bits."""
     size = math.prod(shape)
     if type(size) is Size:
-        size.owner.counts[size] = max(size.owner.counts.get(size, 0), np.dtype(dtype).itemsize)
+        size.owner.counts[size] = max(size.owner.counts.get(size, 0), itemsize(dtype))
     elif size > MAX_SIZE:
         raise UnsupportedError("a tensor has 2**31 elements or more")
 

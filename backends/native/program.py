@@ -21,7 +21,7 @@ from .kernels.tables import with_tables
 from .kernels.tied import tie_tables
 from .launch import ABSOLUTE, ARENA_BASE, FIRST_EXTERNAL_BASE, Launch
 from .lowering import Lowering
-from .memory import Array, Buffer, Recipe, View, check_addressable
+from .memory import Array, Buffer, Recipe, View, check_addressable, itemsize
 from .parts import in_parts
 from .rematerialization import rematerialized
 from .row_cursors import with_row_cursors
@@ -139,7 +139,7 @@ class Program:
                     words.append(argument)
                     continue
                 base, start = places.get(argument.buffer, (ABSOLUTE, 0))
-                words += base, start + argument.offset * np.dtype(argument.dtype).itemsize
+                words += base, start + argument.offset * itemsize(argument.dtype)
                 if argument.buffer not in places:
                     assert isinstance(argument.buffer.contents, Recipe)
                     self._recipes.setdefault(argument.buffer.contents, []).append(len(words) - 1)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from .launch import FIRST_CURSOR, Kernel, Launch
-from .memory import Buffer, View
+from .memory import Buffer, View, itemsize
 from .target import Target
 
 
@@ -34,7 +32,7 @@ def repeated(
         (kernel.frame + counter).store(turn)
         for buffer, shift in moving.items():
             start = kernel.address(View(buffer, 0, (), ()))
-            step = kernel.size(shift * np.dtype(buffer.dtype).itemsize)
+            step = kernel.size(shift * itemsize(buffer.dtype))
             (kernel.frame + cursors[buffer]).store(start + turn * step)
         kernel.finish(turn < kernel.size(count))
         jump = -len(launches) - 1 if is_later else 0
@@ -48,7 +46,7 @@ def at_cursors(launches: Sequence[Launch], cursors: Mapping[Buffer, int]) -> lis
 
     def words(argument: int | View) -> Sequence[int | View]:
         if isinstance(argument, View) and argument.buffer in cursors:
-            return cursors[argument.buffer], argument.offset * np.dtype(argument.dtype).itemsize
+            return cursors[argument.buffer], argument.offset * itemsize(argument.dtype)
         return (argument,)
 
     return [

@@ -11,12 +11,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from .kernels.control import Branch, Loop
 from .kernels.indexed import IndexedCopy
 from .launch import CURSORS, FIRST_CURSOR, Kernel, Launch
-from .memory import Buffer, View
+from .memory import Buffer, View, itemsize
 from .sizes import is_open
 from .steps import Step
 from .target import Target
@@ -47,7 +45,7 @@ class PointCursors(Step):
         for cursor, table, place, _ in self.rows:
             index = kernel.index(kernel.pointer(place).load())
             kernel.require((index >= 0) & (index < kernel.size(table.shape[1])))
-            pitch = kernel.size(table.strides[1] * np.dtype(table.dtype).itemsize)
+            pitch = kernel.size(table.strides[1] * itemsize(table.dtype))
             (kernel.frame + cursor).store(kernel.address(table) + index * pitch)
         return [kernel.launch("rows", 10)]
 

@@ -13,12 +13,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
 from ..launch import Kernel, Launch
-from ..memory import View, coalesce
+from ..memory import View, coalesce, itemsize
 from ..sizes import ceil_div, estimate, highest, is_open, minimum, one_if_at_least, scaled
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
@@ -235,7 +233,7 @@ class _ProductWriter:
         """Fetch the tile's part of large tensors, for which a shallow product would wait."""
         for view in self._step.views():
             if view.strides[-1] == 1 and view.nbytes >= _MIN_PREFETCHED_RESULT:
-                per_line = 64 // np.dtype(view.dtype).itemsize
+                per_line = 64 // itemsize(view.dtype)
                 for row in self._row_pointers(view, rows):
                     for line in range(0, self._tile.width, per_line):
                         (row + panel * self._tile.width + line).prefetch()

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ....schemas import paging
+from ..halves import bits_of
 from ..launch import Strip
 from ..memory import Array, Recipe, View, allocate
 from ..sizes import any_open, ceil_div, estimate, is_open, maximum, minimum, one_if_at_least
@@ -26,6 +27,7 @@ _MANY_ROWS = 840  # Every height of tile divides it.
 _SINGLE_ROWS = 32  # A width is chosen for this many products of one row beside one of many.
 _OPEN_VECTORS = 2  # A narrow tile wastes little on few columns.
 _LARGE_BYTES = 16 << 20
+_ROUNDED_ELEMENTS = 1 << 17  # At a time, so that the temporaries stay small.
 _ITEMS_WANTED = 32  # Enough for threads to finish together.
 
 
@@ -162,10 +164,15 @@ def constant_words(matrix: View, dtype: str, places: tuple[int, ...]) -> View:
 def _words(matrix: View, dtype: str, places: tuple[int, ...]) -> Array:
     *batch, depth, columns = matrix.shape
     source, group = matrix.read(), len(places)
-    words = np.empty([*batch, depth // group, columns, group], dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
+    words = np.empty([*batch, depth // group, columns, group], f"u{4 // group}")
+    step = group * ceil_div(_ROUNDED_ELEMENTS, group * columns)
+    for start in range(0, depth, step):
+        rows = source[..., start : start + step, :]
+        bits = rows.view(np.uint8) if dtype == "int8" else bits_of(rows, dtype)
         for row, place in enumerate(places):
-            words[..., place] = source[..., row::group, :]
+            words[..., start // group : (start + step) // group, :, place] = bits[
+                ..., row::group, :
+            ]
     return words.view(np.int32)[..., 0]
 
 

@@ -14,6 +14,7 @@ from ....graph.operation import GraphTensor, Operation, known_value
 from ....opdefs.facts import Fact
 from ....opdefs.kernels import evaluate, is_built_in, is_pure
 from ....opdefs.rules import infer, infer_for_running
+from ....schemas.concurrency import import_module
 from ....schemas.errors import Error
 from ....schemas.shapes import Shape
 from ....session.plan.precision import FLOAT32, Precision, precision_at
@@ -107,6 +108,8 @@ def obstacle(op: Operation) -> str:
     for tensor in op.inputs[:1] if op.type == "Assert" else (*op.inputs, *op.outputs):
         if tensor.dtype.is_ref:
             return "it uses a variable by reference"
+        if tensor.dtype.name == "bfloat16":
+            import_module("ml_dtypes")  # It teaches numpy that name.
         may_be_foreign = tensor.dtype.is_handle or binding.functions
         if tensor.dtype.name not in ELEMENT_TYPES and not may_be_foreign:
             return f"there is no native code for {tensor.dtype.name}"

@@ -1,10 +1,14 @@
 """Products and convolutions under `precision`, with each set of instructions that the host has."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import opweave as ow
 from opweave import ops
+from opweave.backends.native.halves import bits_of
 from opweave.backends.native.kernels.dots import bfloat16_dot
 from opweave.backends.native.target import FEATURES_VARIABLE, LANES_VARIABLE, host_target
 
@@ -225,3 +229,28 @@ def test_products_of_changing_operands_are_rounded_as_they_run(transposes):
     np.testing.assert_array_equal(actual[49], expected[49])
     is_rounded = bfloat16_dot(host_target()).left == "bfloat16"
     assert 1e-4 * is_rounded <= error(actual[:49], expected[:49]) < BOUNDS["bfloat16"]
+
+
+WITHOUT_ML_DTYPES = """
+import sys, numpy as np, opweave as ow
+with ow.Graph().as_default() as graph:
+    x = ow.ops.placeholder("float32", [2, 8, 8, 8])
+    y = ow.ops.conv2d(x, np.ones((3, 3, 8, 8), np.float32), 2, "SAME")
+ow.Session(graph, backend="native", precision="bfloat16").run(y, {x: np.ones((2, 8, 8, 8))})
+print("ml_dtypes" in sys.modules)
+"""
+
+
+def test_compiling_does_not_import_ml_dtypes():
+    # That import would stop every other thread for half a second.
+    command = [sys.executable, "-P", "-c", WITHOUT_ML_DTYPES]
+    assert subprocess.check_output(command, text=True).strip() == "False"
+
+
+def test_constants_are_rounded_as_numpy_rounds_them():
+    numbers = np.random.default_rng(0).integers(0, 2**32, 5000, np.uint32).view(np.float32)
+    numbers[:4] = 1 + 2**-8, 1 + 3 * 2**-8, np.inf, np.finfo(np.float32).max
+    dtype = ow.as_dtype("bfloat16").numpy
+    with np.errstate(all="ignore"):
+        rounded = bits_of(numbers, "bfloat16").view(dtype), numbers.astype(dtype)
+        np.testing.assert_array_equal(*(x.astype(np.float32) for x in rounded))
