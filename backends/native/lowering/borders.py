@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+import contextlib
+from collections.abc import Container, Sequence
 
 from ....function.bodies import body_of
 from ....graph.branching import LOOPS
@@ -11,6 +12,7 @@ from ....graph.graph import Graph
 from ....graph.operation import GraphTensor, Operation
 from ....opdefs.facts import Fact
 from ....schemas import dtypes
+from ....schemas.errors import Error
 from ....schemas.shapes import Shape
 from ....session.plan.partition import Group
 from ..emit import ELEMENT_TYPES
@@ -36,11 +38,23 @@ def _elements(tensor: GraphTensor) -> Fact | None:
     return fact if fact.dtype.name in ELEMENT_TYPES else None
 
 
-def _may_grow(op: Operation) -> bool:
-    if op.type in (*_MAKERS, "TensorListPushBack") or op.attrs.get("resize_if_index_out_of_bounds"):
-        return op.type != "TensorListReserve" or op.inputs[1].op.type != "Const"
-    bodies = (body_of(function, op.graph.library) for function in op.binding.functions)
-    return any(_may_grow(inner) for body in bodies for inner in body.operations())
+def _may_grow(operations: Sequence[Operation]) -> bool:
+    """Whether these operations, or those of their functions, may need room for a list."""
+    pending, seen = list(operations), set(operations)  # Functions may be recursive.
+    for op in pending:
+        if op.type in ("EmptyTensorList", "TensorListPushBack"):
+            return True
+        if op.defect:
+            continue
+        is_reserved = op.type == "TensorListReserve" and op.inputs[1].op.type != "Const"
+        if is_reserved or op.attrs.get("resize_if_index_out_of_bounds"):
+            return True
+        for function in op.binding.functions:
+            with contextlib.suppress(Error):  # A broken one matters only if it is called.
+                inner = body_of(function, op.graph.library).operations()
+                pending += [x for x in inner if x not in seen]
+                seen.update(inner)
+    return False
 
 
 def with_list_border(group: Group, given: Container[GraphTensor]) -> Group:
@@ -87,7 +101,7 @@ class ListBorder:
             (element,) = tensor.fact.contents
             inputs[position] = stand_in(element.dtype, None, *element.shape)
         self.outputs = {n: x for n, x in enumerate(group.outputs) if x.op in loops and _elements(x)}
-        self.may_grow = any(map(_may_grow, group.operations))
+        self.may_grow = _may_grow(group.operations)
         if self.may_grow:
             inputs += [stand_in(dtypes.int32, CAPACITIES) for _ in ("capacities", "peaks")]
         lengths = [stand_in(dtypes.int32, len(self.outputs))] if self.outputs else []
@@ -103,7 +117,10 @@ class ListBorder:
                 scope.missing[tensor] = str(error)
         for position, tensor in self.inputs.items():
             shape = tensor.fact.contents[0].shape.dims
-            scope.values[tensor] = from_rows(scope, scope.view(inputs[position]), shape)
+            if inputs[position] in scope.missing:  # Its elements are empty, say.
+                scope.missing[tensor] = scope.missing[inputs[position]]
+            else:
+                scope.values[tensor] = from_rows(scope, scope.view(inputs[position]), shape)
 
         def new_capacity() -> Capacity:
             nonlocal count

@@ -3,6 +3,7 @@ import os
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 
 import opweave as ow
 from opweave import ops
@@ -313,3 +314,53 @@ def test_what_a_loop_keeps_passes_from_one_region_to_another():
     seen = serve(build, [x.shape for x in arrays], [arrays])
     assert not [kind for kind in seen.reasons if "While" in kind], seen.reasons
     assert all(seen.completed)
+
+
+def test_a_loop_that_takes_a_list_of_empty_tensors_stays_on_numpy():
+    def build(x):
+        def step(i, items, y):
+            items, item = ops.raw.TensorListPopBack(items, [0], element_dtype="float32")
+            return i + 1, items, 2 * y + ops.reduce_sum(item)
+
+        items = ops.raw.TensorListFromTensor(x[:, :0], [0])
+        return [ow.while_loop(lambda i, *_: i < ops.shape(x)[0], step, (0, items, x))[2]]
+
+    (actual,), _, seen = run_both(build, x := noise(3, 5))
+    assert_close(actual, 8 * x, 0)
+    assert [kind for kind in seen.reasons if "While" in kind]
+
+
+@pytest.mark.parametrize("callee", ["Endless", "Missing"])
+def test_a_branch_that_is_not_taken_may_call_any_function(callee):
+    def function(name, node):
+        return f"""function {{
+            signature {{
+                name: "{name}"
+                input_arg {{ name: "x" type: DT_FLOAT }} output_arg {{ name: "y" type: DT_FLOAT }}
+            }}
+            node_def {{ name: "y" input: "x" {node} }}
+            ret {{ key: "y" value: "y:{"y" if name == "Negate" else "output"}:0" }}
+        }}"""
+
+    types = " ".join(
+        f'attr {{ key: "{key}" value {{ list {{ type: DT_FLOAT }} }} }}' for key in ("Tin", "Tout")
+    )
+    call = f'op: "PartitionedCall" {types} attr {{ key: "f" value {{ func {{ name: "%s" }} }} }}'
+    floats = 'attr { key: "T" value { type: DT_FLOAT } }'
+    text = f"""
+        node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} }}
+        node {{ name: "p" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_BOOL }} }} }}
+        node {{
+            name: "y" op: "StatelessIf" input: ["p", "x"] {types}
+            attr {{ key: "Tcond" value {{ type: DT_BOOL }} }}
+            attr {{ key: "then_branch" value {{ func {{ name: "Negate" }} }} }}
+            attr {{ key: "else_branch" value {{ func {{ name: "Endless" }} }} }}
+        }}
+        library {{
+            {function("Negate", f'op: "Neg" {floats}')} {function("Endless", call % callee)}
+        }}
+    """
+    graph = ow.Graph()
+    graph.import_graph_def(text_format.Parse(text, ow.protos.GraphDef()))
+    for backend in "numpy", "native":
+        assert ow.Session(graph, backend=backend).run("y:0", {"x:0": 2.0, "p:0": True}) == -2
