@@ -1,4 +1,4 @@
-"""Write backends/native/coefficients.py, the polynomials of the transcendental functions.
+"""Write backends/native/elementary/coefficients.py, the polynomials of its functions.
 
 Usage: python scripts/fit_polynomials.py
 
@@ -14,7 +14,7 @@ import mpmath as mp
 import numpy as np
 
 mp.mp.dps = 80
-OUTPUT = Path(__file__).resolve().parent.parent / "backends/native/coefficients.py"
+OUTPUT = Path(__file__).resolve().parent.parent / "backends/native/elementary/coefficients.py"
 TYPES = ("float32", "float64")
 
 

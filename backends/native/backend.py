@@ -20,7 +20,6 @@ from ...session.plan.backend import Planning, Region, Schedule
 from ...session.plan.partition import ONLY_VIEWS, Group, partition
 from ...session.plan.sparse_updates import cut_paths, gathers_from_written_tables, sparse_paths
 from .constants import release_originals
-from .list_runs import ListRuns
 from .lowering import Example, Lowering, lower_group, may_hold_sizes, obstacle
 from .lowering.borders import with_list_border
 from .lowering.call_outs import between_native_ops, holds_effects
@@ -28,6 +27,7 @@ from .lowering.cells import variable_fact
 from .memory import UnsupportedError
 from .region import NativeRegion
 from .routines import with_routines
+from .running.list_runs import ListRuns
 
 _ON_VARIABLES = Effect.READS_VARIABLE | Effect.WRITES_VARIABLE
 _SPARSE = "a region would have to give or take a dense table for a few rows"

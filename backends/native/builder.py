@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
 from ...schemas.dtypes import as_dtype
-from .attention import Definitions
 from .expressions import PRODUCED, Apply, Literal, Load, Node, Reduce, Store, apply
 from .formulas import COMBINERS, FLOATS, Formula, cast_to, identity_of
 from .fusion import append_fused
@@ -28,12 +27,13 @@ from .kernels.tiling import (
 )
 from .kernels.window import Slide, Window, check_slides
 from .memory import Array, Buffer, MisfitError, Recipe, View, allocate, allocate_in_order, inverse
-from .narrowing import narrowed_attention, operands_of
+from .passes.unrolling import MAX_VECTORS
+from .products.attention import Definitions
+from .products.narrowing import narrowed_attention, operands_of
+from .products.streaming import may_stream, multiply_streamed
 from .sizes import any_open, estimate, is_open, same_shape
 from .steps import Step
-from .streaming import may_stream, multiply_streamed
 from .target import Target
-from .unrolling import MAX_VECTORS
 from .widening import Widening
 
 Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after.

@@ -10,11 +10,11 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ...opdefs.families.zeros import SECOND_WINS_TIES
-from . import gamma, transcendental, trigonometric
+from .elementary import gamma, transcendental, trigonometric
+from .elementary.power import power
 from .emit import ELEMENT_TYPES, Value
 from .halves import HALVES
 from .launch import Kernel
-from .power import power
 
 FLOATS = frozenset({"float32", "float64"})
 BOOL = frozenset({"bool"})

@@ -16,22 +16,22 @@ from ...schemas.machine import memory_bytes
 from ...session.interrupts import check_interrupt
 from . import constants, jit, runtime
 from .arena import plan_arena
-from .call_outs import CallOutRun, CallOuts
 from .kernels.tables import with_tables
 from .kernels.tied import tie_tables
 from .launch import ABSOLUTE, ARENA_BASE, FIRST_EXTERNAL_BASE, Launch
 from .lowering import Lowering
 from .memory import Array, Buffer, Recipe, View, check_addressable, itemsize
-from .parts import in_parts
-from .rematerialization import rematerialized
-from .row_cursors import with_row_cursors
+from .passes.parts import in_parts
+from .passes.rematerialization import rematerialized
+from .passes.row_cursors import with_row_cursors
+from .passes.thinning import thinned
+from .passes.unrolling import unrolled
+from .running.call_outs import CallOutRun, CallOuts
+from .running.streams import Streams
+from .running.threads import CORES, NO_POOL, available_threads
 from .sizes import MAX_SIZE, example_of, is_open
 from .steps import launches_of, prune
-from .streams import Streams
 from .target import Target
-from .thinning import thinned
-from .threads import CORES, NO_POOL, available_threads
-from .unrolling import unrolled
 
 _Driver = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _DriverHoldingGil = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)

@@ -13,15 +13,15 @@ from ...schemas.concurrency import Lock
 from ...schemas.errors import Error
 from ...session.plan.backend import Planning
 from ...session.plan.partition import Group
-from .call_outs import CallOutRun
 from .launch import DECLINED, FIRST_EXTERNAL_BASE
 from .lowering import Example, Lowering, lower_for
 from .memory import Array, UnsupportedError
 from .program import Calls, Program
+from .running.call_outs import CallOutRun
+from .running.transaction import Transaction, Variables
+from .running.workspace import Workspaces
 from .sizes import is_open
 from .target import host_target
-from .transaction import Transaction, Variables
-from .workspace import Workspaces
 
 _MAX_PROGRAMS = 12
 _MAX_FAILURES = 32

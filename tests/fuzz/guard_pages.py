@@ -12,7 +12,8 @@ from unittest import mock
 
 import numpy as np
 
-from opweave.backends.native import arena, program, region, workspace
+from opweave.backends.native import arena, program, region
+from opweave.backends.native.running import workspace
 from opweave.backends.native.sizes import any_open
 
 _PAGE = mmap.PAGESIZE

@@ -9,7 +9,8 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from opweave.backends.native import backend, region, workspace
+from opweave.backends.native import backend, region
+from opweave.backends.native.running import workspace
 from support.rounding import assert_within_rounding
 
 

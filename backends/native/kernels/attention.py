@@ -18,7 +18,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .. import transcendental
+from ..elementary import transcendental
 from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, Load, Node, cost_of, walk
 from ..formulas import COMBINERS, FORMULAS, identity_of

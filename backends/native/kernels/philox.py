@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....opdefs import philox
-from .. import transcendental, trigonometric
+from ..elementary import transcendental, trigonometric
 from ..emit import Type, Value
 from ..expressions import PRODUCED, Evaluator, cost_of
 from ..launch import Kernel, Launch, Strip

@@ -17,10 +17,10 @@ from ..emit import Pointer, Type, Value, Variable
 from ..expressions import PRODUCED, Evaluator, cost_of
 from ..launch import Kernel, Launch, Strip
 from ..memory import View, coalesce
+from ..running.threads import available_threads
 from ..sizes import ceil_div, estimate, highest, is_open, least_extent, maximum, minimum, scaled
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
-from ..threads import available_threads
 from . import rounding
 from .dots import bfloat16_dot
 from .tiling import Tile

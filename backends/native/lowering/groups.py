@@ -15,9 +15,9 @@ from ....session.plan.variables import usage_of
 from ..builder import Builder
 from ..kernels.call_out import Foreign
 from ..memory import Array, MisfitError, UnsupportedError, View, allocate
+from ..running.streams import Draws
 from ..sizes import LowerAgain, Symbols
 from ..steps import Step
-from ..streams import Draws
 from ..target import host_target
 from .call_outs import between_native_ops, lower_or_call_out, mostly_native, native_type
 from .cells import Cell, VariableUse, commit, variable_fact

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from ....graph.operation import Operation
+from ..elementary.transcendental import exp_of_negative
 from ..emit import Value
 from ..expressions import Apply, Literal, Load, Node, Reduce, Store, apply
 from ..formulas import FLOATS, INTEGERS, Formula, cast_to, require
 from ..kernels.elementwise import Map
 from ..memory import MisfitError, View, allocate, counting
 from ..sizes import same_shape
-from ..transcendental import exp_of_negative
 from .arithmetic import check_dtype
 from .scope import Lowered, Scope, rule
 from .shapes import broadcast_shape

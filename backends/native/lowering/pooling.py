@@ -11,7 +11,6 @@ import numpy as np
 from ....graph.operation import Operation
 from ....opdefs.families.windows import lowest
 from ..builder import Builder
-from ..convolution_gradients import readers
 from ..emit import Value
 from ..expressions import PRODUCED, Apply, Literal, Load, Store, apply
 from ..formulas import FLOATS, Formula
@@ -19,6 +18,7 @@ from ..formulas import require as require_when_running
 from ..kernels.spread import Spread, Winners
 from ..kernels.window import Slide, check_slides
 from ..memory import Array, Dims, Recipe, View, allocate
+from ..products.convolution_gradients import readers
 from ..sizes import same_shape
 from .scope import Scope, operand, rule, shape_rule
 from .shapes import pooled, require

@@ -40,8 +40,8 @@ from ..memory import (
     of_sizes,
     sizes_in,
 )
+from ..running.streams import Draws
 from ..sizes import any_open, example_of, same, same_shape
-from ..streams import Draws
 from .cells import Cell
 from .folding import FOLDED, MAX_SIZES, fold
 from .halves import is_widened, multiplies_bfloat16

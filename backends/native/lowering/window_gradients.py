@@ -6,13 +6,13 @@ import math
 
 from ....graph.operation import GraphTensor, Operation
 from ....opdefs.families.convolution import GRADIENTS
-from .. import convolution
-from ..convolution_gradients import (
+from ..memory import Dims, View
+from ..products import convolution
+from ..products.convolution_gradients import (
     depthwise_filter_gradient,
     depthwise_input_gradient,
     filter_gradient,
 )
-from ..memory import Dims, View
 from ..sizes import same_shape
 from .scope import Scope, rule, shape_rule
 from .shapes import convolved, require

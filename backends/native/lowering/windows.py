@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ....graph.operation import Operation
-from .. import convolution
 from ..kernels.window import Slide
 from ..memory import Dims, UnsupportedError, View, inverse
+from ..products import convolution
 from ..sizes import maximum
 from .scope import Scope, rule
 from .shapes import window_attrs

@@ -17,7 +17,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias, TypeVar, cast, overload
 
-from .. import transcendental
+from ..elementary import transcendental
 from ..emit import Value
 from .translation import Intrinsic, Memory, Translator
 

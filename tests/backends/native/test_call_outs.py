@@ -6,8 +6,8 @@ import threadpoolctl
 
 import opweave as ow
 from opweave import ops
-from opweave.backends.native import call_outs
-from opweave.backends.native.threads import available_threads
+from opweave.backends.native.running import call_outs
+from opweave.backends.native.running.threads import available_threads
 from opweave.session.kernels import control_flow
 from support.native_checks import check, graph_of, kernel_labels, noise, serve, watching
 

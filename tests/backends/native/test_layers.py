@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from opweave import ops
-from opweave.backends.native import parts
+from opweave.backends.native.passes import parts
 from support.native_checks import check, kernel_labels, noise, run_both
 
 raw = ops.raw

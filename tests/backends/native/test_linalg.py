@@ -7,8 +7,8 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from opweave.backends.native.call_outs import CallOutRun
 from opweave.backends.native.lowering import linalg
+from opweave.backends.native.running.call_outs import CallOutRun
 from opweave.backends.native.target import LANES_VARIABLE
 from support.native_checks import check, graph_of, kernel_labels, noise, run_both, serve
 

@@ -5,8 +5,8 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from opweave.backends.native import parts
 from opweave.backends.native.kernels import winograd
+from opweave.backends.native.passes import parts
 from opweave.backends.native.target import LANES_VARIABLE
 from support.native_checks import assert_close, kernel_labels, noise, serve, watching
 from support.random_networks import OpenNetwork

@@ -12,7 +12,7 @@ import pytest
 import opweave as ow
 from opweave import ops
 from opweave.backends.native import cache, program
-from opweave.backends.native.threads import Pool
+from opweave.backends.native.running.threads import Pool
 from support.native_checks import assert_close, check, graph_of, noise, watching
 
 WEIGHTS = noise(96, 96, scale=0.1)

@@ -9,7 +9,8 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from opweave.backends.native import program, runtime, threads
+from opweave.backends.native import program, runtime
+from opweave.backends.native.running import threads
 from support.native_checks import graph_of, noise
 
 

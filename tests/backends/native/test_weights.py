@@ -5,7 +5,8 @@ import pytest
 
 import opweave as ow
 from opweave import ops
-from opweave.backends.native import cache, constants, workspace
+from opweave.backends.native import cache, constants
+from opweave.backends.native.running import workspace
 from opweave.schemas import paging
 from support.native_checks import assert_close, graph_of, noise, watching
 

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .builder import Builder
+from ..builder import Builder
+from ..expressions import PRODUCED, Apply, Literal, Load, Node, Store, apply
+from ..formulas import REQUIRE_FINITE
+from ..kernels.accuracy import channel_scales
+from ..kernels.dots import plain
+from ..kernels.window import Slide
+from ..kernels.winograd import Winograd, choose_scheme
+from ..memory import Dims, MisfitError, UnsupportedError, View, allocate, constant
+from ..sizes import ceil_div, estimate, example_of, is_guess, is_open, maximum, same
 from .changing_weights import prepare
-from .expressions import PRODUCED, Apply, Literal, Load, Node, Store, apply
-from .formulas import REQUIRE_FINITE
-from .kernels.accuracy import channel_scales
-from .kernels.dots import plain
-from .kernels.window import Slide
-from .kernels.winograd import Winograd, choose_scheme
-from .memory import Dims, MisfitError, UnsupportedError, View, allocate, constant
 from .narrowing import narrowed_image, winograd_dot
-from .sizes import ceil_div, estimate, example_of, is_guess, is_open, maximum, same
 
 _MAX_STENCIL, _TAPS_PER_STEP = 128, 16
 

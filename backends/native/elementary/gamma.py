@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from ..emit import Value, Variable
 from . import coefficients
-from .emit import Value, Variable
 from .transcendental import log, polynomial
 from .trigonometric import sine, tan
 

@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..emit import Operand, Value
 from . import coefficients
-from .emit import Operand, Value
 
 # The activations of float32 networks get shorter fits: minimax for relative error, by Lawson's
 # iteration.

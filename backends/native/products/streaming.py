@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from .expressions import PRODUCED, Literal, Load, Store, apply
-from .formulas import FLOATS
-from .kernels.streamed import StreamedProduct, slices_for
-from .memory import View, allocate, coalesce
+from ..expressions import PRODUCED, Literal, Load, Store, apply
+from ..formulas import FLOATS
+from ..kernels.streamed import StreamedProduct, slices_for
+from ..memory import View, allocate, coalesce
+from ..sizes import estimate, highest
 from .narrowing import Steps
-from .sizes import estimate, highest
 
 
 def _depth_of(left: View, result: View) -> View:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 
+from ..emit import Value
 from . import coefficients
-from .emit import Value
 from .transcendental import (
     exact_product,
     exact_sum,

@@ -9,18 +9,18 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from .emit import ELEMENT_TYPES, Value
-from .expressions import Apply, Literal, Load, Node, apply
-from .formulas import FLOATS, Formula, cast_to
-from .kernels.attention import Attention
-from .kernels.dots import Dot, bfloat16_dot, int8_dot, plain, rounded_operand, widening
-from .kernels.product import FEW_ROWS, FewRows
-from .kernels.quantization import Quantize, Weights, column_sums, mixing_block
-from .kernels.tiling import constant_words
-from .memory import View, allocate
-from .sizes import estimate, is_open, one_if_at_least
-from .steps import Step
-from .target import Target
+from ..emit import ELEMENT_TYPES, Value
+from ..expressions import Apply, Literal, Load, Node, apply
+from ..formulas import FLOATS, Formula, cast_to
+from ..kernels.attention import Attention
+from ..kernels.dots import Dot, bfloat16_dot, int8_dot, plain, rounded_operand, widening
+from ..kernels.product import FEW_ROWS, FewRows
+from ..kernels.quantization import Quantize, Weights, column_sums, mixing_block
+from ..kernels.tiling import constant_words
+from ..memory import View, allocate
+from ..sizes import estimate, is_open, one_if_at_least
+from ..steps import Step
+from ..target import Target
 
 _T = TypeVar("_T")
 

@@ -6,14 +6,14 @@ import functools
 
 import numpy as np
 
-from .builder import Builder
-from .expressions import Apply, Literal, Load, Node, Reduce, apply
-from .formulas import cast_to
-from .kernels.accuracy import MAX_NEGLIGIBLE_SHARE, NEGLIGIBLE_WEIGHT
-from .kernels.tiling import choose_tile, packed_shape
-from .kernels.weight_transform import WeightTransform
-from .kernels.winograd import SKEW, Prepared, Scheme
-from .memory import View, allocate
+from ..builder import Builder
+from ..expressions import Apply, Literal, Load, Node, Reduce, apply
+from ..formulas import cast_to
+from ..kernels.accuracy import MAX_NEGLIGIBLE_SHARE, NEGLIGIBLE_WEIGHT
+from ..kernels.tiling import choose_tile, packed_shape
+from ..kernels.weight_transform import WeightTransform
+from ..kernels.winograd import SKEW, Prepared, Scheme
+from ..memory import View, allocate
 
 _TINY = float(np.finfo(np.float32).tiny)
 

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .kernels.control import Branch, Loop
-from .kernels.indexed import IndexedCopy
-from .launch import CURSORS, FIRST_CURSOR, Kernel, Launch
-from .memory import Buffer, View, itemsize
-from .sizes import is_open
-from .steps import Step
-from .target import Target
+from ..kernels.control import Branch, Loop
+from ..kernels.indexed import IndexedCopy
+from ..launch import CURSORS, FIRST_CURSOR, Kernel, Launch
+from ..memory import Buffer, View, itemsize
+from ..sizes import is_open
+from ..steps import Step
+from ..target import Target
 from .unrolling import MAX_VECTORS
 
 

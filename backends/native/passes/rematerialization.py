@@ -11,13 +11,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from .expressions import Apply, Literal, Load, Node, Store, cost_of, replace_loads, walk
-from .kernels.border import Border
-from .kernels.columns import Columns
-from .kernels.filter_gradient import FilterGradient, SparseFilterGradient
-from .memory import Buffer, View
-from .sizes import estimate
-from .steps import FusingStep, Step
+from ..expressions import Apply, Literal, Load, Node, Store, cost_of, replace_loads, walk
+from ..kernels.border import Border
+from ..kernels.columns import Columns
+from ..kernels.filter_gradient import FilterGradient, SparseFilterGradient
+from ..memory import Buffer, View
+from ..sizes import estimate
+from ..steps import FusingStep, Step
 
 _MIN_ELEMENTS = 16 * 1024
 _MAX_COST = 8

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from .kernels.control import Branch, Loop
-from .kernels.unrolled import Unrolled, extent_of, instructions_of, live_after
-from .memory import Buffer
-from .steps import Step
-from .target import Target
+from ..kernels.control import Branch, Loop
+from ..kernels.unrolled import Unrolled, extent_of, instructions_of, live_after
+from ..memory import Buffer
+from ..steps import Step
+from ..target import Target
 
 MAX_VECTORS = 16
 """A step over more vectors than this keeps a kernel of its own."""

@@ -11,10 +11,10 @@ from time import monotonic
 
 import numpy as np
 
-from ...schemas.concurrency import Alarm, after_fork, start_thread
-from ...schemas.machine import cpu_count
-from . import runtime
-from .arena import aligned_bytes
+from ....schemas.concurrency import Alarm, after_fork, start_thread
+from ....schemas.machine import cpu_count
+from .. import runtime
+from ..arena import aligned_bytes
 
 MAX_THREADS = 64
 _SECONDS_BETWEEN_RUNS = 0.005  # A busy caller is back within this time.

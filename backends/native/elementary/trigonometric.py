@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from ..emit import Value
 from . import coefficients
-from .emit import Value
 from .transcendental import format_of, nearest_integer, polynomial
 
 MAX_ANGLE = {"float32": 2.0**20, "float64": 2.0**40}

@@ -12,13 +12,13 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from ...graph.operation import Operation
-from ...opdefs.kernels import Site
-from ...opdefs.philox import Philox
-from ...session.kernels.random import RandomKernel, SeededStream
-from ...session.runtime import Runtime
-from .kernels.philox import Position
-from .memory import Array, Buffer, View
+from ....graph.operation import Operation
+from ....opdefs.kernels import Site
+from ....opdefs.philox import Philox
+from ....session.kernels.random import RandomKernel, SeededStream
+from ....session.runtime import Runtime
+from ..kernels.philox import Position
+from ..memory import Array, Buffer, View
 
 _WORDS = len(Position._fields)
 _ENDLESS = 1 << 62  # Blocks.

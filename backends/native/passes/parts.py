@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .kernels.border import Border
-from .kernels.winograd import Winograd
-from .launch import CURSORS, PART, Launch
-from .memory import Buffer, View
-from .repetition import repeated
-from .sizes import estimate, is_open, maximum
-from .steps import Step, launches_of
-from .target import Target
+from ..kernels.border import Border
+from ..kernels.winograd import Winograd
+from ..launch import CURSORS, PART, Launch
+from ..memory import Buffer, View
+from ..repetition import repeated
+from ..sizes import estimate, is_open, maximum
+from ..steps import Step, launches_of
+from ..target import Target
 
 _CACHED_BYTES_PER_THREAD = 320 * 1024
 _MAX_PARTS = 64

@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import ctypes
 
-from .arena import aligned_bytes
-from .launch import ARENA_BASE, FIRST_EXTERNAL_BASE
+from ..arena import aligned_bytes
+from ..launch import ARENA_BASE, FIRST_EXTERNAL_BASE
 from .threads import available_threads
 
 _ALWAYS_KEPT_BYTES = 16 << 20

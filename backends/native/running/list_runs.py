@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...graph.branching import LOOPS
-from ...opdefs.variants import Rows, TensorList, held
-from ...schemas.arrays import boxed
-from ...schemas.errors import Error, ResourceExhaustedError
-from ...session.plan.journal import DeclinedAfterEffects, Journal
-from .lowering.borders import CAPACITIES, MIN_ROWS, ListBorder
-from .memory import Array
-from .sizes import MAX_SIZE
+from ....graph.branching import LOOPS
+from ....opdefs.variants import Rows, TensorList, held
+from ....schemas.arrays import boxed
+from ....schemas.errors import Error, ResourceExhaustedError
+from ....session.plan.journal import DeclinedAfterEffects, Journal
+from ..lowering.borders import CAPACITIES, MIN_ROWS, ListBorder
+from ..memory import Array
+from ..sizes import MAX_SIZE
 
 _Run = Callable[..., list[Array] | None]
 

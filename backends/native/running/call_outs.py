@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.liveness import Liveness
-from ...opdefs.kernels import Compute, may_call_blas
-from ...session.plan.blas import BLAS_THREADS
-from ...session.plan.journal import DeclinedAfterEffects, Journal
-from ...session.plan.steps import StepMaker
-from ...session.runtime import Runtime
-from . import runtime
-from .kernels.call_out import CallOut, Foreign
-from .launch import DECLINED, Launch
-from .memory import Array, View
-from .routines import substitute_for
+from ....graph.liveness import Liveness
+from ....opdefs.kernels import Compute, may_call_blas
+from ....session.plan.blas import BLAS_THREADS
+from ....session.plan.journal import DeclinedAfterEffects, Journal
+from ....session.plan.steps import StepMaker
+from ....session.runtime import Runtime
+from .. import runtime
+from ..kernels.call_out import CallOut, Foreign
+from ..launch import DECLINED, Launch
+from ..memory import Array, View
+from ..routines import substitute_for
 from .workspace import Workspace
 
 MAX_JOURNAL_BYTES = 32 << 20

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .kernels.elementwise import Map
-from .kernels.product import Product
-from .kernels.winograd import Winograd
-from .memory import Buffer, View
-from .sizes import estimate, is_open
-from .steps import FusingStep, Step
+from ..kernels.elementwise import Map
+from ..kernels.product import Product
+from ..kernels.winograd import Winograd
+from ..memory import Buffer, View
+from ..sizes import estimate, is_open
+from ..steps import FusingStep, Step
 
 _Selection = tuple[tuple[int, int], ...]  # For each axis, a count and a step.
 

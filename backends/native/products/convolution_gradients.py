@@ -9,16 +9,16 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from .builder import Builder
+from ..builder import Builder
+from ..expressions import PRODUCED, Load, Store, apply
+from ..kernels.columns import MAX_TERMS, Columns
+from ..kernels.filter_gradient import Blocking, FilterGradient, SparseFilterGradient
+from ..kernels.spread import Readers, Spread
+from ..kernels.tiling import choose_tile
+from ..kernels.window import Slide
+from ..memory import Dims, View, allocate
+from ..sizes import any_open, estimate
 from .convolution import convolve_depthwise, count_groups, finite, groups_first, windows
-from .expressions import PRODUCED, Load, Store, apply
-from .kernels.columns import MAX_TERMS, Columns
-from .kernels.filter_gradient import Blocking, FilterGradient, SparseFilterGradient
-from .kernels.spread import Readers, Spread
-from .kernels.tiling import choose_tile
-from .kernels.window import Slide
-from .memory import Dims, View, allocate
-from .sizes import any_open, estimate
 
 _MIN_SPARSE_PIXELS = 512  # With fewer, transposing the result costs what the zeros save.
 _INDEPENDENT_SUMS = 8

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .expressions import (
+from ..expressions import (
     PRODUCED,
     Apply,
     Literal,
@@ -22,13 +22,13 @@ from .expressions import (
     replace_loads,
     walk,
 )
-from .formulas import FORMULAS, cast_to
-from .halves import HALVES
-from .kernels.attention import MAX_DEPTH, Attention
-from .kernels.elementwise import Map
-from .memory import Buffer, View, coalesce, excuse_from_limits
-from .sizes import any_open, is_open
-from .steps import Step
+from ..formulas import FORMULAS, cast_to
+from ..halves import HALVES
+from ..kernels.attention import MAX_DEPTH, Attention
+from ..kernels.elementwise import Map
+from ..memory import Buffer, View, coalesce, excuse_from_limits
+from ..sizes import any_open, is_open
+from ..steps import Step
 
 _MAX_CHAIN = 24
 _MAX_MASK_COST = 24  # A costlier mask is computed once, and not again for each head.

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...schemas.concurrency import no_fork
-from ...session.kernels.variables import VariableResource, while_locked
-from .launch import FIRST_EXTERNAL_BASE
-from .lowering import VariableUse
-from .memory import Array
-from .program import Calls
+from ....schemas.concurrency import no_fork
+from ....session.kernels.variables import VariableResource, while_locked
+from ..launch import FIRST_EXTERNAL_BASE
+from ..lowering import VariableUse
+from ..memory import Array
+from ..program import Calls
 from .workspace import Workspace
 
 _Compute: TypeAlias = Callable[[Sequence[Array], "Transaction"], list[Array] | None]

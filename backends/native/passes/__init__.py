@@ -1,0 +1,1 @@
+"""Passes over a region's steps, between lowering and assembly."""

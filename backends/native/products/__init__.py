@@ -1,0 +1,1 @@
+"""The choice of kernels for products, convolutions and attention."""
