@@ -34,7 +34,7 @@ from .products.streaming import may_stream, multiply_streamed
 from .sizes import any_open, estimate, is_open, same_shape
 from .steps import Step
 from .target import Target
-from .widening import Widening
+from .widening import Widening, without_repeats
 
 Margins = Sequence[tuple[int, int]]  # For each axis, what goes before and after.
 _T = TypeVar("_T")
@@ -42,6 +42,11 @@ _T = TypeVar("_T")
 _SHORT_ROW, _LONG_ROW = 64, 16384
 _FEW_PLANES = 4
 _LONG_COLUMN = 256
+
+
+def _distinct_rows(view: View) -> View:
+    """Keep one position along each leading axis that is broadcast."""
+    return view.restrided([*without_repeats(view).shape[:-1], *view.shape[-1:]], view.strides)
 
 
 def _read_as(view: View, dtype: str) -> Array:
@@ -155,8 +160,7 @@ class Builder:
             return view
         if (original := self.widening.original(view)) is not view:
             return self.converted(original, dtype, formula)
-        extents = [n if stride != 0 else 1 for n, stride in zip(*view[2:], strict=True)]
-        own = view.restrided([*extents[:-1], *view.shape[-1:]], view.strides)
+        own = _distinct_rows(view)
         if view.is_constant:
             return allocate(dtype, own.shape, Recipe(_read_as, (own, dtype))).broadcast(view.shape)
 
@@ -256,9 +260,7 @@ class Builder:
 
     def _with_dense_depth(self, left: View) -> View:
         """Like `with_dense_rows`, but leading axes that are broadcast stay so."""
-        extents = [n if stride != 0 else 1 for n, stride in zip(*left[2:], strict=True)]
-        own = left.restrided([*extents[:-1], *left.shape[-1:]], left.strides)
-        return self.with_dense_rows(own).broadcast(left.shape)
+        return self.with_dense_rows(_distinct_rows(left)).broadcast(left.shape)
 
     def _multiply_packed(self, left: View, right: View, result: View, label: str) -> None:
         left, right, dot, finish, few_rows = operands_of(

@@ -126,6 +126,11 @@ def bfloat16_dot(target: Target) -> Dot:
     return widening(Dot(*shape))
 
 
+def multiplies_bfloat16(target: Target) -> bool:
+    """Whether the processor has an instruction for that."""
+    return bfloat16_dot(target).left == "bfloat16"
+
+
 def rounded_operand(x: Value) -> Value:
     """Round float32 to bfloat16 for a product, which takes subnormal numbers for zero anyway."""
     if not (x.type.lanes >= 8 and cast(Kernel, x.code).target.has("avx512bf16")):

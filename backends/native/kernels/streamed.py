@@ -22,7 +22,7 @@ from ..sizes import ceil_div, estimate, highest, is_open, least_extent, maximum,
 from ..steps import Cut, FusingStep, Step
 from ..target import Target
 from . import rounding
-from .dots import bfloat16_dot
+from .dots import bfloat16_dot, multiplies_bfloat16
 from .tiling import Tile
 from .transposition import transposed
 
@@ -149,7 +149,7 @@ class _Writer:
         (rows,) = coalesce([left.axes(self._row_axes)])
         is_transposed = rows.strides == (1,) and least_extent(self._rows) >= rounding.ROW_LANES
         return (
-            bfloat16_dot(self._kernel.target).left == "bfloat16"
+            multiplies_bfloat16(self._kernel.target)
             and (left.strides[-1] == 1 or is_transposed)
             and depth % 2 == 0
             and self._length % 2 == 0

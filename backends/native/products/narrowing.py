@@ -13,7 +13,15 @@ from ..emit import ELEMENT_TYPES, Value
 from ..expressions import Apply, Literal, Load, Node, apply
 from ..formulas import FLOATS, Formula, cast_to
 from ..kernels.attention import Attention
-from ..kernels.dots import Dot, bfloat16_dot, int8_dot, plain, rounded_operand, widening
+from ..kernels.dots import (
+    Dot,
+    bfloat16_dot,
+    int8_dot,
+    multiplies_bfloat16,
+    plain,
+    rounded_operand,
+    widening,
+)
 from ..kernels.product import FEW_ROWS, FewRows
 from ..kernels.quantization import Quantize, Weights, column_sums, mixing_block
 from ..kernels.tiling import constant_words
@@ -84,7 +92,7 @@ def operands_of(builder: Steps, left: View, right: View, result: View) -> Operan
 def narrowed_attention(builder: Steps, step: Attention) -> Attention:
     """Under any narrow precision, attention's products take bfloat16 if that is faster."""
     queries, depth = step.queries.shape[-2:]
-    has_instruction = bfloat16_dot(builder.target).left == "bfloat16"
+    has_instruction = multiplies_bfloat16(builder.target)
     if builder.precision == "float32" or not has_instruction or queries == 1 or depth % 2:
         return step
     narrow = {
@@ -103,7 +111,7 @@ def narrowed_image(builder: Steps, image: View, weights: View) -> View:
         builder.precision == "int8" and not (weights.is_constant and weights.shape[-2] % 4 == 0)
     )
     is_even = weights.shape[-2] % 2 == 0 and math.prod(weights.shape[:-1]) >= _MIN_DEPTH
-    has_instruction = bfloat16_dot(builder.target).left == "bfloat16"
+    has_instruction = multiplies_bfloat16(builder.target)
     if image.dtype == "float32" and is_rounded and is_even and has_instruction:
         return _rounded(builder, image)
     return image
